@@ -1,0 +1,65 @@
+"""Draws detections on a copy of an image."""
+
+import colorsys
+
+import cv2
+import numpy as np
+
+from yolo_rocm.types import Array, Detections, Image
+from yolo_rocm.vision.text import text_mask
+
+Colour = tuple[int, int, int]
+
+_GOLDEN_RATIO = 0.618033988749895
+_SHADES = ((0.85, 1.0), (0.5, 1.0), (1.0, 0.65))
+"""Saturation and value, which tell apart the ids whose hues are close."""
+_LONGEST_LABEL = 60
+
+
+def class_colour(class_id: int) -> Colour:
+    """A BGR colour. Golden-ratio steps keep the hues of nearby ids far apart."""
+    hue = (0.36 + class_id * _GOLDEN_RATIO) % 1
+    red, green, blue = colorsys.hsv_to_rgb(hue, *_SHADES[class_id % len(_SHADES)])
+    return round(blue * 255), round(green * 255), round(red * 255)
+
+
+def draw(image: Image, detections: Detections) -> Image:
+    canvas = image.copy()
+    scale = sum(image.shape[:2]) / 2
+    thickness = max(1, round(scale / 350))
+    font_pixels = max(10, round(scale / 56))
+    worst_first = detections[::-1]  # So that the best ends up on top.
+    corners = worst_first.boxes.round().astype(int).tolist()
+    colours = [class_colour(class_id) for class_id in worst_first.class_ids.tolist()]
+
+    for (left, top, right, bottom), colour in zip(corners, colours, strict=True):
+        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, thickness)
+    for (left, top, _, _), colour, label, score in zip(
+        corners, colours, worst_first.labels, worst_first.scores, strict=True
+    ):
+        words = (" ".join(label.split())[:_LONGEST_LABEL], f" {score:.2f}")
+        mask = np.hstack([text_mask(word, font_pixels) for word in words])
+        _place_tag(canvas, _tag(mask, colour), left - thickness // 2, top)
+    return canvas
+
+
+def _tag(mask: Array, colour: Colour) -> Array:
+    margin = mask.shape[0] // 6
+    coverage = np.pad(mask, ((0, 0), (margin, margin)))[..., None] / np.float32(255)
+    blue, green, red = colour
+    ink = 0 if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else 255
+    tag: Array = np.array(colour) * (1 - coverage) + ink * coverage
+    return tag.astype(np.uint8)
+
+
+def _place_tag(canvas: Image, tag: Array, left: int, box_top: int) -> None:
+    """Above the box where there is room, and always inside the image."""
+    canvas_height, canvas_width = canvas.shape[:2]
+    fit = min(canvas_height / tag.shape[0], canvas_width / tag.shape[1])
+    if fit < 1:
+        size = max(1, int(tag.shape[1] * fit)), max(1, int(tag.shape[0] * fit))
+        tag = cv2.resize(tag, size, interpolation=cv2.INTER_AREA)
+    height, width = tag.shape[:2]
+    top = box_top - height if box_top >= height else min(box_top, canvas_height - height)
+    left = max(0, min(left, canvas_width - width))
+    canvas[top : top + height, left : left + width] = tag

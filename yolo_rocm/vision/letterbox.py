@@ -1,0 +1,53 @@
+"""Fits an image into a model's input, and maps boxes back."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from yolo_rocm.types import Array, Image, Size
+
+MODES = ("center", "top-left", "stretch")
+_GREY = 114
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a source image lies in the input."""
+
+    source_size: Size
+    left: int
+    top: int
+    source_pixels_per_x: float
+    source_pixels_per_y: float
+
+    def to_source(self, boxes: Array) -> Array:
+        """Input corners as source corners, clipped to the image."""
+        height, width = self.source_size
+        origin = np.array([self.left, self.top] * 2)
+        scale = np.array([self.source_pixels_per_x, self.source_pixels_per_y] * 2)
+        clipped: Array = np.clip((boxes - origin) * scale, 0, [width, height] * 2)
+        return clipped.astype(np.float32)
+
+
+def letterbox(image: Image, canvas: Image, mode: str) -> Placement:
+    """Resizes `image` straight into `canvas`, and pads the rest."""
+    source_height, source_width = image.shape[:2]
+    canvas_height, canvas_width = height, width = canvas.shape[:2]
+    shrink = max(source_height / canvas_height, source_width / canvas_width)
+    if mode != "stretch":
+        height = max(1, round(source_height / shrink))
+        width = max(1, round(source_width / shrink))
+    top = (canvas_height - height) // 2 if mode == "center" else 0
+    left = (canvas_width - width) // 2 if mode == "center" else 0
+
+    padding = _GREY if mode == "center" else 0
+    canvas[:top] = canvas[top + height :] = padding
+    canvas[:, :left] = canvas[:, left + width :] = padding
+    window = canvas[top : top + height, left : left + width]
+    cv2.resize(image, (width, height), dst=window, interpolation=cv2.INTER_LINEAR)
+
+    source_size = (source_height, source_width)
+    if mode == "top-left":  # The original script's numbers: one scale for both axes.
+        return Placement(source_size, left, top, shrink, shrink)
+    return Placement(source_size, left, top, source_width / width, source_height / height)
