@@ -1,0 +1,1 @@
+"""Knows YOLO, not devices."""

@@ -1,0 +1,40 @@
+"""COCO's classes."""
+
+from collections.abc import Sequence
+
+NAMES = (
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
+    "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog",
+    "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella",
+    "handbag", "tie", "suitcase", "frisbee", "skis", "snowboard", "sports ball", "kite",
+    "baseball bat", "baseball glove", "skateboard", "surfboard", "tennis racket", "bottle",
+    "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple", "sandwich", "orange",
+    "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch", "potted plant",
+    "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell phone",
+    "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors",
+    "teddy bear", "hair drier", "toothbrush",
+)  # fmt: skip
+
+_UNUSED_CATEGORY_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
+CATEGORY_IDS = tuple(number for number in range(1, 91) if number not in _UNUSED_CATEGORY_IDS)
+"""The id that COCO's annotation files give each of the 80 classes."""
+
+GROUPED_NAMES = ("person", *["vehicle"] * 8, *["other"] * 5, *["animal"] * 10, *["other"] * 56)
+"""What `--aggregate-labels` calls each class when there is no label file."""
+
+_DARKNET_SPELLINGS = {
+    "motorbike": "motorcycle",
+    "aeroplane": "airplane",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+
+
+def are_coco_names(names: Sequence[str]) -> bool:
+    """Whether these are COCO's 80 classes in order, in any of the usual spellings."""
+
+    def plain(name: str) -> str:
+        letters = "".join(filter(str.isalpha, name.casefold()))
+        return _DARKNET_SPELLINGS.get(letters, letters)
+
+    return list(map(plain, names)) == list(map(plain, NAMES))
