@@ -1,0 +1,1 @@
+"""Knows tensors and devices, not YOLO."""

@@ -1,0 +1,1 @@
+"""MIGraphX and HIP, through their C libraries."""

@@ -1,0 +1,84 @@
+"""Compiles in a child process, because a compile takes minutes and can abort."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from yolo_rocm.backends.migraphx.library import last_message
+from yolo_rocm.backends.migraphx.locate import dependency_folders, loaded_libraries
+from yolo_rocm.backends.session import Graph
+from yolo_rocm.errors import DeviceError
+from yolo_rocm.progress import slow_step
+
+_POLL_SECONDS = 0.1
+
+
+def compile_graph(graph: Graph, gpu_index: int | None, output: Path, description: str) -> None:
+    job = {
+        "onnx": str(graph.path),
+        "input_name": graph.input_name,
+        "input_shape": graph.input_shape,
+        "gpu_index": gpu_index,
+        "output": str(output),
+    }
+    with (
+        slow_step(description) as tick,
+        tempfile.TemporaryDirectory(prefix="yolo-rocm-", ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryFile() as messages,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.compile_child"],
+            stdin=subprocess.PIPE,
+            stdout=messages,
+            stderr=messages,
+            env=_child_environment() | {"TMPDIR": scratch},
+            start_new_session=True,  # So that its kernel compilers can be stopped with it.
+            bufsize=0,
+        ) as child,
+    ):
+        try:
+            assert child.stdin is not None
+            with suppress(BrokenPipeError):
+                child.stdin.write(json.dumps(job).encode() + b"\n")
+            while child.returncode is None:
+                tick(0)
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_POLL_SECONDS)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+        if child.returncode:
+            messages.seek(0)
+            raise _failure(child.returncode, last_message(messages.read().decode(errors="replace")))
+
+
+def _child_environment() -> dict[str, str]:
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    for library in loaded_libraries(r"libmigraphx_c\.so"):
+        if library.parent.name == "migraphx_libs":
+            # The kernel compiler in AMD's wheels is a program that cannot find its own libraries.
+            folders = [*dependency_folders(library.parent), os.environ.get("LD_LIBRARY_PATH")]
+            environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
+    return environment
+
+
+def _failure(status: int, message: str) -> DeviceError:
+    detail = f": {message.rstrip('.')}" if message else ""
+    if status == -signal.SIGKILL:
+        return DeviceError(
+            "The compile was killed, which usually means that memory ran out.",
+            "Free some memory, or set MIGRAPHX_GPU_COMPILE_PARALLEL=1.",
+        )
+    if status < 0:
+        return DeviceError(
+            f"MIGraphX aborted while compiling ({signal.strsignal(-status)}){detail}.",
+            "Try again with MIGRAPHX_DISABLE_MLIR=1 set, or with --precision fp32.",
+        )
+    return DeviceError(
+        f"MIGraphX cannot compile this model{detail}.",
+        "Try --precision fp32, a newer ROCm, or --device cpu.",
+    )

@@ -1,0 +1,108 @@
+"""MIGraphX on one GPU, or on its CPU reference target."""
+
+import functools
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from yolo_rocm.backends.migraphx.compiler import compile_graph
+from yolo_rocm.backends.migraphx.hip import HipDevice
+from yolo_rocm.backends.migraphx.library import migraphx
+from yolo_rocm.backends.migraphx.locate import loaded_libraries
+from yolo_rocm.backends.migraphx.mxr import MxrHeader, compiled_for, read_header
+from yolo_rocm.backends.migraphx.sessions import open_session
+from yolo_rocm.backends.session import Graph, Session
+from yolo_rocm.errors import ModelError
+from yolo_rocm.storage import cache
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = "program.mxr"
+_RECOMPILE = "Compile it again here with `yolo-rocm compile MODEL.onnx`, or pass the ONNX file."
+_SHAPES_THE_CODE = re.compile(
+    r"(MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!PATH$|TRACE|TIME|LOG|ENABLE_LOG|GPU_COMPILE_PARALLEL)"
+    r"|HSA_OVERRIDE_GFX_VERSION"
+)
+
+
+class MigraphxEngine:
+    def __init__(self, gpu_index: int | None, conserve_cpu: bool = False) -> None:
+        migraphx()
+        self._gpu_index = gpu_index
+        self._gpu = None if gpu_index is None else HipDevice(gpu_index, conserve_cpu)
+        if self._gpu is None:
+            self.description = "ref (MIGraphX's slow CPU reference)"
+            self.default_precision = "fp32"
+        else:
+            self.description = f"rocm:{gpu_index} ({self._gpu.name}, {self._gpu.gfx}, MIGraphX)"
+            self.default_precision = "fp16"
+
+    def open(self, graph: Graph) -> Session:
+        with self.compiled(graph) as path:
+            return open_session(path, self._gpu)
+
+    @contextmanager
+    def compiled(self, graph: Graph) -> Iterator[Path]:
+        """The cached .mxr for a graph, compiled first if need be."""
+
+        def build(folder: Path) -> cache.Facts:
+            if self._gpu:
+                log.info("The first run of a model compiles it, which can take minutes.")
+            task = f"Compiling for {self._gpu.gfx if self._gpu else 'ref'}"
+            compile_graph(graph, self._gpu_index, folder / _PROGRAM, task)
+            return {}
+
+        key = {"graph": graph.digest, "shape": graph.input_shape, **self._fingerprint()}
+        with cache.entry(key, build) as entry:
+            yield entry.folder / _PROGRAM
+
+    def open_mxr(self, path: Path) -> Session:
+        return open_session(path, self._gpu)
+
+    def check_mxr(self, path: Path) -> None:
+        """Refuses a file made for another release or GPU, which would fail obscurely later."""
+        header, installed = read_header(path), _installed_release()
+        if header.file_version != installed.file_version:
+            raise ModelError(
+                f'"{path}" was made by MIGraphX {header.migraphx_version} (file format '
+                f"{header.file_version}), but {installed.migraphx_version} is installed (file "
+                f"format {installed.file_version}).",
+                _RECOMPILE,
+            )
+        made_for = compiled_for(path) if self._gpu else None
+        if self._gpu and made_for and made_for != self._gpu.gfx.partition(":")[0]:
+            raise ModelError(
+                f'"{path}" was compiled for {made_for}, but this GPU is {self._gpu.gfx}.',
+                _RECOMPILE,
+            )
+        if header.migraphx_version != installed.migraphx_version:
+            log.warning(
+                '"%s" was made by MIGraphX %s, but %s is installed, so its results may be off. %s',
+                *(path, header.migraphx_version, installed.migraphx_version, _RECOMPILE),
+            )
+
+    def _fingerprint(self) -> cache.Facts:
+        """Everything besides the graph that changes the compiled code."""
+        gpu_libraries = r"|libmigraphx_gpu\.|libMIOpen\.|libamdhip64\." if self._gpu else ""
+        libraries = loaded_libraries(r"libmigraphx(_c)?\.so" + gpu_libraries)
+        return {
+            "release": _installed_release().migraphx_version,
+            "libraries": [(p.name, p.stat().st_size, p.stat().st_mtime) for p in libraries],
+            "target": [self._gpu.gfx, self._gpu.name] if self._gpu else "ref",
+            "environment": {k: v for k, v in os.environ.items() if _SHAPES_THE_CODE.match(k)},
+        }
+
+
+@functools.cache
+def _installed_release() -> MxrHeader:
+    """There is no version call, but every saved program has the version in its header."""
+    library = migraphx()
+    with ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.mxr")
+        program, options = library.own(stack, "program"), library.own(stack, "file_options")
+        library.call("save", program, os.fsencode(path), options)
+        return read_header(path)

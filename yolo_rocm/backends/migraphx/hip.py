@@ -1,0 +1,111 @@
+"""One HIP device, through the same runtime that MIGraphX's GPU target uses."""
+
+import ctypes
+import os
+import re
+from contextlib import ExitStack
+from ctypes import byref, c_void_p
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.backends.migraphx import signatures
+from yolo_rocm.backends.migraphx.library import migraphx
+from yolo_rocm.backends.migraphx.locate import load_with_dependencies, loaded_libraries
+from yolo_rocm.errors import DeviceError
+
+HOST_TO_DEVICE = 1
+DEVICE_TO_HOST = 2
+_BLOCKING_SYNC = 4
+_NON_BLOCKING_STREAM = 1
+
+
+class HipDevice:
+    def __init__(self, index: int, conserve_cpu: bool = False) -> None:
+        self.index = index
+        self._runtime = _load_runtime()
+        if status := self._runtime.hipSetDevice(index):
+            raise DeviceError(
+                f"There is no usable AMD GPU at rocm:{index}: {self._describe(status)}.",
+                no_gpu_hint(index),
+            )
+        if conserve_cpu:  # The flags apply to the device just selected.
+            self._call("hipSetDeviceFlags", _BLOCKING_SYNC)
+        self.name, self.gfx = self._identify()
+
+    def select(self) -> None:
+        """The current device belongs to the thread, so each thread must select it."""
+        self._call("hipSetDevice", self.index)
+
+    def allocate(self, stack: ExitStack, size: int) -> int:
+        return self._own(stack, "hipMalloc", "hipFree", size)
+
+    def allocate_pinned(self, stack: ExitStack, size: int) -> int:
+        return self._own(stack, "hipHostMalloc", "hipHostFree", size, 0)
+
+    def create_stream(self, stack: ExitStack) -> int:
+        return self._own(
+            stack, "hipStreamCreateWithFlags", "hipStreamDestroy", _NON_BLOCKING_STREAM
+        )
+
+    def copy_async(self, target: int, source: int, size: int, direction: int, stream: int) -> None:
+        self._call("hipMemcpyAsync", target, source, size, direction, stream)
+
+    def synchronize(self, stream: int) -> None:
+        self._call("hipStreamSynchronize", stream)
+
+    def _own(self, stack: ExitStack, create: str, destroy: str, *arguments: int) -> int:
+        handle = c_void_p()
+        self._call(create, byref(handle), *arguments)
+        # Unchecked: after a GPU fault every call fails, and the first error is the useful one.
+        stack.callback(getattr(self._runtime, destroy), handle)
+        return handle.value or 0
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._runtime, name)(*arguments):
+            raise DeviceError(
+                f"The GPU failed in {name}: {self._describe(status)}.",
+                "Check its free memory and `dmesg`, or use --device cpu.",
+            )
+
+    def _describe(self, status: int) -> str:
+        return f"{self._runtime.hipGetErrorString(status).decode()} (HIP error {status})"
+
+    def _identify(self) -> tuple[str, str]:
+        """The name, and the gfx target after any HSA_OVERRIDE_GFX_VERSION."""
+        # The struct's layout changes between releases, so it is searched as plain bytes.
+        properties = ctypes.create_string_buffer(16384)
+        newer = "hipGetDevicePropertiesR0600"
+        function = newer if hasattr(self._runtime, newer) else "hipGetDeviceProperties"
+        self._call(function, properties, self.index)
+        gfx = re.search(rb"gfx[0-9a-f]{3,4}(:\w+[+-])*", properties.raw[256:])
+        if gfx is None:
+            raise DeviceError("HIP does not report this GPU's gfx target.", "Use --device cpu.")
+        return properties.value.decode(errors="replace") or "AMD GPU", gfx[0].decode()
+
+
+def no_gpu_hint(index: int, dev: Path = Path("/dev")) -> str:
+    kfd = dev / "kfd"
+    if not kfd.exists() and not (dev / "dxg").exists():
+        return (
+            f"{kfd} is absent: load the amdgpu driver, "
+            "or give the container --device /dev/kfd --device /dev/dri."
+        )
+    if kfd.exists() and not os.access(kfd, os.R_OK | os.W_OK):
+        return f"{kfd} is denied: join its group (gid {kfd.stat().st_gid}) and log in again."
+    if index > 0:
+        return "GPUs are numbered from rocm:0."
+    return "Check HIP_VISIBLE_DEVICES, and that this ROCm release supports the GPU."
+
+
+def _load_runtime() -> ctypes.CDLL:
+    """MIGraphX's GPU target. Symbols looked up through it come from the HIP that it links."""
+    migraphx()
+    cores = loaded_libraries(r"libmigraphx\.so")
+    targets = [path for core in cores for path in sorted(core.parent.glob("libmigraphx_gpu.so*"))]
+    if not targets:
+        raise DeviceError("This MIGraphX was built without its GPU target.", "Install ROCm's.")
+    runtime = load_with_dependencies(targets[-1])
+    for name, argument_types in signatures.HIP.items():
+        getattr(runtime, name).argtypes = argument_types
+    runtime.hipGetErrorString.restype = ctypes.c_char_p
+    return runtime

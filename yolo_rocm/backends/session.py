@@ -1,0 +1,40 @@
+"""What every engine offers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from yolo_rocm.types import Array
+
+
+class Session(Protocol):
+    """One loaded program with its buffers. One thread at a time may use it."""
+
+    input: Array
+    """The caller fills this in place. It is valid until `close`."""
+
+    def run(self) -> list[Array]:
+        """Blocks until the outputs are ready. They are valid until the next run."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX file with one input."""
+
+    path: Path
+    digest: str
+    """Identifies the content, external weights included."""
+    input_name: str
+    input_shape: tuple[int, ...]
+    """Pinned, because MIGraphX silently turns a dynamic axis into 1."""
+
+
+class Engine(Protocol):
+    """A way to run graphs on one device."""
+
+    description: str
+    default_precision: str
+
+    def open(self, graph: Graph) -> Session: ...
