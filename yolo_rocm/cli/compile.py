@@ -1,0 +1,47 @@
+"""yolo-rocm compile"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from yolo_rocm.cli.options import program_options, quiet_option
+from yolo_rocm.cli.terminal import Command, say
+from yolo_rocm.io.records import printable
+from yolo_rocm.loading.export import export_mxr
+from yolo_rocm.loading.load import describe
+from yolo_rocm.loading.options import LoadOptions, parse_size
+from yolo_rocm.loading.sidecar import sidecar_path
+from yolo_rocm.model.labels import label_options
+from yolo_rocm.model.locate import locate_model
+
+log = logging.getLogger(__name__)
+
+
+@click.command("compile", cls=Command)
+@click.argument("model")
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The .mxr to write. Default: the model's name, in the working folder.",
+)
+@program_options
+@quiet_option
+def compile_model(model: str, output: Path | None, quiet: bool, **settings: Any) -> None:
+    """Compile an ONNX MODEL to a .mxr for this GPU, with a sidecar for its labels and settings.
+
+    `detect` does this by itself and caches the result, so this is for keeping or shipping a file.
+    """
+    options = LoadOptions(
+        device=settings["device"],
+        precision=settings["precision"],
+        size=parse_size(settings["imgsz"]),
+        rewrite=settings["rewrite"],
+        labels=label_options(settings["labels"], settings["aggregate_labels"], settings["groups"]),
+    )
+    source = locate_model(model)
+    output = output or Path(f"{source.stem}.mxr")
+    log.info("Model: %s.", describe(export_mxr(source, output, options)))
+    if not quiet:
+        say(printable(f'Written "{output}" and "{sidecar_path(output)}"'))

@@ -1,0 +1,74 @@
+"""yolo-rocm models"""
+
+import json
+
+import click
+
+from yolo_rocm.cli.options import json_option
+from yolo_rocm.cli.terminal import Group, say
+from yolo_rocm.errors import SettingError
+from yolo_rocm.io.records import printable
+from yolo_rocm.loading.summary import summarise
+from yolo_rocm.model import catalogue
+from yolo_rocm.model.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
+from yolo_rocm.storage import cache
+
+_NAMES_SHOWN = 8
+
+
+@click.group(cls=Group)
+def models() -> None:
+    """List, download, inspect and remove models."""
+
+
+@models.command("list")
+def list_models() -> None:
+    """List the models that can be named with --model."""
+    rows = [("NAME", "LICENCE", "FILE")]
+    for listing in catalogue.catalogue().values():
+        place = str(listing.path) if listing.path.is_file() else "not downloaded"
+        rows.append((listing.name, listing.licence, place))
+    own = sorted(path for path in MODELS_FOLDER.glob("*") if path.suffix in MODEL_SUFFIXES)
+    rows += [(path.name, "", str(path)) for path in own]
+    width = max(len(name) for name, _, _ in rows)
+    for name, licence, place in rows:
+        say(printable(f"{name:<{width}}  {licence:<10}  {place}"))
+
+
+@models.command()
+@click.argument("names", nargs=-1)
+def pull(names: tuple[str, ...]) -> None:
+    """Download models by name, or the default model, and print where each is."""
+    listings = catalogue.catalogue()
+    for name in names:
+        if name not in listings:
+            raise SettingError(f'There is no model "{name}".', f"Use {', '.join(listings)}.")
+    for name in names:
+        say(printable(str(catalogue.pull(listings[name]))))
+    if not names:
+        say(printable(str(locate_model(None))))
+
+
+@models.command()
+@click.argument("model")
+@json_option
+def inspect(model: str, as_json: bool) -> None:
+    """Show what MODEL is, and whether it can take the tuned path."""
+    facts = summarise(locate_model(model))
+    if as_json:
+        say(json.dumps(facts, indent=2))
+        return
+    if names := list(dict.fromkeys(facts.get("names") or ())):
+        facts["names"] = ", ".join(names[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN))
+    for key, value in facts.items():
+        if value is not None:
+            text = ("yes" if value else "no") if isinstance(value, bool) else value
+            say(printable(f"{key.replace('_', ' '):<18}{text}"))
+
+
+@models.command()
+@click.option("--all", "everything", is_flag=True, help="Remove downloaded models too.")
+def clean(everything: bool) -> None:
+    """Remove cached graphs and compiled programs. Your own files are never touched."""
+    freed_bytes = cache.clear() + (catalogue.remove_downloads() if everything else 0)
+    say(printable(f"Freed {freed_bytes / 1e6:.1f} MB in {cache.state_folder()}"))

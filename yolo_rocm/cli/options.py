@@ -1,0 +1,146 @@
+"""The options that several commands share. Each has the name of `Detector`'s argument."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from yolo_rocm.io.images import DEFAULT_MAX_PIXELS
+from yolo_rocm.loading.options import PRECISIONS
+from yolo_rocm.runner import DEFAULT_NMS_THRESHOLD, RunOptions
+from yolo_rocm.vision.letterbox import MODES
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _twinned(flag: str, *names: str, **settings: Any) -> Callable[[Function], Function]:
+    """An option that a YOLO_ROCM_* variable can also set."""
+    variable = "YOLO_ROCM_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+def _together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    def apply(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return apply
+
+
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def comma_list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else _split(text)
+
+
+def _groups(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for value in values:
+        name, _equals, members = value.partition("=")
+        if not name.strip() or not _split(members):
+            raise click.BadParameter(f'"{value}" is not like vehicle=car,bus,truck.')
+        groups.setdefault(name.strip(), []).extend(_split(members))
+    return groups
+
+
+quiet_option = click.option(
+    "--quiet", is_flag=True, help="Print no detections or notices. Errors still show."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+program_options = _together(
+    _twinned(
+        "--device",
+        default="auto",
+        show_default=True,
+        metavar="NAME",
+        help="auto, cpu, rocm, rocm:N, or ref (MIGraphX's slow CPU reference). "
+        "A named device never falls back.",
+    ),
+    _twinned(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        help="Default: fp16 on a GPU, otherwise fp32.",
+    ),
+    _twinned(
+        "--imgsz",
+        metavar="SIZE",
+        help="Input size: 640, or HEIGHTxWIDTH such as 384x640. Default: the model's own.",
+    ),
+    click.option(
+        "--no-rewrite",
+        "rewrite",
+        flag_value=False,
+        default=True,
+        help="Run the untouched graph, and decode on the host (the plain path).",
+    ),
+    _twinned(
+        "--labels",
+        metavar="FILE",
+        help="Class names: plain, numbered, YAML or JSON. Default: the model's own.",
+    ),
+    _twinned(
+        "--aggregate-labels",
+        is_flag=True,
+        help='Sum the scores of same-named labels and drop "other". '
+        "With no label file, group COCO's classes as person, vehicle and animal.",
+    ),
+    click.option(
+        "--group",
+        "groups",
+        multiple=True,
+        metavar="NAME=A,B",
+        callback=_groups,
+        help="Merge classes under a name. Repeatable. Other classes stay as they are.",
+    ),
+)
+
+detector_options = _together(
+    _twinned(
+        "--model",
+        metavar="MODEL",
+        help="A .onnx or .mxr file, or a name from `models list`. "
+        "Default: ./yolov8n.mxr if it exists, otherwise the default model.",
+    ),
+    program_options,
+    _twinned("--conserve-cpu", is_flag=True, help="Wait for the device by blocking, not spinning."),
+    click.option(
+        "--letterbox",
+        type=click.Choice(MODES),
+        help="How the image is fitted into the input. Default: as the model was trained.",
+    ),
+    _twinned(
+        "--score-threshold",
+        type=float,
+        default=RunOptions.score_threshold,
+        show_default=True,
+        help="Report scores above this.",
+    ),
+    _twinned(
+        "--nms-threshold",
+        type=float,
+        help="The IoU above which the weaker of two boxes is dropped. "
+        f"Default: {DEFAULT_NMS_THRESHOLD}, or no NMS for a model that needs none.",
+    ),
+    click.option("--agnostic-nms", is_flag=True, help="Let NMS cross classes."),
+    _twinned(
+        "--classes", metavar="A,B", callback=comma_list, help="Report only these names or ids."
+    ),
+    click.option(
+        "--max-detections",
+        type=int,
+        default=RunOptions.max_detections,
+        show_default=True,
+        help="The most to report for one image.",
+    ),
+    _twinned(
+        "--max-pixels",
+        type=click.IntRange(min=1),
+        default=DEFAULT_MAX_PIXELS,
+        show_default=True,
+        help="Refuse a larger image from its header.",
+    ),
+)

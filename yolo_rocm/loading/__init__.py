@@ -1,0 +1,1 @@
+"""Joins a model to a device: prepares, compiles, caches and opens it."""

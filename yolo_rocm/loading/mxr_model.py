@@ -1,0 +1,107 @@
+"""A .mxr file, ours or someone else's, on the device that it was compiled for."""
+
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from yolo_rocm.backends.devices import open_migraphx
+from yolo_rocm.backends.migraphx.mxr import read_header
+from yolo_rocm.backends.session import Session
+from yolo_rocm.errors import DeviceError, ModelError
+from yolo_rocm.loading.options import LoadOptions, format_size
+from yolo_rocm.loading.sidecar import Sidecar, read_sidecar, sidecar_path
+from yolo_rocm.model.families import recognise
+from yolo_rocm.model.labels import LabelOptions, resolve_labels
+from yolo_rocm.model.tensors import input_size
+from yolo_rocm.types import Labels, ModelSpec
+
+log = logging.getLogger(__name__)
+
+_USE_ONNX = "Pass the ONNX file with --model instead."
+_UNKNOWN_PRECISION = "its own precision"
+
+
+class MxrModel:
+    def __init__(self, path: Path, options: LoadOptions) -> None:
+        self._path = path
+        self.files = [path, sidecar_path(path)]
+        device = _device_for(path, options.device)
+        sidecar = read_sidecar(path)
+        try:
+            self._engine = open_migraphx(device, options.conserve_cpu)
+        except DeviceError as error:
+            raise DeviceError(
+                f'Cannot run "{path}". {error.message}',
+                f"{error.hint} To run on the CPU, pass an ONNX file with --model.",
+            ) from error
+        self._engine.check_mxr(path)
+        self.device = self._engine.description
+        self._unused_session: Session | None = None
+        with ExitStack() as on_failure:
+            if sidecar is not None:
+                self.spec, self.labels = sidecar.spec, self._labels(sidecar, options.labels)
+            else:
+                self._unused_session = on_failure.enter_context(closing(self.open()))
+                self.spec, class_count = self._recognise(self._unused_session)
+                self.labels = resolve_labels(options.labels, class_count, None)
+            self._check_settings(options)
+            on_failure.pop_all()
+
+    def open(self) -> Session:
+        session, self._unused_session = self._unused_session, None
+        return session or self._engine.open_mxr(self._path)
+
+    def _recognise(self, session: Session) -> tuple[ModelSpec, int]:
+        size = input_size(session.input.shape, session.input.dtype)
+        outputs = [output.shape for output in session.run()]
+        takes_pixels = session.input.dtype == np.uint8 and session.input.shape[3] == 3
+        if takes_pixels and outputs[0][1:2] == (6,):
+            raise ModelError(
+                f'"{self._path}" needs its sidecar "{sidecar_path(self._path)}", which is missing.',
+                "Keep the two files together, or run `yolo-rocm compile` again.",
+            )
+        family, class_count = recognise(size, outputs, {}, None)
+        return ModelSpec(family.name, size, _UNKNOWN_PRECISION, tuned=False), class_count
+
+    def _labels(self, sidecar: Sidecar, options: LabelOptions) -> Labels:
+        saved = sidecar.labels
+        was_aggregated = saved.groups or saved.names != sidecar.class_names
+        if was_aggregated and options.source is None and not options.groups:
+            log.info('Aggregating labels, as "%s" was compiled to.', self._path)
+            return saved
+        labels = resolve_labels(options, len(saved.names), sidecar.class_names)
+        if sidecar.spec.tuned and labels.groups != saved.groups:
+            raise ModelError(
+                f'"{self._path}" was compiled with {"other" if saved.groups else "no"} class '
+                "groups, and aggregation is part of the compiled program.",
+                "Run `yolo-rocm compile` with the same --labels, --aggregate-labels and --group "
+                "options, or pass the ONNX file with --model.",
+            )
+        return labels
+
+    def _check_settings(self, options: LoadOptions) -> None:
+        spec = self.spec
+        if options.size not in (None, spec.size):
+            fixed = f"at {format_size(spec.size)}, so --imgsz"
+        elif options.precision not in (None, spec.precision):
+            fixed = f"in {spec.precision}, so --precision"
+        elif spec.tuned and not options.rewrite:
+            fixed = "from a rewritten graph, so --no-rewrite"
+        else:
+            return
+        raise ModelError(f'"{self._path}" is compiled {fixed} cannot apply.', _USE_ONNX)
+
+
+def _device_for(path: Path, wanted: str) -> str:
+    target = read_header(path).target
+    if target not in ("gpu", "ref"):
+        state = f"compiled for MIGraphX's {target} target" if target else "saved but not compiled"
+        raise ModelError(f'"{path}" was {state}.', _USE_ONNX)
+    needed = "rocm" if target == "gpu" else "ref"
+    if wanted == "auto":
+        return needed
+    if not wanted.startswith(needed):
+        raise ModelError(f'"{path}" is compiled for --device {needed}, not {wanted}.', _USE_ONNX)
+    return wanted

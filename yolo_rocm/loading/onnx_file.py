@@ -1,0 +1,92 @@
+"""An ONNX file, and the graphs that are made from it, each cached by content."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import yolo_rocm.model
+from yolo_rocm.backends.session import Graph
+from yolo_rocm.errors import ModelError, reason
+from yolo_rocm.model.info import ModelInfo
+from yolo_rocm.storage import cache
+from yolo_rocm.storage.files import sha256
+from yolo_rocm.types import Groups, ModelSpec
+
+_GRAPH = "graph.onnx"
+
+
+class OnnxFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._digest = sha256(path)
+        with cache.entry(self._key("weight files"), self._list_weight_files) as entry:
+            self.files = [path, *(path.parent / name for name in entry.facts["names"])]
+        self._digest += "".join(map(self._weights_digest, self.files[1:]))
+        with cache.entry(self._key("info"), self._examine) as entry:
+            self.info = ModelInfo.from_json(entry.facts)
+
+    @contextmanager
+    def graph(self, spec: ModelSpec, batch: int, groups: Groups | None) -> Iterator[Graph]:
+        """The graph that runs as `spec` says. On the tuned path it sums `groups` itself."""
+        info = self.info
+        half = spec.precision != info.precision
+        shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
+        if not spec.tuned and not half:
+            yield Graph(self.path, self._digest, info.input_name, shape)
+            return
+
+        def build(folder: Path) -> cache.Facts:
+            from yolo_rocm.loading.examine import read_onnx
+            from yolo_rocm.model.precision import convert_to_half
+            from yolo_rocm.model.rewrite import Recipe, rewrite
+
+            model = read_onnx(self.path)
+            if spec.tuned:
+                model = rewrite(model, info, Recipe(spec.size, batch, half, groups))
+            else:
+                convert_to_half(model, decodes_boxes=True)
+            (folder / _GRAPH).write_bytes(model.SerializeToString())
+            return {"input_name": model.graph.input[0].name}
+
+        key = self._key([asdict(spec), batch, groups] if spec.tuned else "plain fp16")
+        with cache.entry(key, build) as entry:
+            name = entry.facts["input_name"]
+            yield Graph(entry.folder / _GRAPH, entry.sha256[_GRAPH], name, shape)
+
+    def _key(self, what: object) -> cache.Facts:
+        return {"model": self._digest, "code": _code_digest(), "what": what}
+
+    def _list_weight_files(self, _: Path) -> cache.Facts:
+        from yolo_rocm.loading.examine import weight_files
+
+        return {"names": weight_files(self.path)}
+
+    def _examine(self, _: Path) -> cache.Facts:
+        from yolo_rocm.loading.examine import examine
+
+        return asdict(examine(self.path))
+
+    def _weights_digest(self, path: Path) -> str:
+        try:
+            if not path.is_file():
+                raise FileNotFoundError("there is no such file")
+            return sha256(path)
+        except OSError as error:
+            raise ModelError(
+                f'Cannot read "{path}", which holds the weights of "{self.path}": {reason(error)}.',
+                "Keep the two files together.",
+            ) from error
+
+
+@functools.cache
+def _code_digest() -> str:
+    """An upgrade must not reuse what older code made.
+
+    Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they survive.
+    """
+    folders = [Path(__file__).parent, Path(yolo_rocm.model.__file__).parent]
+    sources = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(sources)).hexdigest()

@@ -1,0 +1,49 @@
+"""The options that decide which program runs, and where."""
+
+import re
+from dataclasses import dataclass, field
+
+from yolo_rocm.backends.devices import check_device
+from yolo_rocm.errors import SettingError
+from yolo_rocm.model.families import STRIDE
+from yolo_rocm.model.labels import LabelOptions
+from yolo_rocm.types import Size
+
+PRECISIONS = ("fp32", "fp16")
+MAX_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "auto"
+    precision: str | None = None
+    size: Size | None = None
+    rewrite: bool = True
+    conserve_cpu: bool = False
+    labels: LabelOptions = field(default_factory=LabelOptions)
+
+    def __post_init__(self) -> None:
+        check_device(self.device)
+        if self.precision not in (None, *PRECISIONS):
+            raise SettingError(
+                f'There is no precision "{self.precision}".', f"Use {' or '.join(PRECISIONS)}."
+            )
+
+
+def parse_size(imgsz: int | str | Size | None) -> Size | None:
+    """From 640, "384x640" or (384, 640)."""
+    if imgsz is None:
+        return None
+    text = "x".join(map(str, imgsz)) if isinstance(imgsz, tuple | list) else str(imgsz)
+    if match := re.fullmatch(r"([0-9]{1,5})(?:[x,]([0-9]{1,5}))?", text.strip().lower()):
+        size = int(match[1]), int(match[2] or match[1])
+        if all(0 < side <= MAX_SIDE and side % STRIDE == 0 for side in size):
+            return size
+    raise SettingError(
+        f'"{text}" is not an input size.',
+        f"Give 640 or HEIGHTxWIDTH such as 384x640, in multiples of {STRIDE} up to {MAX_SIDE}.",
+    )
+
+
+def format_size(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"

@@ -1,0 +1,91 @@
+"""The steps around one session: letterbox, run, decode, filter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from yolo_rocm.backends.session import Session
+from yolo_rocm.errors import SettingError
+from yolo_rocm.model.decode import Decoder
+from yolo_rocm.model.families import FAMILIES
+from yolo_rocm.model.labels import select_classes
+from yolo_rocm.model.tensors import fill_plain_input
+from yolo_rocm.types import Array, Detections, Image, Labels, ModelSpec
+from yolo_rocm.vision.letterbox import MODES, Placement, letterbox
+from yolo_rocm.vision.nms import nms
+
+DEFAULT_NMS_THRESHOLD = 0.4
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that act on the host, and so need no compile."""
+
+    letterbox: str | None = None
+    score_threshold: float = 0.25
+    nms_threshold: float | None = None
+    agnostic_nms: bool = False
+    classes: Sequence[str | int] | None = None
+    max_detections: int = 300
+
+    def __post_init__(self) -> None:
+        if self.letterbox not in (None, *MODES):
+            raise SettingError(
+                f'There is no letterbox "{self.letterbox}".', f"Use {', '.join(MODES)}."
+            )
+        for name, value in (("score", self.score_threshold), ("NMS", self.nms_threshold)):
+            if value is not None and not 0 <= value <= 1:
+                raise SettingError(f"The {name} threshold is {value}.", "Give 0 to 1.")
+        if self.max_detections < 1:
+            raise SettingError(f"The detection limit is {self.max_detections}.", "Give 1 or more.")
+        if self.classes is not None and not self.classes:
+            raise SettingError("The list of classes is empty.", "Leave it out to keep them all.")
+
+
+class Runner:
+    def __init__(self, session: Session, spec: ModelSpec, labels: Labels, options: RunOptions):
+        self.session = session
+        self._options = options
+        self._names = labels.names
+        self._family = family = FAMILIES[spec.family]
+        self._decode = Decoder(spec, labels)
+        self._letterbox = options.letterbox or family.letterbox
+        self._wanted = select_classes(labels, options.classes) if options.classes else None
+        # On the tuned path the session's own buffer is the canvas.
+        self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
+        self._iou_threshold = options.nms_threshold
+        if self._iou_threshold is None and (family.needs_nms or options.agnostic_nms):
+            self._iou_threshold = DEFAULT_NMS_THRESHOLD
+
+    def detect(self, image: Image) -> Detections:
+        placement = self.preprocess(image)
+        return self.postprocess(self.session.run(), placement)
+
+    def preprocess(self, image: Image, slot: int = 0) -> Placement:
+        if self._canvas is None:
+            return letterbox(image, self.session.input[slot], self._letterbox)
+        placement = letterbox(image, self._canvas, self._letterbox)
+        fill_plain_input(self.session.input[slot], self._canvas, self._family)
+        return placement
+
+    def postprocess(self, outputs: list[Array], placement: Placement, slot: int = 0) -> Detections:
+        options = self._options
+        boxes, scores, class_ids = self._decode(
+            [output[slot] for output in outputs], options.score_threshold
+        )
+        source_boxes = placement.to_source(boxes)
+        usable = (source_boxes[:, 2:] > source_boxes[:, :2]).all(axis=1)  # Not all in the padding.
+        if self._wanted is not None:
+            usable &= self._wanted[class_ids]
+        rows = np.flatnonzero(usable)
+
+        if self._iou_threshold is None:
+            order = np.argsort(-scores[rows], kind="stable")
+        else:
+            classes = None if options.agnostic_nms else class_ids[rows]
+            order = nms(boxes[rows], scores[rows], classes, self._iou_threshold)
+        rows = rows[order[: options.max_detections]]
+        # A group's sum can pass 1. It is capped only now, so that NMS keeps the true best.
+        capped = np.minimum(scores[rows], 1)
+        return Detections(source_boxes[rows], capped, class_ids[rows], self._names)
