@@ -1,0 +1,71 @@
+"""Real results from real MIGraphX: on `ref` anywhere, and on the GPU with `pytest -m gpu`."""
+
+import json
+from pathlib import Path
+
+import pytest
+from onnx import TensorProto
+
+from tests.support import graphs, scenes
+from tests.support.checks import assert_same
+from tests.support.cli import detections, error_of, run
+
+FP32 = {"min_iou": 0.999, "score_within": 1e-3}
+FP16 = {"min_iou": 0.95, "score_within": 0.05}  # ref truncates to fp16 where a GPU rounds.
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", FP32), ("fp16", FP16)])
+def test_yolov8n_gives_the_cpus_detections(data, yolov8n, device, precision, tolerance):
+    photo, size = data / "photos/zidane.jpg", ("--imgsz", "96x160")
+    expected = detections(photo, "--model", yolov8n, *size)
+    assert [row["label"] for row in expected] == ["person", "person"]
+
+    settings = ("--device", device, "--precision", precision, *size)
+    assert_same(detections(photo, "--model", yolov8n, *settings), expected, **tolerance)
+    run("compile", yolov8n, *settings)
+    assert_same(detections(photo, "--device", "auto"), expected, **tolerance)  # ./yolov8n.mxr
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", FP32), ("fp16", FP16)])
+@pytest.mark.parametrize("flags", [[], ["--no-rewrite"], ["--group", "cold=green,blue"]], ids=str)
+def test_each_path_gives_the_cpus_detections(model, photo, device, flags, precision, tolerance):
+    expected = detections(photo, "--model", model, *flags)
+    found = detections(
+        photo, "--model", model, "--device", device, "--precision", precision, *flags
+    )
+    assert_same(found, expected, **tolerance)
+
+
+def test_the_sidecar_carries_labels_and_groups(model, photo, device):
+    Path("labels.txt").write_text("other\nкіт\nкіт\n")
+    flags = ("--labels", "labels.txt", "--aggregate-labels")
+    run("compile", model, "--device", device, "--output", "out/a.mxr", *flags)
+    model.unlink()
+    arguments = (photo, "--model", "out/a.mxr", "--device", device)
+    for repeated in ((), flags, ("--aggregate-labels",)):
+        found = detections(*arguments, *repeated)
+        assert [(row["label"], row["class_id"]) for row in found] == [("кіт", 1)]
+    assert "other class groups" in error_of("detect", *arguments, "--labels", "labels.txt")
+    facts = json.loads(run("models", "inspect", "out/a.mxr", "--json").stdout)
+    assert (facts["aggregated"], facts["classes"], facts["input_size"]) == (True, 3, [96, 128])
+
+
+@pytest.mark.parametrize(
+    ("element", "layout"),
+    [
+        (TensorProto.FLOAT, {}),
+        (TensorProto.FLOAT16, {"transposed_output": True}),
+        (TensorProto.BFLOAT16, {}),
+        (TensorProto.UINT8, {"channels_last": True}),
+    ],
+)
+@pytest.mark.parametrize("flags", [[], ["--enable-offload-copy"]], ids=str)
+def test_a_mxr_from_amds_driver(photo, device, driver, element, layout, flags):
+    network = graphs.with_interface(graphs.square_finder(), element, **layout)
+    mxr = driver(graphs.save(network, "model.onnx"), device, *flags)
+    found = detections(photo, "--model", mxr, "--device", device, "--group", "cold=1,2")
+    expected = [
+        {"box": scenes.RED_BOX, "score": 0.88, "label": "0"},
+        {"box": scenes.BLUE_BOX, "score": 0.735, "label": "cold"},
+    ]
+    assert_same(found, expected, min_iou=0.9, score_within=0.03)

@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import graphs, scenes
+from yolo_rocm.errors import UnreachableError
+from yolo_rocm.model.catalogue import SECOND_CHOICE, catalogue, pull
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support.checks", "tests.support.cli")
+
+DATA = os.environ.get("YOLO_ROCM_TEST_DATA") and Path(os.environ["YOLO_ROCM_TEST_DATA"]).resolve()
+STRICT = bool(os.environ.get("YOLO_ROCM_TEST_STRICT"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a test that skips has proved nothing, so it fails."""
+    report = yield
+    if STRICT and report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (a failure, as YOLO_ROCM_TEST_STRICT is set)"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test gets its own working folder and cache, and none of the user's settings."""
+    for name in [name for name in os.environ if name.startswith("YOLO_ROCM_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("YOLO_ROCM_DEVICE", "cpu")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def shared_cache(tmp_path_factory, monkeypatch):
+    """For tests that are not about caching, so that each model is prepared once."""
+    monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path_factory.getbasetemp() / "shared-cache"))
+
+
+@pytest.fixture
+def data(shared_cache):
+    if not DATA or not DATA.is_dir():
+        pytest.skip("YOLO_ROCM_TEST_DATA does not name a folder of real models and photos")
+    return DATA
+
+
+@pytest.fixture
+def yolov8n(data):
+    return data / "models/yolov8n.onnx"
+
+
+@pytest.fixture
+def detr(shared_cache):
+    try:
+        return pull(catalogue()[SECOND_CHOICE])
+    except UnreachableError as error:
+        pytest.skip(error.message)
+
+
+@pytest.fixture
+def model():
+    """A small real network that finds red, green and blue squares."""
+    return graphs.save(graphs.square_finder(), "squares.onnx")
+
+
+@pytest.fixture
+def photo():
+    """A red square and a blue one, the size of `model`'s input."""
+    return scenes.save(scenes.two_squares(), "photo.png")

@@ -1,0 +1,112 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from tests.support import graphs, scenes
+from tests.support.checks import assert_same, rows
+from yolo_rocm import Detector
+from yolo_rocm.errors import ModelError
+from yolo_rocm.loading.examine import examine
+from yolo_rocm.model.graph import inferred_types
+from yolo_rocm.model.rewrite import Recipe, rewrite
+
+
+def detect(path, image=None, **settings):
+    with Detector(path, device="cpu", **settings) as detector:
+        return rows(detector(scenes.two_squares() if image is None else image)), repr(detector)
+
+
+@pytest.mark.parametrize(
+    "variation",
+    [
+        {},
+        {"classes": 1, "names": None},
+        {"classes": 4, "names": None, "bins": 1},  # As many class channels as box channels.
+        {"classes": 64, "names": None},
+        {"classes": 601, "names": None},  # More classes than anchors.
+        {"opset": 11},
+        {"opset": 20},
+        {"batch": 2},
+        {"twist": "no first conv"},
+        {"twist": "fixed reshape", "batch": 2},
+    ],
+    ids=str,
+)
+def test_the_tuned_and_plain_paths_agree(variation):
+    path = graphs.save(graphs.square_finder(**variation), "model.onnx")
+    tuned, description = detect(path)
+    assert "tuned path" in description
+    assert tuned[0]["box"] == pytest.approx(scenes.RED_BOX, abs=1e-3)
+    assert_same(tuned, detect(path, rewrite=False)[0])
+
+
+@pytest.mark.parametrize(
+    ("twist", "left", "gain"), [("shifted boxes", 40, 1), ("scaled scores", 32, 0.5)]
+)
+def test_a_head_that_only_looks_like_v8_takes_the_plain_path(twist, left, gain, caplog):
+    found, description = detect(graphs.save(graphs.square_finder(twist=twist), "model.onnx"))
+    assert "plain path" in description
+    assert "results differ" in caplog.text
+    assert found[0]["box"][0] == pytest.approx(left, abs=1e-3)
+    assert found[0]["score"] == pytest.approx(graphs.FULL_SCORE * gain, abs=1e-4)
+
+
+def test_a_static_export_runs_at_another_size(model):
+    image = scenes.squares(([160, 32, 192, 64], (0, 255, 0)), size=(64, 224))
+    (found,), _ = detect(model, image, imgsz="64x224")
+    assert (found["label"], found["box"]) == ("green", pytest.approx([160, 32, 192, 64], abs=1e-3))
+
+
+@pytest.mark.parametrize(
+    ("twist", "settings", "cause"),
+    [("fixed reshape", {}, "tied to the exported size"), (None, {"rewrite": False}, "no-rewrite")],
+)
+def test_a_size_that_cannot_work_is_refused(twist, settings, cause):
+    path = graphs.save(graphs.square_finder(twist=twist), "model.onnx")
+    with pytest.raises(ModelError, match=f"only at 96x128, not 64x64.*{cause}"):
+        detect(path, imgsz=64, **settings)
+
+
+@pytest.mark.parametrize("rewritten", [True, False])
+def test_fp16_keeps_boxes_exact_far_from_the_origin(rewritten):
+    size, box = (32, 4160), [4128, 0, 4160, 32]  # fp16 steps by 4 here.
+    path = graphs.save(graphs.square_finder(size), "model.onnx")
+    image = scenes.squares((box, (255, 0, 0)), size=size)
+    (found,), description = detect(path, image, precision="fp16", rewrite=rewritten)
+    assert "fp16" in description
+    assert found["box"] == pytest.approx(box, abs=0.02)
+    assert found["score"] == pytest.approx(graphs.FULL_SCORE, abs=0.005)
+
+
+def test_fp16_converts_the_network_and_not_the_decoding(model):
+    rewritten = rewrite(onnx.load(model), examine(model), Recipe(graphs.SIZE, half=True))
+    onnx.checker.check_model(rewritten, full_check=True)
+    types = inferred_types(rewritten)
+    kinds = {(node.op_type, types[node.output[0]].elem_type) for node in rewritten.graph.node}
+    assert {op for op, kind in kinds if kind == TensorProto.FLOAT16} >= {"Conv", "Resize"}
+    assert not kinds & {("Conv", TensorProto.FLOAT), ("Softmax", TensorProto.FLOAT16)}
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8n-dynamic", "yolo11n-320"])
+@pytest.mark.parametrize("aggregate", [False, True])
+def test_the_paths_agree_on_real_weights(data, name, aggregate):
+    arguments = (data / f"models/{name}.onnx", data / "photos/bus.jpg")
+    settings = {"aggregate_labels": aggregate, "score_threshold": 0.05}
+    tuned, description = detect(*arguments, **settings)
+    assert "tuned path" in description
+    assert_same(tuned, detect(*arguments, rewrite=False, **settings)[0])
+
+
+def test_a_resized_static_export_equals_the_dynamic_export(data, yolov8n):
+    photo, dynamic = data / "photos/zidane.jpg", data / "models/yolov8n-dynamic.onnx"
+    expected, _ = detect(dynamic, photo, imgsz="384x640", rewrite=False)
+    assert_same(detect(yolov8n, photo, imgsz="384x640")[0], expected)
+
+
+def test_attention_blocks_follow_a_new_size(data):
+    path, photo = data / "models/yolo11n-320.onnx", data / "photos/zidane.jpg"
+    at_export_size = detect(path, photo, classes=["person"])[0]
+    resized = detect(path, photo, classes=["person"], imgsz=(192, 320))[0]
+    assert_same(resized, at_export_size, min_iou=0.8, score_within=0.1)
+    assert not np.allclose(resized[0]["box"], at_export_size[0]["box"])

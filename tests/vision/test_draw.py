@@ -1,0 +1,64 @@
+import cv2
+import numpy as np
+import pytest
+
+from yolo_rocm import Detections
+from yolo_rocm.vision import text
+from yolo_rocm.vision.draw import class_colour, draw
+
+
+def drawn(size, box, label="person"):
+    found = Detections(np.array([box], np.float32), np.array([0.9]), np.array([0]), (label,))
+    return draw(np.full((*size, 3), 128, np.uint8), found)
+
+
+def ink(image):
+    """How many pixels are text. The first class has black text."""
+    return int((image.max(axis=2) < 100).sum())
+
+
+def test_each_coco_class_has_its_own_colour():
+    assert len({class_colour(class_id) for class_id in range(80)}) == 80
+
+
+def test_the_box_is_drawn_in_its_colour_on_a_copy():
+    image = np.zeros((200, 200, 3), np.uint8)
+    found = Detections(np.array([[50.0, 60, 150, 160]]), np.ones(1), np.array([1]), ("a", "b"))
+    result = draw(image, found)
+    assert tuple(result[100, 50]) == tuple(result[159, 100]) == class_colour(1)
+    assert not result[100, 100].any()
+    assert not image.any()
+
+
+@pytest.mark.parametrize("box", [[0, 0, 9, 9], [590, 0, 600, 9], [590, 595, 600, 600]])
+def test_text_at_an_edge_is_whole(box):
+    assert ink(drawn((600, 600), box)) == ink(drawn((600, 600), [200, 200, 300, 300])) > 0
+
+
+def test_text_grows_with_the_image():
+    box = [100, 100, 200, 200]
+    assert ink(drawn((3000, 3000), box)) > 10 * ink(drawn((600, 600), box))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4, 500), (500, 4)])
+def test_a_tiny_image_takes_a_long_label(size):
+    assert drawn(size, [0, 0, 1, 1], "x" * 500).shape == (*size, 3)
+
+
+@pytest.mark.parametrize(("one", "other"), [("é", "ü"), ("ж", "ю"), ("人", "車")])
+def test_non_ascii_letters_have_their_own_glyphs(one, other):
+    if not text._system_font_for(one):
+        pytest.skip(f"no installed font has {one}")
+    assert not np.array_equal(text.text_mask(one, 30), text.text_mask(other, 30))
+
+
+def test_opencv_5_serves_where_no_font_is_installed(monkeypatch):
+    if not hasattr(cv2, "FontFace"):
+        pytest.skip("needs OpenCV 5")
+    monkeypatch.setattr(text, "_system_font_for", lambda _: None)
+    assert not np.array_equal(text.text_mask("ж", 31), text.text_mask("ю", 31))
+
+
+def test_a_glyph_that_no_font_has_is_reported(caplog):
+    text.text_mask("\U000efff0", 30)
+    assert "No installed font" in caplog.text
