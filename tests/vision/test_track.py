@@ -1,0 +1,198 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import mot
+from yolo_rocm.vision import kalman
+from yolo_rocm.vision.track import Tracker
+
+PERSON, BICYCLE, CAR, TRUCK = 0, 1, 2, 7
+
+
+def thing(left, top=0, width=40, height=100, score=0.9, class_id=PERSON):
+    return (left, top, left + width, top + height, score, class_id)
+
+
+def see(tracker, *things, elapsed=1):
+    rows = np.array(things, np.float32).reshape(-1, 6)
+    ids = tracker.update(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64), elapsed)
+    assert ids.dtype == np.int64
+    return ids.tolist()
+
+
+@pytest.fixture
+def tracker():
+    return Tracker(frames_per_second=30, score_threshold=0.25)
+
+
+@pytest.mark.parametrize(("sequence", "target"), [("MOT16-11", 0.534), ("MOT16-13", 0.483)])
+def test_hota_reaches_that_of_the_trackers_library(data, sequence, target):
+    assert mot.hota(data / "video/mot" / sequence) >= target
+
+
+def test_hota_holds_up_on_every_fifth_frame_from_a_moving_bus(data):
+    assert mot.hota(data / "video/mot/MOT16-13", every=5) >= 0.41
+
+
+def test_the_first_frame_is_confirmed_at_once_and_later_objects_on_their_second_match(tracker):
+    assert see(tracker, thing(0), thing(200)) == [1, 2]
+    assert see(tracker, thing(400), thing(200), thing(0)) == [-1, 2, 1]
+    assert see(tracker, thing(400), thing(0)) == [3, 1]
+
+
+def test_a_blip_gets_no_id_and_uses_none_up(tracker):
+    assert see(tracker) == []
+    assert see(tracker, thing(0)) == [-1]
+    assert see(tracker, thing(500)) == [-1]
+    assert see(tracker, thing(0), thing(500)) == [-1, 1]
+
+
+def test_only_scores_above_the_threshold_start_tracks(tracker):
+    for _ in range(3):
+        assert see(tracker, thing(0, score=0.3), thing(200, score=0.25)) == [1, -1]
+
+
+def test_low_scores_continue_a_track(tracker):
+    see(tracker, thing(0))
+    for frame in range(1, 60):
+        assert see(tracker, thing(2 * frame, score=0.15)) == [1]
+
+
+def test_a_high_score_is_matched_before_a_low_one_that_fits_better(tracker):
+    see(tracker, thing(0))
+    assert see(tracker, thing(0, score=0.15), thing(10)) == [-1, 1]
+
+
+def test_a_low_score_does_not_bring_back_a_lost_track(tracker):
+    see(tracker, thing(0))
+    see(tracker)
+    assert see(tracker, thing(0, score=0.15)) == [-1]
+    assert see(tracker, thing(0)) == [1]
+
+
+def test_objects_that_cross_keep_their_ids(tracker):
+    # They swap places exactly between two frames, so overlap alone would swap their ids.
+    for frame in range(40):
+        assert see(tracker, thing(10 * frame), thing(390 - 10 * frame)) == [1, 2]
+
+
+@pytest.mark.parametrize("hidden_updates", [[1] * 19, [5, 5, 5], [19]])
+def test_a_hidden_object_is_expected_farther_along_its_path(tracker, hidden_updates):
+    for frame in range(11):
+        see(tracker, thing(8 * frame))
+    for elapsed in hidden_updates:
+        see(tracker, elapsed=elapsed)
+    # A newcomer stands where it was last seen.
+    assert see(tracker, thing(80), thing(240), elapsed=20 - sum(hidden_updates)) == [-1, 1]
+
+
+def test_an_object_that_narrows_as_it_hides_is_found_again(tracker):
+    for width in [40, 40, 36, 32, 28, 24]:
+        see(tracker, thing(-width / 2, width=width))
+    see(tracker, elapsed=20)
+    assert see(tracker, thing(-20)) == [1]
+
+
+@pytest.mark.parametrize(("rate", "elapsed"), [(30, 1), (30, 5), (10, 1), (60, 10)])
+@pytest.mark.parametrize(("seconds", "ids"), [(0.8, [1, 1]), (1.2, [-1, 2])])
+def test_a_lost_track_expires_after_a_second(rate, elapsed, seconds, ids):
+    tracker = Tracker(rate, 0.25)
+    see(tracker, thing(0))
+    for _ in range(round(seconds * rate / elapsed) - 1):
+        see(tracker, elapsed=elapsed)
+    assert see(tracker, thing(0), elapsed=elapsed) + see(tracker, thing(0)) == ids
+
+
+@pytest.mark.parametrize("gaps", [[5] * 8, [30] * 8, [1, 30, 2, 90, 1, 5, 17, 1]])
+def test_walkers_are_followed_across_skipped_frames(tracker, gaps):
+    # In 30 frames each moves more than twice its own width.
+    assert see(tracker, thing(0)) == [1]
+    seen = [
+        see(tracker, thing(3 * frame), thing(-3 * frame, top=600), elapsed=gap)
+        for gap, frame in zip(gaps, np.cumsum(gaps), strict=True)
+    ]
+    assert seen == [[1, -1]] + [[1, 2]] * 7
+
+
+def test_a_long_gap_keeps_what_stood_still_and_does_not_reach_across_the_frame(tracker):
+    see(tracker, thing(0), thing(1000))
+    assert see(tracker, thing(0), thing(1500), elapsed=900) == [1, -1]
+
+
+@pytest.mark.parametrize("truck_score", [0.9, 0.15])
+def test_a_track_survives_class_flicker(tracker, truck_score):
+    for frame in range(12):
+        class_id, score = (TRUCK, truck_score) if frame % 2 else (CAR, 0.9)
+        assert see(tracker, thing(3 * frame, width=150, score=score, class_id=class_id)) == [1]
+
+
+@pytest.mark.parametrize("elapsed", [1, 30])
+def test_a_person_does_not_take_over_the_bicycle_they_overlap(tracker, elapsed):
+    see(tracker, thing(-10, top=20, width=60, height=90, class_id=BICYCLE))
+    assert see(tracker, thing(0), elapsed=elapsed) == [-1]
+
+
+def test_the_same_class_wins_over_a_slightly_better_fit(tracker):
+    see(tracker, thing(0, class_id=CAR), thing(4, class_id=TRUCK))
+    assert see(tracker, thing(4, class_id=CAR), thing(0, class_id=TRUCK)) == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "broken",
+    [thing(0, width=0), thing(0, width=-5, height=-5), thing(np.nan), thing(0, width=np.inf)],
+)
+def test_a_box_with_no_proper_area_gets_no_id_and_disturbs_nothing(tracker, broken):
+    for _ in range(3):
+        assert see(tracker, broken, thing(0)) == [-1, 1]
+
+
+def test_memory_does_not_grow_as_objects_come_and_go(tracker):
+    sizes = []
+    for frame in range(1000):
+        ids = see(tracker, thing(500 * (frame // 2)), thing(500 * frame, top=900))
+        sizes.append(len(pickle.dumps(tracker)))
+    assert ids[0] > 490
+    assert max(sizes[500:]) < 1.05 * max(sizes[:100])
+
+
+things = st.builds(
+    thing,
+    left=st.integers(0, 100),
+    width=st.integers(0, 60),
+    score=st.sampled_from([0.15, 0.9]),
+    class_id=st.sampled_from([CAR, TRUCK]),
+)
+
+
+@given(st.lists(st.tuples(st.lists(things, max_size=6), st.integers(1, 40)), max_size=15))
+def test_ids_are_dense_and_never_shared_within_a_frame(frames):
+    tracker, used = Tracker(30, 0.25), set()
+    for found, elapsed in frames:
+        ids = [number for number in see(tracker, *found, elapsed=elapsed) if number != -1]
+        assert len(ids) == len(set(ids))
+        used.update(ids)
+        assert used == set(range(1, len(used) + 1))
+
+
+def test_one_long_prediction_equals_many_short_ones():
+    state = kalman.start(np.array([[0.0, 0, 40, 100]]))
+    state = stepped = kalman.correct(*kalman.predict(*state, 0.1), np.array([[9.0, 3, 50, 99]]))
+    for _ in range(10):
+        stepped = kalman.predict(*stepped, 0.05)
+    for at_once, in_steps in zip(kalman.predict(*state, 0.5), stepped, strict=True):
+        np.testing.assert_allclose(at_once, in_steps)
+
+
+@pytest.mark.parametrize("rate", [0, -1, np.nan, np.inf])
+def test_a_meaningless_frame_rate_is_refused(rate):
+    with pytest.raises(ValueError, match="frames_per_second"):
+        Tracker(rate, 0.25)
+
+
+def test_time_must_move_forward(tracker):
+    with pytest.raises(ValueError, match="elapsed_frames"):
+        see(tracker, elapsed=0)
