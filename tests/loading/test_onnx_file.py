@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 from tests.support import graphs, scenes
-from tests.support.cli import detections, error_of
+from tests.support.cli import detections, error_of, run
 
 
 def test_retrained_weights_under_the_same_name_are_not_stale(model, photo):
@@ -32,6 +32,10 @@ def test_external_weights_count_as_content(photo):
     before = detections(photo, "--model", "model.onnx")[0]["score"]
     assert save(-7.0) == graph_bytes
     assert detections(photo, "--model", "model.onnx")[0]["score"] > before + 0.05
+    Path("weights.bin").symlink_to(Path("weights.bin").rename("../blob"))
+    run("models", "clean")
+    for flags in ([], ["--no-rewrite"]):
+        assert detections(photo, "--model", "model.onnx", *flags)[0]["score"] > before + 0.05
     Path("weights.bin").unlink()
     assert "weights.bin" in error_of("detect", photo, "--model", "model.onnx")
 
@@ -42,7 +46,7 @@ def test_a_warm_start_imports_no_slow_package_and_turns_telemetry_off(model, pho
     script = (
         "import os, sys, yolo_rocm.cli;"
         f"yolo_rocm.Detector('{model}', device='cpu')('{photo}');"
-        "print({'onnx', 'rich', 'yaml'} & set(sys.modules), os.environ['ORT_DISABLE_TELEMETRY'])"
+        "print({'av', 'onnx', 'rich'} & set(sys.modules), os.environ['ORT_DISABLE_TELEMETRY'])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set() 1\n"
 

@@ -110,3 +110,11 @@ def test_attention_blocks_follow_a_new_size(data):
     resized = detect(path, photo, classes=["person"], imgsz=(192, 320))[0]
     assert_same(resized, at_export_size, min_iou=0.8, score_within=0.1)
     assert not np.allclose(resized[0]["box"], at_export_size[0]["box"])
+
+
+def test_nodes_out_of_order_still_take_the_tuned_path():
+    network = graphs.square_finder()
+    network.graph.node.append(network.graph.node.pop(0))
+    found, description = detect(graphs.save(network, "model.onnx"))
+    assert "tuned path" in description
+    assert found[0]["box"] == pytest.approx(scenes.RED_BOX, abs=1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from yolo_rocm.model.graph import Builder, floats, ints
+from yolo_rocm.model.graph import Builder, floats
 
 NAMES = ("red", "green", "blue")
 SIZE = (96, 128)
@@ -49,6 +49,8 @@ def square_finder(
     image = op("Relu", "images") if twist == "no first conv" else "images"
     fine = average(image, 8)
     coarse = average(average(fine, 2), 2)
+    if twist == "detects through a resize":
+        coarse = average(op("Resize", coarse, floats([]), floats([1, 1, 2, 2]), mode="nearest"), 2)
     if twist == "fixed reshape":
         flat = builder.reshape(coarse, batch, -1)
         coarse = builder.reshape(flat, batch, 3, size[0] // 32, size[1] // 32)
@@ -115,7 +117,7 @@ def with_interface(model, element, *, channels_last=False, transposed_output=Fal
         image = builder.op("Div", image, floats(255))
     if channels_last:
         image = builder.op("Transpose", image, perm=[0, 3, 1, 2])
-    builder.op("Reshape", image, ints(batch, 3, height, width), name="images")
+    builder.op("Identity", image, name="images")
     graph.node.extend(nodes)
     output_element = TensorProto.FLOAT if element == TensorProto.UINT8 else element
     output = builder.op("Cast", "output0", to=output_element)

@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+MAX_CPU_SESSIONS = 16
+
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The affinity mask, capped by a container's CPU limit."""

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from yolo_rocm.backends.cores import available_cores
+from yolo_rocm.backends.cores import MAX_CPU_SESSIONS, available_cores
 from yolo_rocm.backends.session import Graph
 from yolo_rocm.errors import DeviceError, ModelError, reason
 from yolo_rocm.types import Array
@@ -18,28 +19,46 @@ _FATAL_ONLY = 4
 class CpuEngine:
     description = "cpu (ONNX Runtime)"
     default_precision = "fp32"
+    bulk_batch = 1
 
     def __init__(self, conserve_cpu: bool = False) -> None:
-        self._conserve_cpu = conserve_cpu
+        self._spin = not conserve_cpu
+        self._loaded: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
+        self.cores = available_cores()
+        # A frame per core wastes less than splitting each frame between cores.
+        self.bulk_sessions = min(self.cores, MAX_CPU_SESSIONS)
 
-    def open(self, graph: Graph) -> "CpuSession":
-        return CpuSession(graph.path, graph.input_shape, spin=not self._conserve_cpu)
+    def open(self, graph: Graph, threads: int = 0) -> "CpuSession":
+        if threads != 1:
+            return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
+        # With no thread pool to contend for, sessions can share one copy of the weights.
+        loaded = self._loaded.get((graph.digest, threads)) or _load(graph.path, threads, False)
+        self._loaded[graph.digest, threads] = loaded
+        return CpuSession(loaded, graph.input_shape)
+
+
+def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> "CpuSession":
+    return CpuSession(_load(model, threads=0, spin=False), input_shape)
+
+
+def _load(model: Path | bytes, threads: int, spin: bool) -> Any:
+    runtime = import_runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # Failures reach us as exceptions.
+    options.intra_op_num_threads = threads or available_cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    try:
+        return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its exceptions share no other base.
+        raise ModelError(
+            f"ONNX Runtime cannot load the model: {reason(error)}.",
+            "Export it again, or upgrade onnxruntime if its opset is newer.",
+        ) from error
 
 
 class CpuSession:
-    def __init__(self, model: Path | bytes, input_shape: tuple[int, ...], spin: bool = False):
-        runtime = _import_runtime()
-        options = runtime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY  # Failures reach us as exceptions.
-        options.intra_op_num_threads = available_cores()
-        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
-        try:
-            self._session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        except Exception as error:  # Its exceptions share no other base.
-            raise ModelError(
-                f"ONNX Runtime cannot load the model: {reason(error)}.",
-                "Export it again, or upgrade onnxruntime if its opset is newer.",
-            ) from error
+    def __init__(self, loaded: Any, input_shape: tuple[int, ...]) -> None:
+        self._session = loaded
         (tensor,) = self._session.get_inputs()
         element = tensor.type.removeprefix("tensor(").removesuffix(")")
         self.input: Array = np.zeros(input_shape, _DTYPES.get(element, element))
@@ -58,7 +77,7 @@ class CpuSession:
         self._session = None
 
 
-def _import_runtime() -> Any:
+def import_runtime() -> Any:
     # The official wheels send usage data to Microsoft unless this is set before they load.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime

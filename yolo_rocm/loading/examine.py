@@ -9,13 +9,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-from onnx.external_data_helper import uses_external_data
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
-from yolo_rocm.backends.onnxruntime import CpuSession
+from yolo_rocm.backends.onnxruntime import open_on_cpu
 from yolo_rocm.errors import ModelError, YoloRocmError, reason
 from yolo_rocm.model.families import STRIDE, recognise
 from yolo_rocm.model.graph import NotRewritableError
 from yolo_rocm.model.info import ModelInfo, metadata_names, metadata_size
+from yolo_rocm.model.mend import mend
 from yolo_rocm.model.precision import stored_precision
 from yolo_rocm.model.rewrite import Recipe, rewrite
 from yolo_rocm.model.tensors import fill_plain_input, input_size
@@ -24,7 +25,9 @@ from yolo_rocm.types import Array, Image, Size
 
 def read_onnx(path: Path, *, with_weights: bool = True) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=with_weights)
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if with_weights:
+            _load_weights(model, path.parent)
         if not model.graph.node or not model.opset_import:
             raise ValueError("it holds no graph")
     except Exception as error:  # From protobuf, onnx's checker or the file system.
@@ -35,6 +38,19 @@ def read_onnx(path: Path, *, with_weights: bool = True) -> onnx.ModelProto:
     return model
 
 
+def _load_weights(model: onnx.ModelProto, folder: Path) -> None:
+    """onnx refuses a weights file that is a link, as each file in a Hugging Face cache is."""
+    for tensor in filter(uses_external_data, model.graph.initializer):
+        location = next(entry for entry in tensor.external_data if entry.key == "location")
+        weights = folder / location.value
+        if weights.is_symlink() and location.value == weights.name:
+            location.value = weights.resolve().name
+            load_external_data_for_tensor(tensor, str(weights.resolve().parent))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+    onnx.load_external_data_for_model(model, str(folder))
+
+
 def weight_files(path: Path) -> list[str]:
     """The files beside the model that hold its weights."""
     tensors = filter(uses_external_data, read_onnx(path, with_weights=False).graph.initializer)
@@ -43,15 +59,17 @@ def weight_files(path: Path) -> list[str]:
 
 def examine(path: Path) -> ModelInfo:
     model = read_onnx(path)
-    info = _describe(path, model)
-    rewrite_obstacle = _obstacle(path, model, info, Recipe(info.size, info.input_shape[0]))
+    original = model.SerializeToString()
+    needs_copy = mend(model) or bool(weight_files(path))
+    info = _describe(original, model, needs_copy)
+    rewrite_obstacle = _obstacle(original, model, info, Recipe(info.size, info.input_shape[0]))
     if rewrite_obstacle or info.dynamic:
         return replace(info, rewrite_obstacle=rewrite_obstacle, resize_obstacle=rewrite_obstacle)
     another_shape = Recipe((2 * STRIDE, 4 * STRIDE), batch=info.input_shape[0] + 1)
     return replace(info, resize_obstacle=_obstacle(None, model, info, another_shape))
 
 
-def _describe(path: Path, model: onnx.ModelProto) -> ModelInfo:
+def _describe(original: bytes, model: onnx.ModelProto, needs_copy: bool) -> ModelInfo:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     weights = {initializer.name for initializer in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
@@ -73,7 +91,7 @@ def _describe(path: Path, model: onnx.ModelProto) -> ModelInfo:
 
     names = metadata_names(metadata)
     # Declared output shapes can be symbolic or stale, so they come from a run.
-    outputs = [np.shape(output) for output in CpuSession(path, shape).run()]
+    outputs = [np.shape(output) for output in open_on_cpu(original, shape).run()]
     family, class_count = recognise(size, outputs, metadata, len(names) if names else None)
     return ModelInfo(
         family_name=family.name,
@@ -86,17 +104,18 @@ def _describe(path: Path, model: onnx.ModelProto) -> ModelInfo:
         input_shape=shape,
         dynamic_size=not any(declared[1:3] if channels_last else declared[2:]),
         dynamic_batch=not declared[0],
+        needs_copy=needs_copy,
     )
 
 
 def _obstacle(
-    original: Path | None, model: onnx.ModelProto, info: ModelInfo, recipe: Recipe
+    original: bytes | None, model: onnx.ModelProto, info: ModelInfo, recipe: Recipe
 ) -> str | None:
     """Why the recipe cannot be followed. With `original`, the results must also match it."""
     image = _test_pattern(recipe.size)
     try:
         graph = rewrite(model, info, recipe).SerializeToString()
-        session = CpuSession(graph, (recipe.batch, *image.shape))
+        session = open_on_cpu(graph, (recipe.batch, *image.shape))
         session.input[:] = image
         candidates = session.run()[0][0]
     except NotRewritableError as error:
@@ -108,9 +127,9 @@ def _obstacle(
     return None
 
 
-def _matches(original: Path, info: ModelInfo, image: Image, candidates: Array) -> bool:
+def _matches(original: bytes, info: ModelInfo, image: Image, candidates: Array) -> bool:
     """Compares every anchor, not detections, so that an empty scene cannot pass for agreement."""
-    session = CpuSession(original, info.input_shape)
+    session = open_on_cpu(original, info.input_shape)
     for slot in session.input:
         fill_plain_input(slot, image, info.family)
     outputs = [output[0].astype(np.float32) for output in session.run()]

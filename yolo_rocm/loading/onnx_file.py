@@ -34,24 +34,26 @@ class OnnxFile:
         info = self.info
         half = spec.precision != info.precision
         shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
-        if not spec.tuned and not half:
+        if not (spec.tuned or half or info.needs_copy):
             yield Graph(self.path, self._digest, info.input_name, shape)
             return
 
         def build(folder: Path) -> cache.Facts:
             from yolo_rocm.loading.examine import read_onnx
+            from yolo_rocm.model.mend import mend
             from yolo_rocm.model.precision import convert_to_half
             from yolo_rocm.model.rewrite import Recipe, rewrite
 
             model = read_onnx(self.path)
+            mend(model)
             if spec.tuned:
                 model = rewrite(model, info, Recipe(spec.size, batch, half, groups))
-            else:
+            elif half:
                 convert_to_half(model, decodes_boxes=True)
             (folder / _GRAPH).write_bytes(model.SerializeToString())
-            return {"input_name": model.graph.input[0].name}
+            return {"input_name": model.graph.input[0].name if spec.tuned else info.input_name}
 
-        key = self._key([asdict(spec), batch, groups] if spec.tuned else "plain fp16")
+        key = self._key([asdict(spec), batch, groups] if spec.tuned else f"plain {spec.precision}")
         with cache.entry(key, build) as entry:
             name = entry.facts["input_name"]
             yield Graph(entry.folder / _GRAPH, entry.sha256[_GRAPH], name, shape)

@@ -29,6 +29,8 @@ class ModelInfo:
     """As exported, with any dynamic axes at their defaults."""
     dynamic_size: bool
     dynamic_batch: bool
+    needs_copy: bool
+    """Even the plain path runs a copy: one that is mended, or holds its own weights."""
     rewrite_obstacle: str | None = None
     resize_obstacle: str | None = None
     """Why even the rewritten graph is tied to the exported size and batch."""

@@ -1,7 +1,9 @@
 """Reads class names from plain, numbered, YAML and JSON files, however an editor saved them."""
 
+import ast
 import codecs
 import csv
+import itertools
 import json
 import logging
 import re
@@ -17,7 +19,7 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 4_000_000
 _FORMATS = "Give one name per line, or a YAML or JSON file with a list of names."
 _NUMBERED_LINE = re.compile(r"([0-9]{1,9})(?:\s*[:,;=]\s*|\.?\s+)(\S.*)")
-_HEADINGS = {"id", "index", "class", "classes", "label", "labels", "name", "names"}
+_NAME_HEADINGS = ("displayname", "name", "names", "classname", "label", "labelname", "class")
 _YAML_NAMES_KEY = re.compile(r"^names\s*:", re.MULTILINE)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
@@ -34,7 +36,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
         return _parse(_decode(data, path), path.suffix.lower())
-    except (ValueError, RecursionError, csv.Error) as error:
+    except (ValueError, SyntaxError, RecursionError, csv.Error) as error:
         raise ModelError(f'"{path}" is not a label file: {reason(error)}.', _FORMATS) from error
 
 
@@ -83,6 +85,8 @@ def _parse(text: str, suffix: str) -> tuple[str, ...]:
         raise ValueError("it is empty")
     if suffix in (".yaml", ".yml") or _YAML_NAMES_KEY.search(text):
         return names_from(_load_yaml(text))
+    if re.match(r"\s*(\[\s*'|\{\s*('|[0-9]+\s*:))", text):  # A pasted `model.names`.
+        return names_from(ast.literal_eval(text.strip()))
     if suffix == ".json" or re.match(r'\s*[\[{]\s*"', text):
         return names_from(json.loads(text))
     lines = [line for line in map(str.strip, text.split("\n")) if line and not _is_comment(line)]
@@ -99,11 +103,21 @@ def _parse(text: str, suffix: str) -> tuple[str, ...]:
 
 
 def _table_lines(lines: list[str]) -> list[str]:
-    """A spreadsheet's rows as plain lines, less any header."""
+    """A spreadsheet's rows as "name" or "index name" lines."""
     delimiter = max(",;\t", key=lines[0].count) if lines else ","
-    rows = [" ".join(row).strip() for row in csv.reader(lines, delimiter=delimiter)]
-    rows = list(filter(None, rows))
-    return rows[1:] if rows and set(re.split(r"[\s_]+", rows[0].lower())) <= _HEADINGS else rows
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
+    rows = [row for row in rows if any(row)]
+    header = [re.sub(r"[\W_]", "", cell.lower()) for cell in rows[0]] if rows else []
+    named = [header.index(heading) for heading in _NAME_HEADINGS if heading in header]
+    columns = list(itertools.zip_longest(*rows[bool(named) :], fillvalue=""))
+    numbers = [column for column in columns if all(map(str.isdecimal, column))]
+    texts = [column for column in columns if any(column) and column not in numbers]
+    if not columns or (not named and len(texts) > 1):
+        raise ValueError('it needs a column with the heading "name"')
+    names = columns[named[0]] if named else (texts or numbers)[-1]
+    if numbers and numbers[0] is not names:
+        return [f"{number} {name}" for number, name in zip(numbers[0], names, strict=True)]
+    return list(names)
 
 
 def _is_comment(line: str) -> bool:

@@ -26,7 +26,8 @@ def resize(model: onnx.ModelProto, old_size: Size, new_size: Size, batch: int) -
     for node in model.graph.node:
         if node.op_type == "Resize" and len(node.input) > 3 and node.input[3]:
             raise NotRewritableError("it upsamples to a fixed size")
-        if node.op_type == "Reshape" and constant_value(model.graph, node.input[1]) is not None:
+        target = constant_value(model.graph, node.input[1]) if node.op_type == "Reshape" else None
+        if target is not None and target.any():  # All zeros keeps the shape, whatever it is.
             before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
             # A new constant each time, because exporters share equal ones between nodes.
             node.input[1] = builder.constant(ints(batch, *_reshaped(before, after, grids)[1:]))

@@ -95,8 +95,7 @@ def _take_pixels(model: onnx.ModelProto, family: Family, recipe: Recipe) -> None
     del graph.node[:]
     tensor = builder.op("Cast", _PIXELS, to=TensorProto.FLOAT)
     tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
-    # Without this same-shape Reshape, MIGraphX carries the transposed strides through the
-    # convolutions and silently corrupts every later Resize.
+    # Without this same-shape Reshape, MIGraphX corrupts every later Resize: see `mend`.
     tensor = builder.reshape(tensor, recipe.batch, 3, *recipe.size)
     if not folded:
         tensor = builder.op("Gather", tensor, ints(2, 1, 0), axis=1)

@@ -1,0 +1,61 @@
+"""Mends two things in exported graphs that ONNX Runtime forgives and MIGraphX does not."""
+
+import heapq
+from collections import defaultdict
+
+import onnx
+
+from yolo_rocm.model.graph import Builder, ints, producers, replace_all
+
+_GIVE_STANDARD_STRIDES = {"Reshape", "Flatten", "MatMul", "Gemm", "Shape"}
+
+
+def mend(model: onnx.ModelProto) -> bool:
+    """Changes no result. Returns whether anything needed mending."""
+    return _straighten_transposes(model) | _sort_nodes(model.graph)
+
+
+def _straighten_transposes(model: onnx.ModelProto) -> bool:
+    """MIGraphX carries a Transpose's strides through convolutions, which silently corrupts every
+    later Resize. A Reshape to the same shape, right after the Transpose, stops that.
+    """
+    producer_of = producers(model.graph)
+    pending = [n.input[0] for n in model.graph.node if n.op_type in ("Resize", "Upsample")]
+    seen, builder, changed = set(), Builder(model, "mended"), False
+    while pending:
+        tensor = pending.pop()
+        node = producer_of.get(tensor)
+        if tensor in seen or node is None or node.op_type in _GIVE_STANDARD_STRIDES:
+            continue
+        seen.add(tensor)
+        if node.op_type == "Transpose" and node.attribute:
+            node.output[0] = f"{tensor}/strided"
+            same_shape = ints(*[0] * len(node.attribute[0].ints))
+            builder.op("Reshape", node.output[0], same_shape, name=tensor)
+            changed = True
+        else:
+            pending.extend(node.input)
+    return changed
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> bool:
+    """Puts each node after those it reads. fp16 converters append their Casts at the end."""
+    nodes = list(graph.node)
+    position_of = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    waits_for = [{position_of[n] for n in node.input if n in position_of} for node in nodes]
+    if all(earlier < position for position, needs in enumerate(waits_for) for earlier in needs):
+        return False
+    readers = defaultdict(list)
+    for position, needs in enumerate(waits_for):
+        for earlier in needs:
+            readers[earlier].append(position)
+    ready = [position for position, needs in enumerate(waits_for) if not needs]
+    order = []
+    while ready:
+        order.append(position := heapq.heappop(ready))
+        for reader in readers[position]:
+            waits_for[reader].remove(position)
+            if not waits_for[reader]:
+                heapq.heappush(ready, reader)
+    replace_all(graph.node, (nodes[position] for position in order))
+    return True
