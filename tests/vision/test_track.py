@@ -37,17 +37,17 @@ def test_hota_holds_up_on_every_fifth_frame_from_a_moving_bus(data):
     assert mot.hota(data / "video/mot/MOT16-13", every=5) >= 0.41
 
 
-def test_the_first_frame_is_confirmed_at_once_and_later_objects_on_their_second_match(tracker):
+def test_every_confident_detection_has_an_id_from_its_first_frame(tracker):
     assert see(tracker, thing(0), thing(200)) == [1, 2]
-    assert see(tracker, thing(400), thing(200), thing(0)) == [-1, 2, 1]
+    assert see(tracker, thing(400), thing(200), thing(0)) == [3, 2, 1]
     assert see(tracker, thing(400), thing(0)) == [3, 1]
 
 
-def test_a_blip_gets_no_id_and_uses_none_up(tracker):
+def test_a_blip_is_forgotten_at_once(tracker):
     assert see(tracker) == []
-    assert see(tracker, thing(0)) == [-1]
-    assert see(tracker, thing(500)) == [-1]
-    assert see(tracker, thing(0), thing(500)) == [-1, 1]
+    assert see(tracker, thing(0)) == [1]
+    assert see(tracker, thing(500)) == [2]
+    assert see(tracker, thing(0), thing(500)) == [3, 2]
 
 
 def test_only_scores_above_the_threshold_start_tracks(tracker):
@@ -86,7 +86,7 @@ def test_a_hidden_object_is_expected_farther_along_its_path(tracker, hidden_upda
     for elapsed in hidden_updates:
         see(tracker, elapsed=elapsed)
     # A newcomer stands where it was last seen.
-    assert see(tracker, thing(80), thing(240), elapsed=20 - sum(hidden_updates)) == [-1, 1]
+    assert see(tracker, thing(80), thing(240), elapsed=20 - sum(hidden_updates)) == [2, 1]
 
 
 def test_an_object_that_narrows_as_it_hides_is_found_again(tracker):
@@ -97,7 +97,7 @@ def test_an_object_that_narrows_as_it_hides_is_found_again(tracker):
 
 
 @pytest.mark.parametrize(("rate", "elapsed"), [(30, 1), (30, 5), (10, 1), (60, 10)])
-@pytest.mark.parametrize(("seconds", "ids"), [(0.8, [1, 1]), (1.2, [-1, 2])])
+@pytest.mark.parametrize(("seconds", "ids"), [(0.8, [1, 1]), (1.2, [2, 2])])
 def test_a_lost_track_expires_after_a_second(rate, elapsed, seconds, ids):
     tracker = Tracker(rate, 0.25)
     see(tracker, thing(0))
@@ -114,12 +114,12 @@ def test_walkers_are_followed_across_skipped_frames(tracker, gaps):
         see(tracker, thing(3 * frame), thing(-3 * frame, top=600), elapsed=gap)
         for gap, frame in zip(gaps, np.cumsum(gaps), strict=True)
     ]
-    assert seen == [[1, -1]] + [[1, 2]] * 7
+    assert seen == [[1, 2]] * 8
 
 
 def test_a_long_gap_keeps_what_stood_still_and_does_not_reach_across_the_frame(tracker):
     see(tracker, thing(0), thing(1000))
-    assert see(tracker, thing(0), thing(1500), elapsed=900) == [1, -1]
+    assert see(tracker, thing(0), thing(1500), elapsed=900) == [1, 3]
 
 
 @pytest.mark.parametrize("truck_score", [0.9, 0.15])
@@ -132,7 +132,7 @@ def test_a_track_survives_class_flicker(tracker, truck_score):
 @pytest.mark.parametrize("elapsed", [1, 30])
 def test_a_person_does_not_take_over_the_bicycle_they_overlap(tracker, elapsed):
     see(tracker, thing(-10, top=20, width=60, height=90, class_id=BICYCLE))
-    assert see(tracker, thing(0), elapsed=elapsed) == [-1]
+    assert see(tracker, thing(0), elapsed=elapsed) == [2]
 
 
 def test_the_same_class_wins_over_a_slightly_better_fit(tracker):

@@ -1,7 +1,8 @@
 """Follows objects from frame to frame with ByteTrack (Zhang et al. 2022, arXiv:2110.06864).
 
-Two things are added to the paper. A match across classes needs a close fit. And boxes are widened
-by the doubt in the prediction, since those of one object need not overlap when frames are skipped.
+Three things differ from the paper. A match across classes needs a close fit. Boxes are widened by
+the doubt in the prediction, since those of one object need not overlap when frames are skipped.
+And a track has its id from its first frame, so that tracking never hides a confident detection.
 """
 
 import numpy as np
@@ -25,7 +26,8 @@ _MAX_MARGIN = 2.0  # In box sizes.
 
 _TRACK = np.dtype(
     [
-        ("id", np.int64),  # _NO_ID until the track is confirmed, which keeps the ids dense.
+        ("id", np.int64),
+        ("confirmed", bool),
         ("class_id", np.int64),
         ("missed_frames", np.int64),
         ("mean", np.float64, (2, 4)),
@@ -52,7 +54,7 @@ class Tracker:
     def update(
         self, boxes: Array, scores: Array, class_ids: Array, elapsed_frames: int = 1
     ) -> Array:
-        """The track id of each detection, from 1, or -1 where it has no confirmed track.
+        """The track id of each detection, from 1, or -1 for a weak one that continues no track.
 
         `boxes` is [N, 4] corners, and `elapsed_frames` counts from the previous update.
         """
@@ -71,12 +73,11 @@ class Tracker:
         ids[matched] = self._tracks["id"][rows[matched]]
 
         # Those still unconfirmed have failed to show up a second time.
-        self._tracks = self._tracks[self._tracks["id"] != _NO_ID]
+        self._tracks = self._tracks[self._tracks["confirmed"]]
         born = strong & ~matched
-        if self._is_first_update:
-            ids[born] = self._take_ids(int(born.sum()))
-            self._is_first_update = False
+        ids[born] = self._take_ids(int(born.sum()))
         self._start(ids[born], boxes[born], class_ids[born])
+        self._is_first_update = False
         return ids
 
     def _advance(self, elapsed_frames: int) -> None:
@@ -93,7 +94,7 @@ class Tracker:
         """For each detection, the row of its track, or -1."""
         tracks = self._tracks
         predicted = kalman.corners(tracks["mean"])
-        confirmed = tracks["id"] != _NO_ID
+        confirmed = tracks["confirmed"]
         in_view = tracks["missed_frames"] == 0
         doubt = np.minimum(_MARGIN_DEVIATIONS * kalman.errors(tracks["covariance"]), _MAX_MARGIN)
         # Lost tracks and weak detections get no margin: they would latch on to the neighbours.
@@ -123,12 +124,12 @@ class Tracker:
         )
         tracks["class_id"][rows] = class_ids
         tracks["missed_frames"][rows] = 0
-        unconfirmed = rows[tracks["id"][rows] == _NO_ID]
-        tracks["id"][unconfirmed] = self._take_ids(len(unconfirmed))
+        tracks["confirmed"][rows] = True
 
     def _start(self, ids: Array, boxes: Array, class_ids: Array) -> None:
         born = np.zeros(len(boxes), _TRACK)
         born["id"], born["class_id"] = ids, class_ids
+        born["confirmed"] = self._is_first_update
         born["mean"], born["covariance"] = kalman.start(boxes)
         self._tracks = np.concatenate([self._tracks, born])
 
