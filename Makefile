@@ -5,13 +5,13 @@ INSTALLED := $(VENV)/.installed
 SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
-.PHONY: demo test test-migraphx test-install lint docs
+.PHONY: demo test test-migraphx test-install lint docs mediamtx bench-memory
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" $(BIN)/python -m pytest $(ARGS)
 
 test-migraphx: $(BIN)/python-migraphx
 	$(BIN)/python-migraphx -m pytest -m migraphx $(ARGS)
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench-memory: $(INSTALLED)
+	$(BIN)/python -m benchmarks.memory "$(YOLO_ROCM_TEST_DATA)"
+
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.support.option_reference > docs/options.md
 
@@ -32,6 +35,11 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
+
+# The RTSP server for the camera tests, which skip without it.
+mediamtx: $(VENV)/mediamtx
+$(VENV)/mediamtx: | $(INSTALLED)
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge mediamtx
 
 $(BIN)/python-migraphx: $(INSTALLED) $(wildcard tests/migraphx_rig/*.*)
 	$(BIN)/python tests/migraphx_rig/install.py $(VENV)/migraphx

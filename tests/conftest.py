@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import graphs, scenes
+from yolo_rocm import Detector
 from yolo_rocm.errors import UnreachableError
 from yolo_rocm.model.catalogue import SECOND_CHOICE, catalogue, pull
 
@@ -74,3 +75,14 @@ def model():
 def photo():
     """A red square and a blue one, the size of `model`'s input."""
     return scenes.save(scenes.two_squares(), "photo.png")
+
+
+@pytest.fixture
+def default_to_the_small_model(model, monkeypatch):
+    monkeypatch.setenv("YOLO_ROCM_MODEL", str(model))
+
+
+@pytest.fixture
+def detector(model):
+    with Detector(model, device="cpu") as opened:
+        yield opened

@@ -11,14 +11,15 @@ from tests.support.checks import assert_same, reference, rows
 from yolo_rocm import Detector, InputError, YoloRocmError
 
 
-@pytest.fixture
-def detector(model):
-    with Detector(model, device="cpu") as opened:
-        yield opened
-
-
 def test_the_public_surface():
-    assert yolo_rocm.__all__ == ["Detections", "Detector", "InputError", "YoloRocmError"]
+    assert yolo_rocm.__all__ == [
+        "Detections",
+        "Detector",
+        "Frame",
+        "InputError",
+        "Result",
+        "YoloRocmError",
+    ]
 
 
 def test_every_kind_of_image_gives_the_same_detections(detector, photo):

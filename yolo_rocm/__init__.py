@@ -5,7 +5,7 @@ The names exported here are the whole public interface. Submodules are internal.
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, YoloRocmError
-from yolo_rocm.types import Detections
+from yolo_rocm.types import Detections, Frame, Result
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "Detector", "InputError", "YoloRocmError"]
+__all__ = ["Detections", "Detector", "Frame", "InputError", "Result", "YoloRocmError"]

@@ -1,4 +1,4 @@
-from yolo_rocm.cli import main
+from yolo_rocm.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

@@ -1,14 +1,17 @@
 """Times each stage of detecting in one image."""
 
 import itertools
+import sys
 import time
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from yolo_rocm.detector import Detector
 from yolo_rocm.io.images import ImageLike, read_image
+from yolo_rocm.loading.load import Model
+from yolo_rocm.pool import Pool
+from yolo_rocm.runner import Runner
 
 STAGES = ("decode", "preprocess", "inference", "postprocess", "end_to_end")
 _WARM_UP_SECONDS = 0.5
@@ -37,15 +40,21 @@ class Report:
 
 
 def benchmark(
-    detector: Detector, image: ImageLike, runs: int | None = None, seconds: float = 5.0
+    pool: Pool, image: ImageLike, runs: int | None = None, seconds: float = 5.0
 ) -> Report:
-    """Measures `runs` frames, or as many as fit in `seconds`."""
-    runner, model = detector._open_runner(), detector._model
-    image_size = read_image(image, detector._max_pixels).shape[:2]
+    """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
+    with pool.borrow(pool.plan()) as runner:
+        return _measure(runner, pool.model, image, runs, seconds)
+
+
+def _measure(
+    runner: Runner, model: Model, image: ImageLike, runs: int | None, seconds: float
+) -> Report:
+    image_size = read_image(image, sys.maxsize).shape[:2]
 
     def one_frame() -> list[float]:
         start = time.perf_counter()
-        pixels = read_image(image, detector._max_pixels)
+        pixels = read_image(image, sys.maxsize)
         decoded = time.perf_counter()
         placement = runner.preprocess(pixels)
         prepared = time.perf_counter()
@@ -68,7 +77,7 @@ def benchmark(
     timings = (Timing(ms, p99, 1000 / ms) for ms, p99 in zip(medians, slowest, strict=True))
     return Report(
         model=model.files[0].name,
-        device=model.device,
+        device=model.engine.description,
         precision=model.spec.precision,
         path="tuned" if model.spec.tuned else "plain",
         input_size=model.spec.size,

@@ -1,20 +1,25 @@
-"""One image in, Detections out."""
+"""The library's entry point."""
 
-import logging
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Self, cast
 
-from yolo_rocm.errors import YoloRocmError
+import numpy as np
+
+from yolo_rocm.io.frames import ReadOptions
 from yolo_rocm.io.images import DEFAULT_MAX_PIXELS, ImageLike, read_image
+from yolo_rocm.io.sources import expand
 from yolo_rocm.loading.load import describe, load
 from yolo_rocm.loading.options import LoadOptions, parse_size
 from yolo_rocm.model.labels import label_options
-from yolo_rocm.runner import Runner, RunOptions
-from yolo_rocm.types import Detections
+from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.pool import Pool
+from yolo_rocm.runner import RunOptions
+from yolo_rocm.stream import Stream, few_images, outcome_as_result
+from yolo_rocm.types import Detections, Result
 
-log = logging.getLogger(__name__)
+_SINGLE_SOURCES = (str, bytes, bytearray, memoryview, np.ndarray)
 
 
 class Detector:
@@ -23,7 +28,8 @@ class Detector:
     >>> with Detector("yolov8n.onnx") as detector:
     ...     found = detector("photo.jpg")
 
-    Each argument is the command-line option of the same name; see docs/library.md.
+    The model is compiled, if it needs to be, at its first use. Each argument is the
+    command-line option of the same name; see docs/library.md.
     """
 
     def __init__(
@@ -33,6 +39,7 @@ class Detector:
         device: str = "auto",
         precision: str | None = None,
         imgsz: int | str | tuple[int, int] | None = None,
+        batch: int | None = None,
         rewrite: bool = True,
         conserve_cpu: bool = False,
         labels: str | os.PathLike[str] | Sequence[str] | None = None,
@@ -44,44 +51,69 @@ class Detector:
         agnostic_nms: bool = False,
         classes: Sequence[str | int] | None = None,
         max_detections: int = RunOptions.max_detections,
+        tile: bool = False,
+        tile_overlap: float = RunOptions.tile_overlap,
         max_pixels: int = DEFAULT_MAX_PIXELS,
     ) -> None:
         naming = label_options(labels, aggregate_labels, groups)
-        loading = LoadOptions(device, precision, parse_size(imgsz), rewrite, conserve_cpu, naming)
+        loading = LoadOptions(
+            device, precision, parse_size(imgsz), rewrite, conserve_cpu, naming, batch
+        )
         if classes is not None:
             classes = [classes] if isinstance(classes, str | int) else list(classes)
         running = RunOptions(
-            letterbox, score_threshold, nms_threshold, agnostic_nms, classes, max_detections
+            letterbox,
+            score_threshold,
+            nms_threshold,
+            agnostic_nms,
+            classes,
+            max_detections,
+            tile,
+            tile_overlap,
         )
         self._max_pixels = max_pixels
         self._lock = threading.Lock()
-        self._model, session = load(model, loading)
+        loaded, fallback = load(model, loading)
         try:
-            self._runner: Runner | None = Runner(
-                session, self._model.spec, self._model.labels, running
-            )
+            self._pool = Pool(loaded, running, fallback)
         except BaseException:
-            session.close()
+            loaded.close()
             raise
-        log.info("Model: %s.", describe(self._model))
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of every class id."""
-        return self._model.labels.names
+        return self._pool.model.labels.names
 
     def __call__(self, image: ImageLike) -> Detections:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
         pixels = read_image(image, self._max_pixels)
-        with self._lock:
-            return self._open_runner().detect(pixels)
+        with self._lock, self._pool.borrow(self._pool.plan()) as runner:
+            return runner.detect([pixels])[0]
+
+    def stream(
+        self,
+        sources: ImageLike | Iterable[ImageLike],
+        *,
+        track: bool = False,
+        every: int = 1,
+        fast_decode: bool = False,
+        timeout: float = ReadOptions.timeout_seconds,
+        retry_for: float | None = None,
+    ) -> Generator[Result, None, None]:
+        """Yields a Result for every image and frame of files, folders, globs, URLs and cameras.
+
+        Work runs ahead on threads, which stop when the generator is closed or dropped.
+        """
+        self._pool.check_open()
+        options = ReadOptions(self._max_pixels, every, fast_decode, timeout, retry_for)
+        is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
+        items = cast("Iterable[ImageLike]", sources if is_many else [sources])
+        return _results(Stream(self._pool, options, track), items)
 
     def close(self) -> None:
         """Frees the device's memory."""
-        with self._lock:
-            runner, self._runner = self._runner, None
-            if runner is not None:
-                runner.session.close()
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -90,9 +122,21 @@ class Detector:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Detector {describe(self._model)}>"
+        return f"<Detector {describe(self._pool.model)}>"
 
-    def _open_runner(self) -> Runner:
-        if self._runner is None:
-            raise YoloRocmError("This Detector is closed.", "Make a new one.")
-        return self._runner
+
+def pool_of(detector: Detector) -> Pool:
+    """For the layers above, which need more than the public interface."""
+    return detector._pool
+
+
+def _results(stream: Stream, items: Iterable[ImageLike]) -> Generator[Result, None, None]:
+    with Pipeline() as pipeline:
+        for outcome in stream.run(pipeline, expand(_copied(items)), few_images(items)):
+            yield outcome_as_result(outcome)
+
+
+def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:
+    """We read ahead, and a generator may fill the same array again for its next frame."""
+    for item in items:
+        yield item.copy() if isinstance(item, np.ndarray | bytearray) else item

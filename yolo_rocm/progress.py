@@ -35,9 +35,14 @@ def log_lines(description: str, total_bytes: int | None) -> Iterator[Tick]:
 _display: Display = log_lines
 
 
-def set_display(display: Display) -> None:
+@contextmanager
+def displayed_by(display: Display) -> Iterator[None]:
     global _display
-    _display = display
+    previous, _display = _display, display
+    try:
+        yield
+    finally:
+        _display = previous
 
 
 def slow_step(description: str, total_bytes: int | None = None) -> AbstractContextManager[Tick]:

@@ -14,8 +14,10 @@ from yolo_rocm.model.tensors import fill_plain_input
 from yolo_rocm.types import Array, Detections, Image, Labels, ModelSpec
 from yolo_rocm.vision.letterbox import MODES, Placement, letterbox
 from yolo_rocm.vision.nms import nms
+from yolo_rocm.vision.tiles import merge_tiles, tile_windows
 
 DEFAULT_NMS_THRESHOLD = 0.4
+MAX_TILE_OVERLAP = 0.75
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class RunOptions:
     agnostic_nms: bool = False
     classes: Sequence[str | int] | None = None
     max_detections: int = 300
+    tile: bool = False
+    tile_overlap: float = 0.2
 
     def __post_init__(self) -> None:
         if self.letterbox not in (None, *MODES):
@@ -39,6 +43,10 @@ class RunOptions:
                 raise SettingError(f"The {name} threshold is {value}.", "Give 0 to 1.")
         if self.max_detections < 1:
             raise SettingError(f"The detection limit is {self.max_detections}.", "Give 1 or more.")
+        if not 0 <= self.tile_overlap <= MAX_TILE_OVERLAP:
+            raise SettingError(
+                f"The tile overlap is {self.tile_overlap}.", f"Give 0 to {MAX_TILE_OVERLAP}."
+            )
         if self.classes is not None and not self.classes:
             raise SettingError("The list of classes is empty.", "Leave it out to keep them all.")
 
@@ -47,6 +55,7 @@ class Runner:
     def __init__(self, session: Session, spec: ModelSpec, labels: Labels, options: RunOptions):
         self.session = session
         self._options = options
+        self._size = spec.size
         self._names = labels.names
         self._family = family = FAMILIES[spec.family]
         self._decode = Decoder(spec, labels)
@@ -58,9 +67,34 @@ class Runner:
         if self._iou_threshold is None and (family.needs_nms or options.agnostic_nms):
             self._iou_threshold = DEFAULT_NMS_THRESHOLD
 
-    def detect(self, image: Image) -> Detections:
-        placement = self.preprocess(image)
-        return self.postprocess(self.session.run(), placement)
+    def detect(self, images: Sequence[Image], threshold: float | None = None) -> list[Detections]:
+        """`threshold` replaces the score threshold, for a tracker that wants weak boxes too."""
+        if self._options.tile:
+            return [self._detect_tiled(image, threshold) for image in images]
+        return self._detect_in_batches(images, threshold)
+
+    def _detect_in_batches(
+        self, images: Sequence[Image], threshold: float | None
+    ) -> list[Detections]:
+        found = []
+        batch = len(self.session.input)
+        for start in range(0, len(images), batch):
+            # Spare slots keep what they held, so a short batch needs no other program.
+            slots = list(enumerate(images[start : start + batch]))
+            placements = [self.preprocess(image, slot) for slot, image in slots]
+            outputs = self.session.run()
+            found += [self.postprocess(outputs, placements[s], s, threshold) for s, _ in slots]
+        return found
+
+    def _detect_tiled(self, image: Image, threshold: float | None) -> Detections:
+        options = self._options
+        windows = tile_windows(image.shape[:2], self._size, options.tile_overlap)
+        tiles = [image[top:bottom, left:right] for left, top, right, bottom in windows]
+        found = self._detect_in_batches(tiles, threshold)
+        if len(found) == 1:
+            return found[0]
+        iou = DEFAULT_NMS_THRESHOLD if self._iou_threshold is None else self._iou_threshold
+        return merge_tiles(found, windows, iou, options.agnostic_nms)[: options.max_detections]
 
     def preprocess(self, image: Image, slot: int = 0) -> Placement:
         if self._canvas is None:
@@ -69,10 +103,17 @@ class Runner:
         fill_plain_input(self.session.input[slot], self._canvas, self._family)
         return placement
 
-    def postprocess(self, outputs: list[Array], placement: Placement, slot: int = 0) -> Detections:
+    def postprocess(
+        self,
+        outputs: list[Array],
+        placement: Placement,
+        slot: int = 0,
+        threshold: float | None = None,
+    ) -> Detections:
         options = self._options
         boxes, scores, class_ids = self._decode(
-            [output[slot] for output in outputs], options.score_threshold
+            [output[slot] for output in outputs],
+            options.score_threshold if threshold is None else threshold,
         )
         source_boxes = placement.to_source(boxes)
         usable = (source_boxes[:, 2:] > source_boxes[:, :2]).all(axis=1)  # Not all in the padding.

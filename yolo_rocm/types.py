@@ -1,10 +1,14 @@
 """The values that pass between layers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from yolo_rocm.errors import InputError
 
 Array = NDArray[Any]
 Image = NDArray[np.uint8]
@@ -28,6 +32,8 @@ class Detections:
     class_ids: NDArray[np.int64]
     names: tuple[str, ...] = field(repr=False)
     """The name of every class id."""
+    track_ids: NDArray[np.int64] | None = None
+    """Only when tracking."""
 
     @property
     def labels(self) -> list[str]:
@@ -39,9 +45,61 @@ class Detections:
 
     def __getitem__(self, selection: int | slice | list[int] | list[bool] | Array) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[selection])
-        return replace(
-            self, boxes=self.boxes[rows], scores=self.scores[rows], class_ids=self.class_ids[rows]
-        )
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        selected: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
+        return replace(self, **selected)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """An image, or one frame of a video or camera."""
+
+    source: str
+    """The path or URL, without any password."""
+    index: int
+    """The frame's number in its source, from 0. Skipped and dropped frames count."""
+    time: float | None
+    """Seconds from the start of the video or camera. None for an image."""
+    width: int
+    height: int
+    dropped: int
+    """How many frames of this camera were dropped just before this one."""
+    _pixels: Image | Callable[[], Image] = field(repr=False)
+
+    @cached_property
+    def image(self) -> Image:
+        """The upright, full-size picture in BGR."""
+        return self._pixels() if callable(self._pixels) else self._pixels
+
+
+class Result:
+    """What became of one frame. If its input failed, `frame` and `detections` raise `error`."""
+
+    def __init__(self, source: str, outcome: tuple[Frame, Detections] | InputError) -> None:
+        self.source = source
+        self._outcome = outcome
+
+    @property
+    def error(self) -> InputError | None:
+        return self._outcome if isinstance(self._outcome, InputError) else None
+
+    @property
+    def frame(self) -> Frame:
+        return self._success()[0]
+
+    @property
+    def detections(self) -> Detections:
+        return self._success()[1]
+
+    def __repr__(self) -> str:
+        return f"Result({self.source!r}, {self._outcome!r})"
+
+    def _success(self) -> tuple[Frame, Detections]:
+        if isinstance(self._outcome, InputError):
+            raise self._outcome
+        return self._outcome
 
 
 @dataclass(frozen=True)
@@ -61,3 +119,13 @@ class Labels:
 
     names: tuple[str, ...]
     groups: Groups | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one session is opened for."""
+
+    size: Size
+    batch: int = 1
+    threads: int = 0
+    """For an engine that computes on the CPU. 0 is all cores."""

@@ -11,10 +11,7 @@ from tests.support.cli import detections, error_of, records, run
 from yolo_rocm.backends.migraphx import engine
 from yolo_rocm.errors import DeviceError
 
-
-@pytest.fixture(autouse=True)
-def default_to_the_small_model(isolated, model, monkeypatch):
-    monkeypatch.setenv("YOLO_ROCM_MODEL", str(model))
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
 
 def test_text_output_and_the_drawn_image(photo):

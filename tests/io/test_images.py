@@ -118,3 +118,19 @@ def test_files_from_other_programs_open(data):
         assert image.std() > 5, path
     kimono, turned = (read_image(data / f"formats/kimono{n}.avif") for n in ("", ".rotate90"))
     assert_close(turned, kimono)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_not_its_data(progressive):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+    content = encoded(noise, "JPEG", progressive=progressive)
+    assert np.array_equal(read_image(content[:-2]), read_image(content))
+    with pytest.raises(InputError, match="incomplete"):
+        read_image(content[:-40])
+
+
+def test_grey_filler_is_told_from_a_grey_picture():
+    content = encoded(Image.fromarray(scenes.two_squares()), "JPEG")
+    with pytest.raises(InputError, match="incomplete"):
+        read_image(content[:-150] + b"\xff\xd9")
+    assert (read_image(encoded(Image.new("RGB", (64, 64), (128,) * 3), "JPEG")) == 128).all()

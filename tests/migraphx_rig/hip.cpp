@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -84,6 +85,7 @@ bool should_fail(const std::string& call) {
   if (fault[0] != call) return false;
   if (++state.calls_since_fault_was_set < (fault.size() > 2 ? stol(fault[2]) : 1)) return false;
   if (fault[1] == "abort") abort();
+  if (fault[1] == "hang") fputs("The HIP stand-in hangs.\n", stderr);
   while (fault[1] == "hang") sleep(1);
   return true;
 }

@@ -6,7 +6,9 @@ from yolo_rocm.cli import main
 
 
 def sections(command, parent=None, name="yolo-rocm"):
-    context = click.Context(command, parent, name, terminal_width=100)
+    context = click.Context(
+        command, parent, name, terminal_width=100, help_option_names=["-h", "--help"]
+    )
     if not isinstance(command, click.Group):
         yield f"## {context.command_path}\n\n```text\n{command.get_help(context)}\n```\n"
         return

@@ -36,5 +36,10 @@ class Engine(Protocol):
 
     description: str
     default_precision: str
+    cores: int
+    """The CPU cores that its sessions divide between them. 0 if it has none to divide."""
+    bulk_sessions: int
+    bulk_batch: int
+    """The sessions and the batch size that get through many frames fastest."""
 
-    def open(self, graph: Graph) -> Session: ...
+    def open(self, graph: Graph, threads: int = 0) -> Session: ...

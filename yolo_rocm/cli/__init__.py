@@ -7,6 +7,7 @@ from yolo_rocm.cli.benchmark import benchmark
 from yolo_rocm.cli.compile import compile_model
 from yolo_rocm.cli.detect import detect
 from yolo_rocm.cli.models import models
+from yolo_rocm.cli.process import run_as_process
 from yolo_rocm.cli.terminal import Group
 
 
@@ -19,3 +20,7 @@ from yolo_rocm.cli.terminal import Group
 @click.version_option(__version__, prog_name="yolo-rocm")
 def main() -> None:
     """YOLO object detection on AMD GPUs through MIGraphX, and on the CPU anywhere else."""
+
+
+def run() -> None:
+    run_as_process(main)

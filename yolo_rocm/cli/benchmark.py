@@ -11,9 +11,9 @@ from yolo_rocm.benchmark import Report, sample_jpeg
 from yolo_rocm.benchmark import benchmark as measure
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import Command, say
-from yolo_rocm.detector import Detector
+from yolo_rocm.detector import Detector, pool_of
 from yolo_rocm.io.images import read_image
-from yolo_rocm.io.records import printable
+from yolo_rocm.io.results.records import printable
 from yolo_rocm.loading.options import format_size
 
 
@@ -33,7 +33,7 @@ def benchmark(
         read_image(image, settings["max_pixels"])  # Fail before a slow compile.
     data = sample_jpeg() if image is None else Path(image).read_bytes()
     with Detector(**settings) as detector:
-        report = measure(detector, data, runs)
+        report = measure(pool_of(detector), data, runs)
     say(json.dumps(asdict(report), indent=2) if as_json else _table(report))
 
 

@@ -8,7 +8,7 @@ import click
 
 from yolo_rocm.cli.options import program_options, quiet_option
 from yolo_rocm.cli.terminal import Command, say
-from yolo_rocm.io.records import printable
+from yolo_rocm.io.results.records import printable
 from yolo_rocm.loading.export import export_mxr
 from yolo_rocm.loading.load import describe
 from yolo_rocm.loading.options import LoadOptions, parse_size
@@ -37,6 +37,7 @@ def compile_model(model: str, output: Path | None, quiet: bool, **settings: Any)
         device=settings["device"],
         precision=settings["precision"],
         size=parse_size(settings["imgsz"]),
+        batch=settings["batch"],
         rewrite=settings["rewrite"],
         labels=label_options(settings["labels"], settings["aggregate_labels"], settings["groups"]),
     )

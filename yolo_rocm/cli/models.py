@@ -7,7 +7,7 @@ import click
 from yolo_rocm.cli.options import json_option
 from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
-from yolo_rocm.io.records import printable
+from yolo_rocm.io.results.records import printable
 from yolo_rocm.loading.summary import summarise
 from yolo_rocm.model import catalogue
 from yolo_rocm.model.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model

@@ -1,11 +1,14 @@
 """The options that several commands share. Each has the name of `Detector`'s argument."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from yolo_rocm.io.frames import ReadOptions
 from yolo_rocm.io.images import DEFAULT_MAX_PIXELS
+from yolo_rocm.io.results.formats import FORMATS
 from yolo_rocm.loading.options import PRECISIONS
 from yolo_rocm.runner import DEFAULT_NMS_THRESHOLD, RunOptions
 from yolo_rocm.vision.letterbox import MODES
@@ -32,7 +35,7 @@ def _split(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def comma_list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+def _comma_list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else _split(text)
 
 
@@ -69,6 +72,11 @@ program_options = _together(
         "--imgsz",
         metavar="SIZE",
         help="Input size: 640, or HEIGHTxWIDTH such as 384x640. Default: the model's own.",
+    ),
+    _twinned(
+        "--batch",
+        type=int,
+        help="Frames per run of the model. Default: 8 for many files on a GPU, otherwise 1.",
     ),
     click.option(
         "--no-rewrite",
@@ -127,7 +135,7 @@ detector_options = _together(
     ),
     click.option("--agnostic-nms", is_flag=True, help="Let NMS cross classes."),
     _twinned(
-        "--classes", metavar="A,B", callback=comma_list, help="Report only these names or ids."
+        "--classes", metavar="A,B", callback=_comma_list, help="Report only these names or ids."
     ),
     click.option(
         "--max-detections",
@@ -142,5 +150,85 @@ detector_options = _together(
         default=DEFAULT_MAX_PIXELS,
         show_default=True,
         help="Refuse a larger image from its header.",
+    ),
+)
+
+source_options = _together(
+    click.option(
+        "--list",
+        "lists",
+        multiple=True,
+        metavar="FILE",
+        help="Read sources from a file, one per line, or from stdin with -.",
+    ),
+    click.option(
+        "--every",
+        type=int,
+        default=1,
+        metavar="N",
+        help="Take every Nth frame of a video or camera.",
+    ),
+    click.option(
+        "--fast-decode", is_flag=True, help="Decode large JPEGs at reduced size. It moves scores."
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        default=ReadOptions.timeout_seconds,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long a server or camera may stay silent.",
+    ),
+    click.option(
+        "--retry-for",
+        type=click.FloatRange(min=0),
+        metavar="SECONDS",
+        help="How long to keep reconnecting to a camera. "
+        "Default: for ever if it has worked, and not at all if it has not.",
+    ),
+    click.option("--track", is_flag=True, help="Follow objects from frame to frame, with ids."),
+    click.option(
+        "--tile", is_flag=True, help="Also look at overlapping tiles, to find small objects."
+    ),
+    click.option(
+        "--tile-overlap",
+        type=float,
+        default=RunOptions.tile_overlap,
+        show_default=True,
+        help="The share of a tile that its neighbour also covers.",
+    ),
+)
+
+output_options = _together(
+    _twinned(
+        "--format",
+        "form",
+        type=click.Choice(FORMATS),
+        help="Default: what the name in --results implies, otherwise text.",
+    ),
+    click.option(
+        "--results", metavar="PATH", help="The results file, or a folder for yolo. Default: stdout."
+    ),
+    click.option(
+        "--output",
+        metavar="PATH",
+        help="The drawn image or video, or a folder that mirrors the input. "
+        "Default: output.jpg for one image in text format.",
+    ),
+    click.option("--no-output", is_flag=True, help="Write no drawn output."),
+    click.option(
+        "--crops",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Save each detection as a JPEG, in a folder per class.",
+    ),
+    click.option(
+        "--blur",
+        metavar="A,B",
+        callback=_comma_list,
+        help="Blur these classes in the drawn output and the crops.",
+    ),
+    click.option(
+        "--no-boxes", "boxes", flag_value=False, default=True, help="Draw nothing: only blur."
     ),
 )

@@ -1,11 +1,8 @@
 """Notices, progress, errors and exit statuses, the same for every command."""
 
-import io
 import logging
 import os
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,7 +12,7 @@ from PIL import Image as Pillow
 
 from yolo_rocm import progress
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
-from yolo_rocm.io.records import printable
+from yolo_rocm.io.results.records import printable
 from yolo_rocm.storage.files import writing
 
 FAILED = 1
@@ -27,13 +24,13 @@ _DEBUG = "yolo_rocm.debug"
 def say(line: str) -> None:
     """Prints a result on stdout."""
     with writing("standard output"):
-        click.echo(line)
+        click.echo(line, file=sys.stdout)
 
 
 def show_error(error: YoloRocmError) -> None:
-    click.echo(f"Error: {printable(error.message)}", err=True)
+    click.echo(f"Error: {printable(error.message)}", file=sys.stderr)
     if error.hint:
-        click.echo(printable(error.hint), err=True)
+        click.echo(printable(error.hint), file=sys.stderr)
 
 
 def _debug_option() -> click.Option:
@@ -97,14 +94,8 @@ def _process_settings(quiet: bool) -> Iterator[None]:
         logger.addHandler(handler)
         restore.callback(setattr, Pillow, "MAX_IMAGE_PIXELS", Pillow.MAX_IMAGE_PIXELS)
         Pillow.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit.
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the locale's encoding.
-            sys.stdout.reconfigure(errors="backslashreplace")
         if sys.stderr.isatty() and not quiet:
-            restore.callback(progress.set_display, progress.log_lines)
-            progress.set_display(_live_progress)
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            restore.callback(signal.signal, signal.SIGTERM, previous)
+            restore.enter_context(progress.displayed_by(_live_progress))
         yield
 
 

@@ -1,11 +1,10 @@
-"""Writes images."""
+"""Encodes images in the format that a file name implies."""
 
 from pathlib import Path
 
 import cv2
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.storage.files import replacing
 from yolo_rocm.types import Image
 
 WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
@@ -20,13 +19,11 @@ def check_image_suffix(path: Path) -> None:
         )
 
 
-def write_image(path: Path, image: Image) -> None:
-    check_image_suffix(path)
+def encode_image(path: Path, image: Image) -> bytes:
     suffix = path.suffix.lower()
     encoded, data = False, None
     if max(image.shape) <= _LONGEST_SIDE.get(suffix, max(image.shape)):
         encoded, data = cv2.imencode(suffix, image)
     if not encoded or data is None:
         raise OutputError(f'Cannot write "{path}": the image is too large.', "Use .png or .tif.")
-    with replacing(path) as scratch:
-        scratch.write_bytes(data.data)
+    return data.tobytes()

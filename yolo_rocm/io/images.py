@@ -1,9 +1,11 @@
 """Reads an image, however it was saved, as upright 8-bit BGR."""
 
+import importlib
 import io
 import os
 import struct
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -13,13 +15,17 @@ import numpy as np
 from PIL import Image as Pillow
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.io.pixels import checked_array, pillow_to_bgr, upright
-from yolo_rocm.types import Array, Image
+from yolo_rocm.io.jpeg import decode_jpeg
+from yolo_rocm.io.pixels import TURNED, checked_array, pillow_to_bgr, upright
+from yolo_rocm.types import Array, Image, Size
 
 ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
 
 DEFAULT_MAX_PIXELS = 250_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+_PLUGINS = {
+    "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "TIFF": "Tiff", "BMP": "Bmp",
+    "GIF": "Gif", "PPM": "Ppm", "JPEG2000": "Jpeg2K",
+}  # fmt: skip
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 _ORIENTATION = 0x0112
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error)
@@ -29,8 +35,20 @@ warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="P
 
 
 def read_image(source: ImageLike, max_pixels: int = DEFAULT_MAX_PIXELS, name: str = "") -> Image:
+    return read_reduced(source, None, max_pixels, name)[0]
+
+
+def looks_like_image(start: bytes) -> bool:
+    """From a file's first 16 bytes."""
+    return _is_heif(start) or _opener(start) is not None
+
+
+def read_reduced(
+    source: ImageLike, least_side: int | None, max_pixels: int, name: str
+) -> tuple[Image, Size]:
+    """The pixels and the full size. A JPEG may shrink while its long side stays `least_side`."""
     if isinstance(source, np.ndarray):
-        return checked_array(source)
+        return checked_array(source), source.shape[:2]
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
     subject = f'"{name}"' if name else "The image"
@@ -39,7 +57,7 @@ def read_image(source: ImageLike, max_pixels: int = DEFAULT_MAX_PIXELS, name: st
             _check_size(source, max_pixels, subject)
             return _from_pillow(source)
         with _open(source, subject) as file:
-            return _decode(file, max_pixels, subject)
+            return _decode(file, least_side, max_pixels, subject)
     except Pillow.DecompressionBombError as error:
         raise InputError(
             f"{subject} is past Pillow's own size limit.", "Raise PIL.Image.MAX_IMAGE_PIXELS."
@@ -68,19 +86,19 @@ def _open(source: object, subject: str) -> IO[bytes]:
         return io.BytesIO(file.read())
 
 
-def _decode(file: IO[bytes], max_pixels: int, subject: str) -> Image:
+def _decode(
+    file: IO[bytes], least_side: int | None, max_pixels: int, subject: str
+) -> tuple[Image, Size]:
     header = _identify(file, subject)
     _check_size(header, max_pixels, subject)
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
         return _from_pillow(header)
-    # OpenCV decodes straight to BGR. Unlike imread, imdecode refuses a truncated file.
     orientation = _orientation(header)
+    spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
-    if pixels is None:
-        raise ValueError("its JPEG data is incomplete")
-    return upright(pixels, orientation)
+    pixels = decode_jpeg(file.read(), spare)
+    size = header.size if orientation in TURNED else header.size[::-1]
+    return upright(pixels, orientation), size
 
 
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
@@ -88,23 +106,32 @@ def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
     prefix = file.read(16)
     if not prefix:
         raise InputError(f"{subject} is empty.", "Copy or export it again.")
-    Pillow.preinit()
-    for name in _FORMATS:
-        if name not in Pillow.OPEN:
-            Pillow.init()
-        factory, accepts = Pillow.OPEN.get(name, (None, None))
-        if factory and accepts and accepts(prefix) is True:
-            file.seek(0)
-            try:
-                return factory(file, "")
-            except SyntaxError:
-                if prefix[8:12] not in _HEIF_BRANDS:  # AVIF and HEIC share some brands.
-                    raise
-    if prefix[4:8] == b"ftyp" and prefix[8:12] in _HEIF_BRANDS:
+    if opener := _opener(prefix):
+        file.seek(0)
+        try:
+            return opener(file, "")
+        except SyntaxError:
+            if not _is_heif(prefix):  # AVIF and HEIC share some brands.
+                raise
+    if _is_heif(prefix):
         return _open_heif(file, subject)
     raise InputError(
         f"{subject} is not an image.", "Give a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF file."
     )
+
+
+def _opener(prefix: bytes) -> Callable[[IO[bytes], str], Pillow.Image] | None:
+    for name, plugin in _PLUGINS.items():
+        if name not in Pillow.OPEN:
+            importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        opener, accepts = Pillow.OPEN[name]
+        if accepts and accepts(prefix) is True:
+            return opener
+    return None
+
+
+def _is_heif(prefix: bytes) -> bool:
+    return prefix[4:8] == b"ftyp" and prefix[8:12] in _HEIF_BRANDS
 
 
 def _open_heif(file: IO[bytes], subject: str) -> Pillow.Image:
@@ -127,9 +154,10 @@ def _check_size(image: Pillow.Image, max_pixels: int, subject: str) -> None:
         )
 
 
-def _from_pillow(image: Pillow.Image) -> Image:
+def _from_pillow(image: Pillow.Image) -> tuple[Image, Size]:
     image.load()  # A TIFF turns itself upright here, and drops its orientation tag.
-    return upright(pillow_to_bgr(image), _orientation(image))
+    pixels = upright(pillow_to_bgr(image), _orientation(image))
+    return pixels, pixels.shape[:2]
 
 
 def _orientation(image: Pillow.Image) -> object:

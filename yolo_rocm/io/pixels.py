@@ -10,11 +10,13 @@ from PIL import Image as Pillow
 from yolo_rocm.errors import InputError
 from yolo_rocm.types import Array, Image
 
+TURNED = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
 def upright(pixels: Array, exif_orientation: object) -> Image:
-    if exif_orientation in (5, 6, 7, 8):
+    if exif_orientation in TURNED:
         pixels = cv2.transpose(pixels)
     if exif_orientation in _FLIPS:
         pixels = cv2.flip(pixels, _FLIPS[exif_orientation])

@@ -12,6 +12,7 @@ from yolo_rocm.loading.options import LoadOptions
 from yolo_rocm.loading.sidecar import Sidecar, sidecar_path
 from yolo_rocm.model.labels import class_names, resolve_labels
 from yolo_rocm.storage.files import check_writable, replacing, sha256
+from yolo_rocm.types import Plan
 
 
 def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
@@ -37,7 +38,7 @@ def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
     labels = resolve_labels(options.labels, info.class_count, names)
     model = OnnxModel(file, labels, engine, options)
     with (
-        model.graph() as graph,
+        model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,
         engine.compiled(graph) as program,
         replacing(sidecar_path(output)) as new_sidecar,
         replacing(output) as new_program,

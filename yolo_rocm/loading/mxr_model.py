@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from yolo_rocm.backends.devices import open_migraphx
-from yolo_rocm.backends.migraphx.mxr import read_header
-from yolo_rocm.backends.session import Session
+from yolo_rocm.backends.migraphx.mxr import check_whole, read_header
+from yolo_rocm.backends.session import Engine, Session
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.loading.options import LoadOptions, format_size
 from yolo_rocm.loading.sidecar import Sidecar, read_sidecar, sidecar_path
 from yolo_rocm.model.families import recognise
 from yolo_rocm.model.labels import LabelOptions, resolve_labels
 from yolo_rocm.model.tensors import input_size
-from yolo_rocm.types import Labels, ModelSpec
+from yolo_rocm.types import Labels, ModelSpec, Plan
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,8 @@ class MxrModel:
         self.files = [path, sidecar_path(path)]
         device = _device_for(path, options.device)
         sidecar = read_sidecar(path)
+        if sidecar is None:
+            check_whole(path)
         try:
             self._engine = open_migraphx(device, options.conserve_cpu)
         except DeviceError as error:
@@ -37,21 +39,27 @@ class MxrModel:
                 f"{error.hint} To run on the CPU, pass an ONNX file with --model.",
             ) from error
         self._engine.check_mxr(path)
-        self.device = self._engine.description
-        self._unused_session: Session | None = None
+        self.engine: Engine = self._engine
+        self.resizable = False
         with ExitStack() as on_failure:
+            session = on_failure.enter_context(closing(self._engine.open_mxr(path)))
+            self._unused_sessions = [session]
+            self.fixed_batch: int | None = len(session.input)
             if sidecar is not None:
                 self.spec, self.labels = sidecar.spec, self._labels(sidecar, options.labels)
             else:
-                self._unused_session = on_failure.enter_context(closing(self.open()))
-                self.spec, class_count = self._recognise(self._unused_session)
+                self.spec, class_count = self._recognise(session)
                 self.labels = resolve_labels(options.labels, class_count, None)
             self._check_settings(options)
             on_failure.pop_all()
 
-    def open(self) -> Session:
-        session, self._unused_session = self._unused_session, None
-        return session or self._engine.open_mxr(self._path)
+    def open(self, plan: Plan) -> Session:
+        unused = self._unused_sessions
+        return unused.pop() if unused else self._engine.open_mxr(self._path)
+
+    def close(self) -> None:
+        while self._unused_sessions:
+            self._unused_sessions.pop().close()
 
     def _recognise(self, session: Session) -> tuple[ModelSpec, int]:
         size = input_size(session.input.shape, session.input.dtype)
@@ -87,6 +95,8 @@ class MxrModel:
             fixed = f"at {format_size(spec.size)}, so --imgsz"
         elif options.precision not in (None, spec.precision):
             fixed = f"in {spec.precision}, so --precision"
+        elif options.batch not in (None, self.fixed_batch):
+            fixed = f"for batch {self.fixed_batch}, so --batch"
         elif spec.tuned and not options.rewrite:
             fixed = "from a rewritten graph, so --no-rewrite"
         else:

@@ -2,12 +2,13 @@
 
 import logging
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from yolo_rocm.backends.session import Engine, Graph, Session
 from yolo_rocm.errors import ModelError
 from yolo_rocm.loading.onnx_file import OnnxFile
 from yolo_rocm.loading.options import LoadOptions, format_size
-from yolo_rocm.types import Labels, ModelSpec
+from yolo_rocm.types import Labels, ModelSpec, Plan
 
 log = logging.getLogger(__name__)
 
@@ -15,38 +16,50 @@ log = logging.getLogger(__name__)
 class OnnxModel:
     def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: LoadOptions):
         self._file = file
-        self._engine = engine
+        self.engine = engine
         self.files = file.files
-        self.device = engine.description
         self.labels = labels
         info = file.info
         if options.rewrite and info.rewrite_obstacle:
             log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
         tuned = options.rewrite and not info.rewrite_obstacle
-        size = options.size or info.size
-        if size != info.size and not (not info.resize_obstacle if tuned else info.dynamic_size):
-            cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
+        any_size = not info.resize_obstacle if tuned else info.dynamic_size
+        any_batch = not info.resize_obstacle if tuned else info.dynamic_batch
+        # Dynamic quantisation shares its ranges across a batch, which moves boxes.
+        any_batch &= info.precision != "int8"
+        cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
+
+        size, own_batch = options.size or info.size, info.input_shape[0]
+        if size != info.size and not any_size:
             raise ModelError(
                 f'"{file.path}" runs only at {format_size(info.size)}, '
                 f"not {format_size(size)}, because {cause}.",
                 "Drop --imgsz, or export the model at that size or with dynamic=True.",
             )
+        if options.batch not in (None, own_batch) and not any_batch:
+            raise ModelError(
+                f'"{file.path}" runs only at batch {own_batch}, because {cause}.', "Drop --batch."
+            )
         if min(size) < (least := info.family.min_reliable_side):
             log.warning("This model gives wrong boxes below --imgsz %d.", least)
         self.spec = ModelSpec(info.family_name, size, self._precision(options.precision), tuned)
-        self._batch = 1 if tuned and not info.resize_obstacle else info.input_shape[0]
+        self.resizable = any_size and options.size is None
+        self.fixed_batch = options.batch if any_batch else own_batch
 
-    def graph(self) -> AbstractContextManager[Graph]:
-        return self._file.graph(self.spec, self._batch, self.labels.groups)
+    def graph(self, plan: Plan) -> AbstractContextManager[Graph]:
+        return self._file.graph(replace(self.spec, size=plan.size), plan.batch, self.labels.groups)
 
-    def open(self) -> Session:
-        with self.graph() as graph:
-            return self._engine.open(graph)
+    def open(self, plan: Plan) -> Session:
+        with self.graph(plan) as graph:
+            return self.engine.open(graph, plan.threads)
+
+    def close(self) -> None:
+        pass
 
     def _precision(self, wanted: str | None) -> str:
         stored = self._file.info.precision
         if stored == "fp32":
-            return wanted or self._engine.default_precision
+            return wanted or self.engine.default_precision
         if wanted not in (None, stored):
             raise ModelError(
                 f'"{self._file.path}" holds {stored} weights, so it cannot run in {wanted}.',

@@ -11,6 +11,7 @@ from yolo_rocm.types import Size
 
 PRECISIONS = ("fp32", "fp16")
 MAX_SIDE = 8192
+MAX_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,12 @@ class LoadOptions:
     rewrite: bool = True
     conserve_cpu: bool = False
     labels: LabelOptions = field(default_factory=LabelOptions)
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         check_device(self.device)
+        if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:
+            raise SettingError(f"The batch size is {self.batch}.", f"Give 1 to {MAX_BATCH}.")
         if self.precision not in (None, *PRECISIONS):
             raise SettingError(
                 f'There is no precision "{self.precision}".', f"Use {' or '.join(PRECISIONS)}."

@@ -38,3 +38,8 @@ def are_coco_names(names: Sequence[str]) -> bool:
         return _DARKNET_SPELLINGS.get(letters, letters)
 
     return list(map(plain, names)) == list(map(plain, NAMES))
+
+
+def category_ids(names: Sequence[str]) -> Sequence[int]:
+    """What COCO JSON calls each class id: COCO's own numbers for its classes, else the same id."""
+    return CATEGORY_IDS if are_coco_names(names) else range(len(names))

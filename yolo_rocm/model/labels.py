@@ -84,13 +84,13 @@ def group_matrix(groups: Groups, class_count: int) -> Array:
     return matrix
 
 
-def select_classes(labels: Labels, wanted: Iterable[str | int]) -> Array:
+def select_classes(labels: Labels, wanted: Iterable[str | int], option: str = "--classes") -> Array:
     """A mask over class ids, from names or ids."""
     reported = [group[0] for group in labels.groups] if labels.groups else range(len(labels.names))
     choices = {class_id: labels.names[class_id] for class_id in reported}
     mask = np.zeros(len(labels.names), bool)
     for item in wanted:
-        mask[_ids_called(item, choices, "--classes")] = True
+        mask[_ids_called(item, choices, option)] = True
     return mask
 
 

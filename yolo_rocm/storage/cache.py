@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def entry(key: Facts, build: Callable[[Path], Facts]) -> Iterator[Entry]:
                 limit_bytes = _limit_bytes()
                 found = _build(folder, build)
                 _evict(limit_bytes)
-            os.utime(folder)  # Eviction goes by last use.
+            # Eviction goes by last use, and the file system's own clock is too coarse to order it.
+            os.utime(folder, ns=(time.time_ns(),) * 2)
         yield found
 
 

@@ -58,8 +58,17 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
             raise OutputError(
                 f'Writing "{path}" would overwrite an input.', "Choose another output path."
             )
-        nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
-        if nearest != path and not nearest.is_dir():
-            raise NotADirectoryError(f'"{nearest}" is not a folder')
-        if not os.access(nearest, os.W_OK):
-            raise PermissionError("Permission denied")
+        _check_access(path)
+
+
+def check_writable_folder(folder: Path) -> None:
+    with writing(folder):
+        _check_access(folder / "a file")
+
+
+def _check_access(path: Path) -> None:
+    nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+    if nearest != path and not nearest.is_dir():
+        raise NotADirectoryError(f'"{nearest}" is not a folder')
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError("Permission denied")

@@ -1,6 +1,7 @@
 """Draws detections on a copy of an image."""
 
 import colorsys
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -23,23 +24,28 @@ def class_colour(class_id: int) -> Colour:
     return round(blue * 255), round(green * 255), round(red * 255)
 
 
-def draw(image: Image, detections: Detections) -> Image:
+def draw(image: Image, detections: Detections, trails: Sequence[Array] = ()) -> Image:
+    """`trails` holds the recent path of each detection, if they are tracked."""
     canvas = image.copy()
     scale = sum(image.shape[:2]) / 2
     thickness = max(1, round(scale / 350))
     font_pixels = max(10, round(scale / 56))
-    worst_first = detections[::-1]  # So that the best ends up on top.
-    corners = worst_first.boxes.round().astype(int).tolist()
-    colours = [class_colour(class_id) for class_id in worst_first.class_ids.tolist()]
+    corners = detections.boxes.round().astype(int).tolist()
+    colours = [class_colour(class_id) for class_id in detections.class_ids.tolist()]
+    labels = detections.labels
 
-    for (left, top, right, bottom), colour in zip(corners, colours, strict=True):
-        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, thickness)
-    for (left, top, _, _), colour, label, score in zip(
-        corners, colours, worst_first.labels, worst_first.scores, strict=True
-    ):
-        words = (" ".join(label.split())[:_LONGEST_LABEL], f" {score:.2f}")
-        mask = np.hstack([text_mask(word, font_pixels) for word in words])
-        _place_tag(canvas, _tag(mask, colour), left - thickness // 2, top)
+    for trail, colour in zip(trails, colours, strict=False):
+        cv2.polylines(canvas, [trail.round().astype(np.int32)], False, colour, thickness)
+    worst_first = range(len(detections) - 1, -1, -1)  # So that the best ends up on top.
+    for row in worst_first:
+        left, top, right, bottom = corners[row]
+        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colours[row], thickness)
+    for row in worst_first:
+        words = [" ".join(labels[row].split())[:_LONGEST_LABEL], f" {detections.scores[row]:.2f}"]
+        if detections.track_ids is not None:
+            words.insert(0, f"#{detections.track_ids[row]} ")
+        tag = _tag(np.hstack([text_mask(word, font_pixels) for word in words]), colours[row])
+        _place_tag(canvas, tag, corners[row][0] - thickness // 2, corners[row][1])
     return canvas
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import graphs, scenes
-from tests.support.cli import error_of, run, start, wait_until
+from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm import progress
 from yolo_rocm.backends.migraphx import engine
 from yolo_rocm.storage.cache import state_folder
@@ -103,3 +103,11 @@ def state_of(process):
 
 def children_of(pid):
     return [path for path in Path("/proc").glob("[0-9]*") if state_of(path)[1:2] == [str(pid)]]
+
+
+def test_ten_images_of_mixed_sizes_at_batch_4_compile_once(ref, model):
+    for n in range(10):
+        scenes.save(scenes.two_squares().repeat(n + 1, 0).repeat(n + 1, 1), f"in/{n}.png")
+    found = records("in", "--model", model, "--device", ref, "--batch", 4)
+    assert [record["detections"][0]["box"][2] for record in found] == [64 * n for n in range(1, 11)]
+    assert len(programs()) == 1

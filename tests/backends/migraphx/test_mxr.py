@@ -46,7 +46,7 @@ def test_a_truncated_file_with_and_without_its_sidecar(detect, capfd):
     MXR.write_bytes(MXR.read_bytes()[:-500])
     assert "cut short or has changed" in error_of(*detect)
     SIDECAR.unlink()
-    assert "MIGraphX cannot load" in error_of(*detect)
+    assert "or is cut short" in error_of(*detect)
     assert capfd.readouterr() == ("", "")
 
 

@@ -69,3 +69,12 @@ def test_a_mxr_from_amds_driver(photo, device, driver, element, layout, flags):
         {"box": scenes.BLUE_BOX, "score": 0.735, "label": "cold"},
     ]
     assert_same(found, expected, min_iou=0.9, score_within=0.03)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_transposed_input_does_not_corrupt_a_later_resize(photo, device, channels_last):
+    network = graphs.square_finder(twist="detects through a resize")
+    if channels_last:
+        network = graphs.with_interface(network, TensorProto.FLOAT, channels_last=True)
+    arguments = (photo, "--model", graphs.save(network, "model.onnx"), "--precision", "fp32")
+    assert_same(detections(*arguments, "--device", device), detections(*arguments), **FP32)

@@ -1,5 +1,6 @@
 """MIGraphX's real GPU target over the HIP stand-in. Kernels compile, but do nothing."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import graphs, scenes
-from tests.support.cli import error_of, run
+from tests.support.cli import error_of, run, start
 from yolo_rocm import Detector
 from yolo_rocm.backends.migraphx.hip import HipDevice
 from yolo_rocm.backends.migraphx.mxr import compiled_for
@@ -25,6 +26,7 @@ def test_a_yolov8n_frame_allocates_nothing_and_copies_under_1_5_mb(hip, data, yo
     photo = data / "photos/bus.jpg"
     with Detector(yolov8n, device="rocm") as detector:
         assert "640x640, fp16, tuned path" in repr(detector)
+        detector(photo)
         counters = (*ALLOCATIONS, "bytes_copied", "hipStreamSynchronize", "launch")
         frame = hip.during(lambda: detector(photo), *counters)
     assert [frame[name] for name in ALLOCATIONS] == [0, 0, 0]
@@ -80,13 +82,13 @@ def test_closing_frees_everything_once(hip, model, photo):
     assert hip.during(use, "live_blocks", "live_streams") == {"live_blocks": 0, "live_streams": 0}
 
 
-def test_a_failure_while_opening_frees_everything(hip, model, monkeypatch):
-    Detector(model, device="rocm").close()
+def test_a_failure_while_opening_frees_everything(hip, model, photo, monkeypatch):
+    run("detect", photo, "--model", model, "--device", "rocm")
     monkeypatch.setenv("HIP_STAND_IN_FAULT", "hipHostMalloc:fail:2")
 
     def fail_to_open():
         with pytest.raises(DeviceError, match="hipHostMalloc"):
-            Detector(model, device="rocm")
+            Detector(model, device="rocm")(photo)
 
     assert set(hip.during(fail_to_open, "live_blocks", "live_streams").values()) == {0}
 
@@ -94,6 +96,7 @@ def test_a_failure_while_opening_frees_everything(hip, model, monkeypatch):
 @pytest.mark.parametrize("call", ["hipMemcpyAsync", "launch", "hipStreamSynchronize"])
 def test_a_failed_frame_is_an_error(hip, model, photo, monkeypatch, call):
     with Detector(model, device="rocm") as detector:
+        detector(photo)
         monkeypatch.setenv("HIP_STAND_IN_FAULT", f"{call}:fail")
         with pytest.raises(DeviceError):
             detector(photo)
@@ -108,6 +111,7 @@ def test_a_second_gpu_is_used_from_any_thread_and_conserves_cpu(hip, model, phot
     monkeypatch.setenv("HIP_STAND_IN_GFX", "gfx1103,gfx1100")
     with Detector(model, device="rocm:1", conserve_cpu=True) as detector:
         assert "rocm:1 (HIP stand-in, gfx1100" in repr(detector)
+        detector(photo)
         with ThreadPoolExecutor(1) as pool:
             pool.submit(detector, photo).result()
     assert (hip["flags_of_device_0"], hip["flags_of_device_1"]) == (0, 4)
@@ -130,3 +134,20 @@ def test_another_gpu_compiles_again_and_refuses_the_old_mxr(hip, model, photo, m
     run("detect", photo, "--model", model, "--device", "rocm")
     targets = {compiled_for(path) for path in state_folder().glob("programs/*/*.mxr")}
     assert targets >= {"gfx1100", "gfx1030"}
+
+
+def test_two_sessions_keep_the_gpu_busy_together(hip, model, monkeypatch):
+    monkeypatch.setenv("HIP_STAND_IN_BUSY_MS", "50")
+    with Detector(model, device="rocm", batch=1) as detector:
+        results = detector.stream([scenes.squares()] * 30)
+        assert hip.during(lambda: list(results), "overlaps")["overlaps"] > 0
+
+
+def test_a_signal_ends_a_run_whose_gpu_has_hung(hip, model, photo, monkeypatch):
+    run("detect", photo, "--model", model, "--device", "rocm")
+    monkeypatch.setenv("HIP_STAND_IN_FAULT", "hipStreamSynchronize:hang:3")
+    with start("benchmark", "--model", model, "--device", "rocm") as process:
+        next(line for line in process.stderr if "hangs" in line)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 130
+        assert process.stdout.read() == ""

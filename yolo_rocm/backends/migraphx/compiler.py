@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from yolo_rocm.backends.migraphx.library import last_message
 from yolo_rocm.backends.migraphx.locate import dependency_folders, loaded_libraries
 from yolo_rocm.backends.session import Graph
 from yolo_rocm.errors import DeviceError
@@ -53,7 +53,9 @@ def compile_graph(graph: Graph, gpu_index: int | None, output: Path, description
                 os.killpg(child.pid, signal.SIGKILL)
         if child.returncode:
             messages.seek(0)
-            raise _failure(child.returncode, last_message(messages.read().decode(errors="replace")))
+            raise _failure(
+                child.returncode, _last_message(messages.read().decode(errors="replace"))
+            )
 
 
 def _child_environment() -> dict[str, str]:
@@ -64,6 +66,13 @@ def _child_environment() -> dict[str, str]:
             folders = [*dependency_folders(library.parent), os.environ.get("LD_LIBRARY_PATH")]
             environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
     return environment
+
+
+def _last_message(output: str) -> str:
+    """MIGraphX gives its reasons only on stderr. This drops their C++ source location."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = [line for line in lines if "error" in line.lower()] or lines or [""]
+    return re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", errors[-1])[:400]
 
 
 def _failure(status: int, message: str) -> DeviceError:

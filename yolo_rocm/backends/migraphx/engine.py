@@ -30,6 +30,8 @@ _SHAPES_THE_CODE = re.compile(
 
 
 class MigraphxEngine:
+    cores = 0
+
     def __init__(self, gpu_index: int | None, conserve_cpu: bool = False) -> None:
         migraphx()
         self._gpu_index = gpu_index
@@ -37,11 +39,15 @@ class MigraphxEngine:
         if self._gpu is None:
             self.description = "ref (MIGraphX's slow CPU reference)"
             self.default_precision = "fp32"
+            self.bulk_sessions = self.bulk_batch = 1
         else:
             self.description = f"rocm:{gpu_index} ({self._gpu.name}, {self._gpu.gfx}, MIGraphX)"
             self.default_precision = "fp16"
+            # MIGraphX spends milliseconds of host time on each run: a batch shares that cost, and
+            # a second session keeps the GPU busy meanwhile.
+            self.bulk_sessions, self.bulk_batch = 2, 8
 
-    def open(self, graph: Graph) -> Session:
+    def open(self, graph: Graph, threads: int = 0) -> Session:
         with self.compiled(graph) as path:
             return open_session(path, self._gpu)
 

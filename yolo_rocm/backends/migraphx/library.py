@@ -2,13 +2,7 @@
 
 import ctypes
 import functools
-import os
-import re
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from ctypes import POINTER, byref, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +13,6 @@ from yolo_rocm.backends.migraphx import signatures
 from yolo_rocm.backends.migraphx.locate import load_migraphx
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.types import Array
-
-_output_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -98,42 +90,3 @@ class Library:
 @functools.cache
 def migraphx() -> Library:
     return Library(load_migraphx())
-
-
-@contextmanager
-def explained(what: str, hint: str) -> Iterator[None]:
-    """Runs one block at a time, and puts what MIGraphX prints into the error if it fails.
-
-    MIGraphX gives its reasons only on stderr, and some releases print warnings on stdout, where
-    they would corrupt the results.
-    """
-    with _output_lock, tempfile.TemporaryFile() as capture:
-        try:
-            with _redirected(capture.fileno()):
-                yield
-        except DeviceError as error:
-            capture.seek(0)
-            cause = last_message(capture.read().decode(errors="replace")) or error.message
-            raise DeviceError(f"{what}: {cause.rstrip('.')}.", hint) from error
-
-
-def last_message(output: str) -> str:
-    """The last error in MIGraphX's output, without its C++ source location."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()] or lines or [""]
-    return re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", errors[-1])[:400]
-
-
-@contextmanager
-def _redirected(target: int) -> Iterator[None]:
-    with ExitStack() as stack:
-        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
-            if stream is None:
-                continue
-            stream.flush()
-            saved = os.dup(descriptor)
-            stack.callback(os.close, saved)
-            stack.callback(os.dup2, saved, descriptor)
-            os.dup2(target, descriptor)
-        stack.callback(ctypes.CDLL(None).fflush, None)
-        yield

@@ -35,13 +35,13 @@ def dependency_folders(library_folder: Path) -> list[Path]:
     for site in sys.path:  # AMD's wheels name the folders of the machine that built them.
         for wheel in sorted(Path(site).glob("_rocm_sdk_*/lib")):
             folders += [wheel, wheel / "rocm_sysdeps" / "lib", wheel / "llvm" / "lib"]
-    return [folder for folder in folders + install_folders() if os.path.isdir(folder)]  # noqa: PTH112
+    return [folder for folder in folders + install_folders() if os.path.isdir(folder)]
 
 
 def load_migraphx() -> ctypes.CDLL:
     tried = []
     for folder in install_folders():
-        if os.path.exists(folder / SONAME):  # noqa: PTH110 (Path.exists raises in a closed folder)
+        if os.path.exists(folder / SONAME):
             return load_with_dependencies(folder / SONAME)
         tried.append(str(folder))
     try:

@@ -34,10 +34,17 @@ def read_header(path: Path) -> MxrHeader:
                 target = fields["targets"][0]["name"] if fields["targets"] else None
                 return MxrHeader(int(fields["version"]), str(fields["migraphx_version"]), target)
             fields[key] = unpacker.unpack()
-    raise ModelError(
-        f'"{path}" is not a MIGraphX program, or is cut short.',
-        "Make one with `yolo-rocm compile MODEL.onnx`.",
-    )
+    raise _not_a_program(path)
+
+
+def check_whole(path: Path) -> None:
+    import msgpack
+
+    with path.open("rb") as file:
+        try:
+            msgpack.Unpacker(file, max_buffer_size=0).skip()
+        except (ValueError, msgpack.UnpackException) as error:
+            raise _not_a_program(path) from error
 
 
 def compiled_for(path: Path) -> str | None:
@@ -45,3 +52,10 @@ def compiled_for(path: Path) -> str | None:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         found = _CODE_OBJECT.search(data)
         return found[1].decode() if found else None
+
+
+def _not_a_program(path: Path) -> ModelError:
+    return ModelError(
+        f'"{path}" is not a MIGraphX program, or is cut short.',
+        "Make one with `yolo-rocm compile MODEL.onnx`.",
+    )

@@ -1,12 +1,15 @@
 """A loaded MIGraphX program."""
 
 import os
+import threading
 from contextlib import ExitStack
 from ctypes import c_char_p
 from pathlib import Path
 
-from yolo_rocm.backends.migraphx.library import Layout, explained, migraphx
-from yolo_rocm.errors import ModelError
+from yolo_rocm.backends.migraphx.library import Layout, migraphx
+from yolo_rocm.errors import DeviceError, ModelError
+
+_one_load_at_a_time = threading.Lock()
 
 
 class Program:
@@ -15,12 +18,15 @@ class Program:
     def __init__(self, stack: ExitStack, path: Path) -> None:
         self._library = library = migraphx()
         self._stack = stack
-        with explained(
-            f'MIGraphX cannot load "{path}"',
-            "It may be cut short or made by another release: compile it again from its ONNX file.",
-        ):
-            options = library.own(stack, "file_options")
-            self._handle = library.own(stack, "program", "load", os.fsencode(path), options)
+        options = library.own(stack, "file_options")
+        try:
+            with _one_load_at_a_time:
+                self._handle = library.own(stack, "program", "load", os.fsencode(path), options)
+        except DeviceError as error:
+            raise DeviceError(
+                f'MIGraphX cannot load "{path}", for the reason that it printed above.',
+                "Check the GPU's free memory, `dmesg` and HSA_OVERRIDE_GFX_VERSION.",
+            ) from error
         self._shapes = self._parameter_shapes()
         self._arguments = library.own(stack, "program_parameters")
 

@@ -1,0 +1,1 @@
+"""Benchmarks, run from the Makefile. docs/performance.md has their results."""

@@ -1,0 +1,110 @@
+import os
+
+import numpy as np
+import pytest
+
+from tests.support import scenes, videos
+from tests.support.cli import error_of, records, run
+from tests.support.servers import serving
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+UNEVEN_TIMES = [0, 0.04, 0.5, 0.54, 2.0, 2.1]
+
+
+def noisy(count):
+    random = np.random.default_rng(0)
+    return [
+        image | random.integers(0, 32, image.shape, np.uint8)
+        for image in videos.moving_square(count)
+    ]
+
+
+def test_a_variable_rate_keeps_its_real_times_in_and_out():
+    clip = videos.save(videos.moving_square(6), "12:30.mp4", UNEVEN_TIMES)
+    found = records(clip, "--output", "out.mp4")
+    assert [(r["frame"], r["time"]) for r in found] == list(enumerate(UNEVEN_TIMES))
+    assert [time for time, _ in videos.read("out.mp4")] == pytest.approx(UNEVEN_TIMES)
+    assert [(r["frame"], r["time"]) for r in records(clip, "--every", 2)] == [
+        (0, 0),
+        (2, 0.5),
+        (4, 2),
+    ]
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_the_rotation_flag_is_applied(degrees):
+    stored = np.ascontiguousarray(np.rot90(scenes.two_squares(), -degrees // 90))
+    (record,) = records(videos.save([stored], "a.mp4", rotation=degrees))
+    assert [row["box"] for row in record["detections"]] == [scenes.RED_BOX, scenes.BLUE_BOX]
+
+
+@pytest.mark.parametrize(
+    ("name", "audio", "output"),
+    [
+        ("a.mp4", "aac", "out.mp4"),
+        ("a.mkv", "pcm_s16le", "out.mp4"),
+        ("a.ts", "aac", "out.mov"),
+        ("a.mp4", "aac", "out.mkv"),
+    ],
+)
+def test_drawn_video_keeps_its_frames_colours_and_sound(name, audio, output):
+    run("detect", videos.save(videos.moving_square(50), name, audio=audio), "--output", output)
+    frames = videos.read(output)
+    assert np.diff([time for time, _ in frames]) == pytest.approx([0.04] * 49, abs=0.002)
+    assert frames[0][1][24, 16].tolist() == pytest.approx([0, 0, 255], abs=12)
+    assert frames[0][1][..., 1].max() > 150  # The box.
+    assert videos.sound_of(output) == (pytest.approx(2, abs=0.1), pytest.approx(0.35, abs=0.03))
+
+
+def test_odd_sides_can_be_written():
+    clip = videos.save(videos.moving_square(3, (97, 129)), "a.avi", codec="ffv1")
+    run("detect", clip, "--output", "out/")
+    assert videos.read("out/a.avi.mp4")[2][1].shape == (98, 130, 3)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("share", [0.5, 0.75])
+def test_a_truncated_video_yields_its_good_frames_and_then_the_error(name, share, photo):
+    clip = videos.save(noisy(150), name)
+    assert len(records(clip)) == 150
+    os.truncate(clip, int(clip.stat().st_size * share))
+    *good, failed, after = records(clip, photo, "--output", "out", status=1)
+    assert [record["frame"] for record in good] == list(range(len(good)))
+    assert len(good) == pytest.approx(150 * share, abs=12)
+    assert "cut short" in failed["error"]
+    assert after["source"] == "photo.png"
+
+
+def test_a_video_cut_exactly_between_frames_is_noticed():
+    clip = videos.save(noisy(20), "a.mp4")
+    with videos.av.open(clip) as container:
+        last_frame_start = [packet.pos for packet in container.demux() if packet.size][-1]
+    os.truncate(clip, last_frame_start)
+    assert "19 frames were read" in records(clip, status=1)[-1]["error"]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "notes.txt"])
+def test_a_file_that_is_no_video(name):
+    with open(name, "w") as file:  # noqa: PTH123
+        file.write("Some words.\n" * 200)
+    assert "not an image or a video" in error_of("detect", name)
+
+
+def test_the_pixel_limit_applies_to_video():
+    clip = videos.save(videos.moving_square(2), "a.mp4")
+    assert "128x96" in error_of("detect", clip, "--max-pixels", 1000)
+
+
+def test_a_video_over_http_loses_no_frame():
+    clip = videos.save(videos.moving_square(40), "a.mp4")
+    with serving({"/clip": clip.read_bytes()}) as (url, _):
+        assert [record["frame"] for record in records(f"{url}/clip")] == list(range(40))
+
+
+def test_real_videos_are_whole(data):
+    for name, count in (("TrafficHD_short.mp4", 20), ("mmtracking-demo.mp4", 8)):
+        assert len(records(data / "video" / name, "--output", "out/")) == count
+        assert len(videos.read(f"out/{name}")) == count
+    assert videos.sound_of("out/TrafficHD_short.mp4") == videos.sound_of(
+        data / "video/TrafficHD_short.mp4"
+    )

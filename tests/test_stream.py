@@ -1,0 +1,133 @@
+import itertools
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import scenes, videos
+from tests.support.checks import assert_same, rows
+from tests.support.cli import wait_until
+from yolo_rocm import Detector, InputError
+from yolo_rocm.backends.onnxruntime import CpuSession
+from yolo_rocm.errors import DeviceError
+from yolo_rocm.io.images import read_reduced
+
+
+def columns(results):
+    return [round(result.detections.boxes[0, 0] / 32) for result in results]
+
+
+@pytest.mark.parametrize("batch", [None, 4])
+def test_mixed_sources_come_back_in_order(model, batch):
+    for number, image in enumerate(videos.moving_square(7)):
+        scenes.save(image, f"in/{number}.png")
+    clip = videos.save(videos.moving_square(6), "clip.mp4")
+    sources = ["in", clip, videos.moving_square(4)[3], Path("in/1.png").read_bytes()]
+    with Detector(model, device="cpu", batch=batch) as detector:
+        assert columns(detector.stream(sources)) == [0, 1, 2, 3, 0, 1, 2, 0, 1, 2, 3, 0, 1, 3, 1]
+
+
+def test_a_failed_input_cannot_pass_for_an_empty_scene(detector, photo):
+    good, failed, after = detector.stream([photo, "missing.jpg", photo])
+    assert (good.error, len(after.detections), failed.source) == (None, 2, "missing.jpg")
+    for member in ("detections", "frame"):
+        with pytest.raises(InputError, match=r"missing\.jpg"):
+            getattr(failed, member)
+
+
+def test_an_endless_list_is_read_lazily_and_closing_stops_the_threads(detector, photo):
+    before, counter = set(threading.enumerate()), itertools.count()
+    results = detector.stream(photo for _ in counter)
+    assert next(results).detections.labels == ["red", "blue"]
+    results.close()
+    wait_until(lambda: set(threading.enumerate()) <= before)
+    assert next(counter) < 100
+
+
+def test_a_generator_may_reuse_its_array(detector):
+    def frames(buffer=scenes.squares()):  # noqa: B008
+        for image in videos.moving_square(20):
+            buffer[...] = image
+            yield buffer
+
+    assert columns(detector.stream(frames())) == [0, 1, 2, 3] * 5
+
+
+def test_errors_in_the_source_and_the_engine_reach_the_caller(detector, photo, monkeypatch):
+    def broken_source():
+        yield photo
+        raise LookupError
+
+    results = detector.stream(broken_source())
+    assert next(results).error is None
+    with pytest.raises(LookupError):
+        next(results)
+
+    def fail(_):
+        raise DeviceError("The engine failed.")
+
+    monkeypatch.setattr(CpuSession, "run", fail)
+    with pytest.raises(DeviceError):
+        list(detector.stream([photo] * 5))
+
+
+def test_fast_decode_keeps_full_size_coordinates_and_pictures(detector):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large = scenes.two_squares().repeat(8, 0).repeat(8, 1)
+    Image.fromarray(np.rot90(large)[..., ::-1]).save("large.jpg", exif=exif, quality=95)
+    (fast,) = detector.stream("large.jpg", fast_decode=True)
+    assert (fast.frame.height, fast.frame.width, 3) == fast.frame.image.shape == large.shape
+    assert_same(rows(fast.detections), rows(detector("large.jpg")), score_within=0.02)
+    assert read_reduced("large.jpg", 128, 10**9, "")[0].shape == (96, 128, 3)
+
+
+def test_tracks_belong_to_their_source_and_weak_detections_continue_them(detector):
+    strong, weak = (scenes.squares((scenes.RED_BOX, (red, 0, 0))) for red in (255, 165))
+    first = videos.save([strong, weak, strong], "a.mp4")
+    second = videos.save([weak, scenes.two_squares()], "b.mp4")
+    found = [result.detections for result in detector.stream([first, second], track=True)]
+    assert [each.track_ids.tolist() for each in found] == [[1], [1], [1], [], [1, 2]]
+    assert found[1].scores[0] < 0.25
+    assert found[4][1].track_ids.tolist() == [2]
+
+
+def test_a_folder_of_images_is_tracked_as_a_sequence(detector):
+    for number, image in enumerate(
+        [scenes.squares((scenes.BLUE_BOX, (0, 0, 230))), scenes.two_squares()]
+    ):
+        scenes.save(image, f"in/{number}.png")
+    assert [r.detections.track_ids.tolist() for r in detector.stream("in", track=True)] == [
+        [1],
+        [2, 1],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("frame", "settings", "size"),
+    [
+        ((1080, 1920), {}, (384, 640)),
+        ((1920, 1080), {}, (640, 384)),
+        ((480, 640), {}, (480, 640)),
+        ((1000, 1000), {}, (640, 640)),
+        ((1080, 1920), {"imgsz": 640}, (640, 640)),
+        ((1080, 1920), {"rewrite": False}, (640, 640)),
+        ((1080, 1920), {"letterbox": "stretch"}, (640, 640)),
+    ],
+)
+def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, size):
+    with Detector(yolov8n, device="cpu", **settings) as detector:
+        assert detector._pool.video_size(frame) == size
+
+
+def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):
+    with Detector(yolov8n, device="cpu") as detector:
+        turned = list(detector.stream(data / "video/Traffic_rot90.mp4", every=20))
+    assert [(r.frame.index, r.frame.width, r.frame.height) for r in turned] == [
+        (index, 960, 540) for index in (0, 20, 40)
+    ]
+    with Detector(yolov8n, device="cpu", imgsz="384x640") as detector:
+        assert_same(rows(turned[1].detections), rows(detector(turned[1].frame.image)))
+    assert set(turned[1].detections.labels) == {"car"}

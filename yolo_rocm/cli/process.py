@@ -1,0 +1,53 @@
+"""What only the owner of the process may do: guard stdout, and make sure that it exits."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Thread
+
+from yolo_rocm.cli.terminal import INTERRUPTED
+from yolo_rocm.pipeline import has_running_threads
+
+_GRACE_SECONDS = 5
+
+
+def run_as_process(command: Callable[[], None]) -> None:
+    _reserve_stdout_for_results()
+    _exit_after_a_signal_even_if_hung()
+    try:
+        command()
+    except SystemExit as stop:
+        if has_running_threads():  # Every file is closed: do not wait for a read or a slow frame.
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(stop.code if isinstance(stop.code, int) else 1)
+        raise
+
+
+def _reserve_stdout_for_results() -> None:
+    """Some MIGraphX releases print warnings on stdout. From here on, those go to stderr."""
+    if sys.stdout is None or sys.stderr is None:
+        return
+    results = os.dup(1)
+    os.dup2(2, 1)
+    # A label may not fit the locale's encoding.
+    sys.stdout = os.fdopen(results, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+
+
+def _exit_after_a_signal_even_if_hung() -> None:
+    """Python's handlers cannot run while the main thread waits for a GPU that has hung."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    receiver, sender = os.pipe()
+    os.set_blocking(sender, False)
+    signal.set_wakeup_fd(sender)
+
+    def watch() -> None:
+        while os.read(receiver, 1)[0] not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        time.sleep(_GRACE_SECONDS)
+        os._exit(INTERRUPTED)
+
+    Thread(target=watch, daemon=True).start()

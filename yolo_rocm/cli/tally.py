@@ -1,0 +1,104 @@
+"""The progress bar and the closing summary of `detect`."""
+
+import logging
+import math
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from yolo_rocm import progress
+from yolo_rocm.errors import InputError
+from yolo_rocm.io.sources import Source
+from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.types import Result
+
+log = logging.getLogger(__name__)
+
+_CLASSES_SHOWN = 12
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.frames = 0
+        self.failures = 0
+        self.total: int | None = None
+        self._dropped = 0
+        self._labels: Counter[str] = Counter()
+        self._start = time.monotonic()
+
+    def add(self, result: Result) -> None:
+        if result.error is not None:
+            self.failures += 1
+            return
+        self.frames += 1
+        self._dropped += result.frame.dropped
+        self._labels.update(result.detections.labels)
+
+    def count_ahead(self, pipeline: Pipeline, sources: Iterable[Source], every: int) -> None:
+        """Finds the total on a thread of its own, so that the first result does not wait."""
+
+        def count() -> None:
+            total = 0
+            for source in sources:
+                if source.kind in ("live", "web") or pipeline.stopped.is_set():
+                    return
+                total += _frames_in(source, every)
+            self.total = total
+
+        pipeline.spawn(count)
+
+    def summarise(self) -> None:
+        seconds = time.monotonic() - self._start
+        parts = [
+            f"{self.frames:,} frames in {seconds:.1f} s ({self.frames / seconds:.1f} per second)"
+        ]
+        parts += [f"{self.failures:,} failed"] * bool(self.failures)
+        parts += [f"{self._dropped:,} dropped to keep up"] * bool(self._dropped)
+        log.info("%s.", ", ".join(parts))
+        counts = [f"{label} {count:,}" for label, count in self._labels.most_common(_CLASSES_SHOWN)]
+        if hidden := len(self._labels) - len(counts):
+            counts.append(f"and {hidden} more classes")
+        if self.frames:
+            log.info("Detections: %s.", ", ".join(counts) or "none")
+
+
+def _frames_in(source: Source, every: int) -> int:
+    if source.kind == "video" and os.path.isfile(source.location):
+        from yolo_rocm.io.video import count_frames
+
+        with suppress(InputError):
+            return math.ceil(count_frames(source) / every)
+    return 1
+
+
+@contextmanager
+def progress_bar(tally: Tally) -> Iterator[None]:
+    from rich import progress as bars
+    from rich.console import Console, RenderableType
+
+    class Bar(bars.Progress):
+        def get_renderables(self) -> Iterable[RenderableType]:
+            """Reads the tally at each refresh, so that the bar costs a frame nothing."""
+            done = tally.frames + tally.failures
+            for task in self.tasks:
+                self.update(task.id, completed=done, total=tally.total)
+                task.fields["rate"] = f"{task.speed or 0:.1f} frames/s"
+            return super().get_renderables()
+
+    bar = Bar(
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[rate]}"),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    bar.add_task("", total=None, rate="")
+    with progress.displayed_by(progress.log_lines), bar:
+        yield

@@ -1,0 +1,45 @@
+"""Decodes JPEG straight to BGR, and tells a whole picture from a partial one."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+
+from yolo_rocm.types import Array
+
+_END = b"\xff\xd9"
+_FILLER_GREY = 128
+_REDUCTIONS = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+}
+
+
+def decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
+    """As stored: EXIF rotation is not applied."""
+    fitting = (flag for factor, flag in _REDUCTIONS.items() if factor <= max_reduction)
+    flags = next(fitting, cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
+    # Unlike imread, imdecode refuses a file that has no end marker.
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None and _holds_every_block(data):  # Some cameras leave the marker out.
+        pixels = cv2.imdecode(np.frombuffer(data + _END, np.uint8), flags)
+    # When the marker comes early, the decoder fills the rest with grey.
+    if pixels is None or (
+        (pixels[-1, -1] == _FILLER_GREY).all() and not _holds_every_block(data.removesuffix(_END))
+    ):
+        raise ValueError("its JPEG data is incomplete")
+    return pixels
+
+
+def _holds_every_block(data: bytes) -> bool:
+    """If it does, what follows the data cannot change the picture."""
+
+    def decoded(padding: bytes) -> bytes:
+        return JpegImageFile(io.BytesIO(data + padding * 256 + _END)).tobytes()
+
+    try:
+        return decoded(b"\x00") == decoded(b"\xaa")
+    except (OSError, SyntaxError):
+        return False

@@ -1,0 +1,1 @@
+"""Streams results in each format."""

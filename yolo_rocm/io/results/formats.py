@@ -1,0 +1,68 @@
+"""Chooses and opens the writer for a format."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from yolo_rocm.errors import OutputError, SettingError
+from yolo_rocm.io.mirror import Mirror
+from yolo_rocm.io.results.streams import CocoWriter, CsvWriter, JsonlWriter, TextWriter
+from yolo_rocm.io.results.yolo import YoloWriter
+from yolo_rocm.io.sources import Source
+from yolo_rocm.storage.files import check_writable, check_writable_folder
+from yolo_rocm.types import Result
+
+FORMATS = ("text", "jsonl", "csv", "coco", "yolo", "parquet")
+_BY_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco", ".parquet": "parquet"}
+
+
+class Writer(Protocol):
+    def write(self, source: Source, result: Result) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def format_for(path: Path | None) -> str:
+    return _BY_SUFFIX.get(path.suffix.lower(), "text") if path else "text"
+
+
+def check_destination(form: str, path: Path | None, mirror: Mirror) -> None:
+    if form == "parquet" and importlib.util.find_spec("pyarrow") is None:
+        raise OutputError(
+            "Parquet needs the extra yolo-rocm[parquet].", "Install it with: pip install pyarrow"
+        )
+    if path is None:
+        if form in ("yolo", "parquet"):
+            place = "FOLDER" if form == "yolo" else "FILE"
+            raise SettingError(f"--format {form} cannot go to stdout.", f"Add --results {place}.")
+    elif form == "yolo":
+        check_writable_folder(path)
+    else:
+        mirror.check_not_input(path)
+        check_writable(path)
+
+
+def open_writer(
+    form: str,
+    path: Path | None,
+    mirror: Mirror,
+    names: Sequence[str],
+    category_ids: Sequence[int],
+    names_sources: bool,
+) -> Writer:
+    match form, path:
+        case "jsonl", _:
+            return JsonlWriter(path)
+        case "csv", _:
+            return CsvWriter(path)
+        case "coco", _:
+            return CocoWriter(path, category_ids)
+        case "yolo", Path() as folder:
+            return YoloWriter(folder, mirror, names)
+        case "parquet", Path() as file:
+            from yolo_rocm.io.results.parquet import ParquetWriter
+
+            return ParquetWriter(file)
+        case _:
+            return TextWriter(path, names_sources)

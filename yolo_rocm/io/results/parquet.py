@@ -1,0 +1,98 @@
+"""Parquet, with a row for each jsonl object."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from yolo_rocm.io.results.records import json_record
+from yolo_rocm.io.sources import Source
+from yolo_rocm.storage.files import writing
+from yolo_rocm.types import Result
+
+FORMAT = 1
+_DETECTION = pa.struct(
+    [
+        ("box", pa.list_(pa.float32())),
+        ("score", pa.float32()),
+        ("class_id", pa.int32()),
+        ("label", pa.string()),
+        ("track_id", pa.int64()),
+    ]
+)
+SCHEMA = pa.schema(
+    [
+        ("source", pa.string()),
+        ("frame", pa.int64()),
+        ("time", pa.float64()),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("detections", pa.list_(_DETECTION)),
+        ("error", pa.string()),
+    ],
+    metadata={"yolo_rocm.format": str(FORMAT)},
+)
+
+_VALUES_PER_GROUP = 20_000
+"""Rows plus detections, which are held in memory until their row group is written."""
+_FOOTER_BYTES_PER_GROUP = 4096
+
+
+class ParquetWriter:
+    """A Parquet file is unreadable without its footer, so room for that is always reserved."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._rows: list[dict[str, Any]] = []
+        self._values = 0
+        self._groups = 0
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("wb")
+            self._reserve(0)
+            # Statistics would copy each group's longest paths into the footer.
+            self._writer = pq.ParquetWriter(self._file, SCHEMA, write_statistics=False)
+
+    def write(self, source: Source, result: Result) -> None:
+        record = json_record(result)
+        for key in {"source", "error"} & record.keys():  # A file name need not be valid UTF-8.
+            record[key] = record[key].encode(errors="backslashreplace").decode()
+        self._rows.append(record)
+        self._values += 1 + len(record.get("detections", ()))
+        if self._values >= _VALUES_PER_GROUP:
+            self._flush()
+
+    def close(self) -> None:
+        with writing(self._path), self._file:
+            try:
+                self._flush()
+            finally:
+                self._writer.close()
+                with suppress(OSError):  # Not a regular file.
+                    self._file.truncate()
+
+    def _flush(self) -> None:
+        if not self._rows:
+            return
+        table = pa.Table.from_pylist(self._rows, SCHEMA)
+        self._rows, self._values = [], 0
+        with writing(self._path):
+            self._reserve(2 * table.nbytes)
+            self._writer.write_table(table)
+        self._groups += 1
+
+    def _reserve(self, data_bytes: int) -> None:
+        descriptor = self._file.fileno()
+        if not hasattr(os, "posix_fallocate") or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return
+        size = data_bytes + (self._groups + 2) * _FOOTER_BYTES_PER_GROUP
+        try:
+            os.posix_fallocate(descriptor, self._file.tell(), size)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise

@@ -1,0 +1,120 @@
+"""The formats that are a stream of text: text, jsonl, csv and COCO JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolo_rocm.io.results.outlet import open_outlet
+from yolo_rocm.io.results.records import json_record, printable, text_lines
+from yolo_rocm.io.sources import Source
+from yolo_rocm.types import Result
+
+_FRAME_COLUMNS = ("frame", "time", "width", "height")
+_DETECTION_COLUMNS = ("left", "top", "right", "bottom", "score", "class_id", "label", "track_id")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+class _StreamWriter:
+    def __init__(self, path: Path | None, opening: str = "", closing: str = "") -> None:
+        self._outlet = open_outlet(path, opening, closing)
+
+    def close(self) -> None:
+        self._outlet.close()
+
+
+class TextWriter(_StreamWriter):
+    def __init__(self, path: Path | None, names_sources: bool) -> None:
+        super().__init__(path)
+        self._names_sources = names_sources
+
+    def write(self, source: Source, result: Result) -> None:
+        if result.error is not None:
+            return
+        frame, lines = result.frame, text_lines(result.detections)
+        if frame.time is not None:
+            lines.insert(0, f"{printable(frame.source)} frame {frame.index} at {frame.time:.3f} s:")
+        elif self._names_sources:
+            lines.insert(0, f"{printable(frame.source)}:")
+        self._outlet.append("".join(f"{line}\n" for line in lines))
+
+
+class JsonlWriter(_StreamWriter):
+    def write(self, source: Source, result: Result) -> None:
+        self._outlet.append(json.dumps(json_record(result)) + "\n")
+
+
+class CsvWriter(_StreamWriter):
+    """A row per detection. A frame with none, and an input that failed, get one row too."""
+
+    def __init__(self, path: Path | None) -> None:
+        header = _csv([("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error")])
+        # Without the byte order mark, Excel reads a file in the local code page.
+        super().__init__(path, header if path is None else f"\ufeff{header}")
+
+    def write(self, source: Source, result: Result) -> None:
+        record = json_record(result)
+        start = [_as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
+        detections = [
+            [
+                *row["box"],
+                row["score"],
+                row["class_id"],
+                _as_text(row["label"]),
+                row.get("track_id"),
+            ]
+            for row in record.get("detections", ())
+        ]
+        error = _as_text(record.get("error", ""))
+        blank = [[None] * len(_DETECTION_COLUMNS)]
+        self._outlet.append(_csv([(*start, *cells, error) for cells in detections or blank]))
+
+
+class CocoWriter(_StreamWriter):
+    """COCO's results format: the array that `pycocotools` loads with `loadRes`."""
+
+    def __init__(self, path: Path | None, category_ids: Sequence[int]) -> None:
+        super().__init__(path, "[", "\n]\n")
+        self._category_ids = category_ids
+        self._separator = "\n"
+
+    def write(self, source: Source, result: Result) -> None:
+        record, entries = json_record(result), []
+        for row in record.get("detections", ()):
+            left, top, right, bottom = row["box"]
+            entry = {
+                "image_id": _image_id(result),
+                "file_name": result.source,
+                "category_id": self._category_ids[row["class_id"]],
+                "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
+                "score": row["score"],
+                **({"track_id": row["track_id"]} if "track_id" in row else {}),
+            }
+            entries.append(json.dumps(entry))
+        if entries:
+            self._outlet.append(self._separator + ",\n".join(entries))
+            self._separator = ",\n"
+
+
+def _image_id(result: Result) -> int | str:
+    if result.frame.time is not None:
+        return f"{result.source}#{result.frame.index}"
+    stem = Path(result.source).stem
+    return int(stem) if stem.isdecimal() else result.source
+
+
+def _csv(rows: Sequence[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula.
+
+    Where the list separator is a semicolon, a cell also starts after each of those.
+    """
+    parts = printable(cell).split(";")
+    is_formula = (part.lstrip(' "').startswith(_FORMULA_STARTS) for part in parts)
+    return ";".join("'" * risky + part for risky, part in zip(is_formula, parts, strict=True))

@@ -1,0 +1,159 @@
+"""Sources in, results out, with decoding and inference overlapped."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from yolo_rocm.backends.cores import available_cores
+from yolo_rocm.errors import SettingError
+from yolo_rocm.io.frames import Failure, Job, ReadOptions, Shot, jobs
+from yolo_rocm.io.sources import Source, single_source
+from yolo_rocm.pipeline import Pipeline, Stage
+from yolo_rocm.pool import Pool
+from yolo_rocm.tracking import Tracking
+from yolo_rocm.types import Detections, Plan, Result, Size
+from yolo_rocm.vision.track import LOW_SCORE
+
+_MAX_DECODERS = 32
+_BATCH_LINGER_SECONDS = 0.05
+_FEW_IMAGES = 16
+
+
+@dataclass(frozen=True)
+class Detected:
+    shot: Shot
+    detections: Detections
+
+    @property
+    def source(self) -> Source:
+        return self.shot.source
+
+
+Outcome = Detected | Failure
+
+
+def outcome_as_result(outcome: Outcome) -> Result:
+    if isinstance(outcome, Failure):
+        return Result(outcome.source.name, outcome.error)
+    return Result(outcome.source.name, (outcome.shot.frame, outcome.detections))
+
+
+def few_images(items: object) -> int | None:
+    """How many, if `items` is a short list of images: too few to repay a compile for batches."""
+    if not isinstance(items, list | tuple) or len(items) > _FEW_IMAGES:
+        return None
+    texts = [str(item) for item in items if isinstance(item, str) or hasattr(item, "__fspath__")]
+    sources = map(single_source, texts)
+    return len(items) if all(source and source.kind == "image" for source in sources) else None
+
+
+class Stream:
+    def __init__(self, pool: Pool, options: ReadOptions, track: bool) -> None:
+        if options.fast_decode and pool.options.tile:
+            raise SettingError(
+                "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
+            )
+        self._pool = pool
+        self._options = options
+        self._threshold = pool.options.score_threshold
+        self._tracking = Tracking(self._threshold) if track else None
+        if track:
+            self._threshold = min(self._threshold, LOW_SCORE)
+
+    def run(
+        self, pipeline: Pipeline, sources: Iterable[Source], image_count: int | None = None
+    ) -> Iterator[Outcome]:
+        """Files first, in order, and then all the cameras together."""
+        cameras: list[Source] = []
+        yield from self._tracked(self._files(pipeline, sources, cameras, image_count))
+        if cameras and not pipeline.stopped.is_set():
+            yield from self._tracked(self._live(pipeline, cameras))
+
+    def _files(
+        self,
+        pipeline: Pipeline,
+        sources: Iterable[Source],
+        cameras: list[Source],
+        image_count: int | None,
+    ) -> Stage[Outcome]:
+        sessions = min(self._pool.model.engine.bulk_sessions, image_count or _MAX_DECODERS)
+        plan = self._pool.plan(sessions, in_bulk=image_count is None)
+        decoders = min(max(2, available_cores()), image_count or _MAX_DECODERS)
+        work = jobs(sources, self._options, max(plan.size), cameras)
+        shots = pipeline.map(_do, work, decoders, decoders + plan.batch, _shot_bytes)
+
+        def take_batch() -> list[Shot | Failure]:
+            return shots.take(plan.batch, self._share_a_size, _BATCH_LINGER_SECONDS)
+
+        detect = self._detector(plan)
+        return Stage(pipeline, take_batch, detect, sessions, 2 * sessions, _outcome_bytes)
+
+    def _live(self, pipeline: Pipeline, sources: list[Source]) -> Stage[Outcome]:
+        from yolo_rocm.cameras import Cameras
+
+        sessions = min(self._pool.model.engine.bulk_sessions, len(sources))
+        plan = self._pool.plan(sessions)
+        cameras, detect = Cameras(pipeline, sources, self._options), self._detector(plan)
+        # No queue in between: a session takes the newest frame at the moment that it is free.
+        return Stage(
+            pipeline,
+            lambda: cameras.take(plan.batch),
+            lambda batch: detect([job() for job in batch]),
+            sessions,
+            capacity=sessions,
+        )
+
+    def _detector(self, plan: Plan) -> Callable[[list[Shot | Failure]], list[Outcome]]:
+        def detect(batch: list[Shot | Failure]) -> list[Outcome]:
+            found: list[Detections] = []
+            shots = [item for item in batch if isinstance(item, Shot)]
+            for size, group in itertools.groupby(shots, self._input_size):
+                with self._pool.borrow(replace(plan, size=size)) as runner:
+                    found += runner.detect([shot.pixels for shot in group], self._threshold)
+            return [
+                Detected(item, _at_full_size(found.pop(0), item))
+                if isinstance(item, Shot)
+                else item
+                for item in batch
+            ]
+
+        return detect
+
+    def _input_size(self, shot: Shot) -> Size:
+        if shot.source.kind == "image":
+            return self._pool.model.spec.size
+        return self._pool.video_size((shot.frame.height, shot.frame.width))
+
+    def _share_a_size(self, a: Shot | Failure, b: Shot | Failure) -> bool:
+        if isinstance(a, Failure) or isinstance(b, Failure):
+            return True
+        return self._input_size(a) == self._input_size(b)
+
+    def _tracked(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+        for outcome in outcomes:
+            if self._tracking is not None and isinstance(outcome, Detected):
+                followed = self._tracking.follow(outcome.shot, outcome.detections)
+                outcome = Detected(outcome.shot, followed)
+            yield outcome
+
+
+def _do(job: Job) -> Shot | Failure:
+    return job()
+
+
+def _shot_bytes(item: Shot | Failure) -> int:
+    return item.pixels.nbytes if isinstance(item, Shot) else 0
+
+
+def _outcome_bytes(outcome: Outcome) -> int:
+    return _shot_bytes(outcome.shot if isinstance(outcome, Detected) else outcome)
+
+
+def _at_full_size(found: Detections, shot: Shot) -> Detections:
+    full, seen = (shot.frame.width, shot.frame.height), shot.pixels.shape[1::-1]
+    if full == seen:
+        return found
+    boxes = np.minimum(found.boxes * np.tile(np.divide(full, seen), 2), full * 2)
+    return replace(found, boxes=boxes.astype(np.float32))
