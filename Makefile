@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+TORCH ?= torch==2.13.0
+PEER_PYTHON ?= $(VENV)/peers/bin/python
+LAVAPIPE := $(abspath $(VENV))/lavapipe
 SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
-.PHONY: demo test test-migraphx test-install lint docs mediamtx bench-memory
+.PHONY: demo test test-migraphx test-engines test-install lint docs mediamtx
+.PHONY: bench bench-migraphx bench-memory
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -16,6 +20,11 @@ test: $(INSTALLED)
 test-migraphx: $(BIN)/python-migraphx
 	$(BIN)/python-migraphx -m pytest -m migraphx $(ARGS)
 
+test-engines: $(VENV)/.engines $(LAVAPIPE)
+	LD_LIBRARY_PATH=$(LAVAPIPE)/loader \
+	VK_DRIVER_FILES=$(LAVAPIPE)/share/vulkan/icd.d/lvp_icd.x86_64.json \
+	$(BIN)/python -m pytest -m 'engines and not gpu' $(ARGS)
+
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest -m install $(ARGS)
 
@@ -24,6 +33,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.engines $(PEER_PYTHON)
+	$(BIN)/python -m benchmarks.peers "$(YOLO_ROCM_TEST_DATA)" --peer-python $(PEER_PYTHON) $(ARGS)
+
+bench-migraphx: $(BIN)/python-migraphx
+	$(BIN)/python-migraphx -m benchmarks.migraphx "$(YOLO_ROCM_TEST_DATA)"
 
 bench-memory: $(INSTALLED)
 	$(BIN)/python -m benchmarks.memory "$(YOLO_ROCM_TEST_DATA)"
@@ -43,3 +58,18 @@ $(VENV)/mediamtx: | $(INSTALLED)
 
 $(BIN)/python-migraphx: $(INSTALLED) $(wildcard tests/migraphx_rig/*.*)
 	$(BIN)/python tests/migraphx_rig/install.py $(VENV)/migraphx
+
+# A PyTorch that is already there, such as the ROCm build, is kept.
+$(VENV)/.engines: $(INSTALLED)
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable '.[openvino,vulkan]'
+	touch $@
+
+# Vulkan in software. Its loader gets a folder of its own, so that no other library is shadowed.
+$(LAVAPIPE): | $(INSTALLED)
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge mesa-lavapipe libvulkan-loader
+	mkdir -p $@/loader && ln -sf ../lib/libvulkan.so.1 $@/loader/
+
+$(VENV)/peers/bin/python: | $(INSTALLED)
+	$(PYTHON) -m venv $(VENV)/peers
+	$@ -m pip install --quiet --requirement benchmarks/peers.txt

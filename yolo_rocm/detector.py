@@ -32,6 +32,8 @@ class Detector:
     command-line option of the same name; see docs/library.md.
     """
 
+    _quick_start = False
+
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,
@@ -57,7 +59,14 @@ class Detector:
     ) -> None:
         naming = label_options(labels, aggregate_labels, groups)
         loading = LoadOptions(
-            device, precision, parse_size(imgsz), rewrite, conserve_cpu, naming, batch
+            device,
+            precision,
+            parse_size(imgsz),
+            rewrite,
+            conserve_cpu,
+            naming,
+            batch,
+            self._quick_start,
         )
         if classes is not None:
             classes = [classes] if isinstance(classes, str | int) else list(classes)
@@ -123,6 +132,12 @@ class Detector:
 
     def __repr__(self) -> str:
         return f"<Detector {describe(self._pool.model)}>"
+
+
+class BriefDetector(Detector):
+    """For a process that ends after a few images."""
+
+    _quick_start = True
 
 
 def pool_of(detector: Detector) -> Pool:

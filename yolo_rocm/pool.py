@@ -101,7 +101,9 @@ class Pool:
             except DeviceError as error:
                 if fallback is None:
                     raise
-                log.error("Using the CPU, because the GPU failed. %s", error)
+                log.error(
+                    "Using ONNX Runtime on the CPU, because the first choice failed. %s", error
+                )
                 self.model = fallback()
                 log.info("Model: %s.", describe(self.model))
                 session = self.model.open(plan)

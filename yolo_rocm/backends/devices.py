@@ -1,25 +1,88 @@
 """Turns `--device` into an engine."""
 
 import re
+from importlib.util import find_spec
+from pathlib import Path
 
 from yolo_rocm.backends.migraphx.engine import MigraphxEngine
 from yolo_rocm.backends.onnxruntime import CpuEngine
 from yolo_rocm.backends.session import Engine
-from yolo_rocm.errors import SettingError
+from yolo_rocm.errors import DeviceError, SettingError, reason
 
-_DEVICE = re.compile(r"auto|cpu|ref|rocm(:[0-9]{1,4})?")
+_DEVICE = re.compile(r"auto|cpu|ref|vulkan|openvino|(rocm|torch)(:[0-9]{1,4})?")
+# dxg is WSL's node, for every make of GPU.
+_NODES_FOR_TORCH = {"hip": ("kfd", "dxg"), "cuda": ("nvidiactl", "dxg")}
+_NODES_FOR_VULKAN = ("dri/renderD*", "nvidiactl", "dxg")
 
 
 def check_device(name: str) -> None:
     if not _DEVICE.fullmatch(name):
-        raise SettingError(f'There is no device "{name}".', "Use auto, cpu, rocm, rocm:N or ref.")
+        raise SettingError(
+            f'There is no device "{name}".',
+            "Use auto, rocm[:N], torch[:N], vulkan, openvino, cpu or ref.",
+        )
 
 
-def open_engine(name: str, conserve_cpu: bool) -> Engine:
-    """The named device or an error, never another device."""
-    return CpuEngine(conserve_cpu) if name == "cpu" else open_migraphx(name, conserve_cpu)
+def automatic_candidates(dev: Path = Path("/dev")) -> list[str]:
+    """The GPU devices that `auto` should try, best first. This imports none of their engines."""
+
+    def any_node(patterns: tuple[str, ...]) -> bool:
+        return any(any(dev.glob(pattern)) for pattern in patterns)
+
+    candidates = ["rocm"]
+    if any(any_node(nodes) and _torch_has(build) for build, nodes in _NODES_FOR_TORCH.items()):
+        candidates.append("torch")
+    if any_node(_NODES_FOR_VULKAN) and find_spec("onnxruntime_ep_webgpu"):
+        candidates.append("vulkan")
+    return candidates
+
+
+def open_engine(name: str, conserve_cpu: bool, automatic: bool = False) -> Engine:
+    """The named device or an error, never another device.
+
+    An `automatic` choice refuses a GPU engine that would only run on the CPU.
+    """
+    kind, _, index = name.partition(":")
+    if kind == "cpu":
+        return CpuEngine(conserve_cpu)
+    if kind == "openvino":
+        from yolo_rocm.backends.openvino import OpenVinoEngine
+
+        return OpenVinoEngine()
+    if kind == "torch":
+        return _open_torch(int(index or 0) if index or automatic else None, conserve_cpu)
+    if kind == "vulkan":
+        from yolo_rocm.backends.vulkan import VulkanEngine
+
+        return VulkanEngine(hardware_only=automatic)
+    return open_migraphx(name, conserve_cpu)
 
 
 def open_migraphx(name: str, conserve_cpu: bool) -> MigraphxEngine:
-    gpu_index = None if name == "ref" else int(name.partition(":")[2] or 0)
-    return MigraphxEngine(gpu_index, conserve_cpu)
+    kind, _, index = name.partition(":")
+    if kind not in ("rocm", "ref"):
+        raise SettingError(f"--device {name} has no .mxr files.", "Use --device rocm or ref.")
+    return MigraphxEngine(None if kind == "ref" else int(index or 0), conserve_cpu)
+
+
+def _open_torch(index: int | None, conserve_cpu: bool) -> Engine:
+    try:
+        from yolo_rocm.backends.pytorch.engine import TorchEngine
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"Cannot load PyTorch: {reason(error)}.",
+            "Install the build for your GPU, ROCm or CUDA, from pytorch.org.",
+        ) from error
+    return TorchEngine(index, conserve_cpu)
+
+
+def _torch_has(build: str) -> bool:
+    """Reads `torch.version` as text, because importing PyTorch takes seconds."""
+    spec = find_spec("torch")
+    if spec is None or spec.origin is None:
+        return False
+    try:
+        source = Path(spec.origin).with_name("version.py").read_text(errors="replace")
+    except OSError:
+        return False
+    return bool(re.search(rf"""^{build}\b[^=\n]*= *["']\d""", source, re.MULTILINE))

@@ -29,6 +29,8 @@ class Graph:
     input_name: str
     input_shape: tuple[int, ...]
     """Pinned, because MIGraphX silently turns a dynamic axis into 1."""
+    precision: str = "fp32"
+    """fp16 is already written into the graph. bf16 is for the engine to apply."""
 
 
 class Engine(Protocol):

@@ -16,7 +16,7 @@ from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.options import detector_options, output_options, quiet_option, source_options
 from yolo_rocm.cli.tally import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
-from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.detector import BriefDetector, Detector, pool_of
 from yolo_rocm.errors import SettingError
 from yolo_rocm.io.frames import ReadOptions
 from yolo_rocm.io.results.formats import Writer, check_destination, format_for, open_writer
@@ -61,7 +61,7 @@ def detect(sources: tuple[str, ...], timed: bool, quiet: bool, **settings: Any) 
     check_destination(form, results, inputs.mirror)
     art.check(inputs.only_source, inputs.mirror)
 
-    with Detector(**settings) as detector:
+    with (Detector if inputs.image_count is None else BriefDetector)(**settings) as detector:
         pool = pool_of(detector)
         inputs.mirror.protect(pool.model.files)
         check_destination(form, results, inputs.mirror)

@@ -60,13 +60,13 @@ program_options = _together(
         default="auto",
         show_default=True,
         metavar="NAME",
-        help="auto, cpu, rocm, rocm:N, or ref (MIGraphX's slow CPU reference). "
-        "A named device never falls back.",
+        help="auto, rocm[:N] (MIGraphX), torch[:N], vulkan, openvino, cpu (ONNX Runtime), "
+        "or ref (MIGraphX's slow CPU reference). A named device never falls back.",
     ),
     _twinned(
         "--precision",
         type=click.Choice(PRECISIONS),
-        help="Default: fp16 on a GPU, otherwise fp32.",
+        help="Default: fp16 on rocm and torch, bf16 on openvino if the CPU has it, else fp32.",
     ),
     _twinned(
         "--imgsz",

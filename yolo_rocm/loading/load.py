@@ -3,10 +3,11 @@
 import logging
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
-from yolo_rocm.backends.devices import open_engine
+from yolo_rocm.backends.devices import automatic_candidates, open_engine
 from yolo_rocm.backends.session import Engine, Session
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.loading.mxr_model import MxrModel
@@ -49,7 +50,7 @@ def describe(model: Model) -> str:
 def load(
     name: str | os.PathLike[str] | None, options: LoadOptions
 ) -> tuple[Model, Callable[[], Model] | None]:
-    """The model, and what `auto` turns to if the GPU then cannot compile or load it."""
+    """The model, and what `auto` turns to if its choice then cannot compile or load it."""
     is_named_device = options.device != "auto"
     if name is None and is_named_device:
         open_engine(options.device, options.conserve_cpu)  # Fail before any download.
@@ -60,15 +61,33 @@ def load(
     file = OnnxFile(path)
     labels = resolve_labels(options.labels, file.info.class_count, file.info.names)
 
-    def load_on(device: str) -> Model:
-        return OnnxModel(file, labels, open_engine(device, options.conserve_cpu), options)
+    def load_on(engine: Engine) -> Model:
+        return OnnxModel(file, labels, engine, options)
 
     if is_named_device:
-        return load_on(options.device), None
-    try:
-        on_gpu = load_on("rocm")
-    except DeviceError as error:
-        log.info("Using the CPU. %s", error)
-        return load_on("cpu"), None
-    log.info("Using the GPU, because MIGraphX and an AMD GPU were found.")
-    return on_gpu, lambda: load_on("cpu")
+        return load_on(open_engine(options.device, options.conserve_cpu)), None
+    obstacles = []
+    for device in automatic_candidates():
+        try:
+            engine = open_engine(device, options.conserve_cpu, automatic=True)
+        except DeviceError as error:
+            obstacles.append(str(error))
+            continue
+        log.info(" ".join(["Using the GPU, because one was found that works.", *obstacles]))
+        return load_on(engine), lambda: load_on(open_engine("cpu", options.conserve_cpu))
+    log.info("Using the CPU. %s", " ".join(obstacles))
+    return _load_on_cpu(load_on, options)
+
+
+def _load_on_cpu(
+    load_on: Callable[[Engine], Model], options: LoadOptions
+) -> tuple[Model, Callable[[], Model] | None]:
+    def on_default_engine() -> Model:
+        return load_on(open_engine("cpu", options.conserve_cpu))
+
+    if not options.quick_start and find_spec("openvino"):
+        try:
+            return load_on(open_engine("openvino", options.conserve_cpu)), on_default_engine
+        except DeviceError as error:
+            log.warning("%s", error)
+    return on_default_engine(), None

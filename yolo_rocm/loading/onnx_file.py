@@ -32,10 +32,10 @@ class OnnxFile:
     def graph(self, spec: ModelSpec, batch: int, groups: Groups | None) -> Iterator[Graph]:
         """The graph that runs as `spec` says. On the tuned path it sums `groups` itself."""
         info = self.info
-        half = spec.precision != info.precision
+        half = (info.precision, spec.precision) == ("fp32", "fp16")
         shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
         if not (spec.tuned or half or info.needs_copy):
-            yield Graph(self.path, self._digest, info.input_name, shape)
+            yield Graph(self.path, self._digest, info.input_name, shape, spec.precision)
             return
 
         def build(folder: Path) -> cache.Facts:
@@ -56,7 +56,7 @@ class OnnxFile:
         key = self._key([asdict(spec), batch, groups] if spec.tuned else f"plain {spec.precision}")
         with cache.entry(key, build) as entry:
             name = entry.facts["input_name"]
-            yield Graph(entry.folder / _GRAPH, entry.sha256[_GRAPH], name, shape)
+            yield Graph(entry.folder / _GRAPH, entry.sha256[_GRAPH], name, shape, spec.precision)
 
     def _key(self, what: object) -> cache.Facts:
         return {"model": self._digest, "code": _code_digest(), "what": what}

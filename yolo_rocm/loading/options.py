@@ -23,6 +23,8 @@ class LoadOptions:
     conserve_cpu: bool = False
     labels: LabelOptions = field(default_factory=LabelOptions)
     batch: int | None = None
+    quick_start: bool = False
+    """There is too little work to repay OpenVINO's slower start."""
 
     def __post_init__(self) -> None:
         check_device(self.device)

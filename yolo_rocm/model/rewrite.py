@@ -161,7 +161,9 @@ def _head_outputs(builder: Builder, head: Head, class_count: int, size: Size) ->
         distances = joined(box_tensors, 4)
     else:
         bins = builder.op("Softmax", joined(box_tensors, 4, len(head.bin_values)), axis=2)
-        distances = builder.reshape(builder.op("MatMul", head.bin_values[None], bins), 0, 4, -1)
+        # Not a MatMul, which an engine that chooses its own precision would run in 16 bits.
+        weighted = builder.op("Mul", bins, head.bin_values[:, None])
+        distances = builder.op("ReduceSum", weighted, ints(2), keepdims=0)
 
     centres, strides = [], []
     for level in head.levels:

@@ -1,4 +1,3 @@
-import ctypes
 import shutil
 import subprocess
 import sys
@@ -6,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hip import StandIn
 from yolo_rocm.backends.migraphx.hip import HipDevice
 from yolo_rocm.backends.migraphx.library import migraphx
-from yolo_rocm.backends.migraphx.locate import loaded_libraries
 from yolo_rocm.errors import DeviceError
 
 
@@ -35,22 +34,6 @@ def device(request):
     """A device that gives real results: the reference target here, the GPU on a Radeon."""
     need(migraphx if request.param == "ref" else lambda: HipDevice(0))
     return request.param
-
-
-class StandIn:
-    def __init__(self):
-        library = ctypes.CDLL(str(loaded_libraries(r"libamdhip64")[0]))
-        self._count = library.stand_in_count
-        self._count.restype = ctypes.c_long
-
-    def __getitem__(self, name):
-        return self._count(name.encode())
-
-    def during(self, action, *names):
-        """How much each counter grows while `action` runs."""
-        before = [self[name] for name in names]
-        action()
-        return {name: self[name] - count for name, count in zip(names, before, strict=True)}
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def test_an_abort_is_explained_and_auto_goes_on_loudly(hip, model, photo, monkey
     assert programs() == []
 
     result = run("detect", photo, "--model", model, "--device", "auto")
-    assert "Using the CPU, because the GPU failed. MIGraphX aborted" in result.stderr
+    assert "on the CPU, because the first choice failed. MIGraphX aborted" in result.stderr
     assert result.stdout.splitlines()[:2] == scenes.TWO_SQUARES_TEXT
 
 

@@ -1,0 +1,28 @@
+"""Makes large inputs out of small ones."""
+
+import itertools
+from pathlib import Path
+
+import av
+
+
+def link_images(photos: list[Path], count: int, folder: Path) -> Path:
+    folder.mkdir()
+    for number, photo in zip(range(count), itertools.cycle(photos)):
+        (folder / f"{number:06d}.jpg").symlink_to(photo)
+    return folder
+
+
+def repeat_video(source: Path, repeats: int, target: Path) -> None:
+    with av.open(target, "w") as output:
+        track = None
+        for repeat in range(repeats):
+            with av.open(source) as clip:
+                stream = clip.streams.video[0]
+                track = track or output.add_stream_from_template(stream)
+                shift = repeat * stream.duration
+                for packet in clip.demux(stream):
+                    if packet.size:
+                        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                        packet.stream = track
+                        output.mux(packet)

@@ -1,0 +1,89 @@
+"""This project as a contender."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from benchmarks.workers import Task, serve
+from yolo_rocm import Detector
+from yolo_rocm.detector import pool_of
+from yolo_rocm.types import Image
+
+READY_FRAMES = 1000
+
+
+def seconds_per_item(items: Iterable[object]) -> float:
+    start = time.perf_counter()
+    count = sum(1 for _ in items)
+    return (time.perf_counter() - start) / count
+
+
+def median_seconds(action: Callable[[], object], runs: int = 30) -> float:
+    return statistics.median(seconds_per_item(action() for _ in "1") for _ in range(runs))
+
+
+def read_one_by_one(path: str) -> Iterator[Image]:
+    if Path(path).is_dir():
+        yield from (cv2.imread(str(file)) for file in sorted(Path(path).iterdir()))
+        return
+    video = cv2.VideoCapture(path)
+    while (frame := video.read()[1]) is not None:
+        yield frame
+
+
+def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, Task]:
+    detector = Detector(**settings)
+    pool = pool_of(detector)
+
+    def files(path: str) -> float:
+        if not settings.get("rewrite", True):  # The original script's method has no pipeline.
+            return seconds_per_item(map(detector, read_one_by_one(path)))
+        return seconds_per_item(result.detections for result in detector.stream(path))
+
+    def latency(path: str) -> float:
+        frame = next(read_one_by_one(path))
+        return median_seconds(lambda: detector(frame))
+
+    def host(path: str) -> float:
+        frame, samples = next(read_one_by_one(path)), []
+        with pool.borrow(pool.plan()) as runner:
+            for _ in range(15):
+                start = time.perf_counter()
+                placement = runner.preprocess(frame)
+                prepared = time.perf_counter()
+                outputs = runner.session.run()
+                inferred = time.perf_counter()
+                runner.postprocess(outputs, placement)
+                samples.append(prepared - start + time.perf_counter() - inferred)
+        return statistics.median(samples)
+
+    def ready(path: str) -> float:
+        frame = cv2.resize(next(read_one_by_one(path)), pool.model.spec.size[::-1])
+        return seconds_per_item(detector.stream([frame] * ready_frames))
+
+    def bare(path: str) -> float:
+        """The limit: the same sessions on a ready tensor, with nothing around them."""
+        frame, sessions = next(read_one_by_one(path)), pool.model.engine.bulk_sessions
+        plan = pool.plan(sessions, in_bulk=True)
+        if not Path(path).is_dir():
+            plan = replace(plan, size=pool.video_size(frame.shape[:2]))
+        with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
+            runners = [stack.enter_context(pool.borrow(plan)) for _ in range(sessions)]
+            for runner in runners:
+                runner.preprocess(frame)
+            start = time.perf_counter()
+            list(threads.map(lambda runner: [runner.session.run() for _ in range(20)], runners))
+            return (time.perf_counter() - start) / (20 * sessions * plan.batch)
+
+    return {task.__name__: task for task in (files, latency, host, ready, bare)}
+
+
+if __name__ == "__main__":
+    serve(make_tasks)

@@ -1,0 +1,1 @@
+"""Runs ONNX graphs with PyTorch, whose ROCm and CUDA builds share one interface."""

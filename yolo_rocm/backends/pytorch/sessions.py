@@ -1,0 +1,118 @@
+"""A program with its buffers: called step by step on the CPU, replayed as one graph on a GPU."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import Tensor
+
+from yolo_rocm.backends.pytorch.gate import Gate
+from yolo_rocm.backends.pytorch.program import Program
+from yolo_rocm.backends.session import Graph
+from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.types import Array
+
+_WARM_UP_RUNS = 2
+
+# PyTorch allows one capture at a time in a process. In some releases a replay also touches the
+# random generator that a capture holds, and HIP fails a capture over another thread's wait. So
+# runs overlap with each other, but never with an opening or a closing.
+_gate = Gate()
+
+
+class EagerSession:
+    def __init__(self, graph: Graph) -> None:
+        with _as_device_error():
+            self._program = Program(graph, torch.device("cpu"))
+            self._image = torch.zeros(graph.input_shape, dtype=self._program.input_dtype)
+        self.input: Array = self._image.numpy()
+
+    def run(self) -> list[Array]:
+        with _as_device_error():
+            return [output.numpy() for output in self._program(self._image)]
+
+    def close(self) -> None:
+        self._program.steps.clear()
+
+
+class CapturedSession:
+    def __init__(self, graph: Graph, index: int, conserve_cpu: bool) -> None:
+        self._device = torch.device("cuda", index)
+        with _gate.alone(), _as_device_error(), _convolution_settings():
+            self._stream = torch.cuda.Stream(self._device)
+            self._finished = torch.cuda.Event(blocking=conserve_cpu)
+            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+                # The graph holds only addresses, so the weights and buffers must outlive it.
+                self._program = Program(graph, self._device)
+                self._image = _pinned(graph.input_shape, self._program.input_dtype)
+                self._results = [_pinned(out.shape, out.dtype) for out in self._forward()]
+                self._graph = self._capture()
+        self.input: Array = self._image.numpy()
+        self._outputs: list[Array] = [result.numpy() for result in self._results]
+
+    def run(self) -> list[Array]:
+        with (
+            _gate.shared(),
+            _as_device_error(),
+            torch.cuda.device(self._device),
+            torch.cuda.stream(self._stream),
+        ):
+            self._graph.replay()
+            self._finished.record(self._stream)
+            self._finished.synchronize()
+        return list(self._outputs)
+
+    def close(self) -> None:
+        # After a GPU fault every call fails, and the first error is the useful one.
+        with _gate.alone(), suppress(RuntimeError), torch.cuda.device(self._device):
+            self._stream.synchronize()  # An interrupt may have cut a run's wait short.
+            self._graph.reset()
+            self._program.steps.clear()
+            torch.cuda.empty_cache()
+
+    def _forward(self) -> list[Tensor]:
+        return self._program(self._image.to(self._device, non_blocking=True))
+
+    def _round_trip(self) -> None:
+        for result, output in zip(self._results, self._forward(), strict=True):
+            result.copy_(output, non_blocking=True)
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        # The libraries choose kernels and make workspaces at first use, which a capture forbids.
+        for _ in range(_WARM_UP_RUNS):
+            self._round_trip()
+        gc.collect()  # A forgotten session must not be freed in the middle of the capture.
+        graph = torch.cuda.CUDAGraph()
+        # The default mode would also fail GPU calls by the application's other threads.
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._round_trip()
+        return graph
+
+
+def _pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.zeros(shape, dtype=dtype, pin_memory=True)
+
+
+@contextmanager
+def _convolution_settings() -> Iterator[None]:
+    """A captured graph keeps its kernels, so the application gets its own settings back."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark, cudnn.allow_tf32
+    cudnn.benchmark = not torch.version.hip  # MIOpen's search compiles every candidate.
+    cudnn.allow_tf32 = False  # It would make fp32 no more exact than fp16.
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32 = before
+
+
+@contextmanager
+def _as_device_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise DeviceError(
+            f"PyTorch failed: {reason(error)}.",
+            "Check the device's free memory, lower --batch, or use --device cpu.",
+        ) from error
