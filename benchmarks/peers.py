@@ -191,6 +191,7 @@ def main() -> None:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ.update(NO_TELEMETRY, YOLO_CONFIG_DIR=str(scratch))
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # A warm start has compiled bytecode.
         bench = Bench(options, scratch, stack)
         if options.gpu:
             bench.on_gpu(options.gpu)

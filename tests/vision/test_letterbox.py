@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -44,3 +45,11 @@ def test_the_picture_lands_exactly_in_its_window(source, mode, window, padding):
     whole_image = [[0, 0, source[1], source[0]]]
     assert placement.to_source(np.array([window])).tolist() == whole_image
     assert placement.to_source(np.array([[-9, -9, 999, 999]])).tolist() == whole_image
+
+
+@pytest.mark.parametrize("ratio", [1, 2, 3, 4, 5, 7])
+def test_the_fast_resize_gives_the_bytes_of_a_bilinear_one(ratio):
+    image = np.random.default_rng(0).integers(0, 256, (360 * ratio, 640 * ratio, 3), np.uint8)
+    canvas = np.empty((384, 640, 3), np.uint8)
+    letterbox(image, canvas, "center")
+    assert np.array_equal(canvas[12:372], cv2.resize(image, (640, 360)))

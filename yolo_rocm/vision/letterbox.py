@@ -45,7 +45,12 @@ def letterbox(image: Image, canvas: Image, mode: str) -> Placement:
     canvas[:top] = canvas[top + height :] = padding
     canvas[:, :left] = canvas[:, left + width :] = padding
     window = canvas[top : top + height, left : left + width]
-    cv2.resize(image, (width, height), dst=window, interpolation=cv2.INTER_LINEAR)
+    # At an odd whole ratio, such as 1080p to 640, every bilinear sample is the centre of one
+    # source pixel. Picking it gives the same bytes and reads a third of the rows.
+    step = source_width // width
+    hits_centres = step % 2 and (source_height, source_width) == (step * height, step * width)
+    method = cv2.INTER_NEAREST_EXACT if hits_centres else cv2.INTER_LINEAR
+    cv2.resize(image, (width, height), dst=window, interpolation=method)
 
     source_size = (source_height, source_width)
     if mode == "top-left":  # The original script's numbers: one scale for both axes.
