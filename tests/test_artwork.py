@@ -114,3 +114,21 @@ def test_a_video_that_fills_the_disk_still_plays(photo):
     process = start("detect", clip, "--output", "cut.mp4", preexec_fn=fill_the_disk)
     assert process.communicate()[1].count('Error: Cannot write "cut.mp4"') == 1
     assert len(records("cut.mp4", status=1)) > 50
+
+
+@pytest.mark.parametrize("output", ["sub", "."])
+def test_a_listed_file_is_not_overwritten_before_its_turn(output):
+    scenes.save(scenes.two_squares(), "a.png")
+    before = scenes.save(scenes.squares(), "sub/a.png").read_bytes()
+    result = run("detect", "-", "--output", output, stdin="a.png\nsub/a.png\n", status=1)
+    assert "would overwrite an input" in result.stderr
+    assert Path("sub/a.png").read_bytes() == before
+
+
+def test_results_cannot_replace_a_picture(photo):
+    assert "Use --output" in error_of("detect", ".", "--results", photo)
+
+
+def test_the_longest_file_name_gets_its_crops(photo):
+    run("detect", photo.rename("x" * 251 + ".png"), "--crops", "crops")
+    assert len(files_in("crops")) == 2

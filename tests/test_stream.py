@@ -131,3 +131,18 @@ def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):
     with Detector(yolov8n, device="cpu", imgsz="384x640") as detector:
         assert_same(rows(turned[1].detections), rows(detector(turned[1].frame.image)))
     assert set(turned[1].detections.labels) == {"car"}
+
+
+def test_a_generator_may_close_its_pil_image(detector, photo):
+    def images():
+        for _ in range(10):
+            with Image.open(photo) as image:
+                yield image
+
+    assert columns(detector.stream(images())) == [1] * 10
+
+
+def test_a_subfolder_does_not_reset_its_parents_tracks(detector):
+    for name, box in (("a", scenes.RED_BOX), ("b/x", scenes.RED_BOX), ("c", scenes.BLUE_BOX)):
+        scenes.save(scenes.squares((box, (255, 0, 0))), f"in/{name}.png")
+    assert [r.detections.track_ids[0] for r in detector.stream("in", track=True)] == [1, 1, 2]

@@ -1,5 +1,6 @@
 """The pictures that a run writes: drawn images and video, blurred regions and crops."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _MAX_PAINTERS = 8
+_LONGEST_FILE_NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class Artwork:
             relative = self._mirror.relative_path(shot.source)
             frame = "" if shot.frame.time is None else f"_{shot.frame.index:06d}"
             for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
-                path = self._options.crops / safe_name(label) / f"{relative}{frame}_{number}.jpg"
+                path = _extended(
+                    self._options.crops / safe_name(label) / relative, f"{frame}_{number}.jpg"
+                )
                 painted.crops[path] = encode_image(path, crop(image, box))
         if self._options.output is not None:
             image = draw(image, found, painted.trails) if self._options.draws_boxes else image
@@ -134,7 +138,7 @@ class Artwork:
         target = output / self._mirror.relative_path(source)
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
         # Added, not swapped, so that a.heic and a.jpg stay apart.
-        return target if target.suffix.lower() in suffixes else Path(f"{target}{suffixes[0]}")
+        return target if target.suffix.lower() in suffixes else _extended(target, suffixes[0])
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
         self._mirror.check_not_input(path, source)
@@ -176,3 +180,8 @@ def _check_suffix(output: Path, source: Source) -> None:
         raise OutputError(
             f'Cannot write a video to "{output}".', f"End it in one of {', '.join(VIDEO_SUFFIXES)}."
         )
+
+
+def _extended(path: Path, ending: str) -> Path:
+    fits = len(os.fsencode(path.name + ending)) <= _LONGEST_FILE_NAME_BYTES
+    return path.with_name((path.name if fits else safe_name(path.name)) + ending)

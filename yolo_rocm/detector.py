@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Self, cast
 
 import numpy as np
+from PIL import Image as Pillow
 
 from yolo_rocm.io.frames import ReadOptions
 from yolo_rocm.io.images import DEFAULT_MAX_PIXELS, ImageLike, read_image
@@ -152,6 +153,6 @@ def _results(stream: Stream, items: Iterable[ImageLike]) -> Generator[Result, No
 
 
 def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:
-    """We read ahead, and a generator may fill the same array again for its next frame."""
+    """We read ahead, and a generator may reuse or close an image once it has yielded it."""
     for item in items:
-        yield item.copy() if isinstance(item, np.ndarray | bytearray) else item
+        yield item.copy() if isinstance(item, np.ndarray | bytearray | Pillow.Image) else item

@@ -23,8 +23,13 @@ class PerSequence(Generic[State]):
     def get(self, source: Source, make: Callable[[], State]) -> State:
         key = source.name.rpartition("/")[0] if source.kind == "image" else source
         if key not in self._states:
-            if source.kind != "live":  # Files come one after another, so the last one is done.
-                self._states.clear()
+            if source.kind != "live":  # Only a folder that we are still inside can go on.
+                self._states = {
+                    folder: state
+                    for folder, state in self._states.items()
+                    if isinstance(folder, str)
+                    and source.name.startswith(f"{folder}/" * bool(folder))
+                }
             self._states[key] = make()
         return self._states[key]
 

@@ -104,6 +104,8 @@ def test_http_images(photo):
     ("url", "shown"),
     [
         ("rtsp://admin:a@b#c/d@cam:554/1", "rtsp://admin:***@cam:554/1"),
+        ("rtsp://admin:123/abc@cam/1", "rtsp://admin:***@cam/1"),
+        ("door,rtsp:/admin:x1@cam/1", "door,rtsp:/admin:***@cam/1"),
         ("https://token@host/a.jpg", "https://***@host/a.jpg"),
         ("http://cam/snap?user=me&pwd=x1&ch=1", "http://cam/snap?user=me&pwd=***&ch=1"),
         ("http://cam/flv?loginpas=x1", "http://cam/flv?loginpas=***"),
@@ -113,3 +115,9 @@ def test_http_images(photo):
 )
 def test_passwords_are_hidden(url, shown):
     assert redact(url) == shown
+
+
+def test_an_empty_list_and_a_mistyped_url_are_errors_without_a_password():
+    mistyped, empty = records("rtsp:/me:secret@cam", "-", stdin="\n", status=1)
+    assert "secret" not in str(mistyped)
+    assert "it is empty" in empty["error"]

@@ -108,3 +108,31 @@ def test_real_videos_are_whole(data):
     assert videos.sound_of("out/TrafficHD_short.mp4") == videos.sound_of(
         data / "video/TrafficHD_short.mp4"
     )
+
+
+def test_a_recording_sent_with_no_length_is_not_a_camera():
+    content = videos.save(videos.moving_square(40), "a.mkv").read_bytes()
+
+    def in_chunks(request):
+        request.send_response(200)
+        request.end_headers()
+        request.wfile.write(content)
+
+    with serving({"/a.mkv": in_chunks}) as (url, _):
+        assert [record["frame"] for record in records(f"{url}/a.mkv")] == list(range(40))
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.h264", "a.mp4"])
+def test_b_frames_come_out_in_time_order(name):
+    with videos.av.open(name, "w") as container:
+        stream = container.add_stream("libx264", 10, width=128, height=96)
+        for image in noisy(12):
+            container.mux(stream.encode(videos.av.VideoFrame.from_ndarray(image, format="bgr24")))
+        container.mux(stream.encode(None))
+    assert [record["time"] for record in records(name)] == [n / 10 for n in range(12)]
+
+
+def test_a_short_clip_that_lost_half_a_second_is_noticed():
+    clip = videos.save(noisy(50), "a.mkv")
+    os.truncate(clip, clip.stat().st_size * 3 // 4)
+    assert "cut short" in records(clip, status=1)[-1]["error"]

@@ -1,6 +1,7 @@
 """Runs the command line, in this process or in another."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -35,9 +36,20 @@ def error_of(*arguments, status=1):
     return result.stderr[result.stderr.index("Error: ") :]
 
 
+def _default_signals():
+    """A test run in the background inherits these as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def start(*arguments, **settings):
     command = [sys.executable, "-m", "yolo_rocm", *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {
+        "preexec_fn": _default_signals,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
     return subprocess.Popen(command, **(pipes | settings))
 
 

@@ -60,6 +60,7 @@ def detect(sources: tuple[str, ...], timed: bool, quiet: bool, **settings: Any) 
     blurred, track = given("blur"), given("track")
     check_destination(form, results, inputs.mirror)
     art.check(inputs.only_source, inputs.mirror)
+    inputs.check_lists()
 
     with (Detector if inputs.image_count is None else BriefDetector)(**settings) as detector:
         pool = pool_of(detector)

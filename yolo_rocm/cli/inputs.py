@@ -1,7 +1,9 @@
 """What `detect` was asked to read."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -10,7 +12,10 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.io.mirror import Mirror
 from yolo_rocm.io.path_lists import STDIN, read_path_list
 from yolo_rocm.io.sources import Source, expand, single_source
+from yolo_rocm.io.urls import redact
 from yolo_rocm.stream import few_images
+
+log = logging.getLogger(__name__)
 
 
 class Inputs:
@@ -20,6 +25,7 @@ class Inputs:
             raise click.UsageError("Give an image, a video, a folder, a URL, or --list.")
         self._arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
+        self._read_ahead: dict[str, list[str]] = {}
         protected = others + [Path(name) for name in lists]
         self.mirror = Mirror(self._arguments, bool(self._lists), protected)
         is_one = len(self._arguments) == 1 and not self._lists
@@ -34,12 +40,26 @@ class Inputs:
     def can_be_read_twice(self) -> bool:
         return all(name != STDIN and os.path.isfile(name) for name in self._lists)
 
+    def check_lists(self) -> None:
+        """If there are files to overwrite, no list may name one, so read each to its end first."""
+        if not self._lists or not self.mirror.has_earlier_output():
+            return
+        for name in self._lists:
+            with suppress(InputError):  # Reported when its turn comes.
+                if name == STDIN or not os.path.isfile(name):
+                    log.info("The output folder has files, so the list is read to its end first.")
+                    self._read_ahead[name] = list(read_path_list(name))
+                for entry in self._entries(name):
+                    self.mirror.check_listed(entry)
+
     def sources(self) -> Iterator[Source]:
         skipped = self.mirror.skipped_folders
         yield from expand(self._arguments, skipped)
         for name in self._lists:
             try:
-                entries = (e for e in read_path_list(name) if not self.mirror.is_skipped(e))
-                yield from expand(entries, skipped)
+                yield from expand(self._entries(name), skipped)
             except InputError as error:
-                yield Source("failed", name, error=error)
+                yield Source("failed", redact(name), error=error)
+
+    def _entries(self, name: str) -> Iterable[str]:
+        return self._read_ahead.get(name) or read_path_list(name)

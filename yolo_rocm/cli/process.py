@@ -5,7 +5,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from threading import Thread
 
 from yolo_rocm.cli.terminal import INTERRUPTED
@@ -16,13 +15,11 @@ _GRACE_SECONDS = 5
 
 def run_as_process(command: Callable[[], None]) -> None:
     _reserve_stdout_for_results()
-    _exit_after_a_signal_even_if_hung()
+    _stop_when_asked()
     try:
         command()
     except SystemExit as stop:
         if has_running_threads():  # Every file is closed: do not wait for a read or a slow frame.
-            with suppress(OSError):
-                sys.stdout.flush()
             os._exit(stop.code if isinstance(stop.code, int) else 1)
         raise
 
@@ -37,16 +34,20 @@ def _reserve_stdout_for_results() -> None:
     sys.stdout = os.fdopen(results, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
 
 
-def _exit_after_a_signal_even_if_hung() -> None:
-    """Python's handlers cannot run while the main thread waits for a GPU that has hung."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _stop_when_asked() -> None:
+    """Turns each way of being told to stop into a clean exit, or a forced one if that hangs.
+
+    Python's handlers cannot run while the main thread waits for a GPU that has hung.
+    """
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
     receiver, sender = os.pipe()
     os.set_blocking(sender, False)
     signal.set_wakeup_fd(sender)
 
     def watch() -> None:
-        while os.read(receiver, 1)[0] not in (signal.SIGINT, signal.SIGTERM):
-            pass
+        os.read(receiver, 1)
         time.sleep(_GRACE_SECONDS)
         os._exit(INTERRUPTED)
 

@@ -13,11 +13,17 @@ from yolo_rocm.io.images import looks_like_image
 from yolo_rocm.io.urls import redact, split_credentials
 
 MAX_IMAGE_BYTES = 256_000_000
+_FILES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 _MAX_PLAYLIST_BYTES = 4_000_000
 
 
 def fetch_image(url: str, timeout_seconds: float) -> bytes:
     with _get(url, timeout_seconds) as response:
+        if response.headers.get_content_maintype() == "multipart":
+            raise InputError(
+                f'"{redact(url)}" is a live stream, though it is named like an image.',
+                'Add "#live" to the URL.',
+            )
         return _body(response, b"", url)
 
 
@@ -34,7 +40,9 @@ def probe(url: str, timeout_seconds: float) -> bytes | Literal["video", "live"]:
         is_image = looks_like_image(start) and not content_type.startswith("video/")
         if is_image or content_type.startswith(("image/", "text/")):
             return _body(response, start, url)
-        return "video" if has_length else "live"
+        # A recording can be sent in chunks too, and must not be replayed as if it were a camera.
+        is_named_like_a_file = urllib.parse.urlsplit(response.url).path.lower().endswith(_FILES)
+        return "video" if has_length or is_named_like_a_file else "live"
 
 
 def _playlist_kind(url: str, playlist: bytes, timeout_seconds: float) -> Literal["video", "live"]:

@@ -30,6 +30,7 @@ class Camera:
         self._max_pixels = max_pixels
         self._timeout_seconds = timeout_seconds
         self._stopped = stopped
+        self._is_recording = False
         self._next_index = 0
         self._first_arrival: float | None = None
         self._last_arrival = time.monotonic()
@@ -46,7 +47,7 @@ class Camera:
                 patience = retry_seconds
                 if patience is None:
                     patience = 0 if self._first_arrival is None else math.inf
-                if time.monotonic() - self._last_arrival >= patience:
+                if time.monotonic() - self._last_arrival >= patience or self._is_recording:
                     raise
                 if self._last_arrival - connected > _STABLE_SECONDS:
                     pause = _FIRST_PAUSE_SECONDS
@@ -75,6 +76,10 @@ class Camera:
                     yield Picture(frame, self._next_index - 1, seconds, frame_rate(stream))
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
+            if (
+                cause == "it ended" and container.duration and container.format.name != "rtsp"
+            ):  # A recording: do not replay it.
+                self._is_recording = True
         raise InputError(f'Lost "{self._source.name}": {cause}.', "Check the camera and network.")
 
     def _clock(self) -> float:

@@ -33,7 +33,8 @@ class Mirror:
         self._root = Path.cwd() if has_list or not roots else Path(os.path.commonpath(roots))
         self._files: set[tuple[int, int] | None] = set()
         self.protect([*files, *other_inputs])
-        self._input_folders = [f.resolve() for f in folders + [Path.cwd()] * has_list]
+        self._input_folders = [f.resolve() for f in folders]
+        self._output_folders: list[Path] = []
         self.skipped_folders: list[Path] = []
         """Output folders inside an input folder. What they hold is not input."""
 
@@ -43,15 +44,26 @@ class Mirror:
     def add_output_folder(self, folder: Path) -> None:
         real = folder.resolve()
         holds_inputs = any(inputs.is_relative_to(real) for inputs in self._input_folders)
+        self._output_folders.append(real)
         if not holds_inputs and any(map(real.is_relative_to, self._input_folders)):
             self.skipped_folders.append(real)
             if real.exists():
                 log.info('What is in the output folder "%s" is not taken as input.', folder)
 
-    def is_skipped(self, path: str | Path) -> bool:
-        return bool(self.skipped_folders) and any(
-            map(Path(os.path.realpath(path)).is_relative_to, self.skipped_folders)
-        )
+    def check_listed(self, entry: str) -> None:
+        """A list is read as it goes, so one of its files could be overwritten before its turn."""
+        if not self._output_folders or is_url(entry):
+            return
+        real = Path(os.path.realpath(entry))
+        for folder in self._output_folders:
+            if real.is_relative_to(folder) or (folder.is_relative_to(real) and real.is_dir()):
+                raise OutputError(
+                    f'Writing to "{folder}" would overwrite an input: the list has "{entry}".',
+                    "Choose an output folder that holds no inputs.",
+                )
+
+    def has_earlier_output(self) -> bool:
+        return any(folder.is_dir() and any(folder.iterdir()) for folder in self._output_folders)
 
     def relative_path(self, source: Source) -> Path:
         if not source.is_file:
@@ -70,9 +82,8 @@ class Mirror:
         if source is not None:
             real = target.resolve()
             is_input |= source.is_file and identity == _identity(Path(source.location))
-            is_input |= any(map(real.is_relative_to, self._input_folders)) and not self.is_skipped(
-                real
-            )
+            is_skipped = any(map(real.is_relative_to, self.skipped_folders))
+            is_input |= any(map(real.is_relative_to, self._input_folders)) and not is_skipped
         if is_input:
             raise OutputError(
                 f'Writing "{target}" would overwrite an input.', "Choose another output path."

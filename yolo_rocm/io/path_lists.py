@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.io.urls import is_url
+from yolo_rocm.io.urls import is_url, redact
 
 STDIN = "-"
 _MAX_LINE = 16_384
@@ -19,6 +19,7 @@ _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
 def read_path_list(name: str) -> Iterator[str]:
+    is_empty = True
     try:
         with nullcontext(sys.stdin.buffer) if name == STDIN else Path(name).open("rb") as file:
             assert isinstance(file, io.BufferedIOBase)
@@ -27,19 +28,25 @@ def read_path_list(name: str) -> Iterator[str]:
                 if len(entry) > 1 and entry[0] == entry[-1] == '"':  # Explorer's "Copy as path".
                     entry = entry[1:-1]
                 if entry and not entry.startswith("# "):
+                    is_empty = False
                     yield entry if name == STDIN else _beside_list(entry, name)
+        if is_empty:
+            raise ValueError("it is empty")
     except (OSError, ValueError) as error:
         raise InputError(
-            f'Cannot read the list "{name}": {reason(error)}.', "Give one path or URL per line."
+            f'Cannot read the list "{redact(name)}": {reason(error)}.',
+            "Give one path or URL per line.",
         ) from error
 
 
 def _lines(file: io.BufferedIOBase) -> Iterator[str]:
     chunk = file.read1(65536)
+    decoder: codecs.IncrementalDecoder
     if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # From PowerShell's ">".
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
     else:  # File names are bytes, and need not be valid UTF-8.
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())("surrogateescape")
+        chunk = chunk.removeprefix(codecs.BOM_UTF8) or chunk
     rest = ""
     while chunk:
         text = rest + decoder.decode(chunk)

@@ -64,7 +64,7 @@ def single_source(text: str) -> Source | None:
     if _WEBCAM.fullmatch(text) and not os.path.isfile(text):
         device = f"/dev/video{text}" if text.isdecimal() else text
         return Source("live", device, device)
-    return Source(_kind_by_suffix(text) or _kind_by_content(text), text, text)
+    return Source(_kind_by_suffix(text) or _kind_by_content(text), redact(text), text)
 
 
 def _expand_text(text: str, skipped: set[str]) -> Iterator[Source]:
@@ -76,8 +76,10 @@ def _expand_text(text: str, skipped: set[str]) -> Iterator[Source]:
         is_empty = False
         yield source
     if is_empty:
-        problem = InputError(f'There are no images or videos in "{text}".', "Check the path.")
-        yield Source("failed", text, error=problem)
+        problem = InputError(
+            f'There are no images or videos in "{redact(text)}".', "Check the path."
+        )
+        yield Source("failed", redact(text), error=problem)
 
 
 def _glob(pattern: str, skipped: set[str]) -> Iterator[Source]:

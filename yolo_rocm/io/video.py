@@ -1,5 +1,6 @@
 """Decodes video with PyAV, which is slow to import, so only video sources import this module."""
 
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from yolo_rocm.types import Image
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
+_RAW_FORMATS = {"h264", "hevc"}
 _FALLBACK_RATE = 25.0
+_END_SLACK_SECONDS = 0.2
 _per_thread = threading.local()
 
 
@@ -80,6 +83,8 @@ def video_stream(container: InputContainer, source: Source, max_pixels: int) -> 
 
 
 def frame_rate(stream: av.VideoStream) -> float:
+    if stream.container.format.name in _RAW_FORMATS:  # Their average is only FFmpeg's default.
+        return float(stream.guessed_rate or _FALLBACK_RATE)
     return float(stream.average_rate or stream.guessed_rate or _FALLBACK_RATE)
 
 
@@ -106,17 +111,27 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
     with open_video(source, timeout_seconds) as container:
         stream = video_stream(container, source, max_pixels)
         stream.thread_type = "AUTO"
-        rate, start, index = frame_rate(stream), start_seconds(container), 0
+        rate, offset, index = frame_rate(stream), -start_seconds(container), 0
+        # AVI stores frames at a fixed rate, and FFmpeg's times for its B-frames are out of order.
+        is_timed = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
+        seconds = -math.inf
         problems: list[str] = []
         for frame in _good_frames(container, stream, problems):
-            seconds = index / rate if frame.pts is None else frame.time - start
+            if frame.pts is None or not is_timed:
+                seconds = index / rate
+            else:
+                if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
+                    offset = seconds + 1 / rate - frame.time
+                seconds = frame.time + offset
             yield Picture(frame, index, seconds, rate)
             index += 1
         if problems or index == 0:
             raise InputError(
                 f'"{source.name}" is damaged or cut short: '
                 f"{problems[0] if problems else 'it has no frames'}. {index} frames were read.",
-                "Copy or export it again.",
+                "Its server may not allow seeking: download it first."
+                if is_url(source.location) and index == 0
+                else "Copy or export it again.",
             )
 
 
@@ -125,11 +140,16 @@ def _good_frames(
 ) -> Iterator[av.VideoFrame]:
     def decoded(packet: av.Packet | None) -> list[av.VideoFrame]:  # type: ignore[type-arg]
         try:
-            return stream.decode(packet)
+            frames = stream.decode(packet)
         except av.FFmpegError as error:
             problems.append(cause_of(error))
             return []
+        problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
+        del problems[1:]
+        return frames
 
+    # MPEG-TS also marks the packet where two good recordings were joined.
+    trusts_marks = container.format.name != "mpegts"
     packet_count, video_end, end = 0, 0.0, 0.0
     try:
         for packet in container.demux():
@@ -139,13 +159,15 @@ def _good_frames(
                 packet_end = float((ticks + (packet.duration or 0)) * (packet.time_base or 0))
                 end = max(end, packet_end)
                 video_end = max(video_end, packet_end) if packet.stream is stream else video_end
-            if packet.stream is stream and packet.is_corrupt:
+            if packet.stream is stream and packet.is_corrupt and trusts_marks:
                 problems.append("a frame is incomplete")
             elif packet.stream is stream:
                 packet_count += 1
                 yield from decoded(packet)
     except (av.FFmpegError, OSError) as error:
-        problems.append(cause_of(error))
+        # A server that sends no length ends with an error, and then the header's duration decides.
+        if not (container.duration and container.size <= 0):
+            problems.append(cause_of(error))
     yield from decoded(None)
     if _ends_early(container, stream, packet_count, video_end, end):
         problems.insert(0, "it ends before its header says")
@@ -156,7 +178,8 @@ def _ends_early(
 ) -> bool:
     """A file that is cut between two frames reads with no error, so compare with its header."""
     if not stream.frames:
-        return bool(end) and end < (container.duration or 0) / av.time_base - 1
+        slack = max(_END_SLACK_SECONDS, 2 / frame_rate(stream))
+        return bool(end) and end < (container.duration or 0) / av.time_base - slack
     # Fewer packets are normal where an edit list trims the clip, or an AVI skips frames.
     ticks = stream.frames if container.format.name == "avi" else stream.duration or 0
     declared_end = float(((stream.start_time or 0) + ticks) * (stream.time_base or 0))

@@ -1,5 +1,6 @@
 """Writes H.264 video with its source's timing and audio."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -17,6 +18,8 @@ from yolo_rocm.io.video import cause_of, open_video, start_seconds
 from yolo_rocm.storage.files import writing
 from yolo_rocm.types import Image
 
+log = logging.getLogger(__name__)
+
 _TIME_BASE = Fraction(1, 90_000)
 _BT709 = 1
 # With no look-ahead the encoder holds no frames, so Ctrl-C has nothing to wait for.
@@ -24,6 +27,7 @@ _ENCODING = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
 # Fragments keep the file playable after a crash or a full disk. Closing makes it a plain MP4.
 _MP4_OPTIONS = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
 _COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
+_LOWEST_MP3_RATE = 16_000
 _TIMEOUT_SECONDS = 10
 
 
@@ -34,7 +38,9 @@ class VideoWriter:
         self._last_pts = -1
         with self._reporting(), ExitStack() as stack:
             path.parent.mkdir(parents=True, exist_ok=True)
-            options = {} if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
+            options = {"flush_packets": "1"} | (
+                {} if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
+            )
             self._file = stack.enter_context(av.open(f"file:{path}", "w", options=options))
             rate = Fraction(frames_per_second).limit_denominator(1001)
             self._video = video = self._file.add_stream("libx264", rate, _ENCODING)
@@ -49,7 +55,9 @@ class VideoWriter:
                 if aspect := original.streams.video[0].sample_aspect_ratio:
                     is_turned = original.streams.video[0].width != first.shape[1]
                     video.codec_context.sample_aspect_ratio = 1 / aspect if is_turned else aspect
-                if original.streams.audio:
+                if original.streams.audio and original.streams.audio[0].codec_context is None:
+                    log.warning('The audio of "%s" cannot be read, so it is left out.', source.name)
+                elif original.streams.audio:
                     self._audio = _Audio(original, self._file)
             self._resources = stack.pop_all()
 
@@ -106,6 +114,7 @@ class _Audio:
         self._copies = track.codec_context.codec.canonical_name in _COPYABLE_AUDIO and bool(
             track.codec_context.extradata or track.codec_context.name != "aac"
         )
+        self._copies &= track.codec_context.name == "aac" or track.rate >= _LOWEST_MP3_RATE
         self._track: Any = (
             file.add_stream_from_template(track)
             if self._copies

@@ -1,8 +1,12 @@
 """Each format, read back by the tool that people use for it."""
 
+import fcntl
 import json
 import resource
 import signal
+import sys
+import termios
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -143,14 +147,17 @@ def test_a_full_disk_leaves_earlier_results_whole(photo, name, monkeypatch):
     assert count_in(Path(name)) in range(10, 50_000)
 
 
-@pytest.mark.parametrize("name", ["r.jsonl", "r.json", "r.parquet"])
-def test_ctrl_c_leaves_valid_files_even_while_stdin_is_open(photo, name):
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [("r.jsonl", signal.SIGINT), ("r.json", signal.SIGTERM), ("r.parquet", signal.SIGHUP)],
+)
+def test_a_signal_leaves_valid_files_even_while_stdin_is_open(photo, name, stop):
     clip = videos.save([scenes.two_squares()] * 200, "clip.mp4")
     with start("detect", "-", "--results", name, "--output", "out", stdin=-1) as process:
         process.stdin.write(f"{photo}\n{clip}\n")
         process.stdin.flush()
         wait_until(lambda: Path("out/clip.mp4").exists())
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert process.wait(30) == 130
     assert 0 <= count_in(Path(name)) - 1 - len(videos.read("out/clip.mp4")) <= 1
     assert sorted(path.name for path in Path("out").iterdir()) == ["clip.mp4", "photo.png"]
@@ -163,3 +170,25 @@ def test_a_closed_pipe_stops_the_run_quietly(photo):
         process.stdout.close()
         assert process.wait(30) == 1
         assert "Error" not in process.stderr.read()
+
+
+def test_a_closed_pipe_is_noticed_with_nothing_to_write():
+    Path("list.txt").write_text(f"{scenes.save(scenes.squares(), 'a.png')}\n" * 1_000_000)
+    with start("detect", "--list", "list.txt", "--format", "coco") as process:
+        assert process.stdout.read(1) == "["
+        process.stdout.close()
+        assert process.wait(30) == 1
+
+
+def unread_bytes(pipe):
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def test_ctrl_c_works_while_nobody_reads_the_pipe(photo):
+    Path("list.txt").write_text(f"{photo}\n" * 1_000_000)
+    with start("detect", "--list", "list.txt", "--format", "coco") as process:
+        wait_until(lambda: unread_bytes(process.stdout) > 60_000)
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+        assert "Interrupted" in process.stderr.read()

@@ -9,7 +9,7 @@ from yolo_rocm.errors import OutputError, SettingError
 from yolo_rocm.io.mirror import Mirror
 from yolo_rocm.io.results.streams import CocoWriter, CsvWriter, JsonlWriter, TextWriter
 from yolo_rocm.io.results.yolo import YoloWriter
-from yolo_rocm.io.sources import Source
+from yolo_rocm.io.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Source
 from yolo_rocm.storage.files import check_writable, check_writable_folder
 from yolo_rocm.types import Result
 
@@ -40,6 +40,11 @@ def check_destination(form: str, path: Path | None, mirror: Mirror) -> None:
         check_writable_folder(path)
     else:
         mirror.check_not_input(path)
+        if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+            raise OutputError(
+                f'--results is for detections, and "{path}" names a picture or a video.',
+                "Use --output for drawn files.",
+            )
         check_writable(path)
 
 

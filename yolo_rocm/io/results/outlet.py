@@ -1,6 +1,7 @@
 """Where a stream of records goes. A file always ends on a whole record."""
 
 import os
+import select
 import stat
 import sys
 from contextlib import suppress
@@ -67,20 +68,39 @@ class _Stdout:
         self.append(opening)
 
     def append(self, text: str) -> None:
-        if not text:
+        if not text:  # A quiet camera may have nothing to write for hours.
+            _check_for_a_reader()
             return
         size = _redirected_size()
         with writing("standard output"):
             try:
                 sys.stdout.write(text)
                 sys.stdout.flush()
-            except OSError:
+            except BaseException as error:
+                if not isinstance(error, OSError) and not _is_blocked():
+                    raise
                 self._closing = ""
                 _abandon_stdout(size)
                 raise
 
     def close(self) -> None:
-        self.append(self._closing)
+        if self._closing:
+            self.append(self._closing)
+
+
+def _check_for_a_reader() -> None:
+    events = select.poll()
+    with suppress(OSError, ValueError):  # Not a real file.
+        events.register(sys.stdout, select.POLLERR)
+    if events.poll(0):
+        raise BrokenPipeError
+
+
+def _is_blocked() -> bool:
+    """Whether stdout is a full pipe, on which writing the rest would hang."""
+    with suppress(OSError, ValueError):
+        return not select.select([], [sys.stdout], [], 0.1)[1]
+    return False
 
 
 def _redirected_size() -> int | None:

@@ -92,8 +92,8 @@ class CocoWriter(_StreamWriter):
                 **({"track_id": row["track_id"]} if "track_id" in row else {}),
             }
             entries.append(json.dumps(entry))
+        self._outlet.append(self._separator + ",\n".join(entries) if entries else "")
         if entries:
-            self._outlet.append(self._separator + ",\n".join(entries))
             self._separator = ",\n"
 
 

@@ -19,6 +19,7 @@ class YoloWriter:
     def __init__(self, folder: Path, mirror: Mirror, names: Sequence[str]) -> None:
         self._folder = folder
         self._mirror = mirror
+        self._is_replacing = False
         classes = folder / "classes.txt"
         self._save(classes, [printable(name) for name in names])
         # Whatever is newer was written by this run. Remembering every path would take memory.
@@ -44,7 +45,12 @@ class YoloWriter:
         ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
         usual = mirrored.with_name(mirrored.stem + ending)
         with writing(usual):
-            if not usual.exists() or usual.stat().st_mtime_ns < self._started_ns:
+            if not usual.exists():
+                return usual
+            if usual.stat().st_mtime_ns < self._started_ns:
+                if not self._is_replacing:
+                    log.warning('Replacing the label files that are in "%s".', self._folder)
+                self._is_replacing = True
                 return usual
         other = mirrored.with_name(mirrored.name + ending)
         log.warning('"%s" is taken, so the labels of "%s" are in "%s".', usual, source.name, other)
