@@ -68,3 +68,11 @@ def test_it_matches_ultralytics(data, name, recorded_as):
     with Detector(data / f"models/{name}.onnx", device="cpu", nms_threshold=0.45) as detector:
         for photo, expected in reference(data, "ultralytics")[recorded_as].items():
             assert_same(rows(detector(data / photo)), expected, min_iou=0.93, score_within=0.04)
+
+
+def test_an_earlier_picture_does_not_stay_in_the_padding(detector):
+    detector(np.full((96, 128, 3), 255, np.uint8))
+    assert len(detector(np.zeros((32, 128, 3), np.uint8))) == 0
+    assert len(detector(np.zeros((32, 128, 3), np.uint8))) == 0
+    with detector._pool.borrow(detector._pool.plan()) as runner:
+        assert runner.session.input.max() == 114

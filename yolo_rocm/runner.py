@@ -63,6 +63,7 @@ class Runner:
         self._wanted = select_classes(labels, options.classes) if options.classes else None
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
+        self._placements: dict[int, Placement] = {}
         self._iou_threshold = options.nms_threshold
         if self._iou_threshold is None and (family.needs_nms or options.agnostic_nms):
             self._iou_threshold = DEFAULT_NMS_THRESHOLD
@@ -98,7 +99,10 @@ class Runner:
 
     def preprocess(self, image: Image, slot: int = 0) -> Placement:
         if self._canvas is None:
-            return letterbox(image, self.session.input[slot], self._letterbox)
+            previous = self._placements.pop(slot, None)
+            placement = letterbox(image, self.session.input[slot], self._letterbox, previous)
+            self._placements[slot] = placement
+            return placement
         placement = letterbox(image, self._canvas, self._letterbox)
         fill_plain_input(self.session.input[slot], self._canvas, self._family)
         return placement
@@ -116,10 +120,11 @@ class Runner:
             options.score_threshold if threshold is None else threshold,
         )
         source_boxes = placement.to_source(boxes)
-        usable = (source_boxes[:, 2:] > source_boxes[:, :2]).all(axis=1)  # Not all in the padding.
+        left, top, right, bottom = source_boxes.T
+        usable = (right > left) & (bottom > top)  # Not all in the padding.
         if self._wanted is not None:
             usable &= self._wanted[class_ids]
-        rows = np.flatnonzero(usable)
+        rows = usable.nonzero()[0]
 
         if self._iou_threshold is None:
             order = np.argsort(-scores[rows], kind="stable")

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import av
 import cv2
@@ -138,16 +139,6 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
 def _good_frames(
     container: InputContainer, stream: av.VideoStream, problems: list[str]
 ) -> Iterator[av.VideoFrame]:
-    def decoded(packet: av.Packet | None) -> list[av.VideoFrame]:  # type: ignore[type-arg]
-        try:
-            frames = stream.decode(packet)
-        except av.FFmpegError as error:
-            problems.append(cause_of(error))
-            return []
-        problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
-        del problems[1:]
-        return frames
-
     # MPEG-TS also marks the packet where two good recordings were joined.
     trusts_marks = container.format.name != "mpegts"
     packet_count, video_end, end = 0, 0.0, 0.0
@@ -163,14 +154,27 @@ def _good_frames(
                 problems.append("a frame is incomplete")
             elif packet.stream is stream:
                 packet_count += 1
-                yield from decoded(packet)
+                yield from _decoded(stream, cast("av.Packet[av.VideoStream]", packet), problems)
     except (av.FFmpegError, OSError) as error:
         # A server that sends no length ends with an error, and then the header's duration decides.
-        if not (container.duration and container.size <= 0):
+        if not (container.duration and (container.size or 0) <= 0):
             problems.append(cause_of(error))
-    yield from decoded(None)
+    yield from _decoded(stream, None, problems)
     if _ends_early(container, stream, packet_count, video_end, end):
         problems.insert(0, "it ends before its header says")
+
+
+def _decoded(
+    stream: av.VideoStream, packet: "av.Packet[av.VideoStream] | None", problems: list[str]
+) -> list[av.VideoFrame]:
+    try:
+        frames = stream.decode(packet)
+    except av.FFmpegError as error:
+        problems.append(cause_of(error))
+        frames = []
+    problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
+    del problems[1:]
+    return frames
 
 
 def _ends_early(

@@ -45,7 +45,7 @@ class Decoder:
 
     def _tuned(self, outputs: Sequence[Array], threshold: float) -> tuple[Array, Array, Array]:
         (table,) = outputs
-        survivors = table[:, np.flatnonzero(table[4] > threshold)]
+        survivors = table.take((table[4] > threshold).nonzero()[0], axis=1)
         return survivors[:4].T, survivors[4], survivors[5].astype(np.intp)
 
     def _plain(self, outputs: Sequence[Array], threshold: float) -> tuple[Array, Array, Array]:

@@ -23,15 +23,21 @@ class Placement:
 
     def to_source(self, boxes: Array) -> Array:
         """Input corners as source corners, clipped to the image."""
-        height, width = self.source_size
-        origin = np.array([self.left, self.top] * 2)
-        scale = np.array([self.source_pixels_per_x, self.source_pixels_per_y] * 2)
-        clipped: Array = np.clip((boxes - origin) * scale, 0, [width, height] * 2)
-        return clipped.astype(np.float32)
+        scales = (self.source_pixels_per_x, self.source_pixels_per_y)
+        origin, scale, limit = np.array(
+            [(self.left, self.top) * 2, scales * 2, self.source_size[::-1] * 2], np.float32
+        )
+        clipped: Array = np.minimum(np.maximum((boxes - origin) * scale, 0), limit)
+        return clipped
 
 
-def letterbox(image: Image, canvas: Image, mode: str) -> Placement:
-    """Resizes `image` straight into `canvas`, and pads the rest."""
+def letterbox(
+    image: Image, canvas: Image, mode: str, previous: Placement | None = None
+) -> Placement:
+    """Resizes `image` straight into `canvas`, and pads the rest.
+
+    `previous` is what the last call for this canvas returned: its padding may still be right.
+    """
     source_height, source_width = image.shape[:2]
     canvas_height, canvas_width = height, width = canvas.shape[:2]
     shrink = max(source_height / canvas_height, source_width / canvas_width)
@@ -41,9 +47,11 @@ def letterbox(image: Image, canvas: Image, mode: str) -> Placement:
     top = (canvas_height - height) // 2 if mode == "center" else 0
     left = (canvas_width - width) // 2 if mode == "center" else 0
 
-    padding = _GREY if mode == "center" else 0
-    canvas[:top] = canvas[top + height :] = padding
-    canvas[:, :left] = canvas[:, left + width :] = padding
+    source_size = (source_height, source_width)
+    if previous is None or previous.source_size != source_size:
+        padding = _GREY if mode == "center" else 0
+        canvas[:top] = canvas[top + height :] = padding
+        canvas[:, :left] = canvas[:, left + width :] = padding
     window = canvas[top : top + height, left : left + width]
     # At an odd whole ratio, such as 1080p to 640, every bilinear sample is the centre of one
     # source pixel. Picking it gives the same bytes and reads a third of the rows.
@@ -52,7 +60,6 @@ def letterbox(image: Image, canvas: Image, mode: str) -> Placement:
     method = cv2.INTER_NEAREST_EXACT if hits_centres else cv2.INTER_LINEAR
     cv2.resize(image, (width, height), dst=window, interpolation=method)
 
-    source_size = (source_height, source_width)
     if mode == "top-left":  # The original script's numbers: one scale for both axes.
         return Placement(source_size, left, top, shrink, shrink)
     return Placement(source_size, left, top, source_width / width, source_height / height)
