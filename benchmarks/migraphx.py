@@ -37,6 +37,7 @@ def main(model: Path, folder: Path) -> None:
             original_scripts_program(model, folder), device="rocm"
         ),
     }
+    os.environ["HIP_STAND_IN_ZEROS"] = "1"
     hip = StandIn()
     print("| Path | Kernel launches | Bytes in | Bytes out | Allocations |\n|---|---|---|---|---|")
     for name, detector in detectors.items():

@@ -8,6 +8,7 @@
 //   HIP_STAND_IN_GFX=gfx1100,gfx1103   one target per device; "none" for no device
 //   HIP_STAND_IN_FAULT=CALL:KIND[:N]   the Nth call from now on does KIND: fail, hang or abort
 //   HIP_STAND_IN_NAN=1                 device memory starts as NaN, not zero
+//   HIP_STAND_IN_ZEROS=1               pinned memory starts as zero, for offload_copy programs
 //   HIP_STAND_IN_REF=1                 for programs on MIGraphX's ref target, which ignores streams
 //   HIP_STAND_IN_BUSY_MS=N             a stream with kernels on it takes this long to finish
 // stand_in_count(name) reads the counter of a call, or one of those named below.
@@ -196,7 +197,7 @@ hipError_t hipMalloc(void** pointer, size_t size) {
 }
 hipError_t hipHostMalloc(void** pointer, size_t size, unsigned) {
   ENTER("hipHostMalloc");
-  return allocate(pointer, size, Memory::pinned, 0xff);
+  return allocate(pointer, size, Memory::pinned, getenv("HIP_STAND_IN_ZEROS") ? 0 : 0xff);
 }
 hipError_t hipHostRegister(void* pointer, size_t size, unsigned) {
   ENTER("hipHostRegister");

@@ -71,6 +71,7 @@ def assert_matches_onnx_runtime(graph, device):
         case("Range", floats(1), floats(4), floats(0.5)),
         case("ReduceMax", X, axes=[1, -1], keepdims=0),
         case("ReduceMax", X, ints(2), opset=18),
+        case("ReduceSum", X, ints(2), keepdims=0),
         case("ReduceMean", X, keepdims=0),
         case("Reshape", X, ints(0, -1, 0)),
         case("Resize", X, "", floats([1, 1, 3, 2])),

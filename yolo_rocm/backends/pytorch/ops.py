@@ -249,6 +249,7 @@ OPS = {
     "Range": Op(_range, 3),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
+    "ReduceSum": _reduction(torch.sum),
     "Relu": Op(lambda x: x.relu()),
     "Reshape": Op(_reshape),
     "Resize": Op(_resize),
