@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -108,7 +109,9 @@ def math_function(name):
 
 def write_launchers(folder):
     libraries = folder / "root" / SYSTEM_LIBRARIES
-    search = [folder / "stand-ins", libraries, libraries / "migraphx/lib", "/" / SYSTEM_LIBRARIES]
+    search = [folder / "stand-ins", libraries, libraries / "migraphx/lib"]
+    # This Python's own libpython must win over the system's.
+    search += [sysconfig.get_config_var("LIBDIR"), "/" / SYSTEM_LIBRARIES]
     loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", ":".join(map(str, search))]
     programs = {
         "python-migraphx": sys.executable,
