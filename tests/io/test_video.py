@@ -136,3 +136,10 @@ def test_a_short_clip_that_lost_half_a_second_is_noticed():
     clip = videos.save(noisy(50), "a.mkv")
     os.truncate(clip, clip.stat().st_size * 3 // 4)
     assert "cut short" in records(clip, status=1)[-1]["error"]
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    clip = videos.save(videos.moving_square(2), "a.mp4")
+    assert b"VideoHandler" in clip.read_bytes()
+    clip.write_bytes(clip.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(records(clip, "--output", "out.mp4")) == 2

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import av
 import cv2
@@ -21,6 +21,8 @@ _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.R
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
 _RAW_FORMATS = {"h264", "hevc"}
+# Tags need not be UTF-8. PyAV 19 allows that by itself, and no longer takes the option.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _FALLBACK_RATE = 25.0
 _END_SLACK_SECONDS = 0.2
 _per_thread = threading.local()
@@ -58,9 +60,7 @@ def open_video(source: Source, timeout_seconds: float) -> InputContainer:
         location = f"file:{location}"  # Or "12:30.mp4" would name a protocol.
         options = {"protocol_whitelist": "file"}
     try:
-        container = av.open(
-            location, "r", input_format, options, metadata_errors="replace", timeout=timeout
-        )
+        container = av.open(location, "r", input_format, options, timeout=timeout, **_ANY_METADATA)
     except (av.FFmpegError, OSError, ValueError) as error:
         raise _cannot_open(source, error) from None  # The original error holds the whole URL.
     streams = container.streams.video
