@@ -66,7 +66,7 @@ class Camera:
             try:
                 for frame in self._decode(container.demux(stream), is_timed):
                     seconds = self._clock()
-                    if is_timed and frame.pts is not None:
+                    if is_timed and frame.time is not None:
                         # The camera's own spacing, continuing from our clock after a reconnect.
                         if offset is None or frame.time + offset <= self._last_seconds:
                             offset = max(seconds, self._last_seconds + 0.001) - frame.time

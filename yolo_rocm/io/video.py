@@ -118,7 +118,7 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
         seconds = -math.inf
         problems: list[str] = []
         for frame in _good_frames(container, stream, problems):
-            if frame.pts is None or not is_timed:
+            if frame.time is None or not is_timed:
                 seconds = index / rate
             else:
                 if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
