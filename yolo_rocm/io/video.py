@@ -60,7 +60,9 @@ def open_video(source: Source, timeout_seconds: float) -> InputContainer:
         location = f"file:{location}"  # Or "12:30.mp4" would name a protocol.
         options = {"protocol_whitelist": "file"}
     try:
-        container = av.open(location, "r", input_format, options, timeout=timeout, **_ANY_METADATA)
+        container: InputContainer = av.open(
+            location, "r", input_format, options, timeout=timeout, **_ANY_METADATA
+        )
     except (av.FFmpegError, OSError, ValueError) as error:
         raise _cannot_open(source, error) from None  # The original error holds the whole URL.
     streams = container.streams.video
