@@ -14,16 +14,16 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support import graphs, scenes
-from yolo_rocm.backends.onnxruntime import CpuEngine
-from yolo_rocm.backends.session import Graph, Session
+from yolo_rocm.engines.onnxruntime import CpuEngine
+from yolo_rocm.engines.session import Graph, Session
+from yolo_rocm.executor import Pool
 from yolo_rocm.fleet.pool import FleetPool
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.io.sources import Source
-from yolo_rocm.loading.load import load
-from yolo_rocm.loading.options import LoadOptions
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.models.load import load
+from yolo_rocm.models.options import LoadOptions
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.pool import Pool
-from yolo_rocm.runner import RunOptions
+from yolo_rocm.predictor import RunOptions
 from yolo_rocm.stream import Stream, outcome_as_result
 from yolo_rocm.types import Array
 

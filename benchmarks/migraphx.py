@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tests.emulator.counters import counts_during
 from yolo_rocm import Detector
-from yolo_rocm.backends.session import Session
 from yolo_rocm.detector import pool_of
+from yolo_rocm.engines.session import Session
 
 COLUMNS = ("Kernel launches", "Allocations", "Registrations", "Bytes in", "Bytes out")
 

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 
 from benchmarks.processes import measure
 from yolo_rocm import Detector
-from yolo_rocm.benchmark import benchmark
+from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.detector import pool_of
-from yolo_rocm.io.results.records import json_record
+from yolo_rocm.outputs.records import json_record
 
 FOLDERS, FILES_PER_FOLDER = 1000, 1000
 LARGE_SIZE = (4000, 3000)

@@ -8,10 +8,10 @@ from pathlib import Path
 from conformance.exports import EXPORTS
 from conformance.host_ops import host_ops, instructions
 from yolo_rocm.errors import ModelError, YoloRocmError
-from yolo_rocm.loading.load import load
-from yolo_rocm.loading.onnx_model import OnnxModel
-from yolo_rocm.loading.options import LoadOptions, format_size, parse_size
-from yolo_rocm.model.catalogue import SECOND_CHOICE, catalogue, pull
+from yolo_rocm.models.catalogue import SECOND_CHOICE, catalogue, pull
+from yolo_rocm.models.load import load
+from yolo_rocm.models.onnx_model import OnnxModel
+from yolo_rocm.models.options import LoadOptions, format_size, parse_size
 from yolo_rocm.types import Plan, Size
 
 # Named, so that any other model that falls back to the plain path fails.

@@ -65,7 +65,7 @@ install_project() {
 # A missing library must fail the build. At run time it would only mean a fall-back to the CPU.
 check_migraphx() {
   "$PREFIX/bin/python" -c \
-    'from yolo_rocm.backends.migraphx.locate import load_migraphx; load_migraphx()'
+    'from yolo_rocm.engines.migraphx.locate import load_migraphx; load_migraphx()'
 }
 
 main() {

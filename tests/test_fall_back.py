@@ -9,10 +9,10 @@ import pytest
 from tests.support import scenes, videos
 from tests.support.cli import error_of, run
 from yolo_rocm import Detector
-from yolo_rocm.backends.cores import available_cores
-from yolo_rocm.backends.onnxruntime import CpuEngine
+from yolo_rocm.engines.onnxruntime import CpuEngine
+from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.loading import load
+from yolo_rocm.models import load
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
 STATES = {

@@ -10,9 +10,9 @@ from tests.support import scenes, videos
 from tests.support.checks import assert_same, rows
 from tests.support.cli import wait_until
 from yolo_rocm import Detector, InputError
-from yolo_rocm.backends.onnxruntime import CpuSession
+from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.io.images import read_reduced
+from yolo_rocm.inputs.images import read_reduced
 
 
 def columns(results):

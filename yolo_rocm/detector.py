@@ -9,19 +9,19 @@ from typing import Self, cast
 import numpy as np
 from PIL import Image as Pillow
 
-from yolo_rocm.backends.devices import named_devices
+from yolo_rocm.engines.devices import named_devices
+from yolo_rocm.executor import Pool
 from yolo_rocm.fleet.pool import FleetPool
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.io.images import DEFAULT_MAX_PIXELS, ImageLike, read_image
-from yolo_rocm.io.sources import expand
-from yolo_rocm.loading.load import describe, load
-from yolo_rocm.loading.options import LoadOptions, parse_size
-from yolo_rocm.model.labels import label_options
-from yolo_rocm.model.locate import locate_model
-from yolo_rocm.model.normalisation import PerChannel, pixel_options
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS, ImageLike, read_image
+from yolo_rocm.inputs.sources import expand
+from yolo_rocm.models.labels import label_options
+from yolo_rocm.models.load import describe, load
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.normalisation import PerChannel, pixel_options
+from yolo_rocm.models.options import LoadOptions, parse_size
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.pool import Pool
-from yolo_rocm.runner import RunOptions
+from yolo_rocm.predictor import RunOptions
 from yolo_rocm.stream import Stream, few_images, outcome_as_result
 from yolo_rocm.types import Detections, Result
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
-from yolo_rocm.backends.cores import available_cores
+from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import SettingError
+from yolo_rocm.executor import Pool
 from yolo_rocm.fleet.pool import FleetPool, can_be_read_elsewhere
-from yolo_rocm.io.frames import Failure, Job, ReadOptions, Shot, jobs
-from yolo_rocm.io.sources import Source, single_source
+from yolo_rocm.inputs.frames import Failure, Job, ReadOptions, Shot, jobs
+from yolo_rocm.inputs.sources import Source, single_source
 from yolo_rocm.pipeline import Pipeline, Stage
-from yolo_rocm.pool import Pool
 from yolo_rocm.tracking import Tracking
 from yolo_rocm.types import Detections, Plan, Result, Size
-from yolo_rocm.vision.rescale import enlarge
+from yolo_rocm.vision.tiles import enlarge
 from yolo_rocm.vision.track import LOW_SCORE
 
 _MAX_DECODERS = 32
@@ -143,7 +143,7 @@ class Stream:
         return Stage(pipeline, take_batch, detect, fleet.lanes, 2 * fleet.lanes, _outcome_bytes)
 
     def _live(self, pipeline: Pipeline, sources: list[Source]) -> Iterator[Outcome]:
-        from yolo_rocm.cameras import Cameras
+        from yolo_rocm.inputs.cameras import Cameras
 
         cameras = Cameras(pipeline, sources, self._options)
         yield from self._until_settled(lambda: [job() for job in cameras.take(1)], len(sources))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from yolo_rocm.io.frames import Shot
-from yolo_rocm.io.sources import Source
+from yolo_rocm.inputs.frames import Shot
+from yolo_rocm.inputs.sources import Source
 from yolo_rocm.types import Detections
 from yolo_rocm.vision.track import Tracker
 

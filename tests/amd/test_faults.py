@@ -17,7 +17,7 @@ from tests.support import scenes
 from tests.support.cli import run, start, wait_until
 from tests.support.emulated import on_gpu
 from yolo_rocm import Detector
-from yolo_rocm.backends.watchdog import has_unfinished_calls
+from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import DeviceError
 
 pytestmark = [

@@ -20,7 +20,7 @@ from tests.support.emulated import (
 )
 from tests.support.serving import serving
 from yolo_rocm import Detector
-from yolo_rocm.model.graph import replace_all
+from yolo_rocm.models.graph import replace_all
 
 pytestmark = [pytest.mark.amd, pytest.mark.usefixtures("emulator")]
 SIZE = ("--imgsz", "96x160")

@@ -8,7 +8,7 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.checks import assert_same, clipped, parse_line, reference
 from tests.support.cli import detections, error_of, records, run
-from yolo_rocm.backends.migraphx import engine
+from yolo_rocm.engines.migraphx import engine
 from yolo_rocm.errors import DeviceError
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")

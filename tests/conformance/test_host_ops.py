@@ -4,9 +4,9 @@ import onnx
 import pytest
 
 from conformance.host_ops import host_ops, instructions
-from yolo_rocm.backends.migraphx.compiler import compile_graph
-from yolo_rocm.backends.migraphx.hip import HipDevice
-from yolo_rocm.backends.session import Graph
+from yolo_rocm.engines.migraphx.compiler import compile_graph
+from yolo_rocm.engines.migraphx.hip import HipDevice
+from yolo_rocm.engines.session import Graph
 from yolo_rocm.errors import DeviceError
 
 pytestmark = pytest.mark.migraphx

@@ -17,10 +17,10 @@ from tests.deploy import dockerfile
 from tests.deploy.dockerfile import CHECKOUT, DEPLOY, only, pairs
 from tests.support import scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
-from yolo_rocm.backends.amd.wheels import TARGETS, wheel_commands
 from yolo_rocm.cli import main
 from yolo_rocm.cli.serve import serve
-from yolo_rocm.model.catalogue import catalogue
+from yolo_rocm.engines.migraphx.locate import WHEEL_TARGETS, wheel_commands
+from yolo_rocm.models.catalogue import catalogue
 from yolo_rocm.serve.options import HttpOptions, Limits
 
 UNIT = (DEPLOY / "yolo-rocm.service").read_text()
@@ -80,7 +80,7 @@ def test_the_image_installs_what_doctor_advises():
     printed = install_step('pip_install() { echo "$@"; }; install_rocm gfx1100,gfx1201').stdout
     advised = [shlex.split(command)[-3:] for command in wheel_commands(["gfx1100", "gfx1201"])]
     assert [line.split() for line in printed.splitlines()] == advised
-    assert set(install_step('echo "$TARGETS"').stdout.split()) == TARGETS
+    assert set(install_step('echo "$WHEEL_TARGETS"').stdout.split()) == TARGETS
 
 
 @pytest.mark.parametrize("gpu", ["none", "all", "gfx90a", "gfx1100,gfx1103"])

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import graphs, scenes
 from tests.support.serving import serving
 from yolo_rocm import Detector
-from yolo_rocm.io.results.records import json_record
+from yolo_rocm.outputs.records import json_record
 
 KEY = "s3cret-ключ"
 BEARER = {"Authorization": f"Bearer {KEY}".encode()}

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import graphs, scenes
 from tests.support.serving import serving
-from yolo_rocm.vision.keypoints import are_seen
+from yolo_rocm.vision.draw import are_seen
 
 MARKUP = "<img src=x onerror=alert(1)>"
 KEY = "s3cret-ключ"

@@ -13,11 +13,11 @@ import zmq
 
 from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
 from yolo_rocm.errors import InputError, YoloRocmError
+from yolo_rocm.serve import frigate
+from yolo_rocm.serve.frigate import TensorReader
 from yolo_rocm.serve.messages import Answer
 from yolo_rocm.serve.options import ZmqOptions
-from yolo_rocm.serve.zmq import complaints, protocol, replies
-from yolo_rocm.serve.zmq.endpoint import bind
-from yolo_rocm.serve.zmq.tensors import TensorReader
+from yolo_rocm.serve.zmq_server import bind
 from yolo_rocm.types import Detections
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -60,7 +60,7 @@ def test_values_that_are_not_pixels_are_refused(value):
 def test_only_the_best_twenty_are_sent():
     scores = np.linspace(0.9, 0.5, 25, dtype=np.float32)
     found = Detections(np.tile(np.float32([10, 20, 30, 60]), (25, 1)), scores, np.arange(25), ())
-    (frame,) = replies.detections(Answer(found, (50, 100), 1, "cpu"))
+    (frame,) = frigate.detections_reply(Answer(found, (50, 100), 1, "cpu"))
     expected = [[index, scores[index], 0.4, 0.1, 1, 0.3] for index in range(20)]
     assert np.frombuffer(frame, np.float32).reshape(20, 6) == pytest.approx(np.array(expected))
 
@@ -86,24 +86,24 @@ def served(name, file):
 )
 def test_names_find_models(asked, expected):
     given = [served("a", "a.mxr"), served("second", "a.onnx"), served("yard", "b.mxr")]
-    assert getattr(protocol._given_as(asked, given), "name", None) == expected
+    assert getattr(frigate._given_as(asked, given), "name", None) == expected
 
 
 def test_only_so_many_clients_are_remembered():
     answers = []
     request = [memoryview(b'{"model_request": true, "model_name": "a.onnx"}')]
-    with closing(protocol.Protocol([served("a", "a.mxr")], ZmqOptions(""))) as handler:
-        for number in range(2 * protocol.MOST_CLIENTS):
+    with closing(frigate.Protocol([served("a", "a.mxr")], ZmqOptions(""))) as handler:
+        for number in range(2 * frigate.MOST_CLIENTS):
             handler.handle(b"%d" % number, request, answers.extend)
-        assert len(handler._clients) == protocol.MOST_CLIENTS
+        assert len(handler._clients) == frigate.MOST_CLIENTS
     assert json.loads(answers[-1]) == {"model_available": True, "model_loaded": True}
 
 
 def test_a_lasting_failure_is_logged_again_with_a_count(caplog, monkeypatch):
-    log = complaints.Complaints()
+    log = frigate.Complaints()
     for _ in range(5):
         log.add("Broken.")
-    monkeypatch.setattr(complaints, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(frigate, "_QUIET_SECONDS", -1)
     log.add("Broken.")
     count = "zmq: Failed requests that were not logged: 4."
     assert caplog.messages == ["zmq: Broken.", count, "zmq: Broken."]

@@ -13,8 +13,7 @@ from onnx import TensorProto, helper
 from tests.support import graphs, scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
 from yolo_rocm.errors import ModelError
-from yolo_rocm.serve.zmq.upload_check import check_self_contained
-from yolo_rocm.serve.zmq.uploads import MOST_MODELS
+from yolo_rocm.serve.uploads import MOST_MODELS, check_self_contained
 
 SQUARES = tensor_of(scenes.two_squares())
 

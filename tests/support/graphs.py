@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from yolo_rocm.model.graph import Builder, floats, ints
-from yolo_rocm.model.layouts import cells
+from yolo_rocm.models.graph import Builder, floats, ints
+from yolo_rocm.models.layouts import cells
 
 NAMES = ("red", "green", "blue")
 SIZE = (96, 128)

@@ -4,7 +4,7 @@ import pytest
 
 from yolo_rocm import Detections
 from yolo_rocm.types import Masks
-from yolo_rocm.vision import text
+from yolo_rocm.vision import draw as text
 from yolo_rocm.vision.draw import class_colour, draw
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.checks import iou
-from yolo_rocm.vision.nms import nms
+from yolo_rocm.vision.boxes import nms
 
 
 def test_neighbours_far_from_the_origin_both_survive():

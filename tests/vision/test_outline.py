@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 
 from yolo_rocm.types import Masks
-from yolo_rocm.vision.outline import outline
+from yolo_rocm.vision.masks import outline
 
 
 def placed(patch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from yolo_rocm.types import Detections, Masks
-from yolo_rocm.vision.rotated import corners_of, polygon_iou, upright_boxes
+from yolo_rocm.vision.boxes import corners_of, polygon_iou, upright_boxes
 from yolo_rocm.vision.tiles import merge_tiles, tile_windows
 
 SIZE = (400, 560)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from yolo_rocm.types import Detections, Masks
-from yolo_rocm.vision.rescale import enlarge
+from yolo_rocm.vision.tiles import enlarge
 
 
 def test_every_shape_grows_with_the_image():

@@ -2,7 +2,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from yolo_rocm.types import Masks
-from yolo_rocm.vision.rle import encode_masks
+from yolo_rocm.vision.masks import encode_masks
 
 
 def assert_as_pycocotools(masks):

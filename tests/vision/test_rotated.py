@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from yolo_rocm.vision.rotated import corners_of, polygon_iou, rotated_nms
+from yolo_rocm.vision.boxes import corners_of, polygon_iou, rotated_nms
 
 
 def turned(box, degrees=0):

@@ -14,7 +14,7 @@ _COMMANDS = {
     "compile": ("compile", "compile_model"),
     "models": ("models", "models"),
     "verify": ("verify", "verify"),
-    "eval": ("evaluate", "evaluate"),
+    "eval": ("eval", "evaluate"),
     "doctor": ("doctor", "doctor"),
     "serve": ("serve", "serve"),
 }

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from yolo_rocm.backends.devices import require_one_device
-from yolo_rocm.benchmark import Report, sample_jpeg
-from yolo_rocm.benchmark import benchmark as measure
+from yolo_rocm.checks.benchmark import Report, sample_jpeg
+from yolo_rocm.checks.benchmark import benchmark as measure
+from yolo_rocm.checks.machine import public
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector, pool_of
-from yolo_rocm.doctor.privacy import public
-from yolo_rocm.io.images import read_image
-from yolo_rocm.io.results.records import printable
-from yolo_rocm.loading.options import format_size
+from yolo_rocm.engines.devices import require_one_device
+from yolo_rocm.inputs.images import read_image
+from yolo_rocm.models.options import format_size
+from yolo_rocm.outputs.records import printable
 
 if TYPE_CHECKING:
-    from yolo_rocm.compare import Comparison, Row
+    from yolo_rocm.checks.compare import Comparison, Row
 
 
 @click.command(cls=Command)
@@ -59,7 +59,7 @@ def benchmark(
         read_image(image, settings["max_pixels"])  # Fail before a slow compile.
     data = sample_jpeg() if image is None else Path(image).read_bytes()
     if compares:
-        from yolo_rocm.compare import compare  # Late, so that other commands start sooner.
+        from yolo_rocm.checks.compare import compare  # Late, so that other commands start sooner.
 
         found = compare(settings, data, runs, timeout)
         say(json.dumps(public(asdict(found)), indent=2) if as_json else _comparison_table(found))

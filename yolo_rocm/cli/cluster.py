@@ -8,11 +8,10 @@ from typing import Any
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.tally import Tally, progress_bar
 from yolo_rocm.cli.terminal import show_error
-from yolo_rocm.cluster.connection import connected, prepare
-from yolo_rocm.cluster.placement import device_kind
-from yolo_rocm.cluster.shipment import pack
 from yolo_rocm.errors import InputError
-from yolo_rocm.io.shards import Shard
+from yolo_rocm.inputs.sources import Shard
+from yolo_rocm.ray.cluster import connected, device_kind, prepare
+from yolo_rocm.ray.model_files import pack
 
 
 def detect_on_ray(
@@ -29,14 +28,14 @@ def detect_on_ray(
     """Returns how many inputs failed."""
     device = device_kind(settings["device"])
     address = prepare(address)
-    from yolo_rocm.cluster.dataset import DataSet
+    from yolo_rocm.ray.dataset import DataSet
 
     data_set = DataSet(results)
     data_set.check(resume)
     shipment = pack(settings)
     on_terminate = signal.getsignal(signal.SIGTERM)
     with connected(address, device):
-        from yolo_rocm.cluster.job import Job
+        from yolo_rocm.ray.job import Job
 
         signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own.
         job = Job(shipment, device, fast_decode, data_set)

@@ -6,17 +6,16 @@ from typing import Any
 
 import click
 
-from yolo_rocm.backends.devices import require_one_device
 from yolo_rocm.cli.options import program_options, quiet_option
 from yolo_rocm.cli.terminal import Command, say
-from yolo_rocm.io.results.records import printable
-from yolo_rocm.loading.export import export_mxr
-from yolo_rocm.loading.load import describe
-from yolo_rocm.loading.options import TUNINGS, LoadOptions, parse_size
-from yolo_rocm.loading.sidecar import sidecar_path
-from yolo_rocm.model.labels import label_options
-from yolo_rocm.model.locate import locate_model
-from yolo_rocm.model.normalisation import pixel_options
+from yolo_rocm.engines.devices import require_one_device
+from yolo_rocm.models.labels import label_options
+from yolo_rocm.models.load import describe, export_mxr
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.mxr_model import sidecar_path
+from yolo_rocm.models.normalisation import pixel_options
+from yolo_rocm.models.options import TUNINGS, LoadOptions, parse_size
+from yolo_rocm.outputs.records import printable
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from yolo_rocm.artwork import ArtOptions
 from yolo_rocm.cli.inputs import Inputs
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.io.results.formats import Writer, open_writer
-from yolo_rocm.io.shards import Shard
-from yolo_rocm.io.urls import is_url
-from yolo_rocm.model import coco
-from yolo_rocm.pool import Pool
+from yolo_rocm.executor import Pool
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.sources import Shard
+from yolo_rocm.inputs.urls import is_url
+from yolo_rocm.models import coco
+from yolo_rocm.outputs.drawings import ArtOptions
+from yolo_rocm.outputs.sinks import Writer, open_writer
 from yolo_rocm.resume import state
 from yolo_rocm.resume.jsonl import resume_jsonl
 from yolo_rocm.resume.ledger import Ledger

@@ -8,20 +8,20 @@ from typing import Any
 
 import click
 
-from yolo_rocm.artwork import ArtOptions, Artwork
-from yolo_rocm.backends.devices import require_one_device
 from yolo_rocm.cli.destination import Destination, precision_to_resume_in
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.options import detector_options, output_options, quiet_option, source_options
 from yolo_rocm.cli.run import Run
 from yolo_rocm.cli.terminal import FAILED, Command
 from yolo_rocm.detector import BriefDetector, Detector, pool_of
+from yolo_rocm.engines.devices import require_one_device
 from yolo_rocm.errors import SettingError
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.io.results.formats import check_destination, format_for
-from yolo_rocm.io.shards import Shard
-from yolo_rocm.model.labels import select_classes
-from yolo_rocm.pool import Pool
+from yolo_rocm.executor import Pool
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.sources import Shard
+from yolo_rocm.models.labels import select_classes
+from yolo_rocm.outputs.drawings import ArtOptions, Artwork
+from yolo_rocm.outputs.sinks import check_destination, format_for
 from yolo_rocm.resume.state import check_resumable
 from yolo_rocm.stream import Stream
 from yolo_rocm.types import Array

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from yolo_rocm.checks.machine import public
 from yolo_rocm.cli.options import json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
-from yolo_rocm.doctor.privacy import public
-from yolo_rocm.io.results.records import printable
+from yolo_rocm.outputs.records import printable
 
 if TYPE_CHECKING:
-    from yolo_rocm.doctor.examine import Diagnosis
-    from yolo_rocm.doctor.hardware import GpuFacts
-    from yolo_rocm.doctor.software import Rocm
+    from yolo_rocm.checks.doctor import Diagnosis
+    from yolo_rocm.checks.machine import GpuFacts, Rocm
 
 
 @click.command(cls=Command)
@@ -32,8 +31,8 @@ if TYPE_CHECKING:
 def doctor(timeout: float, as_json: bool, quiet: bool) -> None:
     """Check the GPUs, drivers, libraries and engines, and say how to fix each problem."""
     # Late, so that other commands start sooner.
-    from yolo_rocm.doctor.engines import try_engine
-    from yolo_rocm.doctor.examine import examine
+    from yolo_rocm.checks.doctor import examine
+    from yolo_rocm.checks.engines import try_engine
 
     diagnosis = examine(partial(try_engine, seconds=timeout))
     say(json.dumps(public(asdict(diagnosis)), indent=2) if as_json else as_text(diagnosis))

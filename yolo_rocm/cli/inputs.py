@@ -9,11 +9,10 @@ from pathlib import Path
 import click
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.io.mirror import Mirror
-from yolo_rocm.io.path_lists import STDIN, read_path_list
-from yolo_rocm.io.shards import Shard
-from yolo_rocm.io.sources import Source, expand, single_source
-from yolo_rocm.io.urls import redact
+from yolo_rocm.inputs.lists import STDIN, read_path_list
+from yolo_rocm.inputs.sources import Shard, Source, expand, single_source
+from yolo_rocm.inputs.urls import redact
+from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.stream import few_images
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ class Inputs:
         self.shard = shard
         self._read_ahead: dict[str, list[str]] = {}
         protected = others + [Path(name) for name in lists]
-        self.mirror = Mirror(self.arguments, bool(self._lists), protected)
+        self.mirror = OutputPaths(self.arguments, bool(self._lists), protected)
         is_one = len(self.arguments) == 1 and not self._lists
         self.only_source = single_source(self.arguments[0]) if is_one else None
         self.image_count = None if self._lists else few_images(self.arguments)

@@ -4,15 +4,15 @@ import json
 
 import click
 
+from yolo_rocm import cache
 from yolo_rocm.cli.options import family_option, json_option
 from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
-from yolo_rocm.io.results.records import printable
-from yolo_rocm.loading.summary import summarise
-from yolo_rocm.model import catalogue, hub
-from yolo_rocm.model.hub_address import is_hub_address, parse_hub_address
-from yolo_rocm.model.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
-from yolo_rocm.storage import cache
+from yolo_rocm.models import catalogue, hub
+from yolo_rocm.models.hub import is_hub_address, parse_hub_address
+from yolo_rocm.models.load import summarise
+from yolo_rocm.models.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
+from yolo_rocm.outputs.records import printable
 
 _NAMES_SHOWN = 8
 

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.io.images import DEFAULT_MAX_PIXELS
-from yolo_rocm.io.results.formats import FORMATS
-from yolo_rocm.loading.options import PRECISIONS
-from yolo_rocm.model.normalisation import CHANNEL_ORDERS
-from yolo_rocm.runner import DEFAULT_NMS_THRESHOLD, RunOptions
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS
+from yolo_rocm.models.normalisation import CHANNEL_ORDERS
+from yolo_rocm.models.options import PRECISIONS
+from yolo_rocm.outputs.sinks import FORMATS
+from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD, RunOptions
 from yolo_rocm.vision.letterbox import MODES
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from threading import Thread
 
-from yolo_rocm.backends.watchdog import has_unfinished_calls
 from yolo_rocm.cli.terminal import INTERRUPTED
+from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.pipeline import has_running_threads
 
 _grace_seconds = 5.0

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
-from yolo_rocm.artwork import Artwork, Painted
-from yolo_rocm.benchmark import benchmark
+from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.destination import Destination
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.tally import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
-from yolo_rocm.io.results.formats import Writer
-from yolo_rocm.io.results.records import printable
+from yolo_rocm.executor import Pool
+from yolo_rocm.outputs.drawings import Artwork, Painted
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.outputs.sinks import Writer
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.pool import Pool
 from yolo_rocm.resume.ledger import Ledger
 from yolo_rocm.stream import Detected, Outcome, Stream, outcome_as_result
 from yolo_rocm.types import Image

@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from yolo_rocm.backends.devices import require_one_device
 from yolo_rocm.cli.options import quiet_option, shared_model_options, twinned
 from yolo_rocm.cli.process import allow_to_stop
 from yolo_rocm.cli.terminal import Command
+from yolo_rocm.engines.devices import require_one_device
 from yolo_rocm.errors import SettingError, YoloRocmError
-from yolo_rocm.model.locate import locate_model
+from yolo_rocm.models.locate import locate_model
 from yolo_rocm.serve.options import HttpOptions, Limits, ZmqOptions
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
     try:
         from yolo_rocm.serve.http.server import HttpServer
         from yolo_rocm.serve.services import Services
-        from yolo_rocm.serve.zmq.server import ZmqServer
+        from yolo_rocm.serve.zmq_server import ZmqServer
     except ModuleNotFoundError as error:
         raise YoloRocmError(
             f"serve needs {error.name}, which is not installed.",

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from yolo_rocm import progress
 from yolo_rocm.errors import InputError
-from yolo_rocm.io.sources import Source
+from yolo_rocm.inputs.sources import Source
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Result
 
@@ -72,7 +72,7 @@ class Tally:
 
 def _frames_in(source: Source, every: int) -> int:
     if source.kind == "video" and os.path.isfile(source.location):
-        from yolo_rocm.io.video import count_frames
+        from yolo_rocm.inputs.video import count_frames
 
         with suppress(InputError):
             return math.ceil(count_frames(source) / every)

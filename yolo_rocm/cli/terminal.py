@@ -12,8 +12,8 @@ from PIL import Image as Pillow
 
 from yolo_rocm import progress
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
-from yolo_rocm.io.results.records import printable
-from yolo_rocm.storage.files import writing
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.storage import writing
 
 FAILED = 1
 WRONG_USAGE = 2

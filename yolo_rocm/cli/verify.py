@@ -9,16 +9,23 @@ from typing import Any
 
 import click
 
-from yolo_rocm.backends.devices import require_one_device
+from yolo_rocm.checks.verify import (
+    FIXES,
+    Differences,
+    Verdict,
+    image_sources,
+    judge,
+    read_all,
+    source_of,
+)
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.engines.devices import require_one_device
 from yolo_rocm.errors import ModelError
-from yolo_rocm.io.results.records import printable
-from yolo_rocm.loading.load import is_mxr
-from yolo_rocm.model.locate import locate_model
-from yolo_rocm.verification.pictures import Differences, image_sources, read_all
-from yolo_rocm.verification.verdict import FIXES, Verdict, judge, source_of
+from yolo_rocm.models.load import is_mxr
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.outputs.records import printable
 
 
 @click.command(cls=Command)

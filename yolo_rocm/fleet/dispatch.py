@@ -11,7 +11,7 @@ from typing import Any
 from yolo_rocm.errors import DeviceError, ModelError, YoloRocmError
 from yolo_rocm.fleet.member import LostError, Member
 from yolo_rocm.fleet.messages import RemoteModel, Request, Settings
-from yolo_rocm.loading.load import is_mxr
+from yolo_rocm.models.load import is_mxr
 from yolo_rocm.processes.channel import Channel, Notice
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from yolo_rocm.backends.watchdog import OPENING_PATIENCE
+from yolo_rocm.engines.watchdog import OPENING_PATIENCE
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.fleet.messages import RemoteModel, Request, Settings
 from yolo_rocm.processes.channel import Channel, Notice, Refusal

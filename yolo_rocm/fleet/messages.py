@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from yolo_rocm.backends.session import Engine, Graph, Session
+from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.io.frames import ReadOptions
-from yolo_rocm.loading.options import LoadOptions
-from yolo_rocm.runner import RunOptions
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.models.options import LoadOptions
+from yolo_rocm.predictor import RunOptions
 from yolo_rocm.types import Detections, Image, Labels, ModelSpec, Plan, Size
 
 

@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image as Pillow
 
-from yolo_rocm.backends.cores import available_cores
-from yolo_rocm.backends.watchdog import hang_seconds
+from yolo_rocm.engines.session import available_cores
+from yolo_rocm.engines.watchdog import hang_seconds
 from yolo_rocm.errors import InputError
+from yolo_rocm.executor import Pool
 from yolo_rocm.fleet.dispatch import Dispatcher
 from yolo_rocm.fleet.messages import Files, Found, RemoteEngine, Request, Settings
-from yolo_rocm.io.frames import Failure, ReadOptions, Shot
-from yolo_rocm.io.images import read_image
-from yolo_rocm.io.sources import Source
-from yolo_rocm.loading.options import LoadOptions
+from yolo_rocm.inputs.frames import Failure, ReadOptions, Shot
+from yolo_rocm.inputs.images import read_image
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.models.options import LoadOptions
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.pool import Pool
-from yolo_rocm.runner import RunOptions
+from yolo_rocm.predictor import RunOptions
 from yolo_rocm.types import Detections, Frame, Image, Plan
 
 _MIN_LANES, _MAX_LANES = 3, 12

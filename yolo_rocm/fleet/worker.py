@@ -11,6 +11,7 @@ from PIL import Image as Pillow
 
 from yolo_rocm import progress
 from yolo_rocm.errors import DeviceError, YoloRocmError, reason
+from yolo_rocm.executor import Pool
 from yolo_rocm.fleet.messages import (
     Alive,
     Files,
@@ -20,16 +21,15 @@ from yolo_rocm.fleet.messages import (
     Request,
     Settings,
 )
-from yolo_rocm.io.frames import Failure, Shot, jobs
-from yolo_rocm.io.sources import Source
-from yolo_rocm.loading.load import Model, load
+from yolo_rocm.inputs.frames import Failure, Shot, jobs
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.models.load import Model, load
 from yolo_rocm.pipeline import MAX_WAITING_BYTES
-from yolo_rocm.pool import Pool
+from yolo_rocm.predictor import RunOptions
 from yolo_rocm.processes.channel import Channel
 from yolo_rocm.processes.inside import Parent, report_through, until_the_parent_goes
-from yolo_rocm.runner import RunOptions
 from yolo_rocm.types import Detections, Image
-from yolo_rocm.vision.rescale import enlarge
+from yolo_rocm.vision.tiles import enlarge
 
 _HEARTBEAT_SECONDS = 0.5
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from yolo_rocm.io.results.formats import Writer
-from yolo_rocm.io.results.streams import JsonlWriter
+from yolo_rocm.outputs.sinks import Writer
+from yolo_rocm.outputs.text import JsonlWriter
 from yolo_rocm.resume.ledger import Ledger
 from yolo_rocm.resume.lines import LineStore
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from yolo_rocm.io.sources import Source
+from yolo_rocm.inputs.sources import Source
 from yolo_rocm.resume.names import Names, name_key
-from yolo_rocm.storage.files import writing
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)

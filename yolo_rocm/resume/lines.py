@@ -10,7 +10,7 @@ from pathlib import Path
 from yolo_rocm.errors import OutputError
 from yolo_rocm.resume.ledger import Row
 from yolo_rocm.resume.settings import START_OVER
-from yolo_rocm.storage.files import writing
+from yolo_rocm.storage import writing
 
 _USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (null)?')
 

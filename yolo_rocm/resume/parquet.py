@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.io.results.parquet import ParquetWriter, schema_for
-from yolo_rocm.io.sources import Source
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.outputs.parquet import ParquetWriter, schema_for
 from yolo_rocm.resume.ledger import Ledger, Row
 from yolo_rocm.resume.settings import START_OVER
-from yolo_rocm.storage.files import writing
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Result
 
 _LAST_PART = b"yolo_rocm.last_part"

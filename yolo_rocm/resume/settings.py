@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.loading.load import Model
-from yolo_rocm.runner import RunOptions
-from yolo_rocm.storage.files import replacing
+from yolo_rocm.models.load import Model
+from yolo_rocm.predictor import RunOptions
+from yolo_rocm.storage import replacing
 
 FORMAT = 1
 """Of the whole resume state. A setting that a later release adds must be None by default."""

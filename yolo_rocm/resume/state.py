@@ -8,8 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import OutputError, SettingError
-from yolo_rocm.io.shards import Shard
+from yolo_rocm.inputs.sources import Shard
 from yolo_rocm.resume.settings import (
     START_OVER,
     Settings,
@@ -17,8 +18,7 @@ from yolo_rocm.resume.settings import (
     read_settings,
     write_settings,
 )
-from yolo_rocm.storage.cache import state_folder
-from yolo_rocm.storage.files import writing
+from yolo_rocm.storage import writing
 
 FORMATS = ("jsonl", "parquet", "yolo")
 _SETTINGS = "settings.json"

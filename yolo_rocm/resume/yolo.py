@@ -6,20 +6,20 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolo_rocm.io.mirror import Mirror
-from yolo_rocm.io.results.outlet import open_outlet
-from yolo_rocm.io.results.yolo import YoloWriter
-from yolo_rocm.io.sources import Source
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.outputs.appender import open_outlet
+from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.yolo import YoloWriter
 from yolo_rocm.resume.ledger import Ledger
 from yolo_rocm.resume.lines import LineStore
 from yolo_rocm.resume.state import started_ns
-from yolo_rocm.storage.files import writing
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Result
 
 
 class ResumedYoloWriter(YoloWriter):
     def __init__(
-        self, folder: Path, state: Path, ledger: Ledger, mirror: Mirror, names: Sequence[str]
+        self, folder: Path, state: Path, ledger: Ledger, mirror: OutputPaths, names: Sequence[str]
     ) -> None:
         self._scratch = state / "label.partial"  # So that a kill leaves none among the labels.
         super().__init__(folder, mirror, names)

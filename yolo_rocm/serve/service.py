@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.loading.load import is_mxr
+from yolo_rocm.models.load import is_mxr
 from yolo_rocm.serve.child import LANES, Child
 from yolo_rocm.serve.failures import NotReadyError, OverloadedError, UnavailableError
 from yolo_rocm.serve.messages import Answer, Request

@@ -12,13 +12,13 @@ from PIL import Image as Pillow
 from yolo_rocm import progress
 from yolo_rocm.detector import Detector, pool_of
 from yolo_rocm.errors import DeviceError, InputError, ModelError, YoloRocmError, reason
-from yolo_rocm.io.images import DEFAULT_MAX_PIXELS, read_image
-from yolo_rocm.pool import Pool
+from yolo_rocm.executor import Pool
+from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS, read_image
 from yolo_rocm.processes.channel import Channel
 from yolo_rocm.processes.inside import Parent, report_through, until_the_parent_goes
 from yolo_rocm.serve.messages import Answer, Ready, Request
 from yolo_rocm.types import Image, Plan
-from yolo_rocm.vision.card import built_in_image
+from yolo_rocm.vision.sample_image import sample_image
 
 log = logging.getLogger("yolo_rocm.serve.worker")
 
@@ -87,7 +87,7 @@ class Worker:
 
     def _warmed_up(self, plan: Plan) -> Plan:
         with self._pool.borrow(plan) as runner:
-            runner.detect([built_in_image(plan.size)])
+            runner.detect([sample_image(plan.size)])
         return plan
 
 

@@ -1,14 +1,22 @@
-"""Draws detections on a copy of an image."""
+"""Draws, blurs and crops detections."""
 
 import colorsys
+import logging
+import math
+import subprocess
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import cv2
 import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageDraw, ImageFont
 
-from yolo_rocm.types import Array, Detections, Image, Masks
-from yolo_rocm.vision.keypoints import are_seen, limbs
-from yolo_rocm.vision.text import text_mask
+from yolo_rocm.types import Array, Detections, Image, Masks, Size
+
+log = logging.getLogger(__name__)
 
 Colour = tuple[int, int, int]
 
@@ -18,6 +26,22 @@ _SHADES = ((0.85, 1.0), (0.5, 1.0), (1.0, 0.65))
 _LONGEST_LABEL = 60
 _MASK_OPACITY = 0.45
 _WHITE = (255, 255, 255)
+
+_SEEN_SCORE = 0.5
+_COCO_POINTS = 17
+_COCO_LIMBS = (
+    *((0, 1), (0, 2), (1, 2), (1, 3), (2, 4), (3, 5), (4, 6)),  # Head
+    *((5, 6), (5, 11), (6, 12), (11, 12)),  # Trunk
+    *((5, 7), (7, 9), (6, 8), (8, 10)),  # Arms
+    *((11, 13), (13, 15), (12, 14), (14, 16)),  # Legs
+)
+
+_LINE_HEIGHT = 1.3
+_BASELINE = 1.0
+
+_BLUR_CELLS = 6
+
+_LENGTH = 45
 
 
 def class_colour(class_id: int) -> Colour:
@@ -105,3 +129,100 @@ def _place_tag(canvas: Image, tag: Array, left: int, box_top: int) -> None:
     top = box_top - height if box_top >= height else min(box_top, canvas_height - height)
     left = max(0, min(left, canvas_width - width))
     canvas[top : top + height, left : left + width] = tag
+
+
+def are_seen(keypoints: Array, image_size: Size) -> Array:
+    """A model places every point, and marks a guess at a hidden one only by its score."""
+    points = keypoints[..., :2]
+    is_inside = ((points > 0) & (points < image_size[::-1])).all(axis=-1)  # Else it was clipped.
+    return np.asarray(is_inside & (keypoints[..., 2] >= _SEEN_SCORE))
+
+
+def limbs(point_count: int) -> tuple[tuple[int, int], ...]:
+    """A model's file does not hold its skeleton, so only COCO's is known."""
+    return _COCO_LIMBS if point_count == _COCO_POINTS else ()
+
+
+@lru_cache(maxsize=2048)
+def text_mask(text: str, font_pixels: int) -> Array:
+    """uint8 coverage. All masks of one font size share their height and baseline."""
+    if text.isascii():
+        return _with_pillow(text, font_pixels, ImageFont.load_default(font_pixels))
+    if path := _system_font_for(text):
+        return _with_pillow(text, font_pixels, ImageFont.truetype(path, font_pixels))
+    if hasattr(cv2, "FontFace") and (mask := _with_opencv(text, font_pixels)) is not None:
+        return mask
+    log.warning('No installed font can draw "%s". Install fontconfig and the Noto fonts.', text)
+    return _with_pillow(text, font_pixels, ImageFont.load_default(font_pixels))
+
+
+def _with_pillow(
+    text: str, font_pixels: int, font: ImageFont.FreeTypeFont | ImageFont.ImageFont
+) -> Array:
+    mask = Pillow.new("L", (int(font.getlength(text)) + 1, round(font_pixels * _LINE_HEIGHT)))
+    ImageDraw.Draw(mask).text((0, font_pixels * _BASELINE), text, 255, font, anchor="ls")
+    return np.asarray(mask)
+
+
+def _with_opencv(text: str, font_pixels: int) -> Array | None:
+    """OpenCV 5 embeds a font with accents and Cyrillic, for containers that have no fonts."""
+    font = cv2.FontFace("uni")
+
+    def render(characters: str) -> Array:
+        height = round(font_pixels * _LINE_HEIGHT)
+        mask = np.zeros((height, 2 * font_pixels * len(characters)), np.uint8)
+        origin = (0, round(font_pixels * _BASELINE))
+        (end, _), _ = cv2.putText(mask, characters, origin, (255,), font, font_pixels)
+        return mask[:, : end + 1]
+
+    missing_glyph = render("?")
+    if any(np.array_equal(render(c), missing_glyph) for c in set(text) if not c.isascii()):
+        return None
+    return render(text)
+
+
+@lru_cache(maxsize=2048)
+def _system_font_for(text: str) -> str | None:
+    charset = " ".join(f"{ord(character):x}" for character in set(text))
+    command = ["fc-list", "--format=%{file}\n", f":charset={charset}:scalable=true:color=false"]
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+        # The shortest name is the regular cut of a family: DejaVuSans, not DejaVuSans-Bold.
+        return min(
+            listing.stdout.splitlines(),
+            key=lambda path: ("Sans" not in path, len(path.rpartition("/")[2]), path),
+            default=None,
+        )
+    return None
+
+
+def crop(image: Image, box: Array) -> Image:
+    """A view of every pixel that the box touches, and never fewer than one."""
+    left, top, right, bottom = box.tolist()
+    left, top = min(int(left), image.shape[1] - 1), min(int(top), image.shape[0] - 1)
+    return image[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)]
+
+
+def blur(image: Image, boxes: Array) -> Image:
+    """A copy in which each box keeps only a few cells of colour, which cannot be sharpened back."""
+    blurred = image.copy()
+    for box in boxes:
+        region = crop(blurred, box)
+        height, width = region.shape[:2]
+        cell = max(4.0, max(height, width) / _BLUR_CELLS)
+        cells = (max(1, round(width / cell)), max(1, round(height / cell)))
+        small = cv2.resize(region, cells, interpolation=cv2.INTER_AREA)
+        region[...] = cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
+    return blurred
+
+
+class Trails:
+    def __init__(self) -> None:
+        self._recent: deque[dict[int, list[float]]] = deque(maxlen=_LENGTH)
+
+    def extend(self, found: Detections) -> list[Array]:
+        """Adds a frame, and returns each detection's recent path: the middles of its lower edge."""
+        track_ids = [] if found.track_ids is None else found.track_ids.tolist()
+        feet = np.column_stack([found.boxes[:, ::2].mean(axis=1), found.boxes[:, 3]]).tolist()
+        self._recent.append(dict(zip(track_ids, feet, strict=False)))
+        return [np.array([f[track] for f in self._recent if track in f]) for track in track_ids]

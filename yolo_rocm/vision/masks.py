@@ -1,6 +1,7 @@
-"""Builds instance masks from a segmentation head's prototypes."""
+"""Instance masks: built from prototypes, and encoded as COCO RLE or as a polygon."""
 
 import math
+from typing import TypedDict
 
 import cv2
 import numpy as np
@@ -9,6 +10,11 @@ from yolo_rocm.types import Array, Masks, Size
 from yolo_rocm.vision.letterbox import Placement
 
 _ROUNDING = 1e-6
+
+_BITS = 5
+_SHIFTS = np.arange(8) * _BITS
+"""Enough characters for a run of 2**39 pixels."""
+_CONTINUES = 1 << _BITS
 
 
 def build_masks(
@@ -56,3 +62,59 @@ def _cells(first: float, last: float, length: int) -> slice:
     """The cells that bilinear samples from `first` to `last` read."""
     start = min(max(math.floor(first), 0), length - 1)
     return slice(start, max(math.floor(last) + 2, start + 1))
+
+
+class Rle(TypedDict):
+    size: list[int]
+    counts: str
+
+
+def encode_masks(masks: Masks) -> list[Rle]:
+    """What `pycocotools.mask.encode` gives for the full-size masks, made from their patches."""
+    height, width = masks.image_size
+    return [
+        Rle(size=[height, width], counts=_as_text(_runs(patch, left, top, height, width)))
+        for patch, (left, top) in zip(masks.patches, masks.origins.tolist(), strict=True)
+    ]
+
+
+def _runs(patch: Array, left: int, top: int, height: int, width: int) -> Array:
+    """The lengths of the runs down the image's columns, starting with background."""
+    changes = np.diff(patch.T, axis=1, prepend=False, append=False)
+    columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
+    edges, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
+    # A run that leaves the bottom of one column and enters the top of the next is one run.
+    edges = edges[(repeats == 1) & (edges < height * width)]
+    return np.asarray(np.diff(edges, prepend=0, append=height * width))
+
+
+def _as_text(runs: Array) -> str:
+    """Signed numbers, five bits to a character. From the fourth, each is less the last but one."""
+    values = runs.copy()
+    values[3:] -= runs[1:-2]
+    shifted = values[:, None] >> _SHIFTS
+    continues = (shifted < -_CONTINUES // 2) | (shifted >= _CONTINUES // 2)
+    is_needed = np.column_stack([np.ones(len(values), bool), continues[:, :-1]])
+    characters: Array = shifted % _CONTINUES + continues * _CONTINUES + ord("0")
+    return bytes(characters[is_needed].astype(np.uint8)).decode()
+
+
+def outline(masks: Masks, row: int) -> Array:
+    """[points, 2]: centres of edge pixels. At least three, or none for an empty mask.
+
+    Separate parts and holes hang on to the longest outline by bridges of no width.
+    """
+    patch = masks.patches[row]
+    if not patch.any():
+        return np.empty((0, 2))
+    contours, _ = cv2.findContours(patch.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    path, *parts = sorted((contour[:, 0] for contour in contours), key=len, reverse=True)
+    for part in parts:
+        entry = _nearest(part, path[_nearest(path, part.mean(axis=0))])
+        fork = _nearest(path, part[entry])
+        path = np.concatenate([path[: fork + 1], part[entry:], part[: entry + 1], path[fork:]])
+    return np.asarray(np.resize(path, (max(len(path), 3), 2)) + masks.origins[row] + 0.5)
+
+
+def _nearest(points: Array, target: Array) -> int:
+    return int(np.hypot(*(points - target).T).argmin())

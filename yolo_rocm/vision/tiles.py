@@ -1,15 +1,24 @@
-"""Cuts a large image into overlapping tiles, and merges what was found in them."""
+"""Cuts an image into tiles, and maps detections from tiles or a reduced copy back to it."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+import cv2
 import numpy as np
 
-from yolo_rocm.types import Array, Detections, Size
-from yolo_rocm.vision.boxes import area, intersection, iou
-from yolo_rocm.vision.nms import nms
-from yolo_rocm.vision.pieces import fuse, gather
-from yolo_rocm.vision.rotated import corners_of, polygon_areas, rotated_nms, shared_areas
+from yolo_rocm.types import Array, Detections, Masks, Size
+from yolo_rocm.vision.boxes import (
+    area,
+    corners_of,
+    intersection,
+    iou,
+    nms,
+    polygon_areas,
+    rotated_nms,
+    shared_areas,
+    upright_boxes,
+)
 
 Window = tuple[int, int, int, int]
 """Left, top, right, bottom."""
@@ -119,3 +128,92 @@ def _agree(seen: Detections, views: Array, row: int, others: Array) -> Array:
 def _lies_on(piece: Array, polygons: Array) -> Array:
     pieces = np.broadcast_to(piece, polygons.shape)
     return shared_areas(pieces, polygons) > _SAME_POLYGON_SHARE * polygon_areas(pieces)
+
+
+def gather(found: Sequence[Detections], origins: Array, image_size: Size) -> Detections:
+    """All the rows, each moved by its row of `origins`: its tile's left and top."""
+
+    def stacked(name: str) -> Array:
+        return np.concatenate([getattr(part, name) for part in found])
+
+    boxes = stacked("boxes") + np.tile(origins, 2)
+    whole = Detections(boxes, stacked("scores"), stacked("class_ids"), found[0].names)
+    if masks := [part.masks for part in found if part.masks is not None]:
+        corners = np.concatenate([part.origins for part in masks]) + origins.astype(np.int64)
+        patches = tuple(patch for part in masks for patch in part.patches)
+        whole = replace(whole, masks=Masks(image_size, corners, patches))
+    if found[0].keypoints is not None:
+        keypoints = stacked("keypoints")
+        keypoints[..., :2] += origins[:, None]
+        whole = replace(whole, keypoints=keypoints)
+    if found[0].polygons is not None:
+        whole = replace(whole, polygons=stacked("polygons") + origins[:, None])
+    return whole
+
+
+def fuse(found: Detections, groups: Sequence[Array], views: Array, image_size: Size) -> Detections:
+    """A row for each group of rows, with the score and class of its first.
+
+    `views` holds the tile that each row was seen in.
+    """
+    fused = found[np.array([group[0] for group in groups], np.intp)]  # A copy, so ours to fill.
+    patches = list(fused.masks.patches) if fused.masks is not None else []
+    for row, group in enumerate(groups):
+        if len(group) == 1:
+            continue
+        pieces = found[group]
+        fused.boxes[row] = *pieces.boxes[:, :2].min(axis=0), *pieces.boxes[:, 2:].max(axis=0)
+        if fused.masks is not None and pieces.masks is not None:
+            fused.masks.origins[row], patches[row] = _union(pieces.masks)
+        if fused.keypoints is not None and pieces.keypoints is not None:
+            fused.keypoints[row] = _best_points(pieces.keypoints, views[group])
+        if fused.polygons is not None and pieces.polygons is not None:
+            fused.polygons[row] = cv2.boxPoints(cv2.minAreaRect(pieces.polygons.reshape(-1, 2)))
+            fused.boxes[row] = upright_boxes(fused.polygons[[row]])[0].clip(0, image_size[::-1] * 2)
+    if fused.masks is None:
+        return fused
+    return replace(fused, masks=replace(fused.masks, patches=tuple(patches)))
+
+
+def _union(masks: Masks) -> tuple[Array, Array]:
+    """The origin and the patch."""
+    origin = masks.origins.min(axis=0)
+    starts = masks.origins - origin
+    ends = starts + [patch.shape[::-1] for patch in masks.patches]
+    union = np.zeros(ends.max(axis=0)[::-1], bool)
+    for patch, (left, top), (right, bottom) in zip(masks.patches, starts, ends, strict=True):
+        union[top:bottom, left:right] |= patch
+    return origin, union
+
+
+def _best_points(keypoints: Array, views: Array) -> Array:
+    """Each point from the piece that is surest of it. Outside its tile, a piece only guesses."""
+    points = keypoints[..., :2]
+    is_in_view = ((points > views[:, None, :2]) & (points < views[:, None, 2:])).all(axis=-1)
+    best = (keypoints[..., 2] + is_in_view).argmax(axis=0)
+    return np.asarray(keypoints[best, np.arange(len(best))])
+
+
+def enlarge(found: Detections, seen: Size, full: Size) -> Detections:
+    if seen == full:
+        return found
+    scale = np.divide(full, seen)[::-1]
+    boxes = np.minimum(found.boxes * np.tile(scale, 2), full[::-1] * 2)
+    masks, keypoints, polygons = found.masks, found.keypoints, found.polygons
+    return replace(
+        found,
+        boxes=boxes.astype(np.float32),
+        masks=None if masks is None else _enlarge_masks(masks, scale, full),
+        keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
+        polygons=None if polygons is None else (polygons * scale).astype(np.float32),
+    )
+
+
+def _enlarge_masks(masks: Masks, scale: Array, full: Size) -> Masks:
+    sizes = np.array([patch.shape[::-1] for patch in masks.patches]).reshape(-1, 2)
+    starts, ends = (np.stack([masks.origins, masks.origins + sizes]) * scale).round().astype(int)
+    patches = tuple(
+        cv2.resize(patch * np.uint8(255), size) > 127 if patch.size else np.zeros((0, 0), bool)
+        for patch, size in zip(masks.patches, (ends - starts).tolist(), strict=True)
+    )
+    return Masks(full, starts, patches)

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 
-from yolo_rocm.io.results.records import printable
+from yolo_rocm.outputs.records import printable
 from yolo_rocm.serve.http.exchange import RefusedError
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from http import HTTPStatus
 import numpy as np
 from prometheus_client import generate_latest
 
-from yolo_rocm.io.results.records import json_record, printable
+from yolo_rocm.outputs.records import json_record, printable
 from yolo_rocm.serve.http import deepstack
 from yolo_rocm.serve.http.access import Access, key_in_headers
 from yolo_rocm.serve.http.detection import detect, service_named

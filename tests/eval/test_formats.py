@@ -1,0 +1,145 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import scenes
+from yolo_rocm.errors import InputError
+from yolo_rocm.eval.run import read_dataset
+from yolo_rocm.eval.yolo import LineFormat, read_label_file
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
+
+
+def write(name, text, encoding="utf-8"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding, newline="\r\n")
+    return path
+
+
+def picture(name):
+    return scenes.save(scenes.two_squares(), name)
+
+
+def coco(file_name="a.png", **changes):
+    annotation = {"image_id": "7", "category_id": 5.0, "bbox": [1, 2, 3, 4], **changes}
+    images = [{"id": 7, "file_name": file_name}]
+    categories = [{"id": "5", "name": "café"}, {"id": 2, "name": "red"}]
+    document = {"images": images, "annotations": [annotation], "categories": categories}
+    return json.dumps(document, indent=1, ensure_ascii=False)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_barest_coco_file_is_enough(encoding):
+    picture("a.png")
+    dataset = read_dataset(write("a.json", coco(), encoding))
+    (annotation,) = dataset.annotations
+    assert dataset.names == ("red", "café")
+    assert (annotation.category, annotation.box.tolist()) == (1, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("annotations", "file_name", "image"),
+    [
+        ("annotations/instances_val2017.json", "a.png", "val2017/a.png"),
+        ("annotations/instances_val.json", "a.png", "images/val/a.png"),
+        ("labels.json", "day\\a.png", "images/day/a.png"),
+        ("labels.json", "C:\\Users\\me\\a.png", "images/a.png"),
+    ],
+)
+def test_coco_images_are_found_in_the_usual_places(annotations, file_name, image):
+    picture(image)
+    assert read_dataset(write(annotations, coco(file_name))).samples[0].path.samefile(image)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (coco(image_id=8), "its image 8 is not in"),
+        (coco(category_id=9), "its category 9 is not in"),
+        (coco(bbox=[1, 2, -3, 4]), "is not .left, top"),
+        (coco(bbox=[1, 2, 3, None]), "not a number"),
+        (coco("b.png"), "--images"),
+        ("[]", 'no "images" list'),
+        ("{", "as JSON"),
+    ],
+)
+def test_bad_coco_files_are_refused(text, problem):
+    picture("a.png")
+    with pytest.raises(InputError, match=problem):
+        read_dataset(write("a.json", text))
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    "split",
+    [
+        "val: images/val",
+        "val: [images/val]",
+        "val: ../images/val",
+        "val: val.txt",
+        "path: images\nval: val",
+        "path: /another/machine\nval: images\\val",
+    ],
+)
+def test_a_data_yaml_leads_to_its_images_and_labels(split, encoding):
+    picture("set/images/val/a.1.png"), picture("set/images/val/empty.png")
+    write("set/labels/val/a.1.txt", "1 0.5 0.5 0.5 0.25\n\n", encoding)
+    write("set/val.txt", "./images/val/a.1.png\n./images/val/empty.png\n", encoding)
+    dataset = read_dataset(write("set/my.yaml", f"{split}\nnames:\n  0: no\n  1: 007\n", encoding))
+    assert dataset.names == ("no", "007")
+    assert [len(sample.annotations) for sample in dataset.samples] == [1, 0]
+    assert dataset.annotations[0].in_pixels((100, 200)).box.tolist() == [50, 37.5, 100, 25]
+    assert dataset.failures == []
+
+
+def test_a_labels_folder_finds_its_images_and_names_and_misses_none():
+    picture("images/day/a.png")
+    write("labels/day/a.txt", "0 0.5 0.5 1 1"), write("labels/lost.txt", "0 0.5 0.5 1 1")
+    write("labels/classes.txt", "red\n")
+    dataset = read_dataset(Path("labels"))
+    assert (dataset.names, len(dataset.annotations)) == (("red",), 1)
+    assert [failure.message for failure in dataset.failures] == ['"labels/lost.txt" has no image.']
+
+
+@pytest.mark.parametrize(
+    ("rest", "form", "keypoints"),
+    [
+        ("0.1 0.2 2", LineFormat(), [[0.1, 0.2, 2]]),
+        ("0.1 0.2 2 0 0 0", LineFormat(), [[0.1, 0.2, 2], [0, 0, 0]]),
+        ("0.1 0.2 0 0", LineFormat(keypoint_shape=(2, 2)), [[0.1, 0.2, 2], [0, 0, 0]]),
+        ("0.1 0.2", LineFormat(model_points=1), [[0.1, 0.2, 2]]),
+    ],
+)
+def test_poses(rest, form, keypoints):
+    (pose,) = read_label_file(write("a.txt", f"0 0.5 0.5 1 1 {rest}"), form)
+    assert (pose.keypoints.tolist(), pose.mask) == (keypoints, None)
+
+
+def test_a_polygon_has_the_box_around_it():
+    (shape,) = read_label_file(write("a.txt", "0 0.1 0.2 0.5 0.2 0.3 0.9"), LineFormat())
+    np.testing.assert_allclose(shape.box, [0.1, 0.2, 0.4, 0.7])
+    assert shape.mask[0].shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("0 50 50 10 10", "50 is not between"),
+        ("0 0.5 0.5 0.1 0.1 0.9", "6 numbers"),
+        ("3 0.5 0.5 0.1 0.1", "names end at 2"),
+        ("0 0,5 0,5 0,1 0,1", "0,5"),
+        ("0 nan 0.5 0.1 0.1", "NaN"),
+    ],
+)
+def test_a_bad_line_is_named(line, problem):
+    with pytest.raises(InputError, match=f'Line 2 of "a.txt".*{problem}'):
+        read_label_file(write("a.txt", f"0 0.5 0.5 1 1\n{line}"), LineFormat(3))
+
+
+def test_names_that_count_from_one_keep_their_numbers():
+    picture("images/a.png"), write("labels/a.txt", "1 0.5 0.5 1 1")
+    dataset = read_dataset(write("data.yaml", "val: images\nnames:\n\t1: cat\n\t2: dog\n"))
+    assert dataset.names[dataset.annotations[0].category] == "cat"

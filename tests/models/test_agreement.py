@@ -1,0 +1,81 @@
+"""The comparison of tensors that every new program must pass."""
+
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.support import graphs
+from yolo_rocm.models.agreement import disagreements, problems
+from yolo_rocm.models.labels import label_options
+from yolo_rocm.models.load import load
+from yolo_rocm.models.options import LoadOptions
+from yolo_rocm.types import ModelSpec, Plan
+
+TOASTER = 70
+"""It leads nowhere in the built-in picture."""
+
+
+def with_class_bias_changed(source, class_id, change):
+    """The same network, but for one class's logits on the coarsest grid."""
+    model = onnx.load(source)
+    biases = [item for item in model.graph.initializer if "cv3.2.2.bias" in item.name]
+    (bias,) = biases
+    values = numpy_helper.to_array(bias).copy()
+    values[class_id] += change
+    bias.CopyFrom(numpy_helper.from_array(values, bias.name))
+    return graphs.save(model, "faulty.onnx")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rewrite": False}, {"labels": label_options(None, True, None)}],
+    ids=["tuned", "plain", "aggregated"],
+)
+def test_a_fault_in_a_class_that_never_leads_is_seen(data, settings):
+    sound = data / "models/yolov8n-dynamic.onnx"
+    options = LoadOptions("cpu", size=(96, 160), **settings)
+    faulty, _ = load(with_class_bias_changed(sound, TOASTER, -2), options)
+    reference, _ = load(sound, options)
+    plan = Plan(options.size)
+    with closing(faulty.open(plan)) as ours, closing(reference.open(plan)) as theirs:
+        found = problems(ours, theirs, reference.spec, reference.labels)
+    assert found
+    assert all("scores by class" in problem for problem in found)
+
+
+def ranked_outputs():
+    """A table of five ranks over 100 anchors and 20 classes, and a class summary."""
+    scores = np.random.default_rng(0).uniform(0.01, 0.9, (20, 100))
+    order = np.argsort(-scores, axis=0)[:5]
+    table = np.zeros((14, 100))
+    table[2:4], table[4::2], table[5::2] = 32, np.take_along_axis(scores, order, axis=0), order
+    return [table[None], np.zeros((1, 20, 2))]
+
+
+RANKED = ModelSpec("end2end", (64, 64), "fp32", tuned=True)
+
+
+@pytest.mark.parametrize(("row", "noun"), [(8, "weak scores"), (11, "classes")])
+def test_a_fault_below_the_best_class_is_seen(row, noun):
+    faulty = ranked_outputs()
+    faulty[0][0, row] *= 0.5
+    assert disagreements(ranked_outputs(), ranked_outputs(), RANKED, 20) == []
+    assert f"its {noun} are off" in disagreements(faulty, ranked_outputs(), RANKED, 20)[0]
+
+
+def test_a_program_from_before_the_class_summary_is_still_compared():
+    older = ranked_outputs()[:1]
+    assert disagreements(older, ranked_outputs(), RANKED, 20) == []
+    older[0][0, 2] += 8
+    assert "boxes are off" in disagreements(older, ranked_outputs(), RANKED, 20)[0]
+
+
+def test_a_class_with_huge_logits_does_not_widen_the_others_limits():
+    expected, faulty = ranked_outputs(), ranked_outputs()
+    expected[1][0, 0], faulty[1][0, 0] = -1e4, -1e4 + 1
+    assert disagreements(faulty, expected, RANKED, 20) == []
+    faulty[1][0, 1] += 1
+    assert "mean scores by class" in disagreements(faulty, expected, RANKED, 20)[0]

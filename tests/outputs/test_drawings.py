@@ -1,0 +1,133 @@
+import resource
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import scenes, videos
+from tests.support.cli import error_of, records, run, start
+from yolo_rocm import Detections
+from yolo_rocm.vision.draw import Trails, class_colour, draw
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+
+
+def files_in(folder):
+    return sorted(str(p.relative_to(folder)) for p in Path(folder).rglob("*") if p.is_file())
+
+
+def test_the_output_mirrors_the_input_and_keeps_same_names_apart():
+    for name in ("day1/a.png", "day2/a.png", "day2/deep/a.jpg"):
+        scenes.save(scenes.two_squares(), f"in/{name}")
+    Image.new("RGB", (8, 8)).save("in/day2/deep/a.gif")
+    videos.save(videos.moving_square(2), "in/day1/clip.mp4")
+    expected = [
+        "day1/a.png",
+        "day1/clip.mp4",
+        "day2/a.png",
+        "day2/deep/a.gif.jpg",
+        "day2/deep/a.jpg",
+    ]
+    for number, arguments in enumerate((["in"], ["in/day1", "in/day2"], ["in/**/*.*"])):
+        run("detect", *arguments, "--output", f"out{number}")
+        assert files_in(f"out{number}") == expected
+
+
+def test_a_listed_path_cannot_escape_the_output_folder(tmp_path):
+    scenes.save(scenes.squares(), "../outside.png")
+    run("detect", "-", "--output", "out", stdin="../outside.png\n")
+    assert files_in("out") == [f"_absolute{tmp_path}/outside.png"]
+
+
+def test_output_inside_the_input_is_not_read_back(photo):
+    for _ in range(2):
+        assert len(records(".", "--output", "drawn", "--crops", "crops")) == 1
+
+
+@pytest.mark.parametrize("arguments", [["in", "--output", "in"], ["in", "--output", "."]])
+def test_no_input_in_a_tree_is_overwritten(arguments):
+    inputs = [scenes.save(scenes.two_squares(), name) for name in ("in/in/z.png", "in/z.png")]
+    before = [path.read_bytes() for path in inputs]
+    assert "would overwrite an input" in error_of("detect", *arguments, "--quiet")
+    assert [path.read_bytes() for path in inputs] == before
+
+
+def test_results_overwrite_no_input(photo, model):
+    Path("list.txt").write_text("photo.png")
+    for target in (photo, model, "list.txt"):
+        arguments = (photo, "--list", "list.txt", "--results", target)
+        assert "would overwrite an input" in error_of("detect", *arguments)
+
+
+def test_crops_are_the_boxes_and_labels_stay_inside_the_folder(photo):
+    Path("labels.txt").write_text("../../red\ngreen\nblue sky\n")
+    run("detect", photo, "--crops", "crops", "--labels", "labels.txt")
+    red, blue = files_in("crops")
+    assert (red[:9], blue) == ("_._.._red", "blue sky/photo.png_1.jpg")
+    assert cv2.imread(f"crops/{blue}")[4:28, 4:28].mean(axis=(0, 1)) == pytest.approx(
+        [230, 0, 0], abs=4
+    )
+
+
+def test_blur_hides_only_its_classes():
+    image = scenes.two_squares()
+    image[::2, :, 1] = 100  # Detail everywhere.
+    run("detect", scenes.save(image, "a.png"), "--blur", "red", "--no-boxes", "--output", "b.png")
+    blurred = cv2.imread("b.png")
+    assert blurred[:32, 32:64, 1].std() < 10 < image[:32, 32:64, 1].std()
+    assert np.array_equal(blurred[34:], image[34:])
+
+
+@pytest.mark.parametrize("flags", [["--no-output"], ["--classes", "blue"]])
+def test_a_blur_that_would_not_happen_is_refused(photo, flags):
+    assert "--blur" in error_of("detect", photo, "--blur", "red", *flags, status=2)
+
+
+def test_drawing_never_changes_the_detections_of_a_fast_decode():
+    large = scenes.save(scenes.two_squares().repeat(8, 0).repeat(8, 1), "large.jpg")
+    assert records(large, "--fast-decode") == records(large, "--fast-decode", "--output", "out.png")
+    assert cv2.imread("out.png").shape == (768, 1024, 3)
+
+
+def test_a_trail_follows_its_track():
+    trails = Trails()
+    for left in (0, 40, 80):
+        boxes = np.array([[left, 50, left + 20, 90]], np.float32)
+        found = Detections(boxes, np.ones(1), np.array([0]), ("car",), np.array([7]))
+        paths = trails.extend(found)
+    assert paths[0].tolist() == [[10, 90], [50, 90], [90, 90]]
+    assert tuple(draw(scenes.squares(), found, paths)[90, 30]) == class_colour(0)
+
+
+def test_a_video_that_fills_the_disk_still_plays(photo):
+    random = np.random.default_rng(0)
+    clip = videos.save(list(random.integers(0, 99, (150, 96, 128, 3), np.uint8)), "a.mp4")
+    run("detect", clip, "--output", "whole.mp4")
+    limit = Path("whole.mp4").stat().st_size * 2 // 3
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    process = start("detect", clip, "--output", "cut.mp4", preexec_fn=fill_the_disk)
+    assert process.communicate()[1].count('Error: Cannot write "cut.mp4"') == 1
+    assert len(records("cut.mp4", status=1)) > 50
+
+
+@pytest.mark.parametrize("output", ["sub", "."])
+def test_a_listed_file_is_not_overwritten_before_its_turn(output):
+    scenes.save(scenes.two_squares(), "a.png")
+    before = scenes.save(scenes.squares(), "sub/a.png").read_bytes()
+    result = run("detect", "-", "--output", output, stdin="a.png\nsub/a.png\n", status=1)
+    assert "would overwrite an input" in result.stderr
+    assert Path("sub/a.png").read_bytes() == before
+
+
+def test_results_cannot_replace_a_picture(photo):
+    assert "Use --output" in error_of("detect", ".", "--results", photo)
+
+
+def test_the_longest_file_name_gets_its_crops(photo):
+    run("detect", photo.rename("x" * 251 + ".png"), "--crops", "crops")
+    assert len(files_in("crops")) == 2

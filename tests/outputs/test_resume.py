@@ -1,0 +1,298 @@
+import hashlib
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from filelock import FileLock
+
+from tests.support import graphs, scenes, videos
+from tests.support.cli import error_of, records, run, start, wait_until
+from yolo_rocm.inputs.sources import Shard
+from yolo_rocm.resume.names import Names, name_key
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
+RESULTS = {"jsonl": "out.jsonl", "parquet": "out.parquet", "yolo": "out"}
+
+
+def command(form, *flags, source="in"):
+    return ("detect", source, "--format", form, "--results", RESULTS[form], "--resume", *flags)
+
+
+def stored(form, results=None):
+    path = Path(results or RESULTS[form])
+    if form == "yolo":
+        files = [p for p in path.rglob("*") if p.is_file() and ".resume" not in str(p)]
+        return sorted((str(file.relative_to(path)), file.read_text()) for file in files)
+    if form == "parquet":
+        return pq.read_table(path).to_pylist()
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def uninterrupted(form, *flags):
+    run("detect", "in", "--format", form, "--results", f"whole-{form}", *flags)
+    return stored(form, f"whole-{form}")
+
+
+def make_images(count, folder="in/a"):
+    for number, image in enumerate(videos.moving_square(count)):
+        scenes.save(image, f"{folder}/{number:04d}.png")
+
+
+def progress(form):
+    """Grows as rows are stored."""
+    if form == "parquet":
+        return len(list(Path("out.parquet.resume").glob("*.part")))
+    journal = Path("out.jsonl" if form == "jsonl" else "out/.resume/labels.jsonl")
+    return journal.read_bytes().count(b"\n") if journal.exists() else 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--track"]], ids=str)
+@pytest.mark.parametrize("form", RESULTS)
+def test_kills_at_seeded_random_points_lose_and_double_nothing(form, flags):
+    if not flags:
+        make_images(600)
+        scenes.save(scenes.two_squares(), "in/a/0007.jpg")  # Its label's name is taken.
+    for name in ("b", "c", "d"):
+        videos.save(videos.moving_square(700), f"in/{name}.mp4")
+    chance, kills = random.Random(f"{form} {flags}"), 0
+    for _ in range(4):
+        goal = progress(form) + (1 if form == "parquet" else chance.randint(1, 600))
+        with start(*command(form, *flags)) as process:
+            wait_until(lambda: progress(form) >= goal or process.poll() is not None)  # noqa: B023
+            time.sleep(chance.random() / 100)
+            process.kill()
+        kills += process.returncode == -signal.SIGKILL
+    assert kills
+    run(*command(form, *flags))
+    assert stored(form) == uninterrupted(form, *flags)
+    assert "0 frames" in run(*command(form, *flags)).stderr
+    assert stored(form) == stored(form, f"whole-{form}")
+
+
+def test_jsonl_cut_at_any_byte():
+    make_images(2)
+    videos.save(videos.moving_square(3), "in/b.mp4")
+    run(*command("jsonl"))
+    whole = Path("out.jsonl").read_bytes()
+    ends = [end for end in range(len(whole)) if whole[end] == ord("\n")]
+    for length in {
+        0,
+        *ends,
+        *(end + 1 for end in ends),
+        *random.Random(0).sample(range(len(whole)), 8),
+    }:
+        Path("out.jsonl").write_bytes(whole[:length])
+        run(*command("jsonl"))
+        assert Path("out.jsonl").read_bytes() == whole, length
+
+
+def test_a_video_goes_on_by_frame_unless_it_is_tracked_or_drawn():
+    videos.save(videos.moving_square(10), "in/b.mp4")
+    for flags, frames in (([], 3), (["--track"], 10), (["--output", "drawn"], 10)):
+        Path("out.jsonl").unlink(missing_ok=True)
+        run(*command("jsonl", *flags))
+        lines = Path("out.jsonl").read_text().splitlines(keepends=True)
+        Path("out.jsonl").write_text("".join(lines[:7]))
+        assert f"\n{frames} frames" in run(*command("jsonl", *flags)).stderr
+        assert Path("out.jsonl").read_text() == "".join(lines)
+    assert len(videos.read("drawn/b.mp4")) == 10
+
+
+@pytest.mark.parametrize("form", RESULTS)
+def test_a_success_replaces_an_error_and_new_inputs_join(form):
+    make_images(3)
+    Path("in/a/0001.png").write_text("not yet")
+    for _ in range(2):
+        run(*command(form), status=1)
+        assert len(stored(form)) == 3  # For YOLO, two labels and classes.txt.
+    make_images(4)
+    assert "\n2 frames" in run(*command(form)).stderr
+    assert sorted(map(str, stored(form))) == sorted(map(str, uninterrupted(form)))
+
+
+def test_a_label_that_a_kill_kept_from_being_written_is_done_again():
+    make_images(3)
+    run(*command("yolo"))
+    Path("out/a/0002.txt").unlink()
+    run(*command("yolo"))
+    assert stored("yolo") == uninterrupted("yolo")
+
+
+def test_a_kill_between_parquets_merge_and_its_clean_up_doubles_nothing():
+    make_images(3)
+    run(*command("parquet"))
+    shutil.copyfile("out.parquet", "out.parquet.resume/000000001.part")
+    run(*command("parquet"))
+    assert len(stored("parquet")) == 3
+
+
+@pytest.mark.parametrize("form", RESULTS)
+@pytest.mark.parametrize(
+    ("flags", "difference"),
+    [
+        (["--score-threshold", 0.5], "score threshold was 0.25 and is now 0.5"),
+        (["--precision", "fp16"], "precision"),
+        (["--model", "retrained/squares.onnx"], "not the same model"),
+        (["--group", "cold=1,2"], "groups"),
+        (["--shard", "0/2"], "shard"),
+        (["--every", 2], "every"),
+        (["--output", "drawn", "--blur", "red"], "blur"),
+    ],
+)
+def test_another_model_or_other_settings_are_refused(form, flags, difference):
+    make_images(2)
+    graphs.save(graphs.square_finder(bias=-8.001), "retrained/squares.onnx")
+    run(*command(form))
+    before = stored(form)
+    assert difference in error_of(*command(form, *flags))
+    assert stored(form) == before
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet"])
+def test_a_run_without_the_flag_can_be_resumed_and_forgets_an_earlier_one(form):
+    make_images(2)
+    run(*command(form, "--score-threshold", 0.5))
+    run("detect", "in", "--results", RESULTS[form])
+    assert not Path(f"{RESULTS[form]}.resume").exists()
+    make_images(3)
+    assert "\n1 frame" in run(*command(form, source="./in/")).stderr
+    assert len(stored(form)) == 3
+
+
+def test_odd_names_and_an_input_that_is_listed_twice():
+    names = ['in/"кіт"\\.png', os.fsdecode(b"in/\xff.png")]
+    make_images(1)
+    for name in names:
+        shutil.copyfile("in/a/0000.png", name)
+    for form in ("jsonl", "parquet"):
+        run(*command(form))
+        assert "\n1 frame" in run(*command(form, names[0])).stderr
+        assert "\n0 frames" in run(*command(form, names[0])).stderr
+
+
+def test_what_cannot_be_resumed_is_refused_and_left_alone(photo):
+    assert "needs a file" in error_of("detect", photo, "--resume", status=2)
+    assert "csv format" in error_of("detect", photo, "--resume", "--results", "a.csv", status=2)
+    Path("out.jsonl").write_text("my notes\n")
+    assert "no record of the settings" in error_of(*command("jsonl", source=photo))
+    assert Path("out.jsonl").read_text() == "my notes\n"
+    Path("out.jsonl").unlink()
+    assert "is a camera" in run(*command("jsonl", source="/dev/video9"), status=1).stderr
+    Path("out.jsonl").unlink()
+    with FileLock("out.jsonl.resume/lock"):
+        assert "Another run is writing" in error_of(*command("jsonl", source=photo))
+
+
+def test_format_1_state_opens(model):
+    """As the first release with --resume wrote it."""
+    settings = {
+        "model": hashlib.sha256(model.read_bytes()).hexdigest(),
+        **{"family": "v8", "imgsz": [96, 128], "precision": "fp32", "rewrite": True},
+        **{"mean": [0, 0, 0], "std": [1, 1, 1], "channel_order": "rgb"},
+        **{"labels": ["red", "green", "blue"], "score_threshold": 0.25, "agnostic_nms": False},
+        **{"max_detections": 300, "tile": False, "tile_overlap": 0.2, "format": "jsonl"},
+        "start_of_relative_paths": ".",
+        **{"every": 1, "fast_decode": False, "track": False, "video_at_its_own_aspect": True},
+    }
+    videos.save(videos.moving_square(2), "in/b.mp4")
+    Path("out.jsonl.resume").mkdir()
+    Path("out.jsonl.resume/settings.json").write_text(
+        json.dumps({"format": 1, "settings": settings})
+    )
+    Path("out.jsonl.resume/videos.jsonl").write_text('\n{"source": "in/b.mp4", "last_frame": 0}')
+    Path("out.jsonl").write_text(
+        '{"source": "in/b.mp4", "frame": 0, "time": 0.0, "detections": []}\n'
+    )
+    assert "\n0 frames" in run(*command("jsonl")).stderr
+
+
+def test_a_key_that_ends_in_zero_bytes_is_found():
+    keys = [b"abcdefghij\0\0", b"abcdefghij\0\1", name_key("a")]
+    names = Names(b"".join(keys[::2]))
+    assert [names.claim(key) for key in keys * 2] == [True, False, True, False, False, False]
+
+
+def test_shards_are_disjoint_complete_and_stable():
+    def sources(shard, spelling="in"):
+        return [os.path.normpath(r["source"]) for r in records(spelling, "--shard", shard)]
+
+    make_images(30)
+    parts = [sources(f"{index}/3") for index in range(3)]
+    assert sorted(name for part in parts for name in part) == [r["source"] for r in records("in")]
+    assert min(map(len, parts)) > 4
+    make_images(5, "in/0-first")
+    assert [name for name in sources("1/3", "./in/") if "first" not in name] == parts[1]
+    # Jobs that are under way depend on these.
+    assert [next(i for i in range(8) if Shard(i, 8).holds(f"{n}.jpg")) for n in "abcd"] == [
+        7,
+        5,
+        3,
+        3,
+    ]
+    for wrong in ("3/3", "1", "-1/3", "0/0"):
+        assert "0/8 to 7/8" in error_of("detect", "in", f"--shard={wrong}", status=2)
+
+
+def test_shards_can_share_a_folder_of_labels():
+    make_images(8)
+    for index in (0, 1, 0):
+        run(*command("yolo", "--shard", f"{index}/2"))
+    assert stored("yolo") == uninterrupted("yolo")
+
+
+def test_deleting_the_labels_starts_every_shard_over():
+    make_images(8)
+    for _ in range(2):
+        shutil.rmtree("out/a", ignore_errors=True)
+        Path("out/classes.txt").unlink(missing_ok=True)
+        for shard in ("0/2", "1/2"):
+            run(*command("yolo", "--shard", shard))
+        assert len(stored("yolo")) == 9
+
+
+@pytest.mark.parametrize("flags", [[], ["--shard", "1/2"]], ids=str)
+def test_labels_that_a_plain_run_has_touched_are_not_resumed(flags):
+    make_images(8)
+    run(*command("yolo", *flags))
+    run("detect", "in", "--format", "yolo", "--results", "out", "--shard", "0/2", "--classes", 1)
+    assert "no record of the settings" in error_of(*command("yolo", *flags))
+
+
+def test_labels_can_lie_beside_their_images():
+    make_images(2)
+    Path("in/a/0000.txt").write_text("from another tool")
+    os.utime("in/a/0000.txt", (0, 0))
+    for frames in (2, 0):
+        result = run("detect", "in", "--format", "yolo", "--results", "in", "--resume")
+        assert f"\n{frames} frames" in result.stderr
+    assert sorted(path.name for path in Path("in/a").glob("*.txt")) == ["0000.txt", "0001.txt"]
+    assert Path("in/a/0000.txt").read_text().startswith("0 ")
+
+
+def test_a_plain_run_removes_nothing_of_the_users():
+    make_images(1)
+    run(*command("jsonl"))
+    Path("out.jsonl.resume/mine.txt").write_text("keep")
+    run("detect", "in", "--results", "out.jsonl")
+    assert [path.name for path in Path("out.jsonl.resume").iterdir()] == ["mine.txt"]
+
+
+def test_relative_paths_must_keep_their_meaning(model, monkeypatch):
+    make_images(2)
+    run(*command("jsonl"))
+    assert "relative paths" in error_of(*command("jsonl", source=Path("in").resolve()))
+    monkeypatch.setenv("YOLO_ROCM_MODEL", str(model.resolve()))
+    monkeypatch.chdir("in")
+    assert "relative paths" in error_of("detect", ".", "--results", "../out.jsonl", "--resume")
+
+
+def test_a_video_that_is_listed_twice_is_done_once():
+    videos.save(videos.moving_square(3), "in/b.mp4")
+    run(*command("jsonl", "in/b.mp4"))
+    assert [row["frame"] for row in stored("jsonl")] == [0, 1, 2]

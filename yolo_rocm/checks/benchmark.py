@@ -1,0 +1,95 @@
+"""Times each stage of detecting in one image."""
+
+import itertools
+import sys
+import time
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from yolo_rocm.executor import Pool
+from yolo_rocm.inputs.images import ImageLike, read_image
+from yolo_rocm.models.load import Model
+from yolo_rocm.predictor import Predictor
+
+STAGES = ("decode", "preprocess", "inference", "postprocess", "end_to_end")
+_WARM_UP_SECONDS = 0.5
+_MIN_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_ms: float
+    p99_ms: float
+    fps: float
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    device: str
+    precision: str
+    path: str
+    input_size: tuple[int, int]
+    image_size: tuple[int, int]
+    runs: int
+    stages: dict[str, Timing]
+    cpu_ms_per_frame: float
+    """On all threads together."""
+
+
+def benchmark(
+    pool: Pool, image: ImageLike, runs: int | None = None, seconds: float = 5.0
+) -> Report:
+    """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
+    with pool.borrow(pool.plan()) as runner:
+        return _measure(runner, pool.model, image, runs, seconds)
+
+
+def _measure(
+    runner: Predictor, model: Model, image: ImageLike, runs: int | None, seconds: float
+) -> Report:
+    image_size = read_image(image, sys.maxsize).shape[:2]
+
+    def one_frame() -> list[float]:
+        start = time.perf_counter()
+        pixels = read_image(image, sys.maxsize)
+        decoded = time.perf_counter()
+        placement = runner.preprocess(pixels)
+        prepared = time.perf_counter()
+        outputs = runner.session.run()
+        inferred = time.perf_counter()
+        runner.postprocess(outputs, placement)
+        marks = [start, decoded, prepared, inferred, time.perf_counter()]
+        return [b - a for a, b in itertools.pairwise(marks)] + [marks[-1] - start]
+
+    deadline = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < deadline:
+        one_frame()
+    samples: list[list[float]] = []
+    cpu_start, deadline = time.process_time(), time.perf_counter() + seconds
+    while len(samples) < (runs or _MIN_RUNS) or (not runs and time.perf_counter() < deadline):
+        samples.append(one_frame())
+    cpu_seconds = time.process_time() - cpu_start
+
+    medians, slowest = (1000 * np.percentile(samples, [50, 99], axis=0)).tolist()
+    timings = (Timing(ms, p99, 1000 / ms) for ms, p99 in zip(medians, slowest, strict=True))
+    return Report(
+        model=model.files[0].name,
+        device=model.engine.description,
+        precision=model.spec.precision,
+        path="tuned" if model.spec.tuned else "plain",
+        input_size=model.spec.size,
+        image_size=image_size,
+        runs=len(samples),
+        stages=dict(zip(STAGES, timings, strict=True)),
+        cpu_ms_per_frame=1000 * cpu_seconds / len(samples),
+    )
+
+
+def sample_jpeg() -> bytes:
+    """A 1080p picture that is about as hard to decode as a photo."""
+    noise = np.random.default_rng(0).integers(0, 256, (68, 120, 3), np.uint8)
+    picture = cv2.resize(noise, (1920, 1080), interpolation=cv2.INTER_CUBIC)
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

@@ -1,1 +1,0 @@
-"""Finds out whether this machine can run models, and what to fix if it cannot."""

@@ -1,0 +1,169 @@
+"""Turns `--device` into an engine."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolo_rocm.engines.gpus import ROOT, hip_gpus, listed_gpus
+from yolo_rocm.engines.migraphx.engine import MigraphxEngine
+from yolo_rocm.engines.migraphx.hip import device_count, no_gpu_hint
+from yolo_rocm.engines.onnxruntime import CpuEngine
+from yolo_rocm.engines.rocm import (
+    Choice,
+    apply,
+    choose,
+    migraphx_install,
+    torch_build,
+    torch_install,
+    usable,
+)
+from yolo_rocm.engines.session import Engine
+from yolo_rocm.errors import DeviceError, SettingError, reason
+
+if TYPE_CHECKING:
+    from yolo_rocm.engines.torch.engine import TorchEngine
+
+_DEVICE = re.compile(r"auto|cpu|ref|vulkan|openvino|(rocm|torch)(:all|:[0-9]{1,4}(,[0-9]{1,4})*)?")
+# dxg is WSL's node, for every make of GPU.
+_NODES_FOR_TORCH = {"hip": ("kfd", "dxg"), "cuda": ("nvidiactl", "dxg")}
+_NODES_FOR_VULKAN = ("dri/renderD*", "nvidiactl", "dxg")
+
+
+def check_device(name: str) -> None:
+    if not _DEVICE.fullmatch(name):
+        raise SettingError(
+            f'There is no device "{name}".',
+            "Use auto, rocm[:N], torch[:N], vulkan, openvino, cpu or ref. "
+            "For several GPUs, use rocm:all or a list such as rocm:0,2.",
+        )
+    if len(set(indexes := _listed_indexes(name))) < len(indexes):
+        raise SettingError(f"--device {name} names a GPU twice.", "Name each once.")
+
+
+def require_one_device(name: str, command: str) -> None:
+    check_device(name)
+    if _names_several(name):
+        raise SettingError(
+            f"{command} works on one device at a time, so it cannot take --device {name}.",
+            f"Name one, such as {name.partition(':')[0]}:0.",
+        )
+
+
+def named_devices(name: str, root: Path = ROOT) -> list[str]:
+    """The single devices that `name` stands for. Each GPU in a list must exist."""
+    if not _names_several(name):
+        return [name]
+    kind = name.partition(":")[0]
+    if indexes := _listed_indexes(name):
+        count = _gpu_count(kind, root)
+        if missing := [index for index in indexes if index >= count]:
+            raise DeviceError(
+                f"There is no GPU at {kind}:{missing[0]}: {kind} sees {count}.",
+                f"GPUs are numbered from {kind}:0." if count else "Run `yolo-rocm doctor`.",
+            )
+    elif not (indexes := (usable_hip_indexes if kind == "rocm" else _usable_torch_indexes)(root)):
+        raise DeviceError(
+            f"There is no usable GPU for --device {name}.",
+            no_gpu_hint(0) if kind == "rocm" else "Check that PyTorch is a ROCm or CUDA build.",
+        )
+    return [f"{kind}:{index}" for index in indexes]
+
+
+def _names_several(name: str) -> bool:
+    return name.endswith(":all") or "," in name
+
+
+def _listed_indexes(name: str) -> list[int]:
+    return [int(index) for index in re.findall("[0-9]+", name)]
+
+
+def _gpu_count(kind: str, root: Path) -> int:
+    if listed_gpus(root) and (kind == "rocm" or torch_install()):
+        return len(hip_gpus(os.environ, root))
+    return device_count() if kind == "rocm" else _torch_engine().gpu_count()
+
+
+def _usable_torch_indexes(root: Path) -> list[int]:
+    if listed_gpus(root) and (install := torch_install()):
+        return [choice.index for choice in usable(install, os.environ, root)]
+    return list(range(_gpu_count("torch", root)))
+
+
+def automatic_candidates(dev: Path = Path("/dev")) -> list[str]:
+    """The GPU devices that `auto` should try, best first. This imports none of their engines."""
+
+    def any_node(patterns: tuple[str, ...]) -> bool:
+        return any(any(dev.glob(pattern)) for pattern in patterns)
+
+    candidates = ["rocm"]
+    if any(any_node(nodes) and torch_build(build) for build, nodes in _NODES_FOR_TORCH.items()):
+        candidates.append("torch")
+    if any_node(_NODES_FOR_VULKAN) and find_spec("onnxruntime_ep_webgpu"):
+        candidates.append("vulkan")
+    return candidates
+
+
+def usable_hip_indexes(root: Path = ROOT) -> list[int]:
+    """Each N for which `rocm:N` is worth using, best first."""
+    if not listed_gpus(root):  # WSL lists none, so HIP has to be asked.
+        return list(range(device_count()))
+    return [choice.index for choice in usable(migraphx_install(root), os.environ, root)]
+
+
+def open_engine(name: str, conserve_cpu: bool, automatic: bool = False) -> Engine:
+    """The named device or an error, never another device.
+
+    An `automatic` choice refuses a GPU engine that would only run on the CPU, or that has no
+    kernels for the GPU.
+    """
+    kind, _, index = name.partition(":")
+    if kind == "cpu":
+        return CpuEngine(conserve_cpu)
+    if kind == "openvino":
+        from yolo_rocm.engines.openvino import OpenVinoEngine
+
+        return OpenVinoEngine()
+    if kind == "torch":
+        return _open_torch(int(index) if index else None, conserve_cpu, automatic)
+    if kind == "vulkan":
+        from yolo_rocm.engines.vulkan import VulkanEngine
+
+        return VulkanEngine(hardware_only=automatic)
+    return open_migraphx(name, conserve_cpu, automatic)
+
+
+def open_migraphx(
+    name: str, conserve_cpu: bool, automatic: bool = False, root: Path = ROOT
+) -> MigraphxEngine:
+    kind, _, index = name.partition(":")
+    if kind not in ("rocm", "ref"):
+        raise SettingError(f"--device {name} has no .mxr files.", "Use --device rocm or ref.")
+    if kind == "ref":
+        return MigraphxEngine(None, conserve_cpu)
+    install = migraphx_install(root) if listed_gpus(root) else None
+    choice = choose(int(index) if index else None, install, os.environ, root)
+    apply(choice, automatic, root)
+    return MigraphxEngine(choice.index, conserve_cpu, choice.precision)
+
+
+def _open_torch(index: int | None, conserve_cpu: bool, automatic: bool) -> Engine:
+    choice = Choice(index or 0)
+    if install := torch_install():
+        choice = choose(index, install, os.environ)
+        apply(choice, automatic)
+    if install or automatic:
+        index = choice.index
+    return _torch_engine()(index, conserve_cpu, choice.precision)
+
+
+def _torch_engine() -> "type[TorchEngine]":
+    try:
+        from yolo_rocm.engines.torch.engine import TorchEngine
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"Cannot load PyTorch: {reason(error)}.",
+            "Install the build for your GPU, ROCm or CUDA, from pytorch.org.",
+        ) from error
+    return TorchEngine

@@ -1,0 +1,179 @@
+"""MIGraphX on one GPU, or on its CPU reference target."""
+
+import functools
+import logging
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+
+from yolo_rocm import cache
+from yolo_rocm.engines.migraphx.compiler import compile_graph
+from yolo_rocm.engines.migraphx.hip import HipDevice
+from yolo_rocm.engines.migraphx.library import migraphx
+from yolo_rocm.engines.migraphx.locate import loaded_libraries
+from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
+from yolo_rocm.engines.migraphx.sessions import open_session
+from yolo_rocm.engines.session import Graph, Session
+from yolo_rocm.engines.watchdog import started, watched
+from yolo_rocm.errors import DeviceError, ModelError
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = "program.mxr"
+_FAILURE_SECONDS = 24 * 3600
+_RECOMPILE = "Compile it again here with `yolo-rocm compile MODEL.onnx`, or pass the ONNX file."
+_RENUMBERS_GPUS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_CURE_FAILURES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")
+_SHAPES_THE_CODE = re.compile(
+    r"(MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!PATH$|TRACE|TIME|LOG|ENABLE_LOG|GPU_COMPILE_PARALLEL)"
+    r"|HSA_OVERRIDE_GFX_VERSION"
+)
+
+
+class MigraphxEngine:
+    cores = 0
+
+    def __init__(
+        self, gpu_index: int | None, conserve_cpu: bool = False, gpu_precision: str = "fp16"
+    ) -> None:
+        migraphx()
+        self._gpu_index = gpu_index
+        self._gpu = (
+            None if gpu_index is None else started(lambda: HipDevice(gpu_index, conserve_cpu))
+        )
+        if self._gpu is None:
+            self.description = "ref (MIGraphX's slow CPU reference)"
+            self.default_precision = "fp32"
+            self.bulk_sessions = self.bulk_batch = 1
+        else:
+            self.description = f"rocm:{gpu_index} ({self._gpu.name}, {self._gpu.gfx}, MIGraphX)"
+            self.default_precision = gpu_precision
+            # MIGraphX spends milliseconds of host time on each run: a batch shares that cost, and
+            # a second session keeps the GPU busy meanwhile.
+            self.bulk_sessions, self.bulk_batch = 2, 8
+
+    def open(self, graph: Graph, threads: int = 0) -> Session:
+        with self.compiled(graph) as path:
+            return self.open_mxr(path)
+
+    @contextmanager
+    def compiled(self, graph: Graph) -> Iterator[Path]:
+        """The cached .mxr for a graph, compiled first if need be."""
+        if graph.has_varying_shapes:  # It pads them with index 0, which reads as a real box.
+            raise DeviceError(
+                "This graph has NMS built in, for which MIGraphX gives wrong boxes.",
+                "Drop --no-rewrite if you passed it, export without NMS, or use --device cpu.",
+            )
+
+        def build(folder: Path) -> cache.Facts:
+            if self._gpu:
+                log.info("The first run of a model compiles it, which can take minutes.")
+            task = f"Compiling for {self._gpu.gfx if self._gpu else 'ref'}"
+            compile_graph(graph, self._gpu_index, folder / _PROGRAM, task)
+            return {}
+
+        key = {"graph": graph.digest, "shape": graph.input_shape, **self._fingerprint()}
+        if graph.tune != "normal":
+            key["tune"] = graph.tune
+        with _attempt(key, build, graph.retries_failures) as entry:
+            if graph.check is not None:
+                self._check_once(entry, graph.check, graph.retries_failures)
+            yield entry.folder / _PROGRAM
+
+    def _check_once(
+        self, program: cache.Entry, check: Callable[[Session], None], retries: bool
+    ) -> None:
+        """Once on each GPU, as one card of several can be faulty, and again with a new driver."""
+
+        def run_check(_: Path) -> cache.Facts:
+            with closing(self.open_mxr(program.folder / _PROGRAM)) as session:
+                check(session)
+            return {}
+
+        key = {"checked": program.sha256[_PROGRAM], **self._fingerprint()}
+        if self._gpu:
+            key["gpu"] = [self._gpu.name, self._gpu.index, *map(os.environ.get, _RENUMBERS_GPUS)]
+            key["driver"] = os.uname().release
+        with _attempt(key, run_check, retries):
+            pass
+
+    def open_mxr(self, path: Path) -> Session:
+        if self._gpu is None:  # It may rightly take minutes.
+            return open_session(path, None)
+        return watched(lambda: open_session(path, self._gpu))
+
+    def check_mxr(self, path: Path) -> None:
+        """Refuses a file made for another release or GPU, which would fail obscurely later."""
+        header, installed = read_header(path), installed_release()
+        if header.file_version != installed.file_version:
+            raise ModelError(
+                f'"{path}" was made by MIGraphX {header.migraphx_version} (file format '
+                f"{header.file_version}), but {installed.migraphx_version} is installed (file "
+                f"format {installed.file_version}).",
+                _RECOMPILE,
+            )
+        made_for = compiled_for(path) if self._gpu else None
+        if self._gpu and made_for and made_for != self._gpu.gfx.partition(":")[0]:
+            raise ModelError(
+                f'"{path}" was compiled for {made_for}, but this GPU is {self._gpu.gfx}.',
+                _RECOMPILE,
+            )
+        if header.migraphx_version != installed.migraphx_version:
+            log.warning(
+                '"%s" was made by MIGraphX %s, but %s is installed, so its results may be off. %s',
+                *(path, header.migraphx_version, installed.migraphx_version, _RECOMPILE),
+            )
+
+    def _fingerprint(self) -> cache.Facts:
+        """Everything besides the graph that changes the compiled code."""
+        gpu_libraries = r"|libmigraphx_gpu\.|libMIOpen\.|libamdhip64\." if self._gpu else ""
+        libraries = loaded_libraries(r"libmigraphx(_c)?\.so" + gpu_libraries)
+        return {
+            "release": installed_release().migraphx_version,
+            "libraries": [(p.name, p.stat().st_size, p.stat().st_mtime) for p in libraries],
+            "target": self._gpu.gfx if self._gpu else "ref",
+            "environment": {k: v for k, v in os.environ.items() if _SHAPES_THE_CODE.match(k)},
+        }
+
+
+def _attempt(
+    key: cache.Facts, build: Callable[[Path], cache.Facts], retries: bool
+) -> AbstractContextManager[cache.Entry]:
+    """A cache entry whose failure to build is remembered too. Unless `retries`, it is not repeated.
+
+    The memory lapses after a day, as the cause may have passed, such as a lack of memory.
+    """
+    failure_key = {"failure of": key, "with": list(map(os.environ.get, _CURE_FAILURES))}
+
+    def build_or_recall(folder: Path) -> cache.Facts:
+        failure = None if retries else cache.recall(failure_key)
+        if failure and 0 <= time.time() - failure["time"] < _FAILURE_SECONDS:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(failure["time"]))
+            raise DeviceError(
+                f"{failure['message']} That was on {when}, and `auto` waits a day to try again.",
+                f"{failure['hint']} --device rocm tries again now.",
+            )
+        cache.forget(failure_key)
+        try:
+            return build(folder)
+        except DeviceError as error:
+            facts = {"message": error.message, "hint": error.hint, "time": time.time()}
+            with cache.entry(failure_key, lambda _: facts):
+                raise
+
+    return cache.entry(key, build_or_recall)
+
+
+@functools.cache
+def installed_release() -> MxrHeader:
+    """There is no version call, but every saved program has the version in its header."""
+    library = migraphx()
+    with ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.mxr")
+        program, options = library.own(stack, "program"), library.own(stack, "file_options")
+        library.call("save", program, os.fsencode(path), options)
+        return read_header(path)

@@ -1,0 +1,85 @@
+"""ONNX Runtime on the CPU: the engine that works everywhere."""
+
+import os
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from yolo_rocm.engines.session import MAX_CPU_SESSIONS, Graph, available_cores
+from yolo_rocm.errors import DeviceError, ModelError, reason
+from yolo_rocm.types import Array
+
+_DTYPES = {"float": "float32", "double": "float64"}
+_FATAL_ONLY = 4
+
+
+class CpuEngine:
+    description = "cpu (ONNX Runtime)"
+    default_precision = "fp32"
+    bulk_batch = 1
+
+    def __init__(self, conserve_cpu: bool = False) -> None:
+        self._spin = not conserve_cpu
+        self._loaded: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
+        self.cores = available_cores()
+        # A frame per core wastes less than splitting each frame between cores.
+        self.bulk_sessions = min(self.cores, MAX_CPU_SESSIONS)
+
+    def open(self, graph: Graph, threads: int = 0) -> "CpuSession":
+        if threads != 1:
+            return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
+        # With no thread pool to contend for, sessions can share one copy of the weights.
+        loaded = self._loaded.get((graph.digest, threads)) or _load(graph.path, threads, False)
+        self._loaded[graph.digest, threads] = loaded
+        return CpuSession(loaded, graph.input_shape)
+
+
+def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> "CpuSession":
+    return CpuSession(_load(model, threads=0, spin=False), input_shape)
+
+
+def _load(model: Path | bytes, threads: int, spin: bool) -> Any:
+    runtime = import_runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # Failures reach us as exceptions.
+    options.intra_op_num_threads = threads or available_cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    try:
+        return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its exceptions share no other base.
+        raise ModelError(
+            f"ONNX Runtime cannot load the model: {reason(error)}.",
+            "Export it again, or upgrade onnxruntime if its opset is newer.",
+        ) from error
+
+
+class CpuSession:
+    def __init__(self, loaded: Any, input_shape: tuple[int, ...]) -> None:
+        self._session = loaded
+        (tensor,) = self._session.get_inputs()
+        element = tensor.type.removeprefix("tensor(").removesuffix(")")
+        self.input: Array = np.zeros(input_shape, _DTYPES.get(element, element))
+        self._feed = {tensor.name: self.input}
+
+    def run(self) -> list[Array]:
+        try:
+            return list(self._session.run(None, self._feed))
+        except Exception as error:
+            raise DeviceError(
+                f"ONNX Runtime failed on an input of {list(self.input.shape)}: {reason(error)}.",
+                "Use the size that the model was exported at.",
+            ) from error
+
+    def close(self) -> None:
+        self._session = None
+
+
+def import_runtime() -> Any:
+    # The official wheels send usage data to Microsoft unless this is set before they load.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    return onnxruntime

@@ -1,0 +1,84 @@
+"""OpenVINO on the CPU: about twice as fast as ONNX Runtime where the CPU has bf16."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from yolo_rocm.engines.session import MAX_CPU_SESSIONS, Graph, available_cores
+from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.types import Array
+
+_TELEMETRY = "openvino_telemetry"
+
+
+class OpenVinoEngine:
+    description = "openvino (OpenVINO on the CPU)"
+    bulk_batch = 1
+
+    def __init__(self) -> None:
+        self._core = _import_openvino().Core()
+        self._compiled: dict[tuple[object, ...], Any] = {}
+        with _as_device_error():
+            has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.default_precision = "bf16" if has_bf16 else "fp32"
+        self.cores = available_cores()
+        self.bulk_sessions = min(self.cores, MAX_CPU_SESSIONS)
+
+    def open(self, graph: Graph, threads: int = 0) -> "OpenVinoSession":
+        threads = threads or self.cores
+        key = (graph.digest, graph.input_shape, graph.precision, threads)
+        with _as_device_error():
+            if key not in self._compiled:  # Sessions share the weights, and each gets a stream.
+                model = self._core.read_model(graph.path)
+                model.reshape(list(graph.input_shape))
+                settings = {
+                    "INFERENCE_PRECISION_HINT": "bf16" if graph.precision == "bf16" else "f32",
+                    "NUM_STREAMS": self.cores // threads,
+                    "INFERENCE_NUM_THREADS": self.cores // threads * threads,
+                    "ENABLE_HYPER_THREADING": True,
+                    "ENABLE_CPU_PINNING": False,  # Our decoding threads share these cores.
+                }
+                self._compiled[key] = self._core.compile_model(model, "CPU", settings)
+            return OpenVinoSession(self._compiled[key].create_infer_request())
+
+
+class OpenVinoSession:
+    def __init__(self, request: Any) -> None:
+        self._request = request
+        self.input: Array = request.get_input_tensor().data
+        self.input[...] = 0
+
+    def run(self) -> list[Array]:
+        with _as_device_error():
+            self._request.start_async()  # Only this form runs on a stream's own threads.
+            self._request.wait()
+        return [tensor.data for tensor in self._request.output_tensors]
+
+    def close(self) -> None:
+        self._request = None
+
+
+def _import_openvino() -> Any:
+    """Importing it sends usage data to Google Analytics, unless its telemetry package is absent."""
+    modules: dict[str, Any] = sys.modules
+    was_loaded = _TELEMETRY in modules
+    modules.setdefault(_TELEMETRY, None)
+    try:
+        import openvino
+    except ImportError as error:
+        raise DeviceError(
+            f"Cannot load OpenVINO: {reason(error)}.", "Install it with: pip install openvino"
+        ) from error
+    finally:
+        if not was_loaded:
+            del modules[_TELEMETRY]
+    return openvino
+
+
+@contextmanager
+def _as_device_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise DeviceError(f"OpenVINO failed: {reason(error)}.", "Use --device cpu.") from error

@@ -1,0 +1,76 @@
+"""What every engine offers."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from yolo_rocm.types import Array
+
+MAX_CPU_SESSIONS = 16
+
+
+class Session(Protocol):
+    """One loaded program with its buffers. One thread at a time may use it."""
+
+    input: Array
+    """The caller fills this in place. It is valid until `close`."""
+
+    def run(self) -> list[Array]:
+        """Blocks until the outputs are ready. They are valid until the next run."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX file with one input."""
+
+    path: Path
+    digest: str
+    """Identifies the content, external weights included."""
+    input_name: str
+    input_shape: tuple[int, ...]
+    """Pinned, because MIGraphX silently turns a dynamic axis into 1."""
+    precision: str = "fp32"
+    """It is already written into the graph, except that OpenVINO applies bf16 itself."""
+    has_varying_shapes: bool = False
+    """Its shapes depend on what is in the image, as after NMS."""
+    tune: str = "normal"
+    """How hard an engine that compiles searches for fast kernels."""
+    check: Callable[[Session], None] | None = None
+    """Raises if a session gives wrong results. An engine that compiles runs it once per program."""
+    retries_failures: bool = True
+    """False for `auto`, which does not repeat a compile or a check that failed lately."""
+
+
+class Engine(Protocol):
+    """A way to run graphs on one device."""
+
+    description: str
+    default_precision: str
+    cores: int
+    """The CPU cores that its sessions divide between them. 0 if it has none to divide."""
+    bulk_sessions: int
+    bulk_batch: int
+    """The sessions and the batch size that get through many frames fastest."""
+
+    def open(self, graph: Graph, threads: int = 0) -> Session: ...
+
+
+def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The affinity mask, capped by a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.ceil(min(cores or 1, _quota(cgroup))))
+
+
+def _quota(cgroup: Path) -> float:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # No limit is written as "max" or -1.
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return quota / period
+    return math.inf

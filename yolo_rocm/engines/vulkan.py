@@ -1,0 +1,225 @@
+"""Any Vulkan GPU, through ONNX Runtime's WebGPU plug-in."""
+
+import ctypes
+import functools
+import logging
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_uint32, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime
+from yolo_rocm.engines.session import Graph, Session
+from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.types import Array
+
+log = logging.getLogger(__name__)
+
+_INSTALL_DRIVER = (
+    "Install the GPU's Vulkan driver (mesa-vulkan-drivers for a Radeon), "
+    "and check that /dev/dri is there and open to you."
+)
+_HEAVY_OPS = ("Conv", "MatMul", "Gemm")
+"""Parts of names, so that ConvInteger and FusedMatMul count too."""
+_FATAL_ONLY = 4
+_DISCRETE, _INTEGRATED, _VIRTUAL = 2, 1, 3
+_HARDWARE_BEST_FIRST = (_DISCRETE, _INTEGRATED, _VIRTUAL)
+
+# The plug-in's sessions all record into one command encoder, and crash if two run at once.
+_plugin_lock = threading.RLock()
+
+
+class VulkanEngine:
+    default_precision = "fp32"
+    cores = 0
+
+    def __init__(self, hardware_only: bool = False) -> None:
+        with _plugin_lock:
+            _plugin_devices()
+            adapter = _best_adapter()
+            self.is_hardware = adapter.kind in _HARDWARE_BEST_FIRST
+            only_software = f"Vulkan offers no GPU, only {adapter.name}, which runs on the CPU."
+            if hardware_only and not self.is_hardware:
+                raise DeviceError(only_software, _INSTALL_DRIVER)
+            _claim_adapter(self.is_hardware)
+        if self.is_hardware:
+            self.description = f"vulkan ({adapter.name}, WebGPU)"
+            # Runs take turns, but a second session's frames are prepared meanwhile.
+            self.bulk_sessions, self.bulk_batch = 2, 8
+        else:
+            log.warning("%s %s", only_software, _INSTALL_DRIVER)
+            self.description = f"vulkan (in software on the CPU: {adapter.name}, WebGPU)"
+            self.bulk_sessions = self.bulk_batch = 1
+
+    def open(self, graph: Graph, threads: int = 0) -> Session:
+        with _plugin_lock:
+            try:
+                loaded = _load(graph.path)
+            except Exception as error:  # Its exceptions share no other base.
+                raise DeviceError(
+                    f"The WebGPU plug-in cannot load the model: {_cause(error)}.",
+                    "Use an fp32 export, or another --device.",
+                ) from error
+            left_out = ops_on_cpu(loaded)
+            if heavy := [op for op in left_out if any(part in op for part in _HEAVY_OPS)]:
+                del loaded
+                raise DeviceError(
+                    f"The WebGPU plug-in would leave this model's {', '.join(heavy)} to the CPU.",
+                    "Use an fp32 export, or another --device.",
+                )
+            if left_out:
+                log.info("The WebGPU plug-in leaves some ops to the CPU: %s.", ", ".join(left_out))
+            return VulkanSession(loaded, graph.input_shape)
+
+
+class VulkanSession(CpuSession):
+    def run(self) -> list[Array]:
+        with _plugin_lock:
+            try:
+                return super().run()
+            except DeviceError as error:
+                raise DeviceError(
+                    f"The WebGPU plug-in failed: {_cause(error.__cause__ or error)}.",
+                    "Try --precision fp32, a smaller --batch, or another --device.",
+                ) from error
+
+    def close(self) -> None:
+        with _plugin_lock:
+            super().close()
+
+
+def ops_on_cpu(loaded: Any) -> list[str]:
+    """ONNX Runtime gives its CPU provider every node that the plug-in turns down."""
+    parts = loaded.get_provider_graph_assignment_info()
+    on_cpu = [part for part in parts if part.ep_name == "CPUExecutionProvider"]
+    return sorted({node.op_type for part in on_cpu for node in part.get_nodes()})
+
+
+def _load(model: Path) -> Any:
+    runtime = import_runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # With no int64, the Cast of each anchor's class would be left to the CPU.
+    settings = {"enableInt64": "1", "powerPreference": "high-performance"}
+    options.add_provider_for_devices(_plugin_devices()[:1], settings)
+    # By default, a failure in loading or in any run moves the whole model to the CPU.
+    return runtime.InferenceSession(model, options, enable_fallback=False)
+
+
+@functools.cache
+def _plugin_devices() -> list[Any]:
+    runtime = import_runtime()
+    try:
+        import onnxruntime_ep_webgpu as plugin
+    except ImportError as error:
+        raise DeviceError(
+            "--device vulkan needs ONNX Runtime's WebGPU plug-in, which is not installed.",
+            "Run `pip install onnxruntime-ep-webgpu`.",
+        ) from error
+    try:
+        # The plug-in judges by the kernel's list of cards, which says nothing of Vulkan's drivers.
+        with _variable("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1"):
+            runtime.register_execution_provider_library("yolo_rocm", plugin.get_library_path())
+        return [d for d in runtime.get_ep_devices() if d.ep_name == plugin.get_ep_name()]
+    except Exception as error:
+        raise DeviceError(
+            f"ONNX Runtime cannot load the WebGPU plug-in: {reason(error)}.",
+            "Run `pip install --upgrade onnxruntime onnxruntime-ep-webgpu`.",
+        ) from error
+
+
+@functools.cache
+def _claim_adapter(is_hardware: bool) -> Any:
+    """The first session picks the adapter for all that follow, as long as it is kept."""
+    from onnxruntime.datasets import get_example
+
+    name = "VK_LOADER_DRIVERS_DISABLE"
+    # Given the chance, the plug-in would pass over a GPU that lacks a feature, and take software.
+    hidden = [os.environ.get(name), "*lvp*,*swiftshader*" if is_hardware else None]
+    try:
+        with _variable(name, ",".join(filter(None, hidden))):
+            return _load(Path(get_example("sigmoid.onnx")))
+    except Exception as error:
+        raise DeviceError(f"WebGPU cannot use Vulkan: {_cause(error)}.", _INSTALL_DRIVER) from error
+
+
+def _cause(error: BaseException) -> str:
+    """The plug-in puts lines of C++ signatures before it."""
+    return reason(RuntimeError(str(error).rpartition(" was false. ")[2]))
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+@dataclass(frozen=True)
+class _Adapter:
+    name: str
+    kind: int
+
+
+class _InstanceCreateInfo(ctypes.Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("next", c_void_p),
+        ("flags", c_uint32),
+        ("application", c_void_p),
+        ("layer_count", c_uint32),
+        ("layers", c_char_p),
+        ("extension_count", c_uint32),
+        ("extensions", c_char_p),
+    )
+
+
+@functools.cache
+def _best_adapter() -> _Adapter:
+    """The plug-in does not say which adapter it took, so this follows its order of preference."""
+    adapters = _list_adapters()
+    if not adapters:
+        raise DeviceError("Vulkan finds no adapter.", _INSTALL_DRIVER)
+    hardware = (a for kind in _HARDWARE_BEST_FIRST for a in adapters if a.kind == kind)
+    return next(hardware, adapters[0])
+
+
+def _list_adapters() -> list[_Adapter]:
+    try:
+        vulkan = ctypes.CDLL("libvulkan.so.1")
+    except OSError as error:
+        raise DeviceError(
+            f"Cannot load Vulkan: {reason(error)}.",
+            "Install its loader and the GPU's driver (libvulkan1 and mesa-vulkan-drivers).",
+        ) from error
+    instance = c_void_p()
+    if vulkan.vkCreateInstance(byref(_InstanceCreateInfo(type=1)), None, byref(instance)):
+        return []
+    try:
+        handles = (c_void_p * 64)()
+        count = c_uint32(len(handles))
+        if vulkan.vkEnumeratePhysicalDevices(instance, byref(count), handles) < 0:
+            return []
+        return [_identify(vulkan, handle) for handle in handles[: count.value]]
+    finally:
+        vulkan.vkDestroyInstance(instance, None)
+
+
+def _identify(vulkan: ctypes.CDLL, handle: int | None) -> _Adapter:
+    properties = ctypes.create_string_buffer(4096)
+    vulkan.vkGetPhysicalDeviceProperties(c_void_p(handle), properties)
+    kind, name = struct.unpack_from("16xi256s", properties)  # After two versions and two ids.
+    return _Adapter(name.partition(b"\0")[0].decode(errors="replace"), kind)

@@ -1,0 +1,194 @@
+"""Labelled images, and the reader for COCO's annotation format."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from yolo_rocm.errors import InputError, reason
+from yolo_rocm.types import Array, Size
+
+_SECTIONS = ("images", "annotations", "categories")
+_IMAGES_TRIED = 50
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Annotation:
+    category: int
+    """An index into the data set's names."""
+    box: Array
+    """Left, top, width and height."""
+    mask: list[Array] | dict[str, Any] | None = None
+    """Polygons of [points, 2], or COCO's run lengths."""
+    keypoints: Array | None = None
+    """[points, 3]: x, y and a visibility, which is 0 for a point with no label."""
+    area: float | None = None
+    is_crowd: bool = False
+
+    def in_pixels(self, size: Size) -> Self:
+        """From fractions of the image."""
+        scale = np.array(size[::-1], float)
+        return replace(
+            self,
+            box=self.box * np.tile(scale, 2),
+            mask=[part * scale for part in self.mask] if isinstance(self.mask, list) else None,
+            keypoints=None if self.keypoints is None else self.keypoints * (*scale, 1),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    path: Path
+    annotations: list[Annotation] = field(default_factory=list)
+    size: Size | None = None
+    """What the annotations say that it is."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    names: tuple[str, ...] | None
+    """None if it has only class numbers."""
+    samples: list[Sample]
+    files: list[Path]
+    """What was read, apart from the images."""
+    is_in_fractions: bool = False
+    failures: list[InputError] = field(default_factory=list)
+    """Label files whose image is missing."""
+
+    @property
+    def annotations(self) -> list[Annotation]:
+        return [annotation for sample in self.samples for annotation in sample.annotations]
+
+
+def read_coco_json(path: Path, images: Path | None) -> Dataset:
+    document = _load(path)
+    categories, pictures = (_by_id(path, document, key) for key in ("categories", "images"))
+    if all(key.isdecimal() for key in categories):
+        categories = dict(sorted(categories.items(), key=lambda item: int(item[0])))
+    index_of = {key: index for index, key in enumerate(categories)}
+    names = tuple(_name(entry) or key for key, entry in categories.items())
+
+    files, sizes = {}, {}
+    for key, entry in pictures.items():
+        with _reading(path, f"image {key}"):
+            files[key], sizes[key] = Path(entry["file_name"].replace("\\", "/")), _size(entry)
+    paths = _locate(path, images, list(files.values()))
+    samples = {key: Sample(file, [], sizes[key]) for key, file in zip(files, paths, strict=True)}
+
+    for number, entry in enumerate(document["annotations"], start=1):
+        with _reading(path, f"annotation number {number}"):
+            image, category = _key(entry["image_id"]), _key(entry["category_id"])
+            if image not in samples:
+                raise ValueError(f'its image {image} is not in "images"')
+            if category not in index_of:
+                raise ValueError(f'its category {category} is not in "categories"')
+            samples[image].annotations.append(_annotation(entry, index_of[category]))
+    # COCO ranks equal scores by image id.
+    order = sorted(samples, key=lambda key: (len(key), key))
+    return Dataset(names, [samples[key] for key in order], [path])
+
+
+def _load(path: Path) -> Entry:
+    hint = "Give COCO JSON, a data.yaml, or a folder of YOLO labels."
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f'Cannot read "{path}" as JSON: {reason(error)}.', hint) from error
+    for key in _SECTIONS:
+        if not isinstance(document, dict) or not isinstance(document.get(key), list):
+            raise InputError(f'"{path}" is not COCO annotations: it has no "{key}" list.', hint)
+    return dict(document)
+
+
+@contextmanager
+def _reading(path: Path, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        problem = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else reason(error)
+        raise InputError(
+            f'In "{path}", {subject} cannot be used: {problem}.', "Correct it, or export it again."
+        ) from error
+
+
+def _key(identifier: object) -> str:
+    """Exporters write the same id as 7, 7.0 and "7"."""
+    is_whole = isinstance(identifier, float) and identifier.is_integer()
+    return f"{identifier:.0f}" if is_whole else str(identifier)
+
+
+def _by_id(path: Path, document: Entry, section: str) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
+    for number, entry in enumerate(document[section], start=1):
+        with _reading(path, f'entry {number} of "{section}"'):
+            if entries.setdefault(_key(entry["id"]), entry) != entry:
+                raise ValueError(f"another has its id, {entry['id']}")
+    return entries
+
+
+def _name(entry: Entry) -> str:
+    return "" if entry.get("name") is None else " ".join(str(entry["name"]).split())
+
+
+def _size(entry: Entry) -> Size | None:
+    height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
+    return (height, width) if height > 0 and width > 0 else None
+
+
+def _locate(path: Path, images: Path | None, files: list[Path]) -> list[Path]:
+    here, above, split = path.parent, path.absolute().parent.parent, path.stem.rpartition("_")[2]
+    usual = [here / split, here / "images", here / "data", here]
+    usual += [above / split, above / "images" / split, above / "images", above]
+    # A file name may still carry the folders of the machine that it was labelled on.
+    bare = [Path(file.name) for file in files]
+    spellings = [files, bare] if len(set(bare)) == len(bare) else [files]
+    step = max(1, len(files) // _IMAGES_TRIED)
+    for names in spellings:
+        for folder in [images] if images else usual:
+            if any(os.path.isfile(folder / name) for name in names[::step]):
+                return [folder / name for name in names]
+    if not files:
+        raise InputError(f'"{path}" lists no images.', "Export it again.")
+    where = f'in "{images}"' if images else "near it"
+    raise InputError(
+        f'The images of "{path}", such as "{files[0]}", are not {where}.',
+        "Give their folder with --images.",
+    )
+
+
+def _annotation(entry: Entry, category: int) -> Annotation:
+    mask = _mask(entry.get("segmentation"))
+    if entry.get("bbox") or not isinstance(mask, list):
+        box = _numbers(entry["bbox"])
+    else:
+        points = np.vstack(mask)
+        box = np.hstack([points.min(axis=0), np.ptp(points, axis=0)])
+    if box.shape != (4,) or (box[2:] < 0).any():
+        raise ValueError('its "bbox" is not [left, top, width, height]')
+    keypoints = _numbers(entry["keypoints"]).reshape(-1, 3) if entry.get("keypoints") else None
+    area = float(entry.get("area") or 0)
+    is_crowd = str(entry.get("iscrowd")).lower() in ("1", "1.0", "true")
+    return Annotation(category, box, mask, keypoints, area if area > 0 else None, is_crowd)
+
+
+def _mask(segmentation: Any) -> list[Array] | Entry | None:
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        return {"size": [int(n) for n in segmentation["size"]], "counts": segmentation["counts"]}
+    parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    polygons = [_numbers(part).reshape(-1, 2) for part in parts]
+    return [polygon for polygon in polygons if len(polygon) >= 3] or None
+
+
+def _numbers(values: Any) -> Array:
+    numbers = np.array(values, float)
+    if not np.isfinite(numbers).all():
+        raise ValueError("a coordinate is not a number")
+    return numbers

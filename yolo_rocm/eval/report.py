@@ -1,0 +1,202 @@
+"""What an evaluation found: as JSON, as a table and as a plot."""
+
+import io
+import logging
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len
+
+from yolo_rocm.errors import InputError, SettingError
+from yolo_rocm.eval.scores import RECALLS, ClassScore, Scores, Shape
+from yolo_rocm.extras import require
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.predictor import RunOptions
+from yolo_rocm.storage import replacing
+
+log = logging.getLogger(__name__)
+
+_HEADINGS = ("objects", "AP50-95", "AP50", "best F1", "threshold", "precision", "recall")
+
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_CLASSES_NAMED = 8
+_LONGEST_NAME = 28
+# Names are the user's own text: "$5 to $10" is not a formula.
+_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    options: RunOptions
+    images: int
+    """How many were scored."""
+    failures: list[InputError]
+    unmatched_classes: tuple[str, ...]
+    scores: dict[Shape, Scores]
+    without_merging: dict[Shape, Scores] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        document = {
+            "model": self.model,
+            "score_threshold": self.options.score_threshold,
+            "nms_threshold": self.options.nms_threshold,
+            "images": self.images,
+            "failures": [failure.message for failure in self.failures],
+            "unmatched_classes": list(self.unmatched_classes),
+            **_by_shape(self.scores),
+        }
+        if self.without_merging is not None:
+            document["without_merging"] = _by_shape(self.without_merging)
+        return document
+
+
+def _by_shape(scores: dict[Shape, Scores]) -> dict[str, Any]:
+    """Boxes are at the top level."""
+    others = {str(shape): _details(own) for shape, own in scores.items() if shape != "boxes"}
+    return {**_details(scores["boxes"]), **others}
+
+
+def _details(scores: Scores) -> dict[str, Any]:
+    return {
+        **_headline(scores),
+        "map75": scores.map75,
+        **{f"map_{size}": value for size, value in scores.by_size.items()},
+        "classes": [{"name": score.name, **_headline(score)} for score in scores.classes],
+    }
+
+
+def _headline(score: Scores | ClassScore) -> dict[str, Any]:
+    return {
+        "objects": score.objects,
+        "map50_95": score.map50_95,
+        "map50": score.map50,
+        "best_f1": asdict(score.best_f1) if score.best_f1 else None,
+    }
+
+
+def as_text(report: Report) -> str:
+    iou = report.options.nms_threshold
+    failed = f", and {len(report.failures):,} failed and left out" if report.failures else ""
+    lines = [
+        f"Model     {printable(report.model)}",
+        f"Images    {report.images:,} scored{failed}",
+        f"Settings  score above {report.options.score_threshold:g}"
+        + ("" if iou is None else f", NMS at IoU {iou:g}"),
+    ]
+    baselines = report.without_merging or {}
+    for shape, scores in report.scores.items():
+        lines += ["", *_table(shape, scores, baselines.get(shape))]
+    lines.append("")
+    for shape, scores in report.scores.items():
+        lines += _summary(shape, scores, baselines.get(shape), iou)
+    return "\n".join(lines)
+
+
+def _table(shape: Shape, scores: Scores, baseline: Scores | None) -> list[str]:
+    rows = [[shape, *_HEADINGS], *(_row(score.name, score) for score in scores.classes)]
+    rows.append(_row("all", scores))
+    if baseline is not None:
+        before = [score.map50_95 for score in baseline.classes] + [baseline.map50_95]
+        for row, cell in zip(rows, ["unmerged AP", *(f"{ap:.3f}" for ap in before)], strict=True):
+            row.append(cell)
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, cells, widths)])
+        for name, *cells in rows
+    ]
+
+
+def _row(name: str, score: Scores | ClassScore) -> list[str]:
+    best = score.best_f1
+    point = (best.f1, best.threshold, best.precision, best.recall) if best else (None,) * 4
+    figures = ("-" if x is None else f"{x:.3f}" for x in (score.map50_95, score.map50, *point))
+    return [printable(name), f"{score.objects:,}", *figures]
+
+
+def _summary(shape: Shape, scores: Scores, baseline: Scores | None, iou: float | None) -> list[str]:
+    line = f"{shape.capitalize()}: AP50-95 {scores.map50_95:.3f}, AP50 {scores.map50:.3f}."
+    if best := scores.best_f1:
+        # `detect` has another default for NMS, so the threshold alone would not give this F1.
+        nms = "" if iou is None else f" --nms-threshold {iou:g}"
+        line += f"\nF1 is best, {best.f1:.3f}, with --score-threshold {best.threshold:g}{nms}."
+    if baseline is None:
+        return [line]
+    return [
+        line,
+        f"Merging changes AP50-95 by {scores.map50_95 - baseline.map50_95:+.3f} "
+        f"and AP50 by {scores.map50 - baseline.map50:+.3f}, against only renaming detections.",
+    ]
+
+
+def check_can_plot(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise SettingError(
+            f'Cannot tell a plot format from the name "{path}".',
+            f"End it in one of {', '.join(_SUFFIXES)}.",
+        )
+    require("matplotlib")
+
+
+def save_plot(report: Report, path: Path) -> None:
+    content, rows = io.BytesIO(), len(report.scores)
+    with require("matplotlib").rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure = require("matplotlib.figure").Figure((13, 5 * rows), layout="constrained")
+        figure.suptitle(f"{printable(report.model)}, {report.images:,} images", wrap=True)
+        panels = figure.subplots(rows, 2, squeeze=False)
+        for (shape, scores), (left, right) in zip(report.scores.items(), panels, strict=True):
+            overlap = "OKS" if shape == "keypoints" else "IoU"
+            left.set_title(f"{shape.capitalize()} at {overlap} 0.5, with each AP50")
+            _draw_curves(left, scores, (report.without_merging or {}).get(shape))
+            _draw_sweep(right, scores)
+        figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
+    if path.suffix.lower() != ".svg" and any("Glyph" in str(w.message) for w in caught):
+        log.warning("The plot's font lacks letters of some class names. An .svg plot has them.")
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.getvalue())
+
+
+def _draw_curves(axes: Any, scores: Scores, baseline: Scores | None) -> None:
+    lines, labels = [], []
+
+    def draw(label: str, curve: Any, **style: Any) -> None:
+        lines.extend(axes.plot(RECALLS, curve, **style))
+        labels.append(f"{label} {curve.mean():.3f}")
+
+    draw("all classes", _mean_curve(scores), color="black", linewidth=2.5, zorder=4)
+    if baseline is not None:
+        draw("all, unmerged", _mean_curve(baseline), color="black", linestyle="--", zorder=4)
+    commonest = sorted(scores.classes, key=lambda score: -score.objects)
+    for score in commonest[:_CLASSES_NAMED]:
+        name = printable(score.name)
+        name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+        draw(name, score.curve, linewidth=1.3, zorder=3)
+    if rest := commonest[_CLASSES_NAMED:]:
+        curves = np.transpose([score.curve for score in rest])
+        lines.append(axes.plot(RECALLS, curves, color="0.88", linewidth=0.6, zorder=1)[0])
+        labels.append(f"{len(rest)} rarer classes")
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02))
+    legend = axes.legend(lines, ["name"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1))
+    # Set afterwards, because a legend may drop a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def _mean_curve(scores: Scores) -> Any:
+    return np.mean([score.curve for score in scores.classes], axis=0)
+
+
+def _draw_sweep(axes: Any, scores: Scores) -> None:
+    sweep, best = scores.sweep, scores.best_f1
+    axes.plot(sweep.thresholds, sweep.precision, label="Precision")
+    axes.plot(sweep.thresholds, sweep.recall, label="Recall")
+    axes.plot(sweep.thresholds, sweep.f1, label="F1", color="black", linewidth=2.5)
+    if best is not None:
+        axes.axvline(best.threshold, color="0.5", linestyle=":")
+        axes.set_title(f"Best F1 {best.f1:.3f}, at threshold {best.threshold:g}")
+    axes.set(xlabel="Score threshold", ylabel="Over all objects", xlim=(0, 1), ylim=(0, 1.02))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

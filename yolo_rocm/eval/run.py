@@ -1,0 +1,214 @@
+"""One evaluation, from a data set and a model to a report."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.errors import InputError, ModelError
+from yolo_rocm.eval.classes import Matching, match_classes
+from yolo_rocm.eval.dataset import Annotation, Dataset, read_coco_json
+from yolo_rocm.eval.report import Report
+from yolo_rocm.eval.scores import (
+    COCO_POINTS,
+    MOST_SCORED,
+    Scene,
+    Scores,
+    Shape,
+    detect_scenes,
+    match,
+    summarise,
+)
+from yolo_rocm.eval.yolo import read_data_yaml, read_label_folder
+from yolo_rocm.models import coco
+from yolo_rocm.models.families import FAMILIES
+from yolo_rocm.models.labels import class_names, label_options
+from yolo_rocm.models.load import Model, describe, is_mxr
+from yolo_rocm.models.mxr_model import read_sidecar
+from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.types import ModelSpec, Result
+
+log = logging.getLogger(__name__)
+
+Observer = Callable[[Result], None]
+"""Told of each image as it is done."""
+
+SCORE_THRESHOLD = 0.001
+NMS_THRESHOLD = 0.7
+
+
+class Evaluation:
+    def __init__(self, detector: Detector, settings: Mapping[str, Any], dataset: Dataset) -> None:
+        """`detector` is what `open_for_scoring` gave for these `settings`."""
+        self._detector, self._settings, self._dataset = detector, settings, dataset
+        self._pool = pool = pool_of(detector)
+        earlier_names = unmerged_names(pool.model, settings)
+        self._matching = match_classes(
+            dataset, pool.model.labels, earlier_names, pool.options.classes
+        )
+        self._shapes = _shapes(pool.model.spec, dataset, self._matching)
+
+    def run(self, observe: Observer) -> Report:
+        scenes, failures = self._detect(self._detector, observe)
+        for shape in self._shapes:
+            _warn_of_crowding(scenes, shape)
+        return Report(
+            describe(self._pool.model),
+            self._pool.options,
+            len(scenes),
+            [*self._dataset.failures, *failures],
+            self._matching.unmatched,
+            self._score(scenes),
+        )
+
+    def with_baseline(self, report: Report, observe: Observer) -> Report:
+        """Adds what the same classes score if detections are only renamed, not merged."""
+        model = self._pool.model
+        if not model.labels.groups:
+            return report
+        if is_mxr(model.files[0]):
+            log.info("To see what merging buys, score the ONNX file instead of the .mxr.")
+            return report
+        log.info("Running again without merging, to compare. --no-baseline skips this.")
+        unmerged = {"model": model.files[0], "aggregate_labels": False, "groups": None}
+        members = list(self._matching.of_class_id)
+        with open_for_scoring({**self._settings, **unmerged, "classes": members}) as detector:
+            scenes, _ = self._detect(detector, observe)
+        if len(scenes) != report.images:
+            raise InputError("The images changed between the two runs.", "Run it again.")
+        return replace(report, without_merging=self._score(scenes))
+
+    def _detect(
+        self, detector: Detector, observe: Observer
+    ) -> tuple[list[Scene], list[InputError]]:
+        scenes, failures = [], []
+        for result, scene in detect_scenes(detector, self._dataset, self._matching):
+            observe(result)
+            if scene is not None:
+                scenes.append(scene)
+            elif result.error is not None:
+                failures.append(result.error)
+        if all(annotation.is_crowd for scene in scenes for annotation in scene.truth):
+            raise InputError(
+                "There is nothing to score: no usable image has a labelled object.",
+                "Check --images and the labels.",
+            )
+        return scenes, failures
+
+    def _score(self, scenes: Sequence[Scene]) -> dict[Shape, Scores]:
+        names, lowest = self._matching.names, self._pool.options.score_threshold
+        scores = {}
+        for shape in self._shapes:
+            matches = match(scenes, len(names), shape)
+            if matches.objects.any():
+                scores[shape] = summarise(matches, names, lowest)
+            else:
+                log.warning("Warning: no usable image has labelled %s.", shape)
+        return scores
+
+
+def _shapes(spec: ModelSpec, dataset: Dataset, matching: Matching) -> list[Shape]:
+    """What both the model and the labels have."""
+    truth = [a for a in dataset.annotations if a.category in matching.of_category]
+    if spec.task == "segment" and _have_masks([a for a in truth if not a.is_crowd]):
+        return ["boxes", "masks"]
+    if spec.keypoint_shape is not None and _have_keypoints(truth, spec.keypoint_shape[0]):
+        return ["boxes", "keypoints"]
+    return ["boxes"]
+
+
+def _have_masks(truth: Sequence[Annotation]) -> bool:
+    if lacking := sum(annotation.mask is None for annotation in truth):
+        log.warning(
+            "Warning: masks are not scored, as %d of the %d labelled objects have none.",
+            lacking,
+            len(truth),
+        )
+    return not lacking
+
+
+def _have_keypoints(truth: Sequence[Annotation], points: int) -> bool:
+    counts = {len(a.keypoints) for a in truth if a.keypoints is not None}
+    if counts != {points}:
+        log.warning(
+            "Warning: keypoints are not scored, as the model has %d and the labels have %s.",
+            points,
+            " or ".join(map(str, sorted(counts))) or "none",
+        )
+    elif points != COCO_POINTS:
+        log.info("These are not COCO's keypoints, so each gets the OKS sigma 1/%d.", points)
+    return counts == {points}
+
+
+def _warn_of_crowding(scenes: Sequence[Scene], shape: Shape) -> None:
+    counts = (Counter(annotation.category for annotation in scene.truth) for scene in scenes)
+    if crowded := sum(max(count.values(), default=0) > MOST_SCORED[shape] for count in counts):
+        log.warning(
+            "Warning: COCO's rules score only the best %d %s of a class in an image. "
+            "Images with more objects than that, which lower recall: %d.",
+            MOST_SCORED[shape],
+            "poses" if shape == "keypoints" else shape,
+            crowded,
+        )
+
+
+@contextmanager
+def open_for_scoring(settings: Mapping[str, Any]) -> Iterator[Detector]:
+    """`settings` are `Detector`'s. Unset thresholds become those of published figures."""
+    score, iou = settings.get("score_threshold"), settings.get("nms_threshold")
+    # The defaults depend on the model. 1 suits any, and no session is open until the first image.
+    with Detector(**{**settings, "score_threshold": 1 if score is None else score}) as detector:
+        pool = pool_of(detector)
+        spec = pool.model.spec
+        if spec.task == "obb":
+            raise ModelError(
+                "eval cannot score oriented boxes.",
+                "Write them with `detect --format jsonl`, and score them with DOTA's tools.",
+            )
+        if score is None:
+            score = max(SCORE_THRESHOLD, spec.built_in_score)
+            if score > SCORE_THRESHOLD:
+                log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
+        if iou is None and (FAMILIES[spec.family].needs_nms or pool.options.agnostic_nms):
+            iou = min(NMS_THRESHOLD, spec.built_in_iou)
+        pool.options = replace(pool.options, score_threshold=score, nms_threshold=iou)
+        yield detector
+
+
+def unmerged_names(model: Model, settings: Mapping[str, Any]) -> list[Sequence[str]]:
+    """What the classes were called before they merged: in any label file, then in the model."""
+    if not model.labels.groups:
+        return []
+    path, count = model.files[0], len(model.labels.names)
+    if is_mxr(path):
+        sidecar = read_sidecar(path)
+        own, saved = None, sidecar.class_names if sidecar else None
+    else:
+        own = saved = OnnxFile(path, settings.get("family")).info.names
+    source = label_options(settings.get("labels"), False, None).source
+    namings: list[Sequence[str]] = [class_names(source, count, saved)]
+    if own := own or (coco.NAMES if count == len(coco.NAMES) else None):
+        namings.append(own)
+    return namings
+
+
+def read_dataset(
+    path: Path,
+    images: Path | None = None,
+    split: str | None = None,
+    model_points: int | None = None,
+) -> Dataset:
+    if os.path.isfile(path / "data.yaml"):
+        path = path / "data.yaml"
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_data_yaml(path, images, split or "val", model_points)
+    if split is not None:
+        raise InputError(f'"{path}" has no splits.', "Give a data.yaml, or leave out --split.")
+    if os.path.isdir(path):
+        return read_label_folder(path, images, model_points)
+    return read_coco_json(path, images)

@@ -1,0 +1,173 @@
+"""Reads live sources through outages, and keeps only the newest frame of each."""
+
+import functools
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import av
+
+from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.frames import Failure, Job, ReadOptions, video_shot
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.inputs.video import Picture, cause_of, frame_rate, open_video, video_stream
+from yolo_rocm.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 10.0
+_STABLE_SECONDS = 10.0
+_MAX_LAG_SECONDS = 2.0
+_CAUGHT_UP_SECONDS = 0.01
+_UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for these.
+
+
+class Camera:
+    def __init__(
+        self, source: Source, max_pixels: int, timeout_seconds: float, stopped: threading.Event
+    ) -> None:
+        self._source = source
+        self._max_pixels = max_pixels
+        self._timeout_seconds = timeout_seconds
+        self._stopped = stopped
+        self._is_recording = False
+        self._next_index = 0
+        self._first_arrival: float | None = None
+        self._last_arrival = time.monotonic()
+        self._last_seconds = -1.0
+
+    def pictures(self, retry_seconds: float | None) -> Iterator[Picture]:
+        """By default a camera that has worked is retried for ever, and one that has not, never."""
+        pause = _FIRST_PAUSE_SECONDS
+        while not self._stopped.is_set():
+            connected = time.monotonic()
+            try:
+                yield from self._one_connection()
+            except InputError as error:
+                patience = retry_seconds
+                if patience is None:
+                    patience = 0 if self._first_arrival is None else math.inf
+                if time.monotonic() - self._last_arrival >= patience or self._is_recording:
+                    raise
+                if self._last_arrival - connected > _STABLE_SECONDS:
+                    pause = _FIRST_PAUSE_SECONDS
+                if not self._stopped.is_set():
+                    log.warning("%s Reconnecting in %g s.", error.message, pause)
+                self._stopped.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _one_connection(self) -> Iterator[Picture]:
+        cause = "it ended"
+        with open_video(self._source, self._timeout_seconds) as container:
+            stream = video_stream(container, self._source, self._max_pixels)
+            stream.thread_type = "SLICE"  # Frame threads would each hold a frame back.
+            is_timed = container.format.name not in _UNTIMED_FORMATS
+            offset = None
+            try:
+                for frame in self._decode(container.demux(stream), is_timed):
+                    seconds = self._clock()
+                    if is_timed and frame.time is not None:
+                        # The camera's own spacing, continuing from our clock after a reconnect.
+                        if offset is None or frame.time + offset <= self._last_seconds:
+                            offset = max(seconds, self._last_seconds + 0.001) - frame.time
+                        seconds = frame.time + offset
+                    self._last_seconds = seconds
+                    self._next_index += 1
+                    yield Picture(frame, self._next_index - 1, seconds, frame_rate(stream))
+            except (av.FFmpegError, OSError) as error:
+                cause = cause_of(error)
+            if (
+                cause == "it ended" and container.duration and container.format.name != "rtsp"
+            ):  # A recording: do not replay it.
+                self._is_recording = True
+        raise InputError(f'Lost "{self._source.name}": {cause}.', "Check the camera and network.")
+
+    def _clock(self) -> float:
+        self._last_arrival = time.monotonic()
+        if self._first_arrival is None:
+            self._first_arrival = self._last_arrival
+        return self._last_arrival - self._first_arrival
+
+    def _decode(
+        self, packets: "Iterator[av.Packet[av.VideoStream]]", is_timed: bool
+    ) -> Iterator[av.VideoFrame]:
+        """When decoding itself falls behind, it skips to the next keyframe."""
+        delay_when_caught_up, is_skipping, asked = None, False, time.monotonic()
+        for packet in packets:
+            now = time.monotonic()
+            if self._stopped.is_set():
+                return
+            is_behind = False
+            if is_timed and packet.dts is not None and packet.time_base:
+                delay = now - float(packet.dts * packet.time_base)
+                if delay_when_caught_up is None or now - asked > _CAUGHT_UP_SECONDS:
+                    delay_when_caught_up = delay  # We had to wait, so nothing is queued.
+                is_behind = delay - delay_when_caught_up > _MAX_LAG_SECONDS
+            is_skipping = not packet.is_keyframe and (is_skipping or is_behind)
+            if is_skipping:
+                self._next_index += 1
+            else:
+                try:
+                    yield from packet.decode()
+                except av.InvalidDataError:  # Normal after joining mid-stream or losing a packet.
+                    self._next_index += self._first_arrival is not None
+            asked = time.monotonic()
+
+
+class Cameras:
+    def __init__(self, pipeline: Pipeline, sources: Sequence[Source], options: ReadOptions) -> None:
+        self._options = options
+        self._stopped = pipeline.stopped
+        self._changed = pipeline.condition()
+        # A replaced frame keeps its place in the dictionary, so every camera gets its turn.
+        self._newest: dict[Source, Picture] = {}
+        self._endings: list[tuple[Source, BaseException]] = []
+        self._accounted: Counter[Source] = Counter()
+        self._watching = len(sources)
+        for source in sources:
+            pipeline.spawn(functools.partial(self._watch, source))
+
+    def take(self, limit: int) -> list[Job]:
+        """Waits for a frame. Empty when every camera has been given up."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: (
+                    self._newest or self._endings or not self._watching or self._stopped.is_set()
+                )
+            )
+            for ending in self._endings:
+                source, error = ending
+                if source not in self._newest:  # Its last frame goes first.
+                    self._endings.remove(ending)
+                    if not isinstance(error, InputError):
+                        raise error
+                    return [functools.partial(Failure, source, error)]
+            return [self._job(source) for source in list(self._newest)[:limit]]
+
+    def _job(self, source: Source) -> Job:
+        picture = self._newest.pop(source)
+        number = picture.index // self._options.every
+        dropped = number - self._accounted[source]
+        self._accounted[source] = number + 1
+        return functools.partial(video_shot, source, picture, dropped)
+
+    def _watch(self, source: Source) -> None:
+        options = self._options
+        camera = Camera(source, options.max_pixels, options.timeout_seconds, self._stopped)
+        try:
+            for picture in camera.pictures(options.retry_seconds):
+                if picture.index % options.every == 0:
+                    with self._changed:
+                        self._newest[source] = picture
+                        self._changed.notify_all()
+        except BaseException as error:
+            with self._changed:
+                self._endings.append((source, error))
+        finally:
+            with self._changed:
+                self._watching -= 1
+                self._changed.notify_all()

@@ -1,0 +1,264 @@
+"""Reads an image, however it was saved, as upright 8-bit BGR."""
+
+import importlib
+import io
+import os
+import struct
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import cv2
+import numpy as np
+from PIL import Image as Pillow
+from PIL.JpegImagePlugin import JpegImageFile
+
+from yolo_rocm.errors import InputError, reason
+from yolo_rocm.types import Array, Image, Size
+
+ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
+
+DEFAULT_MAX_PIXELS = 250_000_000
+_PLUGINS = {
+    "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "TIFF": "Tiff", "BMP": "Bmp",
+    "GIF": "Gif", "PPM": "Ppm", "JPEG2000": "Jpeg2K",
+}  # fmt: skip
+_HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
+_ORIENTATION = 0x0112
+_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error)
+
+# Damaged metadata is common in photos and harmless here.
+warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="PIL")
+
+_END = b"\xff\xd9"
+_START_OF_SCAN = b"\xff\xda"
+_INCOMPLETE = "its JPEG data is incomplete"
+_FILLER_GREY = 128
+_REDUCTIONS = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+}
+
+TURNED = (5, 6, 7, 8)
+"""The EXIF orientations that swap width and height."""
+_FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+
+
+def read_image(source: ImageLike, max_pixels: int = DEFAULT_MAX_PIXELS, name: str = "") -> Image:
+    return read_reduced(source, None, max_pixels, name)[0]
+
+
+def looks_like_image(start: bytes) -> bool:
+    """From a file's first 16 bytes."""
+    return _is_heif(start) or _opener(start) is not None
+
+
+def read_reduced(
+    source: ImageLike, least_side: int | None, max_pixels: int, name: str
+) -> tuple[Image, Size]:
+    """The pixels and the full size. A JPEG may shrink while its long side stays `least_side`."""
+    if isinstance(source, np.ndarray):
+        return checked_array(source), source.shape[:2]
+    if isinstance(source, str | os.PathLike):
+        name = name or os.fspath(source)
+    subject = f'"{name}"' if name else "The image"
+    try:
+        if isinstance(source, Pillow.Image):
+            _check_size(source, max_pixels, subject)
+            return _from_pillow(source)
+        with _open(source, subject) as file:
+            return _decode(file, least_side, max_pixels, subject)
+    except Pillow.DecompressionBombError as error:
+        raise InputError(
+            f"{subject} is past Pillow's own size limit.", "Raise PIL.Image.MAX_IMAGE_PIXELS."
+        ) from error
+    except _UNREADABLE as error:
+        raise InputError(
+            f"{subject} is damaged or cut short: {reason(error)}.", "Copy or export it again."
+        ) from error
+
+
+def _open(source: object, subject: str) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Cannot detect in a {type(source).__name__}.",
+            "Give a path, a file's bytes, a BGR array or a PIL image.",
+        )
+    try:
+        file = Path(source).open("rb")  # noqa: SIM115 (the caller closes it)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {subject}: {reason(error)}.", "Check the path.") from error
+    if file.seekable():
+        return file
+    with file:
+        return io.BytesIO(file.read())
+
+
+def _decode(
+    file: IO[bytes], least_side: int | None, max_pixels: int, subject: str
+) -> tuple[Image, Size]:
+    header = _identify(file, subject)
+    _check_size(header, max_pixels, subject)
+    if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
+        return _from_pillow(header)
+    orientation = _orientation(header)
+    spare = max(header.size) // least_side if least_side else 1
+    file.seek(0)
+    pixels = decode_jpeg(file.read(), spare)
+    size = header.size if orientation in TURNED else header.size[::-1]
+    return upright(pixels, orientation), size
+
+
+def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
+    """Reads the header alone. `Image.open` would apply Pillow's global limit instead of ours."""
+    prefix = file.read(16)
+    if not prefix:
+        raise InputError(f"{subject} is empty.", "Copy or export it again.")
+    if opener := _opener(prefix):
+        file.seek(0)
+        try:
+            return opener(file, "")
+        except SyntaxError:
+            if not _is_heif(prefix):  # AVIF and HEIC share some brands.
+                raise
+    if _is_heif(prefix):
+        return _open_heif(file, subject)
+    raise InputError(
+        f"{subject} is not an image.", "Give a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF file."
+    )
+
+
+def _opener(prefix: bytes) -> Callable[[IO[bytes], str], Pillow.Image] | None:
+    for name, plugin in _PLUGINS.items():
+        if name not in Pillow.OPEN:
+            importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        opener, accepts = Pillow.OPEN[name]
+        if accepts and accepts(prefix) is True:
+            return opener
+    return None
+
+
+def _is_heif(prefix: bytes) -> bool:
+    return prefix[4:8] == b"ftyp" and prefix[8:12] in _HEIF_BRANDS
+
+
+def _open_heif(file: IO[bytes], subject: str) -> Pillow.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise InputError(
+            f"{subject} is a HEIC image, which needs the extra yolo-rocm[heic].",
+            "Install it with: pip install pillow-heif",
+        ) from error
+    file.seek(0)
+    return HeifImageFile(file, "")  # type: ignore[no-untyped-call]
+
+
+def _check_size(image: Pillow.Image, max_pixels: int, subject: str) -> None:
+    if not 0 < image.width * image.height <= max_pixels:
+        raise InputError(
+            f"{subject} is {image.width}x{image.height}, and the limit is {max_pixels:,} pixels.",
+            "Raise --max-pixels if you trust the file and have the memory.",
+        )
+
+
+def _from_pillow(image: Pillow.Image) -> tuple[Image, Size]:
+    image.load()  # A TIFF turns itself upright here, and drops its orientation tag.
+    pixels = upright(pillow_to_bgr(image), _orientation(image))
+    return pixels, pixels.shape[:2]
+
+
+def _orientation(image: Pillow.Image) -> object:
+    with suppress(*_UNREADABLE):
+        return image.getexif().get(_ORIENTATION)
+    return None
+
+
+def decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
+    """As stored: EXIF rotation is not applied."""
+    fitting = (flag for factor, flag in _REDUCTIONS.items() if factor <= max_reduction)
+    flags = next(fitting, cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
+    # Some cameras leave the end marker out, and OpenCV's releases differ in what they do then.
+    if not data.endswith(_END) and data.find(_END, max(0, data.rfind(_START_OF_SCAN))) < 0:
+        if not _holds_every_block(data):
+            raise ValueError(_INCOMPLETE)
+        data += _END
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    # When the marker comes early, the decoder fills the rest with grey.
+    if pixels is None or (
+        (pixels[-1, -1] == _FILLER_GREY).all() and not _holds_every_block(data.removesuffix(_END))
+    ):
+        raise ValueError(_INCOMPLETE)
+    return pixels
+
+
+def _holds_every_block(data: bytes) -> bool:
+    """If it does, what follows the data cannot change the picture."""
+
+    def decoded(padding: bytes) -> bytes:
+        return JpegImageFile(io.BytesIO(data + padding * 256 + _END)).tobytes()
+
+    try:
+        return decoded(b"\x00") == decoded(b"\xaa")
+    except (OSError, SyntaxError):
+        return False
+
+
+def upright(pixels: Array, exif_orientation: object) -> Image:
+    if exif_orientation in TURNED:
+        pixels = cv2.transpose(pixels)
+    if exif_orientation in _FLIPS:
+        pixels = cv2.flip(pixels, _FLIPS[exif_orientation])
+    return pixels
+
+
+def checked_array(array: Array) -> Image:
+    """A caller's grey, BGR or BGRA array as BGR."""
+    channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
+    if array.dtype != np.uint8 or channels not in (1, 3, 4) or array.size == 0:
+        raise InputError(
+            f"Cannot detect in a {array.dtype} array of shape {list(array.shape)}.",
+            "Give uint8 [height, width, 3] in BGR order.",
+        )
+    if channels == 1:
+        return np.asarray(cv2.cvtColor(array, cv2.COLOR_GRAY2BGR), np.uint8)
+    # Screen grabs leave the fourth byte at 0, so it is not taken for transparency.
+    return array if channels == 3 else np.ascontiguousarray(array[..., :3])
+
+
+def pillow_to_bgr(image: Pillow.Image) -> Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        image = Pillow.fromarray(_to_eight_bits(np.asarray(image)))
+    elif image.mode in ("CMYK", "LAB"):
+        image = _to_srgb(image)
+    elif image.has_transparency_data:
+        # As a viewer shows it: the colours under transparent pixels are arbitrary.
+        page = Pillow.new("RGBA", image.size, "white")
+        image = Pillow.alpha_composite(page, image.convert("RGBA"))
+    rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
+
+
+def _to_eight_bits(grey: Array) -> Array:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    grey = np.nan_to_num(grey.astype(np.float32), posinf=0, neginf=0).clip(0)
+    # Cameras often store 10 to 14 bits in 16, and floats run to 1 or to 255.
+    brightest = float(grey.max())
+    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
+    return (grey * (255 / white)).round().clip(0, 255).astype(np.uint8)
+
+
+def _to_srgb(image: Pillow.Image) -> Pillow.Image:
+    from PIL import ImageCms
+
+    if profile := image.info.get("icc_profile"):
+        with suppress(ImageCms.PyCMSError):  # Without a usable profile, the plain formula serves.
+            srgb = ImageCms.createProfile("sRGB")
+            source = io.BytesIO(profile)
+            return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
+    return image

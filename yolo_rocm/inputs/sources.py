@@ -1,0 +1,172 @@
+"""Expands files, folders, globs and URLs into single sources, lazily and in a stable order."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from yolo_rocm.errors import InputError, SettingError, reason
+from yolo_rocm.inputs.images import ImageLike, looks_like_image
+from yolo_rocm.inputs.urls import is_url, redact
+
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .avif .heic .heif .tif .tiff .bmp .gif .jp2 .ppm .pgm".split()  # noqa: SIM905
+)
+VIDEO_SUFFIXES = frozenset(
+    ".mp4 .m4v .mov .mkv .webm .avi .ts .mts .m2ts .mpg .mpeg .wmv .flv .3gp .ogv .dav .h264 .264 "  # noqa: SIM905
+    ".h265 .265 .hevc .mjpeg .mjpg".split()
+)
+_LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
+_WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
+
+Kind = Literal["image", "video", "live", "web", "failed"]
+"""A "web" source is an HTTP URL whose kind only its server can tell."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    kind: Kind
+    name: str
+    """Safe to show: it holds no password."""
+    location: str = field(default="", repr=False)
+    content: ImageLike | None = field(default=None, repr=False)
+    error: InputError | None = None
+    first_frame: int = 0
+    """A resumed video's earlier frames are already done."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in ("image", "video") and bool(self.location) and not is_url(self.location)
+
+
+def expand(items: Iterable[ImageLike], skipped_folders: Collection[Path] = ()) -> Iterator[Source]:
+    """`skipped_folders` hold our own output, and are left out of folders and globs."""
+    skipped = {os.path.realpath(folder) for folder in skipped_folders}
+    for number, item in enumerate(items):
+        if isinstance(item, str | os.PathLike):
+            yield from _expand_text(os.fspath(item), skipped)
+        else:
+            yield Source("image", f"image {number}", content=item)
+
+
+def is_pattern(text: str) -> bool:
+    return glob.has_magic(text) and not is_url(text) and not os.path.lexists(text)
+
+
+def single_source(text: str) -> Source | None:
+    """None for a folder or a glob."""
+    if is_url(text):
+        return _url_source(text)
+    if os.path.isdir(text) or is_pattern(text):
+        return None
+    if _WEBCAM.fullmatch(text) and not os.path.isfile(text):
+        device = f"/dev/video{text}" if text.isdecimal() else text
+        return Source("live", device, device)
+    return Source(_kind_by_suffix(text) or _kind_by_content(text), redact(text), text)
+
+
+def _expand_text(text: str, skipped: set[str]) -> Iterator[Source]:
+    if source := single_source(text):
+        yield source
+        return
+    is_empty = True
+    for source in _glob(text, skipped) if is_pattern(text) else _walk(text, skipped, ()):
+        is_empty = False
+        yield source
+    if is_empty:
+        problem = InputError(
+            f'There are no images or videos in "{redact(text)}".', "Check the path."
+        )
+        yield Source("failed", redact(text), error=problem)
+
+
+def _glob(pattern: str, skipped: set[str]) -> Iterator[Source]:
+    inside_skipped = tuple(folder + os.sep for folder in skipped)
+    for path in sorted(glob.iglob(pattern, recursive=True)):  # noqa: PTH207
+        if skipped and (os.path.realpath(path) + os.sep).startswith(inside_skipped):
+            continue
+        if os.path.isdir(path):
+            if not re.search(r"\*\*(/\*)?$", pattern):  # Those already list what is inside.
+                yield from _walk(path, skipped, ())
+        elif kind := _kind_by_suffix(path):
+            yield Source(kind, path, path)
+
+
+def _walk(folder: str, skipped: set[str], ancestors: tuple[str, ...]) -> Iterator[Source]:
+    real = os.path.realpath(folder)
+    if real in ancestors or real in skipped:  # An ancestor means a link back up.
+        return
+    try:
+        with os.scandir(folder) as entries:
+            # Names alone, with "/" marking a folder, so that a million fit in little memory.
+            names = sorted(e.name + "/" * e.is_dir() for e in entries if e.name[0] != ".")
+    except OSError as error:
+        problem = InputError(f'Cannot list "{folder}": {reason(error)}.', "Check its permissions.")
+        yield Source("failed", folder, error=problem)
+        return
+    prefix = os.path.join(folder, "")  # noqa: PTH118
+    for name in names:
+        path = prefix + name.rstrip("/")
+        if name.endswith("/"):
+            yield from _walk(path, skipped, (*ancestors, real))
+        elif kind := _kind_by_suffix(name):
+            yield Source(kind, path, path)
+
+
+def _url_source(url: str) -> Source:
+    name, scheme = redact(url), url.partition(":")[0].lower()
+    if scheme in _LIVE_SCHEMES:
+        return Source("live", name, url)
+    if scheme not in ("http", "https"):
+        problem = InputError(f'Cannot open "{name}".', "Use an http(s), rtsp(s) or rtmp(s) URL.")
+        return Source("failed", name, error=problem)
+    return Source(
+        "image" if _kind_by_suffix(url.partition("?")[0]) == "image" else "web", name, url
+    )
+
+
+def _kind_by_suffix(path: str) -> Kind | None:
+    suffix = path[path.rfind(".") :].lower()
+    return "image" if suffix in IMAGE_SUFFIXES else "video" if suffix in VIDEO_SUFFIXES else None
+
+
+def _kind_by_content(path: str) -> Kind:
+    if os.path.isfile(path):  # A pipe can be read only once.
+        with suppress(OSError), Path(path).open("rb") as file:
+            start = file.read(16)
+            return "video" if start and not looks_like_image(start) else "image"
+    return "image"
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+        if not match or int(match[1]) >= int(match[2]):
+            raise SettingError(
+                f'--shard "{text}" is not I/N with I from 0 to N - 1.',
+                "For eight tasks, give 0/8 to 7/8.",
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def holds(self, name: str) -> bool:
+        """By the name alone, so neither the order nor other inputs can move one.
+
+        Jobs that are under way depend on this hash, so it must never change. It leaves out the
+        suffix, because a.jpg and a.png compete for one label file.
+        """
+        stem = os.path.splitext(os.path.normpath(name))[0]  # noqa: PTH122
+        digest = hashlib.blake2b(stem.encode(errors="backslashreplace"), digest_size=8).digest()
+        return int.from_bytes(digest, "big") % self.count == self.index
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

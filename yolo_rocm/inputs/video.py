@@ -1,0 +1,208 @@
+"""Decodes video with PyAV, which is slow to import, so only video sources import this module."""
+
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+
+from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.inputs.urls import is_url
+from yolo_rocm.types import Image
+
+_QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+_NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
+_TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
+_RAW_FORMATS = {"h264", "hevc"}
+# Tags need not be UTF-8. PyAV 19 allows that by itself, and no longer takes the option.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+_FALLBACK_RATE = 25.0
+_END_SLACK_SECONDS = 0.2
+_per_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A decoded frame, not yet converted: most frames of a stream may never be looked at."""
+
+    frame: av.VideoFrame
+    index: int
+    seconds: float
+    frames_per_second: float
+
+    def to_bgr(self) -> Image:
+        if not hasattr(_per_thread, "reformatter"):
+            _per_thread.reformatter = VideoReformatter()  # Setting one up costs more than a frame.
+        pixels = _per_thread.reformatter.reformat(
+            self.frame, format="bgr24", threads=1
+        ).to_ndarray()
+        turns = round(self.frame.rotation / 90) % 4
+        return np.asarray(cv2.rotate(pixels, _QUARTER_TURNS[turns]) if turns else pixels)
+
+
+def open_video(source: Source, timeout_seconds: float) -> InputContainer:
+    location, input_format, options, timeout = source.location, None, {}, None
+    if is_url(location):
+        timeout = timeout_seconds
+        options = {"protocol_whitelist": _NETWORK_PROTOCOLS, "rtsp_transport": "tcp"}
+        if source.kind == "live":
+            options["analyzeduration"] = "500000"  # The default holds back the first 5 seconds.
+    elif source.kind == "live":
+        input_format = "v4l2"
+    else:
+        location = f"file:{location}"  # Or "12:30.mp4" would name a protocol.
+        options = {"protocol_whitelist": "file"}
+    try:
+        container: InputContainer = av.open(
+            location, "r", input_format, options, timeout=timeout, **_ANY_METADATA
+        )
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise _cannot_open(source, error) from None  # The original error holds the whole URL.
+    streams = container.streams.video
+    if not streams or streams[0].codec_context is None or container.format.name in _TEXT_FORMATS:
+        container.close()
+        raise _cannot_open(source, None)
+    return container
+
+
+def video_stream(container: InputContainer, source: Source, max_pixels: int) -> av.VideoStream:
+    stream = max(
+        container.streams.video, key=lambda s: not s.disposition & s.disposition.attached_pic
+    )
+    if stream.width * stream.height > max_pixels:
+        raise InputError(
+            f'"{source.name}" is {stream.width}x{stream.height}, '
+            f"and the limit is {max_pixels:,} pixels.",
+            "Raise --max-pixels if you trust it and have the memory.",
+        )
+    return stream
+
+
+def frame_rate(stream: av.VideoStream) -> float:
+    if stream.container.format.name in _RAW_FORMATS:  # Their average is only FFmpeg's default.
+        return float(stream.guessed_rate or _FALLBACK_RATE)
+    return float(stream.average_rate or stream.guessed_rate or _FALLBACK_RATE)
+
+
+def start_seconds(container: InputContainer) -> float:
+    return (container.start_time or 0) / av.time_base
+
+
+def cause_of(error: BaseException) -> str:
+    """FFmpeg's reason alone, since the whole message quotes the URL with its password."""
+    if isinstance(error, av.error.ExitError):
+        return "it timed out"
+    return str(getattr(error, "strerror", None) or type(error).__name__)
+
+
+def count_frames(source: Source) -> int:
+    """From the header, or estimated from the duration."""
+    with open_video(source, 0) as container:
+        stream = container.streams.video[0]
+        return stream.frames or round((container.duration or 0) / av.time_base * frame_rate(stream))
+
+
+def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Iterator[Picture]:
+    """Every good frame, and then an error if any part of the file was damaged or missing."""
+    with open_video(source, timeout_seconds) as container:
+        stream = video_stream(container, source, max_pixels)
+        stream.thread_type = "AUTO"
+        rate, offset, index = frame_rate(stream), -start_seconds(container), 0
+        # AVI stores frames at a fixed rate, and FFmpeg's times for its B-frames are out of order.
+        is_timed = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
+        seconds = -math.inf
+        problems: list[str] = []
+        for frame in _good_frames(container, stream, problems):
+            if frame.time is None or not is_timed:
+                seconds = index / rate
+            else:
+                if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
+                    offset = seconds + 1 / rate - frame.time
+                seconds = frame.time + offset
+            yield Picture(frame, index, seconds, rate)
+            index += 1
+        if problems or index == 0:
+            raise InputError(
+                f'"{source.name}" is damaged or cut short: '
+                f"{problems[0] if problems else 'it has no frames'}. {index} frames were read.",
+                "Its server may not allow seeking: download it first."
+                if is_url(source.location) and index == 0
+                else "Copy or export it again.",
+            )
+
+
+def _good_frames(
+    container: InputContainer, stream: av.VideoStream, problems: list[str]
+) -> Iterator[av.VideoFrame]:
+    # MPEG-TS also marks the packet where two good recordings were joined.
+    trusts_marks = container.format.name != "mpegts"
+    packet_count, video_end, end = 0, 0.0, 0.0
+    try:
+        for packet in container.demux():
+            if packet.size == 0:
+                continue
+            if (ticks := packet.dts if packet.pts is None else packet.pts) is not None:
+                packet_end = float((ticks + (packet.duration or 0)) * (packet.time_base or 0))
+                end = max(end, packet_end)
+                video_end = max(video_end, packet_end) if packet.stream is stream else video_end
+            if packet.stream is stream and packet.is_corrupt and trusts_marks:
+                problems.append("a frame is incomplete")
+            elif packet.stream is stream:
+                packet_count += 1
+                yield from _decoded(stream, cast("av.Packet[av.VideoStream]", packet), problems)
+    except (av.FFmpegError, OSError) as error:
+        # A server that sends no length ends with an error, and then the header's duration decides.
+        if not (container.duration and (container.size or 0) <= 0):
+            problems.append(cause_of(error))
+    yield from _decoded(stream, None, problems)
+    if _ends_early(container, stream, packet_count, video_end, end):
+        problems.insert(0, "it ends before its header says")
+
+
+def _decoded(
+    stream: av.VideoStream, packet: "av.Packet[av.VideoStream] | None", problems: list[str]
+) -> list[av.VideoFrame]:
+    try:
+        frames = stream.decode(packet)
+    except av.FFmpegError as error:
+        problems.append(cause_of(error))
+        frames = []
+    problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
+    del problems[1:]
+    return frames
+
+
+def _ends_early(
+    container: InputContainer, stream: av.VideoStream, packets: int, video_end: float, end: float
+) -> bool:
+    """A file that is cut between two frames reads with no error, so compare with its header."""
+    if not stream.frames:
+        slack = max(_END_SLACK_SECONDS, 2 / frame_rate(stream))
+        return bool(end) and end < (container.duration or 0) / av.time_base - slack
+    # Fewer packets are normal where an edit list trims the clip, or an AVI skips frames.
+    ticks = stream.frames if container.format.name == "avi" else stream.duration or 0
+    declared_end = float(((stream.start_time or 0) + ticks) * (stream.time_base or 0))
+    return packets < stream.frames and video_end < declared_end - 0.5 / frame_rate(stream)
+
+
+def _cannot_open(source: Source, error: Exception | None) -> InputError:
+    if source.kind == "live" and isinstance(error, av.InvalidDataError | av.EOFError | None):
+        # FFmpeg reports a time-out during the RTSP handshake as invalid data.
+        return InputError(
+            f'Cannot open "{source.name}": it timed out or sent no video.',
+            "Check the address, or raise --timeout.",
+        )
+    if error is None or isinstance(error, av.InvalidDataError | av.EOFError):
+        return InputError(
+            f'"{source.name}" is not an image or a video, or is cut short.',
+            "Copy or export it again. For a list of paths, use --list.",
+        )
+    hint = "Check the address and the password." if is_url(source.location) else "Check the path."
+    return InputError(f'Cannot open "{source.name}": {cause_of(error)}.', hint)

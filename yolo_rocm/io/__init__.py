@@ -1,1 +1,0 @@
-"""Sources to frames, and results to files."""

@@ -1,1 +1,0 @@
-"""Streams results in each format."""

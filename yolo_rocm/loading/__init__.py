@@ -1,1 +1,0 @@
-"""Joins a model to a device: prepares, compiles, caches and opens it."""

@@ -1,0 +1,198 @@
+"""Whether two runs gave the same tensors. Every anchor counts, so an empty scene cannot pass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_rocm.engines.session import Session
+from yolo_rocm.models.families import FAMILIES
+from yolo_rocm.models.layouts import Sample
+from yolo_rocm.types import Array, Labels, ModelSpec
+from yolo_rocm.vision.letterbox import fill_plain_input
+from yolo_rocm.vision.sample_image import sample_image
+
+_PERCENTILE = 98
+"""Rounding throws a few anchors far. The coarsest grid, 5% of them, still cannot hide."""
+SMALLEST_SCORE = 1e-5
+_SMALLEST_BOX_PIXELS = 16
+_SMALLEST_SPREAD = 0.25
+_STRONGEST = 16
+_USUAL_LOGIT = 20
+"""Rounding grows with the logits, so a class with larger ones is allowed more."""
+
+
+class Errors(NamedTuple):
+    log_score: float
+    """Weak anchors count as much as strong ones."""
+    median_log_score: float
+    """Rounding leaves most anchors close, so this can be held tighter."""
+    score: float
+    """The largest, rank for rank, as a neighbouring anchor may take over an object."""
+    box: float
+    """As a share of the box's size."""
+    class_id: float
+    """The share of anchors whose best classes differ."""
+    extra: float
+    """Of keypoints, angles and masks, as a share of their spread."""
+    class_mean: float
+    class_peak: float
+    """The largest in any one class's mean and peak log score, whether or not it ever leads."""
+
+
+LIMITS = {
+    "fp32": Errors(0.05, 0.05, 0.01, 0.01, 0.05, 0.01, 0.02, 0.05),
+    "fp16": Errors(0.7, 0.2, 0.15, 0.1, 0.3, 0.15, 0.5, 1),
+    "bf16": Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
+    "int8": Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
+}
+_NOUNS = (
+    *("weak scores", "typical scores", "scores", "boxes", "classes", "keypoints, angles or masks"),
+    *("mean scores by class", "peak scores by class"),
+)
+
+
+class _Anchors(NamedTuple):
+    corners: Array
+    scores: Array
+    class_ids: Array
+    """These two are [ranks, anchors], the best class first."""
+    extras: list[Array]
+    class_summary: Array | None
+    """[classes, 2]. A graph that picks its own rows has none, nor has an older .mxr."""
+
+
+def disagreements(
+    ours: Sequence[Array], theirs: Sequence[Array], spec: ModelSpec, class_count: int
+) -> list[str]:
+    """How our batch's outputs differ from the reference's. Empty if they agree."""
+    ours, theirs = ([np.asarray(a, np.float32) for a in outputs] for outputs in (ours, theirs))
+    if not all(np.isfinite(output).all() for output in ours):
+        return ["its output holds NaN or infinity"]
+    if not any(output.any() for output in ours) and any(output.any() for output in theirs):
+        return ["its output is all zeros"]
+    if spec.tuned and len(ours) == _summary_index(spec):  # Compiled before there was a summary.
+        theirs = theirs[: len(ours)]
+    if [a.shape[1:] for a in ours] != [a.shape[1:] for a in theirs]:
+        return ["its output has another shape"]
+    slots = range(len(ours[0]) if ours[0].ndim > 2 else 1)
+    worst = np.max([errors(ours, theirs, spec, class_count, slot) for slot in slots], axis=0)
+    limits = LIMITS.get(spec.precision, LIMITS["fp16"])  # Another tool's .mxr does not say.
+    return [
+        f"its {noun} are off by {error:.3g} (limit {limit:g})"
+        for noun, error, limit in zip(_NOUNS, worst, limits, strict=True)
+        if error > limit
+    ]
+
+
+def errors(
+    ours: Sequence[Array], theirs: Sequence[Array], spec: ModelSpec, class_count: int, slot: int
+) -> Errors:
+    found, expected = (_anchors(outputs, spec, class_count, slot) for outputs in (ours, theirs))
+    if found.scores.shape != expected.scores.shape or not found.scores.size:
+        differ = float(found.scores.shape != expected.scores.shape)
+        return Errors(0, 0, differ, 0, 0, 0, 0, 0)
+    if not _keeps_anchor_order(spec):
+        found, expected = _distribution(found), _distribution(expected)
+    logs = [np.log(np.maximum(side.scores, SMALLEST_SCORE)) for side in (found, expected)]
+    ratios = logs[0] - logs[1]
+    sizes = np.abs(expected.corners[2:] - expected.corners[:2]).max(axis=0)
+    shifts = np.abs(found.corners - expected.corners).max(axis=0)
+    class_mean, class_peak = _summary_errors(found.class_summary, expected.class_summary)
+    return Errors(
+        log_score=max(_typical_worst(ratios[0]), _typical_worst(ratios)),
+        median_log_score=float(np.median(np.abs(ratios[0]))),
+        score=float(np.abs(np.sort(found.scores) - np.sort(expected.scores)).max()),
+        box=_typical_worst(shifts / np.maximum(sizes, _SMALLEST_BOX_PIXELS)),
+        class_id=_class_error(found, expected),
+        extra=_extra_error(found, expected),
+        class_mean=class_mean,
+        class_peak=class_peak,
+    )
+
+
+def _anchors(outputs: Sequence[Array], spec: ModelSpec, class_count: int, slot: int) -> _Anchors:
+    family = FAMILIES[spec.family]
+    prototypes = [outputs[1][slot]] if family.task == "segment" else []
+    if spec.tuned:
+        table, end = outputs[0][slot], 4 + 2 * min(family.classes_per_box, class_count)
+        summary = outputs[-1][slot] if len(outputs) > _summary_index(spec) else None
+        extras = [table[end:], *prototypes]
+        return _Anchors(table[:4], table[4:end:2], table[5:end:2], extras, summary)
+    sample = Sample(outputs, slot, class_count, spec.size)
+    corners, scores, rows, class_ids = family.layout.read(sample)
+    summary = None
+    if class_ids is None:
+        class_ids, logs = scores.argmax(axis=0), np.log(np.abs(scores) + SMALLEST_SCORE)
+        summary = np.stack([logs.mean(axis=1), logs.max(axis=1)], axis=1)
+    best = scores.max(axis=0, keepdims=True)
+    return _Anchors(corners, best, class_ids[None], [rows, *prototypes], summary)
+
+
+def _summary_index(spec: ModelSpec) -> int:
+    return 2 if spec.task == "segment" else 1
+
+
+def _keeps_anchor_order(spec: ModelSpec) -> bool:
+    """Otherwise a TopK orders them, and the least rounding shuffles that."""
+    family = FAMILIES[spec.family]
+    return family.has_head and (spec.tuned or family.layout.has_class_scores)
+
+
+def _distribution(anchors: _Anchors) -> _Anchors:
+    """What does not depend on the order: sorted scores and corners, and the best one's class."""
+    corners = np.sort(anchors.corners, axis=1)
+    best_class = np.full_like(anchors.class_ids, anchors.class_ids.flat[anchors.scores.argmax()])
+    if anchors.scores.max() < 0.5:  # Among weak ones, even the best is a matter of rounding.
+        best_class[:] = 0
+    scores, extras = np.sort(anchors.scores), anchors.extras[1:]
+    return _Anchors(corners, scores, best_class, extras, anchors.class_summary)
+
+
+def _typical_worst(differences: Array) -> float:
+    return float(np.percentile(np.abs(differences), _PERCENTILE))
+
+
+def _class_error(found: _Anchors, expected: _Anchors) -> float:
+    """Below the best class, rounding swaps neighbours, so any rank counts as a match."""
+    counts = expected.scores >= min(SMALLEST_SCORE, expected.scores.max())
+    other_best = found.class_ids[0] != expected.class_ids[0]
+    unlisted = (found.class_ids[:, None] != expected.class_ids).all(axis=1)
+    return float(max(other_best[counts[0]].mean(), unlisted[counts].mean()))
+
+
+def _summary_errors(ours: Array | None, theirs: Array | None) -> list[float]:
+    if ours is None or theirs is None:
+        return [0, 0]
+    scales = np.maximum(1, np.abs(theirs).max(axis=1, keepdims=True) / _USUAL_LOGIT)
+    return [float(error) for error in (np.abs(ours - theirs) / scales).max(axis=0)]
+
+
+def _extra_error(found: _Anchors, expected: _Anchors) -> float:
+    """Each row is judged by its own spread, and the few anchors on objects also by themselves."""
+    worst, best = 0.0, expected.scores[0]
+    for ours, theirs in zip(found.extras, expected.extras, strict=True):
+        if ours.size:
+            ours, theirs = (array.reshape(len(array), -1) for array in (ours, theirs))
+            spreads = np.maximum(theirs.std(axis=1, keepdims=True), _SMALLEST_SPREAD)
+            squares = np.square((ours - theirs) / spreads).mean(axis=0)
+            is_per_anchor = len(squares) == len(best)
+            strongest = np.argsort(best)[-_STRONGEST:] if is_per_anchor else slice(None)
+            worst = max(worst, squares.mean(), squares[strongest].mean())
+    return float(np.sqrt(worst))
+
+
+def problems(session: Session, reference: Session, spec: ModelSpec, labels: Labels) -> list[str]:
+    """Both must be opened for `spec`, at the same batch size. Their precisions may differ."""
+    class_count = len(labels.groups if spec.tuned and labels.groups else labels.names)
+    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count)
+
+
+def _run(session: Session, spec: ModelSpec) -> list[Array]:
+    for number, slot in enumerate(session.input):
+        image = sample_image(spec.size, variant=number)
+        if spec.tuned:
+            slot[...] = image
+        else:
+            fill_plain_input(slot, image, spec.normalisation)
+    return session.run()

@@ -1,0 +1,112 @@
+"""Turns one image's output tensors into candidates above a threshold."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_rocm.errors import DeviceError, ModelError
+from yolo_rocm.models.families import FAMILIES, ROUNDING
+from yolo_rocm.models.labels import group_matrix
+from yolo_rocm.models.layouts import Reading, Sample
+from yolo_rocm.types import Array, Labels, ModelSpec
+
+_FARTHEST_CENTRE = 16
+"""In input sides."""
+
+
+class Candidates(NamedTuple):
+    boxes: Array
+    """[N, 4] corners in input pixels."""
+    scores: Array
+    class_ids: Array
+    extras: Array
+    """[N, E]: mask coefficients, keypoints or an angle."""
+
+
+def check_groups(spec: ModelSpec, labels: Labels) -> None:
+    if labels.groups and not (spec.tuned or FAMILIES[spec.family].layout.has_class_scores):
+        raise ModelError(
+            "This graph reports one class for each box, so there are no scores to sum.",
+            "Use an ONNX file without --no-rewrite, export it without NMS, "
+            "or filter with --classes.",
+        )
+
+
+class Decoder:
+    def __init__(self, spec: ModelSpec, labels: Labels) -> None:
+        self._spec = spec
+        self._family = FAMILIES[spec.family]
+        self._class_count = len(labels.names)
+        groups = labels.groups
+        self._matrix = group_matrix(groups, self._class_count) if groups else None
+        self._reported_ids = np.array(
+            [group[0] for group in groups] if groups else range(self._class_count), np.int64
+        )
+        self._ranks = min(self._family.classes_per_box, len(self._reported_ids))
+
+    def __call__(self, outputs: Sequence[Array], slot: int, threshold: float) -> Candidates:
+        # One output can hold the rows of every image, so only those with a batch axis are cut.
+        batched = all(np.ndim(output) > 2 for output in outputs)
+        parts = [output[slot : slot + 1] for output in outputs] if batched else outputs
+        floats = [np.asarray(part, np.float32) for part in parts]
+        # NaN fails every comparison, so it would pass for an empty scene.
+        if not all(np.isfinite(output).all() for output in floats):
+            raise DeviceError(
+                "The model's output holds NaN or infinity.",
+                "Try --precision fp32. If that fails too, the weights or the GPU are at fault.",
+            )
+        if self._spec.tuned:
+            found = self._tuned(floats[0][0], threshold)
+        else:
+            sample = Sample(floats, 0 if batched else slot, self._class_count, self._spec.size)
+            found = self._plain(self._family.layout.read(sample), threshold)
+        return found._replace(class_ids=self._reported_ids[found.class_ids.astype(np.intp)])
+
+    def _tuned(self, table: Array, threshold: float) -> Candidates:
+        end = 4 + 2 * self._ranks
+        survivors = table.take((table[4] > threshold).nonzero()[0], axis=1)
+        if self._ranks == 1:
+            return Candidates(survivors[:4].T, survivors[4], survivors[5], survivors[6:].T)
+        ranks, columns = (survivors[4:end:2] > threshold).nonzero()
+        scores, class_ids = survivors[4 + 2 * ranks, columns], survivors[5 + 2 * ranks, columns]
+        return Candidates(survivors[:4, columns].T, scores, class_ids, survivors[end:, columns].T)
+
+    def _plain(self, reading: Reading, threshold: float) -> Candidates:
+        self._check_layout(reading)
+        corners, scores, extras, named_ids = reading
+        if self._matrix is not None:
+            scores = self._matrix @ scores
+        columns = np.flatnonzero(scores.max(axis=0) > threshold)
+        best_first = np.argsort(-scores[:, columns], axis=0, kind="stable")[: self._ranks]
+        ranks, places = (scores[best_first, columns] > threshold).nonzero()
+        rows, columns = best_first[ranks, places], columns[places]
+        class_ids = rows if named_ids is None else named_ids[columns]
+        return Candidates(
+            corners[:, columns].T, scores[rows, columns], class_ids, extras[:, columns].T
+        )
+
+    def _check_layout(self, reading: Reading) -> None:
+        """Shapes alone can fit the wrong family."""
+        corners, scores, _, class_ids = reading
+        if not scores.size:
+            return
+        farthest_centre = (corners[:2] + corners[2:]).max() / 2
+        if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
+            problem = "its class scores are not between 0 and 1"
+        elif 0 < farthest_centre <= 1 + ROUNDING:
+            problem = "its boxes are fractions of the image, not pixels"
+        elif farthest_centre > _FARTHEST_CENTRE * max(self._spec.size):
+            problem = "its boxes lie far outside the image"
+        elif class_ids is not None and not self._are_classes(class_ids[scores[0] > 0]):
+            problem = f"its class ids are not whole numbers below {self._class_count}"
+        else:
+            return
+        raise ModelError(
+            f"This is not a {self._family.name} model: {problem}.",
+            "Say what it is with --family. docs/models.md describes each.",
+        )
+
+    def _are_classes(self, class_ids: Array) -> bool:
+        is_whole = class_ids == class_ids.round()
+        return bool((is_whole & (class_ids >= 0) & (class_ids < self._class_count)).all())

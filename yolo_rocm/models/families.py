@@ -1,0 +1,303 @@
+"""The model families as rows of data, and the clues that tell them apart."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from yolo_rocm.errors import SettingError
+from yolo_rocm.models import layouts
+from yolo_rocm.models.label_files import names_from
+from yolo_rocm.models.layouts import Layout, anchor_counts
+from yolo_rocm.types import TASK_OF_SUFFIX, Array, Normalisation, Size
+
+FAMILY_KEY = "yolo_rocm_family"
+"""The metadata key under which a graph that we assembled names its family."""
+ROUNDING = 0.01
+_BACKGROUND = 0.05
+_DEFAULT_SIZE = (640, 640)
+_LARGEST_OFFSET = 8
+"""In cells. YOLOX's raw centres stay below this, and any decoded ones go beyond it."""
+
+STRIDE = 32
+"""Input sides are multiples of this."""
+
+_IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_RAW_BGR = Normalisation(std=(1 / 255, 1 / 255, 1 / 255), channel_order="bgr")
+_TASK_SUFFIXES = {task: suffix for suffix, task in TASK_OF_SUFFIX.items()}
+_RANKED = 5
+"""With fewer classes for each box, yolo26n loses AP: 0.407 with one, and 0.432 with three."""
+
+
+class Metadata:
+    """Ultralytics stores its facts as Python literals."""
+
+    def __init__(self, entries: Mapping[str, str] | None = None) -> None:
+        self.text = dict(entries or {})
+
+    def value(self, key: str) -> Any:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(self.text.get(key, ""))
+        return None
+
+    def pair(self, key: str) -> tuple[int, int] | None:
+        match self.value(key):
+            case [int(first), int(second)] if first > 0 and second > 0:
+                return first, second
+        return None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        with suppress(ValueError):
+            return names_from(self.value("names"))
+        return None
+
+    @property
+    def task(self) -> str:
+        return self.text.get("task", "detect")
+
+    @property
+    def size(self) -> Size:
+        return self.pair("imgsz") or _DEFAULT_SIZE
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A compiled program shows only the first three."""
+
+    size: Size
+    takes_bytes: bool
+    outputs: Sequence[Array]
+    """From a real run, as declared shapes can be symbolic or stale."""
+    output_names: Sequence[str] = ()
+    ops: frozenset[str] = frozenset()
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def table(self) -> Array:
+        """The first image of the first output."""
+        return np.asarray(self.outputs[0][0], np.float32)
+
+    def says(self, task: str) -> bool:
+        return self.metadata.text.get("task") == task
+
+
+def are_fractions(values: Array) -> bool:
+    return not ((values < -ROUNDING) | (values > 1 + ROUNDING)).any()
+
+
+def anything(evidence: Evidence) -> bool:
+    return True
+
+
+def nothing(evidence: Evidence) -> bool:
+    """For a family that only --family can choose."""
+    return False
+
+
+def only_scores_follow(evidence: Evidence) -> bool:
+    scores = evidence.table[4:]
+    # Nearly every anchor sees nothing, so a last row that is mostly not 0 may be an angle.
+    may_be_angle = not evidence.ops and len(scores) > 1 and np.median(scores[-1]) > _BACKGROUND
+    looks_right = are_fractions(scores) and not rotates(evidence) and not may_be_angle
+    return evidence.says("detect") or looks_right
+
+
+def keypoints_follow(evidence: Evidence) -> bool:
+    pixel_rows = (evidence.table[4:].max(axis=1) > 1 + ROUNDING).sum()
+    return evidence.says("pose") or (pixel_rows >= 2 and not rotates(evidence))
+
+
+def rotates(evidence: Evidence) -> bool:
+    return evidence.says("obb") or {"Sin", "Cos"} <= evidence.ops
+
+
+def objectness_is_one(evidence: Evidence) -> bool:
+    return bool((evidence.table[:, 4] == 1).all())
+
+
+def centres_are_offsets(evidence: Evidence) -> bool:
+    return bool(0 < np.abs(evidence.table[:, :2]).max() < _LARGEST_OFFSET)
+
+
+def decodes_like_yolox(evidence: Evidence) -> bool:
+    is_decoded = not centres_are_offsets(evidence) and not objectness_is_one(evidence)
+    return is_decoded and {"Exp", "Slice"} <= evidence.ops
+
+
+def suppresses(evidence: Evidence) -> bool:
+    arguments = evidence.metadata.value("args")
+    was_asked = isinstance(arguments, dict) and arguments.get("nms") is True
+    is_end_to_end = evidence.metadata.value("end2end") is True
+    return "NonMaxSuppression" in evidence.ops or (was_asked and not is_end_to_end)
+
+
+def ranks_anchors(evidence: Evidence) -> bool:
+    is_yolo = not suppresses(evidence) and not _is_rtdetr(evidence)
+    return is_yolo and "TopK" in evidence.ops and _names_classes(evidence)
+
+
+def ranks_queries(evidence: Evidence) -> bool:
+    return _is_rtdetr(evidence) and evidence.table.shape[1] == 6 and _names_classes(evidence)
+
+
+def scores_queries(evidence: Evidence) -> bool:
+    return _is_rtdetr(evidence) and not ranks_queries(evidence) and are_fractions(evidence.table)
+
+
+def is_v7_export(evidence: Evidence) -> bool:
+    return not evidence.takes_bytes and list(evidence.output_names) == ["output"]
+
+
+def is_nas_export(evidence: Evidence) -> bool:
+    return evidence.takes_bytes or "flat_predictions" in "".join(evidence.output_names)
+
+
+def gives_pixel_boxes(evidence: Evidence) -> bool:
+    return not are_fractions(evidence.outputs[0]) and are_fractions(evidence.outputs[1])
+
+
+def is_original_detr(evidence: Evidence) -> bool:
+    """100 queries over COCO's 91 ids and "no object". Its successors have 300 and a sigmoid."""
+    is_ours = evidence.metadata.text.get(FAMILY_KEY) == "detr"
+    return is_ours or any(output.shape[1:] == (100, 92) for output in evidence.outputs)
+
+
+def is_rfdetr_export(evidence: Evidence) -> bool:
+    return list(evidence.output_names) == ["dets", "labels"]
+
+
+def is_dfine_export(evidence: Evidence) -> bool:
+    return list(evidence.output_names) == ["labels", "boxes", "scores"]
+
+
+def _is_rtdetr(evidence: Evidence) -> bool:
+    has_queries = len(evidence.table) not in anchor_counts(evidence.size)
+    samples = "GridSample" in evidence.ops or evidence.metadata.text.get("head") == "RTDETRDecoder"
+    return samples and (has_queries or are_fractions(evidence.table[:, :4]))
+
+
+def _names_classes(evidence: Evidence) -> bool:
+    class_ids = evidence.table[:, 5]
+    return bool((class_ids == class_ids.round()).all())
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    layout: Layout
+    clue: Callable[[Evidence], bool]
+    """Whether a model whose shapes fit also looks like this family."""
+    tail: str | None = None
+    """How the rewrite decodes it: see `tails`. None if only the plain path can run it."""
+    task: str = "detect"
+    letterbox: str = "center"
+    corner_padding: int = 0
+    """The grey level beside a top-left image. Black is what the original script used."""
+    normalisation: Normalisation = field(default_factory=Normalisation)
+    needs_nms: bool = True
+    classes_per_box: int = 1
+    """Above 1 for models that rank pairs of box and class."""
+    min_reliable_side: int = 0
+    """Below this it gives confident nonsense, not just fewer detections."""
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it ends in convolutions over a grid, where the rewrite cuts it."""
+        return self.tail in ("distances", "offsets", "anchors")
+
+
+def _for_task(family: Family, task: str, clue: Callable[[Evidence], bool] | None = None) -> Family:
+    layout = layouts.CENTRED_ROWS if (family.layout, task) == (layouts.ROWS, "obb") else None
+    name = f"{family.name}-{_TASK_SUFFIXES[task]}"
+    return replace(
+        family, name=name, task=task, clue=clue or family.clue, layout=layout or family.layout
+    )
+
+
+def _rows() -> Iterator[Family]:
+    v8 = Family("v8", layouts.COLUMNS, only_scores_follow, "distances")
+    yield v8
+    yield _for_task(v8, "segment", anything)
+    yield _for_task(v8, "pose", keypoints_follow)
+    yield _for_task(v8, "obb", rotates)
+
+    nms = Family("nms", layouts.ROWS, suppresses, "distances")
+    end_to_end = replace(
+        nms, name="end2end", clue=ranks_anchors, needs_nms=False, classes_per_box=_RANKED
+    )
+    for family in (end_to_end, nms):
+        yield family
+        yield from (_for_task(family, task) for task in _TASK_SUFFIXES)
+
+    v5 = Family("v5", layouts.ANCHORED, anything, "anchors")
+    yield v5
+    yield _for_task(v5, "segment")
+    yield Family("v6", layouts.CELLS, objectness_is_one, "distances")
+    yield Family("v7-end2end", layouts.FLAT_CLASS_FIRST, is_v7_export)
+
+    yolox = Family("yolox", layouts.OFFSETS, centres_are_offsets, "offsets")
+    yolox = replace(yolox, letterbox="top-left", corner_padding=114, normalisation=_RAW_BGR)
+    yield yolox
+    yield replace(yolox, name="yolox-decoded", layout=layouts.CELLS, clue=decodes_like_yolox)
+
+    yield Family("nas", layouts.FLAT_SCORE_FIRST, is_nas_export)
+    yield Family("nas-batch", layouts.COUNTED, anything)
+    yield Family("nas-raw", layouts.CORNER_PAIR, gives_pixel_boxes, "corner pair")
+
+    rtdetr = Family("rtdetr", layouts.QUERIES, scores_queries, "queries")
+    rtdetr = replace(rtdetr, letterbox="stretch", needs_nms=False)
+    yield rtdetr
+    ranking = replace(rtdetr, classes_per_box=_RANKED)
+    yield replace(
+        ranking,
+        name="rtdetr-topk",
+        layout=layouts.FRACTION_ROWS,
+        clue=ranks_queries,
+        tail="ranked queries",
+    )
+    dfine = replace(
+        ranking, name="dfine", layout=layouts.SIGMOID_PAIR, clue=nothing, tail="sigmoid pair"
+    )
+    yield dfine
+    yield replace(dfine, name="dfine-topk", layout=layouts.TRIPLE, clue=is_dfine_export, tail=None)
+    yield replace(dfine, name="rfdetr", clue=is_rfdetr_export, normalisation=_IMAGENET)
+    yield replace(
+        rtdetr,
+        name="detr",
+        layout=layouts.SOFTMAX_PAIR,
+        clue=is_original_detr,
+        tail="softmax pair",
+        normalisation=_IMAGENET,
+        min_reliable_side=256,
+    )
+
+
+FAMILIES = {family.name: family for family in _rows()}
+_ALIASES = {
+    **dict.fromkeys(("v5u", "v9", "11", "v11", "12", "v12"), ("v8",)),
+    **dict.fromkeys(("26", "v26"), ("v8", "end2end")),
+    "v10": ("end2end", "v8"),
+    "v6": ("v6", "v8"),
+    "v7": ("v5", "v7-end2end"),
+    "rt-detr": ("rtdetr",),
+    "rf-detr": ("rfdetr",),
+    "d-fine": ("dfine",),
+}
+
+
+def families_called(name: str) -> list[Family]:
+    """What --family allows, the closest first. "v8" and "yolo11" also cover "v8-pose"."""
+    text = name.strip().lower()
+    text = text if text.startswith("yolox") else text.removeprefix("yolo").removeprefix("-")
+    stem, dash, variant = (text, "", "") if text in (*_ALIASES, *FAMILIES) else text.partition("-")
+    if variant == "end2end":
+        stem, dash, variant = variant, "", ""
+    wanted = [f"{real}{dash}{variant}" for real in _ALIASES.get(stem, (stem,))]
+    found = [f for w in wanted for f in FAMILIES.values() if f"{f.name}-".startswith(f"{w}-")]
+    if not found:
+        raise SettingError(f'There is no family "{name}".', f"Use {', '.join(FAMILIES)}.")
+    return found

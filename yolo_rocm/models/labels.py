@@ -1,0 +1,149 @@
+"""Decides what each class is called, and which classes merge."""
+
+import difflib
+import logging
+import os
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from yolo_rocm.errors import ModelError, SettingError
+from yolo_rocm.models import coco
+from yolo_rocm.models.label_files import read_labels
+from yolo_rocm.types import Array, Groups, Labels
+
+log = logging.getLogger(__name__)
+
+WORKING_FOLDER_LABELS = Path("coco-labels.txt")
+_DROPPED = "other"
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    source: Path | tuple[str, ...] | None = None
+    """A label file, or the names themselves."""
+    aggregate: bool = False
+    groups: Mapping[str, Sequence[str]] | None = None
+
+
+def label_options(
+    labels: str | os.PathLike[str] | Sequence[str] | None,
+    aggregate: bool,
+    groups: Mapping[str, Sequence[str]] | None,
+) -> LabelOptions:
+    if isinstance(labels, str | os.PathLike):
+        return LabelOptions(Path(labels), aggregate, groups)
+    return LabelOptions(None if labels is None else tuple(map(str, labels)), aggregate, groups)
+
+
+def resolve_labels(
+    options: LabelOptions, class_count: int, own_names: tuple[str, ...] | None
+) -> Labels:
+    names = class_names(options.source, class_count, own_names)
+    if options.groups:
+        names = _renamed(names, options.groups)
+    elif not options.aggregate:
+        return Labels(names)
+    elif options.source is None and (grouped := coco.grouped(names)):
+        names = grouped
+        log.info(
+            "Grouping COCO's classes as person, vehicle and animal, and dropping the rest. "
+            "Use --group or --labels for groups of your own."
+        )
+    return Labels(names, _groups_of(names))
+
+
+def class_names(
+    source: Path | tuple[str, ...] | None, class_count: int, own_names: tuple[str, ...] | None
+) -> tuple[str, ...]:
+    if source is None:
+        if own_names:
+            return own_names
+        if not (class_count or WORKING_FOLDER_LABELS.is_file()):
+            raise ModelError(
+                "This model does not show how many classes it has.", "Name them with --labels."
+            )
+        if not WORKING_FOLDER_LABELS.is_file():
+            is_coco = class_count == len(coco.NAMES)
+            return coco.NAMES if is_coco else tuple(map(str, range(class_count)))
+        source = WORKING_FOLDER_LABELS
+    names = read_labels(source) if isinstance(source, Path) else source
+    if class_count and len(names) != class_count:
+        where = f'"{source}"' if isinstance(source, Path) else "The label list"
+        raise ModelError(
+            f"{where} has {len(names)} names, but the model has {class_count} classes.",
+            "Pass --labels with one name for each class, in the model's order.",
+        )
+    return names
+
+
+def group_matrix(groups: Groups, class_count: int) -> Array:
+    """[groups, classes] of 0 and 1: multiplying by it sums each group's probabilities."""
+    matrix = np.zeros((len(groups), class_count), np.float32)
+    for row, members in zip(matrix, groups, strict=True):
+        row[list(members)] = 1
+    return matrix
+
+
+def select_classes(labels: Labels, wanted: Iterable[str | int], option: str = "--classes") -> Array:
+    """A mask over class ids, from names or ids."""
+    reported = [group[0] for group in labels.groups] if labels.groups else range(len(labels.names))
+    choices = {class_id: labels.names[class_id] for class_id in reported}
+    mask = np.zeros(len(labels.names), bool)
+    for item in wanted:
+        mask[_ids_called(item, choices, option)] = True
+    return mask
+
+
+def _groups_of(names: tuple[str, ...]) -> Groups | None:
+    members: dict[str, list[int]] = {}
+    for class_id, name in enumerate(names):
+        if _key(name) != _DROPPED:
+            members.setdefault(name, []).append(class_id)
+    if not members:
+        raise ModelError(
+            f'Every class is called "{_DROPPED}", so aggregation would drop them all.',
+            "Give the classes that you want another name.",
+        )
+    if all(len(ids) == 1 for ids in members.values()):
+        log.warning(
+            "Nothing to merge: no two classes share a name. "
+            "Repeat names in the label file, or use --group NAME=a,b."
+        )
+    return tuple(map(tuple, members.values())) if len(members) < len(names) else None
+
+
+def _renamed(names: tuple[str, ...], groups: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    new_names: dict[int, str] = {}
+    choices = dict(enumerate(names))
+    for group, members in groups.items():
+        for member in [members] if isinstance(members, str) else members:
+            for class_id in _ids_called(member, choices, f"--group {group}"):
+                if new_names.setdefault(class_id, group) != group:
+                    raise SettingError(
+                        f'"{member}" is in both the groups "{new_names[class_id]}" and "{group}".',
+                        "Put each class in one group.",
+                    )
+    return tuple(new_names.get(class_id, name) for class_id, name in choices.items())
+
+
+def _ids_called(item: str | int, choices: dict[int, str], option: str) -> list[int]:
+    text = _key(str(item))
+    named = [class_id for class_id, name in choices.items() if _key(name) == text]
+    if named and isinstance(item, str):
+        return [class_id for class_id in named if choices[class_id] == item] or named
+    if text.isdecimal() and int(text) in choices:
+        return [int(text)]
+    known = list(dict.fromkeys(choices.values()))
+    if close := difflib.get_close_matches(text, known, n=1):
+        hint = f'Did you mean "{close[0]}"?'
+    else:
+        hint = f"The classes are: {', '.join(known[:12])}{', ...' if known[12:] else '.'}"
+    raise SettingError(f'{option}: there is no class "{item}".', hint)
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).casefold()

@@ -1,0 +1,180 @@
+"""Opens, compiles or describes whatever `--model` names."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+from yolo_rocm.engines.devices import automatic_candidates, open_engine, open_migraphx
+from yolo_rocm.engines.migraphx.mxr import compiled_for, read_header
+from yolo_rocm.engines.session import Engine, Session
+from yolo_rocm.errors import DeviceError, ModelError, SettingError
+from yolo_rocm.models.labels import class_names, resolve_labels
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
+from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
+from yolo_rocm.models.options import LoadOptions, format_size
+from yolo_rocm.storage import check_writable, replacing, sha256
+from yolo_rocm.types import Labels, ModelSpec, Plan
+
+log = logging.getLogger(__name__)
+
+
+class Model(Protocol):
+    files: list[Path]
+    """The model file first, then those that belong with it."""
+    engine: Engine
+    spec: ModelSpec
+    labels: Labels
+    resizable: bool
+    """Whether it may run at another size than `spec`'s."""
+    fixed_batch: int | None
+
+    @property
+    def digest(self) -> str:
+        """Identifies its weights."""
+
+    def open(self, plan: Plan) -> Session: ...
+
+    def close(self) -> None: ...
+
+
+def is_mxr(path: Path) -> bool:
+    return path.suffix.lower() == ".mxr"
+
+
+def describe(model: Model) -> str:
+    spec = model.spec
+    path = "tuned" if spec.tuned else "plain"
+    details = f"{format_size(spec.size)}, {spec.precision}, {path} path"
+    return f"{model.files[0].name} ({details}) on {model.engine.description}"
+
+
+def load(
+    name: str | os.PathLike[str] | None, options: LoadOptions
+) -> tuple[Model, Callable[[], Model] | None]:
+    """The model, and what `auto` turns to if its choice then cannot compile or load it."""
+    is_named_device = options.device != "auto"
+    if name is None and is_named_device:
+        open_engine(options.device, options.conserve_cpu)  # Fail before any download.
+    path = locate_model(name)
+    if is_mxr(path):
+        return MxrModel(path, options), None
+
+    file = OnnxFile(path, options.family)
+    labels = resolve_labels(options.labels, file.info.class_count, file.info.names)
+
+    def load_on(engine: Engine) -> Model:
+        return OnnxModel(file, labels, engine, options)
+
+    if is_named_device:
+        return load_on(open_engine(options.device, options.conserve_cpu)), None
+    obstacles = []
+    for device in automatic_candidates():
+        try:
+            engine = open_engine(device, options.conserve_cpu, automatic=True)
+        except DeviceError as error:
+            obstacles.append(str(error))
+            continue
+        log.info(" ".join(["Using the GPU, because one was found that works.", *obstacles]))
+        return load_on(engine), lambda: load_on(open_engine("cpu", options.conserve_cpu))
+    log.info("Using the CPU. %s", " ".join(obstacles))
+    return _load_on_cpu(load_on, options)
+
+
+def _load_on_cpu(
+    load_on: Callable[[Engine], Model], options: LoadOptions
+) -> tuple[Model, Callable[[], Model] | None]:
+    def on_default_engine() -> Model:
+        return load_on(open_engine("cpu", options.conserve_cpu))
+
+    if not options.quick_start and find_spec("openvino"):
+        try:
+            return load_on(open_engine("openvino", options.conserve_cpu)), on_default_engine
+        except DeviceError as error:
+            log.warning("%s", error)
+    return on_default_engine(), None
+
+
+def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
+    if options.device == "cpu":
+        raise SettingError("The CPU engine needs no compile.", "Use --device rocm or ref.")
+    if not is_mxr(output):
+        raise SettingError(f'"{output}" does not end in .mxr.', "Choose a name that does.")
+    if is_mxr(source):
+        raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
+    file = OnnxFile(source, options.family)
+    label_files = [options.labels.source] if isinstance(options.labels.source, Path) else []
+    for path in (output, sidecar_path(output)):
+        check_writable(path, file.files + label_files)
+    try:
+        engine = open_migraphx(options.device.replace("auto", "rocm"), options.conserve_cpu)
+    except DeviceError as error:
+        raise DeviceError(
+            error.message, f"{error.hint} `detect` runs ONNX files on the CPU with no compile."
+        ) from error
+
+    info = file.info
+    names = class_names(options.labels.source, info.class_count, info.names)
+    labels = resolve_labels(options.labels, info.class_count, names)
+    model = OnnxModel(file, labels, engine, options)
+    with (
+        model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,
+        engine.compiled(graph) as program,
+        replacing(sidecar_path(output)) as new_sidecar,
+        replacing(output) as new_program,
+    ):
+        shutil.copyfile(program, new_program)
+        sidecar = Sidecar(model.spec, names, labels, sha256(source), options.verify)
+        new_sidecar.write_bytes(sidecar.to_json(sha256(program)))
+    return model
+
+
+def summarise(path: Path, family: str | None = None) -> dict[str, Any]:
+    return {"file": str(path), **(_of_mxr(path) if is_mxr(path) else _of_onnx(path, family))}
+
+
+def _of_onnx(path: Path, family: str | None) -> dict[str, Any]:
+    info = OnnxFile(path, family).info
+    return {
+        "description": info.description,
+        "family": info.family_name,
+        "task": info.family.task,
+        "keypoint_shape": info.keypoint_shape,
+        "classes": info.class_count or None,
+        "names": info.names,
+        "input_shape": info.input_shape,
+        "input_dtype": info.input_dtype,
+        "precision": info.precision,
+        "licence": info.licence,
+        "rewrite": info.rewrite_obstacle is None,
+        "rewrite_obstacle": info.rewrite_obstacle,
+        "resizable": info.dynamic_size or info.resize_obstacle is None,
+        "resize_obstacle": None if info.dynamic_size else info.resize_obstacle,
+    }
+
+
+def _of_mxr(path: Path) -> dict[str, Any]:
+    header, sidecar = read_header(path), read_sidecar(path)
+    facts: dict[str, Any] = {
+        "target": header.target,
+        "gfx": compiled_for(path),
+        "migraphx_version": header.migraphx_version,
+        "sidecar": sidecar is not None,
+        "verified": sidecar is not None and sidecar.verified,
+    }
+    if sidecar is not None:
+        facts |= {
+            "family": sidecar.spec.family,
+            "task": sidecar.spec.task,
+            "classes": len(sidecar.class_names),
+            "names": sidecar.labels.names,
+            "input_size": sidecar.spec.size,
+            "precision": sidecar.spec.precision,
+            "rewrite": sidecar.spec.tuned,
+            "aggregated": sidecar.labels.groups is not None,
+        }
+    return facts

@@ -1,0 +1,241 @@
+"""A .mxr file on the device that it was compiled for, and the JSON sidecar beside it."""
+
+import json
+import logging
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_rocm.engines.devices import open_migraphx
+from yolo_rocm.engines.migraphx.mxr import check_whole, read_header
+from yolo_rocm.engines.session import Engine, Session
+from yolo_rocm.errors import DeviceError, ModelError, reason
+from yolo_rocm.models.decode import check_groups
+from yolo_rocm.models.families import FAMILIES, Evidence, families_called
+from yolo_rocm.models.label_files import names_from
+from yolo_rocm.models.labels import LabelOptions, resolve_labels
+from yolo_rocm.models.normalisation import pixel_options
+from yolo_rocm.models.options import LoadOptions, format_size
+from yolo_rocm.models.recognise import recognise
+from yolo_rocm.storage import sha256
+from yolo_rocm.types import Array, Labels, ModelSpec, Normalisation, Plan
+from yolo_rocm.vision.letterbox import fill_plain_input, input_size
+from yolo_rocm.vision.sample_image import sample_image
+
+log = logging.getLogger(__name__)
+
+FORMAT = 2
+"""Format 1 lacks `normalisation`, `keypoint_shape`, `source_sha256` and `verified`."""
+
+_USE_ONNX = "Pass the ONNX file with --model instead."
+_UNKNOWN_PRECISION = "its own precision"
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    spec: ModelSpec
+    class_names: tuple[str, ...]
+    """Before any aggregation."""
+    labels: Labels
+    """What the program reports when no label option is given."""
+    source_sha256: str | None = None
+    """Of the ONNX file that it was compiled from."""
+    verified: bool = False
+
+    def to_json(self, mxr_sha256: str) -> bytes:
+        fields = {
+            "format": FORMAT,
+            "mxr_sha256": mxr_sha256,
+            "family": self.spec.family,
+            "size": self.spec.size,
+            "precision": self.spec.precision,
+            "tuned": self.spec.tuned,
+            "normalisation": asdict(self.spec.normalisation),
+            "keypoint_shape": self.spec.keypoint_shape,
+            "source_sha256": self.source_sha256,
+            "verified": self.verified,
+            "class_names": self.class_names,
+            "labels": self.labels.names,
+            "groups": self.labels.groups,
+        }
+        return json.dumps(fields, indent=1).encode() + b"\n"
+
+
+def sidecar_path(mxr: Path) -> Path:
+    return mxr.with_name(f"{mxr.name}.json")
+
+
+def read_sidecar(mxr: Path) -> Sidecar | None:
+    path = next(filter(Path.exists, map(sidecar_path, (mxr, mxr.resolve()))), None)
+    if path is None:
+        return None
+    recompile = "Run `yolo-rocm compile` again"
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise ModelError(
+                f'"{path}" has format {fields["format"]}, and this release reads up to {FORMAT}.',
+                "Upgrade yolo-rocm.",
+            )
+        if fields["mxr_sha256"] != sha256(mxr):
+            raise ModelError(
+                f'"{mxr}" is cut short or has changed since "{path}" was written.',
+                f"{recompile}, or delete the .json if another tool made the .mxr.",
+            )
+        return _parse(fields)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise ModelError(f'"{path}" is damaged: {reason(error)}.', f"{recompile}.") from error
+
+
+def _parse(fields: dict[str, Any]) -> Sidecar:
+    height, width = map(int, fields["size"])
+    family = FAMILIES[fields["family"]]
+    precision, tuned = str(fields["precision"]), bool(fields["tuned"])
+    normalisation, keypoint_shape = family.normalisation, None
+    if fields["format"] >= 2:
+        normalisation = pixel_options(**fields["normalisation"]).applied_to(normalisation)
+    if family.task == "pose":
+        count, values = map(int, fields["keypoint_shape"])
+        keypoint_shape = count, values
+    spec = ModelSpec(family.name, (height, width), precision, tuned, normalisation, keypoint_shape)
+    class_names, names = names_from(fields["class_names"]), names_from(fields["labels"])
+    groups = tuple(tuple(map(int, group)) for group in fields["groups"] or ())
+    fit = all(group and min(group) >= 0 and max(group) < len(names) for group in groups)
+    if len(names) != len(class_names) or not fit:
+        raise ValueError("its labels do not fit its classes")
+    provenance = fields.get("source_sha256"), fields.get("verified") is True
+    return Sidecar(spec, class_names, Labels(names, groups or None), *provenance)
+
+
+class MxrModel:
+    def __init__(self, path: Path, options: LoadOptions) -> None:
+        self._path = path
+        self.files = [path, sidecar_path(path)]
+        device = _device_for(path, options.device)
+        sidecar = read_sidecar(path)
+        if sidecar is None:
+            check_whole(path)
+        try:
+            self._engine = open_migraphx(device, options.conserve_cpu)
+        except DeviceError as error:
+            raise DeviceError(
+                f'Cannot run "{path}". {error.message}',
+                f"{error.hint} To run on the CPU, pass an ONNX file with --model.",
+            ) from error
+        self._engine.check_mxr(path)
+        self.engine: Engine = self._engine
+        self.resizable = False
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(closing(self._engine.open_mxr(path)))
+            self._unused_sessions = [session]
+            self.fixed_batch: int | None = len(session.input)
+            if sidecar is not None:
+                self.spec, self.labels = sidecar.spec, self._labels(sidecar, options.labels)
+            else:
+                self.spec, class_count = self._recognise(session, options.family)
+                self.labels = resolve_labels(options.labels, class_count, None)
+            if not self.spec.tuned:
+                takes_bytes = session.input.dtype == np.uint8
+                normalisation = options.pixels.applied_to(self.spec.normalisation, takes_bytes)
+                self.spec = replace(self.spec, normalisation=normalisation)
+            self._check_settings(options)
+            check_groups(self.spec, self.labels)
+            on_failure.pop_all()
+        if options.verify and not (sidecar and sidecar.verified):
+            log.warning(
+                '"%s" is unverified: nothing has compared it with its ONNX source. '
+                "`yolo-rocm verify --source` does, and --no-verify hides this notice.",
+                path,
+            )
+
+    @property
+    def digest(self) -> str:
+        return sha256(self._path)
+
+    def open(self, plan: Plan) -> Session:
+        unused = self._unused_sessions
+        return unused.pop() if unused else self._engine.open_mxr(self._path)
+
+    def close(self) -> None:
+        while self._unused_sessions:
+            self._unused_sessions.pop().close()
+
+    def _recognise(self, session: Session, wanted: str | None) -> tuple[ModelSpec, int]:
+        size = input_size(session.input.shape, session.input.dtype)
+        takes_bytes = session.input.dtype == np.uint8
+        for slot in session.input:
+            fill_plain_input(slot, sample_image(size), Normalisation())
+        outputs = session.run()
+        if takes_bytes and session.input.shape[3] == 3 and _could_be_ours(outputs[0]):
+            raise ModelError(
+                f'"{self._path}" needs its sidecar "{sidecar_path(self._path)}", which is missing.',
+                "Keep the two files together, or run `yolo-rocm compile` again.",
+            )
+        family, class_count, keypoints, _ = recognise(Evidence(size, takes_bytes, outputs), wanted)
+        if family.needs_nms and not family.layout.has_class_scores:
+            raise ModelError(
+                f'"{self._path}" has NMS built in, for which MIGraphX gives wrong boxes.', _USE_ONNX
+            )
+        precision = _UNKNOWN_PRECISION
+        spec = ModelSpec(family.name, size, precision, False, family.normalisation, keypoints)
+        return spec, class_count
+
+    def _labels(self, sidecar: Sidecar, options: LabelOptions) -> Labels:
+        saved = sidecar.labels
+        was_aggregated = saved.groups or saved.names != sidecar.class_names
+        if was_aggregated and options.source is None and not options.groups:
+            log.info('Aggregating labels, as "%s" was compiled to.', self._path)
+            return saved
+        labels = resolve_labels(options, len(saved.names), sidecar.class_names)
+        if sidecar.spec.tuned and labels.groups != saved.groups:
+            raise ModelError(
+                f'"{self._path}" was compiled with {"other" if saved.groups else "no"} class '
+                "groups, and aggregation is part of the compiled program.",
+                "Run `yolo-rocm compile` with the same --labels, --aggregate-labels and --group "
+                "options, or pass the ONNX file with --model.",
+            )
+        return labels
+
+    def _check_settings(self, options: LoadOptions) -> None:
+        spec = self.spec
+        if options.size not in (None, spec.size):
+            fixed = f"at {format_size(spec.size)}, so --imgsz"
+        elif options.precision not in (None, spec.precision):
+            fixed = f"in {spec.precision}, so --precision"
+        elif options.calibrate:
+            fixed = "already, so --calibrate"
+        elif options.batch not in (None, self.fixed_batch):
+            fixed = f"for batch {self.fixed_batch}, so --batch"
+        elif options.family and FAMILIES[spec.family] not in families_called(options.family):
+            fixed = f"as {spec.family}, so --family"
+        elif options.pixels.applied_to(spec.normalisation) != spec.normalisation:
+            fixed = "with its normalisation, so --mean, --std and --channel-order"
+        elif spec.tuned and not options.rewrite:
+            fixed = "from a rewritten graph, so --no-rewrite"
+        else:
+            return
+        raise ModelError(f'"{self._path}" is compiled {fixed} cannot apply.', _USE_ONNX)
+
+
+def _could_be_ours(output: Array) -> bool:
+    """A rewritten graph's sixth row holds class indexes, where a v8 graph has probabilities."""
+    if output.ndim != 3 or output.shape[1] < 6:
+        return False
+    indexes = output[0, 5].astype(np.float32)
+    return bool(output.shape[1] == 6 or (output.any() and (indexes == indexes.round()).all()))
+
+
+def _device_for(path: Path, wanted: str) -> str:
+    target = read_header(path).target
+    if target not in ("gpu", "ref"):
+        state = f"compiled for MIGraphX's {target} target" if target else "saved but not compiled"
+        raise ModelError(f'"{path}" was {state}.', _USE_ONNX)
+    needed = "rocm" if target == "gpu" else "ref"
+    if wanted == "auto":
+        return needed
+    if not wanted.startswith(needed):
+        raise ModelError(f'"{path}" is compiled for --device {needed}, not {wanted}.', _USE_ONNX)
+    return wanted

@@ -1,0 +1,248 @@
+"""An ONNX file, the cached graphs that are made from it, and how they run on an engine."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from yolo_rocm import cache
+from yolo_rocm.engines.onnxruntime import open_on_cpu
+from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.errors import DeviceError, ModelError, SettingError, reason
+from yolo_rocm.models.agreement import problems
+from yolo_rocm.models.calibration import Samples, find_samples, measure_ranges
+from yolo_rocm.models.decode import check_groups
+from yolo_rocm.models.families import STRIDE
+from yolo_rocm.models.info import ModelInfo
+from yolo_rocm.models.options import LoadOptions, format_size
+from yolo_rocm.progress import slow_step
+from yolo_rocm.storage import sha256
+from yolo_rocm.types import Groups, Labels, ModelSpec, Plan
+
+log = logging.getLogger(__name__)
+
+_GRAPH = "graph.onnx"
+
+
+class OnnxFile:
+    def __init__(self, path: Path, family: str | None = None) -> None:
+        self.path = path
+        self._family = family
+        self.digest = sha256(path)
+        with cache.entry(self._key("weight files"), self._list_weight_files) as entry:
+            self.files = [path, *(path.parent / name for name in entry.facts["names"])]
+        self.digest += "".join(map(self._weights_digest, self.files[1:]))
+        with cache.entry(self._key("info"), self._examine) as entry:
+            self.info = ModelInfo.from_json(entry.facts)
+
+    @contextmanager
+    def graph(
+        self, spec: ModelSpec, batch: int, groups: Groups | None, samples: Samples | None = None
+    ) -> Iterator[Graph]:
+        """The graph that runs as `spec` says. On the tuned path it sums `groups` itself."""
+        info = self.info
+        is_converted = info.precision == "fp32" and spec.precision in ("fp16", "bf16")
+        half = spec.precision if is_converted else None
+        shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
+        varies = info.has_varying_shapes and not spec.tuned
+        if not (spec.tuned or half or info.needs_copy):
+            yield Graph(self.path, self.digest, info.input_name, shape, spec.precision, varies)
+            return
+
+        def build(folder: Path) -> cache.Facts:
+            from yolo_rocm.models.graph import normalise_graph
+            from yolo_rocm.models.inspect import read_onnx
+            from yolo_rocm.models.precision import convert_to_half
+            from yolo_rocm.models.rewrite import Recipe, rewrite
+
+            model = read_onnx(self.path)
+            normalise_graph(model)
+            if spec.tuned:
+                ranges = measure_ranges(model, info, spec, samples) if samples else None
+                recipe = Recipe(spec.size, batch, half, groups, spec.normalisation, ranges)
+                model = rewrite(model, info, recipe)
+            elif half:
+                convert_to_half(model, half, decodes_boxes=True)
+            (folder / _GRAPH).write_bytes(model.SerializeToString())
+            return {"input_name": model.graph.input[0].name if spec.tuned else info.input_name}
+
+        recipe_key = [asdict(spec), batch, groups, samples and samples.digest]
+        key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
+        with cache.entry(key, build) as entry:
+            path, digest = entry.folder / _GRAPH, entry.sha256[_GRAPH]
+            yield Graph(path, digest, entry.facts["input_name"], shape, spec.precision, varies)
+
+    def _key(self, what: object) -> cache.Facts:
+        return {"model": self.digest, "code": _code_digest(), "as": self._family, "what": what}
+
+    def _list_weight_files(self, _: Path) -> cache.Facts:
+        from yolo_rocm.models.inspect import weight_files
+
+        return {"names": weight_files(self.path)}
+
+    def _examine(self, _: Path) -> cache.Facts:
+        from yolo_rocm.models.inspect import examine
+
+        return asdict(examine(self.path, self._family))
+
+    def _weights_digest(self, path: Path) -> str:
+        try:
+            if not path.is_file():
+                raise FileNotFoundError("there is no such file")
+            return sha256(path)
+        except OSError as error:
+            raise ModelError(
+                f'Cannot read "{path}", which holds the weights of "{self.path}": {reason(error)}.',
+                "Keep the two files together.",
+            ) from error
+
+
+@functools.cache
+def _code_digest() -> str:
+    """An upgrade must not reuse what older code made.
+
+    Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they survive.
+    """
+    folders = [Path(__file__).parent]
+    sources = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+class OnnxModel:
+    def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: LoadOptions):
+        self._file = file
+        self.engine = engine
+        self.files = file.files
+        self.labels = labels
+        self._options = options
+        info = file.info
+        if info.likelier_family:
+            log.warning(
+                "Running as %s, as --family says, but this model looks like %s.",
+                *(info.family_name, info.likelier_family),
+            )
+        if options.rewrite and info.rewrite_obstacle:
+            log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
+        tuned = options.rewrite and not info.rewrite_obstacle
+        any_size, any_batch = info.dynamic_size, info.dynamic_batch
+        if tuned and info.head is not None:
+            any_size = any_batch = not info.resize_obstacle
+        # Dynamic quantisation shares its ranges across a batch, which moves boxes.
+        any_batch &= info.precision != "int8"
+        cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
+        if info.head is None and info.precision != "int8":
+            cause = "it was exported that way, or takes a second input"
+
+        size, own_batch = options.size or info.size, info.input_shape[0]
+        if size != info.size and not any_size:
+            raise ModelError(
+                f'"{file.path}" runs only at {format_size(info.size)}, '
+                f"not {format_size(size)}, because {cause}.",
+                "Drop --imgsz, or export the model at that size or with dynamic=True.",
+            )
+        if size != info.size and any(side % info.stride for side in size):
+            raise ModelError(
+                f'"{file.path}" cannot run at {format_size(size)}.',
+                f"Give --imgsz in multiples of {info.stride}, its largest stride.",
+            )
+        if options.batch not in (None, own_batch) and not any_batch:
+            raise ModelError(
+                f'"{file.path}" runs only at batch {own_batch}, because {cause}.', "Drop --batch."
+            )
+        if min(size) < (least := info.family.min_reliable_side):
+            log.warning("This model gives wrong boxes below --imgsz %d.", least)
+        takes_bytes = info.input_dtype == "uint8"
+        self.spec = replace(
+            info.spec(tuned),
+            size=size,
+            precision=choose_precision(file, engine, options, tuned),
+            normalisation=options.pixels.applied_to(info.family.normalisation, takes_bytes),
+        )
+        check_groups(self.spec, labels)
+        self._samples = find_samples(options.calibrate) if options.calibrate else None
+        self.resizable = any_size and options.size is None and info.stride == STRIDE
+        self.fixed_batch = options.batch if any_batch else own_batch
+
+    @property
+    def digest(self) -> str:
+        return self._file.digest + (self._samples.digest if self._samples else "")
+
+    @contextmanager
+    def graph(self, plan: Plan) -> Iterator[Graph]:
+        spec = replace(self.spec, size=plan.size)
+        is_left_to_engine = spec.precision == "bf16" and applies_bf16_itself(self.engine)
+        written = replace(spec, precision="fp32") if is_left_to_engine else spec
+        with self._file.graph(written, plan.batch, self.labels.groups, self._samples) as graph:
+            check = functools.partial(self._check, plan, graph) if self._options.verify else None
+            yield replace(graph, precision=spec.precision, tune=self._options.tune, check=check)
+
+    def open(self, plan: Plan) -> Session:
+        with self.graph(plan) as graph:
+            retries = self._options.device != "auto"
+            return self.engine.open(replace(graph, retries_failures=retries), plan.threads)
+
+    def close(self) -> None:
+        pass
+
+    def problems(self, session: Session, plan: Plan, held: Graph | None = None) -> list[str]:
+        """How a session's tensors differ from the CPU's in the file's own precision.
+
+        `held` is the session's graph if the caller holds it, as it cannot be locked twice.
+        """
+        spec = replace(self.spec, size=plan.size)
+        exact = replace(spec, precision=self._file.info.precision)
+        source = self._file.graph(exact, plan.batch, self.labels.groups)
+        with nullcontext(held) if held and exact == spec else source as graph:
+            reference = open_on_cpu(graph.path, graph.input_shape)
+        return problems(session, reference, spec, self.labels)
+
+    def _check(self, plan: Plan, graph: Graph, session: Session) -> None:
+        with slow_step("Checking the compiled program against the CPU"):
+            found = self.problems(session, plan, graph)
+        if found:
+            lighter = "Try --precision fp32. " * (self.spec.precision != self._file.info.precision)
+            raise DeviceError(
+                f"The compiled program gives wrong results: {'; '.join(found)}.",
+                f"{lighter}`yolo-rocm verify` finds the cause. --no-verify uses it anyway.",
+            )
+
+
+def precisions_for(engine: Engine) -> tuple[str, ...]:
+    kind = engine.description.partition(" ")[0].partition(":")[0]
+    has_bf16 = kind in ("rocm", "ref", "torch") or engine.default_precision == "bf16"
+    has_int8 = kind not in ("torch", "vulkan")
+    return ("fp32", "fp16", *["bf16"] * has_bf16, *["int8"] * has_int8)
+
+
+def applies_bf16_itself(engine: Engine) -> bool:
+    return engine.default_precision == "bf16"
+
+
+def choose_precision(file: OnnxFile, engine: Engine, options: LoadOptions, tuned: bool) -> str:
+    stored, wanted = file.info.precision, options.precision
+    if stored != "fp32":
+        if wanted not in (None, stored) or options.calibrate:
+            raise ModelError(
+                f'"{file.path}" holds {stored} weights, so it cannot be converted to {wanted}.',
+                "Drop --precision and --calibrate, or use an fp32 export.",
+            )
+        return stored
+    if wanted not in (None, *precisions_for(engine)):
+        raise ModelError(
+            f"{engine.description} cannot run {wanted}.",
+            f"Use --precision {' or '.join(precisions_for(engine))}, or another --device.",
+        )
+    if wanted == "int8" and options.calibrate is None:
+        raise SettingError(
+            "int8 needs sample images to set its ranges.",
+            "Add --calibrate with a folder of 100 or so images like those that it will see.",
+        )
+    if wanted == "int8" and not tuned:
+        raise ModelError(
+            "int8 needs the tuned path, which keeps box decoding in fp32.",
+            "Drop --no-rewrite if you passed it, or use --precision fp16.",
+        )
+    return wanted or engine.default_precision

@@ -1,0 +1,272 @@
+"""Rewrites a graph so that the host does almost nothing per frame.
+
+The result takes uint8 [batch, height, width, BGR] and gives float32 [batch, rows, anchors]. The
+rows are each anchor's corners in input pixels, then the score and index of its best class or group
+(several pairs, if the family ranks them), then any mask coefficients, keypoints or angle. Mask
+prototypes are a second output. The last output is the class summary, [batch, classes, 2]: each
+class's mean and peak log score, so that a check sees the classes that never lead.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from yolo_rocm.models.agreement import SMALLEST_SCORE
+from yolo_rocm.models.graph import (
+    Builder,
+    NotRewritableError,
+    before_ranking,
+    constant_value,
+    floats,
+    inferred_shapes,
+    ints,
+    opset_of,
+    prune,
+    replace_all,
+)
+from yolo_rocm.models.head import Decoded, Tail
+from yolo_rocm.models.info import ModelInfo
+from yolo_rocm.models.labels import group_matrix
+from yolo_rocm.models.precision import convert_to_half, quantise
+from yolo_rocm.types import Array, Groups, Normalisation, Size
+
+_PIXELS = "yolo_rocm_pixels"
+_CANDIDATES = "yolo_rocm_candidates"
+_PROTOTYPES = "yolo_rocm_prototypes"
+_CLASS_SUMMARY = "yolo_rocm_class_summary"
+_MIN_OPSET = 13  # Before this, Softmax flattens its input instead of taking an axis.
+_BELOW_ANY_SCORE = -1e4
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    size: Size
+    batch: int = 1
+    half: str | None = None
+    """fp16 or bf16, to convert the network to."""
+    groups: Groups | None = None
+    normalisation: Normalisation | None = None
+    """In place of the family's own."""
+    int8_ranges: Mapping[str, float] | None = None
+
+
+def check_rewritable(info: ModelInfo) -> None:
+    if info.family.tail is None:
+        raise NotRewritableError("it has its own post-processing built in")
+    if info.precision == "int8":
+        raise NotRewritableError("it is quantised")
+    if info.input_shape[1] != 3 or info.input_dtype == "uint8":
+        raise NotRewritableError("its input is not float with channels first")
+    if not info.class_count:
+        raise NotRewritableError("its graph does not show how many classes it has")
+
+
+def rewrite(original: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> onnx.ModelProto:
+    model = _pinned_copy(original, info)
+    tensors = _network_outputs(model.graph, info)
+    _end_at(model, [name for names in tensors.values() for name in names])
+    is_reshaped = (recipe.size, recipe.batch) != (info.size, info.input_shape[0])
+    if is_reshaped and info.head is not None and not info.dynamic:
+        resize(model, info.size, recipe.size, recipe.batch)
+    _take_pixels(model, recipe.normalisation or info.family.normalisation, recipe)
+    if recipe.half:
+        refines_boxes = any(node.op_type == "GridSample" for node in model.graph.node)
+        convert_to_half(model, recipe.half, decodes_boxes=refines_boxes)
+    if recipe.int8_ranges:
+        quantise(model, recipe.int8_ranges)
+    _give_candidates(model, info, tensors, recipe)
+    return model
+
+
+def _pinned_copy(original: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    if opset_of(model) < _MIN_OPSET:
+        model = onnx.version_converter.convert_version(model, _MIN_OPSET)
+    model.ir_version = max(model.ir_version, 7)
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(info.input_dtype))
+    image = helper.make_tensor_value_info(info.input_name, element, info.input_shape)
+    replace_all(model.graph.input, [image])
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    del model.graph.value_info[:]
+    return model
+
+
+def _network_outputs(graph: onnx.GraphProto, info: ModelInfo) -> dict[str, Sequence[str]]:
+    """The tensors to decode, by role."""
+    outputs = [output.name for output in graph.output]
+    if info.head is not None:
+        prototypes = outputs[1:2] if info.family.task == "segment" else []
+        return {**info.head.tensors, "prototypes": prototypes}
+    if info.family.tail == "queries":
+        return {"all": outputs}
+    if info.family.tail == "ranked queries":
+        outputs = list(before_ranking(graph))
+    boxes = outputs.pop(info.box_output)
+    return {"box": [boxes], "class": outputs}
+
+
+def _end_at(model: onnx.ModelProto, tensors: list[str]) -> None:
+    """What follows a head has the input size baked in, and loses precision in fp16."""
+    replace_all(model.graph.output, map(helper.make_empty_tensor_value_info, tensors))
+    prune(model.graph, tensors)
+
+
+def _take_pixels(model: onnx.ModelProto, normalisation: Normalisation, recipe: Recipe) -> None:
+    graph = model.graph
+    image = graph.input[0]
+    element = image.type.tensor_type.elem_type
+    network = list(graph.node)
+    builder = Builder(model, "input")
+    mean, scale = 255 * floats(normalisation.mean), floats(1 / (255 * np.array(normalisation.std)))
+    to_bgr = slice(None, None, -1 if normalisation.channel_order == "rgb" else 1)
+    # Dividing the weights by 255 would push the small ones below fp16's normal range.
+    fold_scale = element == TensorProto.FLOAT and not recipe.half and not mean.any()
+    folded = _fold_into_first_conv(builder, network, image.name, scale if fold_scale else 1, to_bgr)
+
+    del graph.node[:]
+    tensor = builder.op("Cast", _PIXELS, to=TensorProto.FLOAT)
+    tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
+    # Without this same-shape Reshape, MIGraphX corrupts every later Resize: see `mend`.
+    tensor = builder.reshape(tensor, recipe.batch, 3, *recipe.size)
+    if mean.any():  # A mean cannot be folded through zero padding.
+        tensor = builder.op("Sub", tensor, mean[to_bgr, None, None])
+    if not (folded and fold_scale) and (scale != 1).any():
+        tensor = builder.op("Mul", tensor, scale[to_bgr, None, None])
+    if not folded and normalisation.channel_order == "rgb":
+        tensor = builder.op("Gather", tensor, ints(2, 1, 0), axis=1)
+    builder.op("Cast", tensor, name=image.name, to=element)
+    graph.node.extend(network)
+    shape = (recipe.batch, *recipe.size, 3)
+    replace_all(graph.input, [helper.make_tensor_value_info(_PIXELS, TensorProto.UINT8, shape)])
+
+
+def _fold_into_first_conv(
+    builder: Builder,
+    network: list[onnx.NodeProto],
+    image: str,
+    scale: np.ndarray | float,
+    to_bgr: slice,
+) -> bool:
+    """Makes the first Conv take BGR, times `scale`. False if the graph starts some other way."""
+    readers = [node for node in network if image in node.input]
+    if len(readers) != 1 or readers[0].op_type != "Conv":
+        return False
+    weights = constant_value(builder.graph, readers[0].input[1])
+    if weights is None or weights.shape[1] != 3:
+        return False
+    scaled = (weights * np.reshape(scale, (-1, 1, 1))).astype(weights.dtype)
+    readers[0].input[1] = builder.constant(scaled[:, to_bgr])
+    return True
+
+
+def _give_candidates(
+    model: onnx.ModelProto, info: ModelInfo, tensors: dict[str, Sequence[str]], recipe: Recipe
+) -> None:
+    """Appends box decoding and the reduction to each anchor's best classes, all in fp32."""
+    builder = Builder(model, "output")
+    decoded = Tail(builder, info, recipe.size, tensors).build()
+    ranked = _grouped(builder, decoded, info, recipe.groups) if recipe.groups else decoded
+    count = len(recipe.groups) if recipe.groups else info.class_count
+    best = _best_classes(builder, ranked, count, info.family.classes_per_box)
+    rows = [decoded.corners, *best, decoded.extras]
+    builder.op("Concat", *filter(None, rows), axis=1, name=_CANDIDATES)
+    ranks = {_CANDIDATES: 3}
+    for prototypes in tensors.get("prototypes", ()):
+        ranks[builder.op("Cast", prototypes, name=_PROTOTYPES, to=TensorProto.FLOAT)] = 4
+    summaries = [_summary(builder, scored) for scored in dict.fromkeys([decoded, ranked])]
+    ranks[builder.op("Concat", *summaries, axis=1, name=_CLASS_SUMMARY)] = 3
+    outputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, (recipe.batch, *[None] * (rank - 1)))
+        for name, rank in ranks.items()
+    ]
+    replace_all(model.graph.output, outputs)
+    prune(model.graph, ranks)
+
+
+def _grouped(builder: Builder, decoded: Decoded, info: ModelInfo, groups: Groups) -> Decoded:
+    scores = builder.op("Sigmoid", decoded.scores) if decoded.are_logits else decoded.scores
+    sums = builder.op("MatMul", group_matrix(groups, info.class_count), scores)
+    return decoded._replace(scores=sums, are_logits=False)
+
+
+def _best_classes(builder: Builder, decoded: Decoded, count: int, ranks: int) -> list[str]:
+    """A score row and an index row for each rank. The index is `count` if every score is NaN.
+
+    Not ArgMax or TopK: up to ROCm 7.2.4 and 6.4, MIGraphX ships those precompiled for a few GPUs
+    and aborts on the others. ReduceMax and elementwise operators are compiled for the GPU at hand.
+    """
+    op, scores = builder.op, decoded.scores
+    countdown = floats(np.arange(count, 0, -1))[:, None]  # So that the first class wins a tie.
+    rows = []
+    for _ in range(min(ranks, count)):
+        best = builder.reduce("ReduceMax", scores, axis=1)
+        leaders = op("Where", op("Equal", scores, best), countdown, floats(0))
+        first = builder.reduce("ReduceMax", leaders, axis=1)
+        if decoded.are_logits:  # One sigmoid per anchor, not one per class.
+            best = op("Sigmoid", best)
+        if decoded.objectness:
+            best = op("Mul", best, decoded.objectness)
+        rows += [best, op("Sub", floats(count), first)]
+        scores = op("Where", op("Equal", first, countdown), floats(_BELOW_ANY_SCORE), scores)
+    return rows
+
+
+def _summary(builder: Builder, decoded: Decoded) -> str:
+    """The mean also carries any NaN to the host, which ONNX does not ask of ReduceMax."""
+    logs = decoded.scores
+    if not decoded.are_logits:
+        logs = builder.op("Log", builder.op("Add", logs, floats(SMALLEST_SCORE)))
+    columns = [builder.reduce(kind, logs, axis=2) for kind in ("ReduceMean", "ReduceMax")]
+    summary, floor = builder.op("Concat", *columns, axis=2), floats(_BELOW_ANY_SCORE)
+    # A bias of minus infinity switches a class off. Unlike Max, this keeps a NaN on every engine.
+    return builder.op("Where", builder.op("Less", summary, floor), floor, summary)
+
+
+def resize(model: onnx.ModelProto, old_size: Size, new_size: Size, batch: int) -> None:
+    """Rewrites the constant shapes in a network that is already cut at its head.
+
+    Convolutions take any size. Attention blocks flatten a grid and restore it with Reshapes, whose
+    shapes are constants. Anything else with a size baked in is refused, not guessed at.
+    """
+    shapes = inferred_shapes(model)
+    builder = Builder(model, "resized")
+    grids = {
+        (old_size[0] // stride, old_size[1] // stride): (
+            new_size[0] // stride,
+            new_size[1] // stride,
+        )
+        for stride in (4, 8, 16, 32, 64)
+    }
+    for node in model.graph.node:
+        if node.op_type == "Resize" and len(node.input) > 3 and node.input[3]:
+            before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
+            node.input[2:] = [builder.constant(_scales(before, after))]
+        target = constant_value(model.graph, node.input[1]) if node.op_type == "Reshape" else None
+        if target is not None and target.any():  # All zeros keeps the shape, whatever it is.
+            before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
+            # A new constant each time, because exporters share equal ones between nodes.
+            node.input[1] = builder.constant(ints(batch, *_reshaped(before, after, grids)[1:]))
+
+
+def _scales(before: Shape, after: Shape) -> Array:
+    """For a Resize that names its output's size."""
+    if not before or len(before) != len(after) or (floats(after) % floats(before)).any():
+        raise NotRewritableError("it upsamples to a fixed size")
+    return floats(after) / floats(before)
+
+
+def _reshaped(before: Shape, after: Shape, grids: dict[Size, Size]) -> Shape:
+    if len(before) == len(after) == 4 and before[0] == after[0]:
+        for (height, width), (new_height, new_width) in grids.items():
+            if before[2:] == (height, width) and after[3] == height * width:
+                return (*after[:3], new_height * new_width)
+            if after[2:] == (height, width) and before[3] == height * width:
+                return (*after[:2], new_height, new_width)
+    raise NotRewritableError("it has a Reshape that is tied to the exported size")

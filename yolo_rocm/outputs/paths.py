@@ -1,0 +1,135 @@
+"""Where each source's output goes in a tree that mirrors the input, and never onto an input."""
+
+import glob
+import hashlib
+import itertools
+import logging
+import os
+import re
+import urllib.parse
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.sources import Source, is_pattern, single_source
+from yolo_rocm.inputs.urls import is_url
+
+log = logging.getLogger(__name__)
+
+_OUTSIDE = "_absolute"
+_LONGEST_NAME_BYTES = 200
+
+
+class OutputPaths:
+    def __init__(self, arguments: Sequence[str], has_list: bool, other_inputs: Sequence[Path]):
+        """Paths are relative to the folder that all `arguments` share.
+
+        A list is read as it goes, so with one they are relative to the working folder.
+        """
+        sources = {text: single_source(text) for text in arguments}
+        files = [_absolute(text) for text, source in sources.items() if source and source.is_file]
+        folders = [_fixed_part(text) for text, source in sources.items() if source is None]
+        roots = [*folders, *(file.parent for file in files)]
+        self._root = Path.cwd() if has_list or not roots else Path(os.path.commonpath(roots))
+        self._files: set[tuple[int, int] | None] = set()
+        self.protect([*files, *other_inputs])
+        self._input_folders = [f.resolve() for f in folders]
+        self._output_folders: list[Path] = []
+        self.skipped_folders: list[Path] = []
+        """Output folders inside an input folder. What they hold is not input."""
+
+    @property
+    def root(self) -> str:
+        """From the working folder, so that it stays the same when a whole tree moves."""
+        return os.path.relpath(self._root)
+
+    def protect(self, inputs: Sequence[Path]) -> None:
+        self._files.update(map(_identity, inputs))
+
+    def add_output_folder(self, folder: Path) -> None:
+        real = folder.resolve()
+        holds_inputs = any(inputs.is_relative_to(real) for inputs in self._input_folders)
+        self._output_folders.append(real)
+        if not holds_inputs and any(map(real.is_relative_to, self._input_folders)):
+            self.skipped_folders.append(real)
+            if real.exists():
+                log.info('What is in the output folder "%s" is not taken as input.', folder)
+
+    def check_listed(self, entry: str) -> None:
+        """A list is read as it goes, so one of its files could be overwritten before its turn."""
+        if not self._output_folders or is_url(entry):
+            return
+        real = Path(os.path.realpath(entry))
+        for folder in self._output_folders:
+            if real.is_relative_to(folder) or (folder.is_relative_to(real) and real.is_dir()):
+                raise OutputError(
+                    f'Writing to "{folder}" would overwrite an input: the list has "{entry}".',
+                    "Choose an output folder that holds no inputs.",
+                )
+
+    def has_earlier_output(self) -> bool:
+        return any(folder.is_dir() and any(folder.iterdir()) for folder in self._output_folders)
+
+    def relative_path(self, source: Source) -> Path:
+        if not source.is_file:
+            return _path_for_address(source.name)
+        path = _absolute(source.location)
+        if path.is_relative_to(self._root):
+            return path.relative_to(self._root)
+        return Path(_OUTSIDE, *path.parts[1:])
+
+    def check_not_input(self, target: Path, source: Source | None = None) -> None:
+        """With a `source`, the target is media, and so is an input if it lies among the inputs."""
+        identity = _identity(target)
+        if identity is None:
+            return
+        is_input = identity in self._files
+        if source is not None:
+            real = target.resolve()
+            is_input |= source.is_file and identity == _identity(Path(source.location))
+            is_skipped = any(map(real.is_relative_to, self.skipped_folders))
+            is_input |= any(map(real.is_relative_to, self._input_folders)) and not is_skipped
+        if is_input:
+            raise OutputError(
+                f'Writing "{target}" would overwrite an input.', "Choose another output path."
+            )
+
+
+def safe_name(text: str) -> str:
+    """Any text as one harmless file name. Different texts give different names."""
+    name = (
+        re.sub(r"[^\w .()+-]|^\.", "_", text).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+    )
+    return name if name == text and name else f"{name}-{_short_hash(text)}"
+
+
+def _path_for_address(name: str) -> Path:
+    """A URL or a camera's device. `name` has no password in it."""
+    address, _, query = (name.partition("://")[2] if is_url(name) else name).partition("?")
+    host, *rest = address.split("/")
+    parts = [host.rpartition("@")[2].replace(":", "_"), *map(urllib.parse.unquote, rest)]
+    path = Path(*([safe_name(part) for part in parts if part] or ["stream"]))
+    return path.with_stem(f"{path.stem}-{_short_hash(query)}") if query else path
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:10]
+
+
+def _absolute(text: str | Path) -> Path:
+    return Path(os.path.normpath(Path(text).absolute()))
+
+
+def _fixed_part(text: str) -> Path:
+    """A folder, or the part of a glob before its first wildcard."""
+    if not is_pattern(text):
+        return _absolute(text)
+    return _absolute(Path(*itertools.takewhile(lambda p: not glob.has_magic(p), Path(text).parts)))
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

@@ -1,0 +1,58 @@
+"""A result as text lines and as a JSON object."""
+
+import re
+from typing import Any
+
+from yolo_rocm.types import Detections, Result
+from yolo_rocm.vision.masks import encode_masks
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escapes what would start a new line or drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def text_lines(found: Detections) -> list[str]:
+    lines = [
+        f"{left:.1f} {top:.1f} {right:.1f} {bottom:.1f}: {printable(label)} {score:.3f}"
+        for (left, top, right, bottom), label, score in zip(
+            found.boxes.tolist(), found.labels, found.scores.tolist(), strict=True
+        )
+    ]
+    if found.track_ids is None:
+        return lines
+    return [f"{line} #{track}" for line, track in zip(lines, found.track_ids, strict=True)]
+
+
+def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
+    if result.error is not None:
+        return {"source": result.source, "error": str(result.error)}
+    frame, found = result.frame, result.detections
+    columns: dict[str, list[Any]] = {
+        "box": found.boxes.astype(float).round(2).tolist(),
+        "score": found.scores.astype(float).round(5).tolist(),
+        "class_id": found.class_ids.tolist(),
+        "label": found.labels,
+    }
+    if found.track_ids is not None:
+        columns["track_id"] = found.track_ids.tolist()
+    if found.masks is not None and with_masks:
+        columns["mask"] = encode_masks(found.masks)
+    if found.keypoints is not None:
+        keypoints = found.keypoints.astype(float).round(5)
+        keypoints[..., :2] = keypoints[..., :2].round(2)
+        columns["keypoints"] = keypoints.tolist()
+    if found.polygons is not None:
+        columns["polygon"] = found.polygons.astype(float).round(2).tolist()
+    return {
+        "source": result.source,
+        "frame": frame.index,
+        "time": None if frame.time is None else round(frame.time, 6),
+        "width": frame.width,
+        "height": frame.height,
+        "detections": [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ],
+    }

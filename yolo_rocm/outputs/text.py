@@ -1,0 +1,149 @@
+"""The formats that are a stream of text: text, jsonl, csv and COCO JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.outputs.appender import open_outlet
+from yolo_rocm.outputs.records import json_record, printable, text_lines
+from yolo_rocm.types import Detections, Result
+
+_FRAME_COLUMNS = ("frame", "time", "width", "height")
+_DETECTION_COLUMNS = ("left", "top", "right", "bottom", "score", "class_id", "label", "track_id")
+_TASK_COLUMNS = {
+    "detect": (),
+    "segment": ("mask_pixels",),
+    "pose": ("keypoints",),
+    "obb": ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
+}
+"""They come last, so that the other columns are in the same place for every model."""
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+class _StreamWriter:
+    def __init__(
+        self, path: Path | None, opening: str = "", closing: str = "", appending: bool = False
+    ) -> None:
+        self._outlet = open_outlet(path, opening, closing, appending)
+
+    def close(self) -> None:
+        self._outlet.close()
+
+
+class TextWriter(_StreamWriter):
+    def __init__(self, path: Path | None, names_sources: bool) -> None:
+        super().__init__(path)
+        self._names_sources = names_sources
+
+    def write(self, source: Source, result: Result) -> None:
+        if result.error is not None:
+            return
+        frame, lines = result.frame, text_lines(result.detections)
+        if frame.time is not None:
+            lines.insert(0, f"{printable(frame.source)} frame {frame.index} at {frame.time:.3f} s:")
+        elif self._names_sources:
+            lines.insert(0, f"{printable(frame.source)}:")
+        self._outlet.append("".join(f"{line}\n" for line in lines))
+
+
+class JsonlWriter(_StreamWriter):
+    def write(self, source: Source, result: Result) -> None:
+        self._outlet.append(json.dumps(json_record(result)) + "\n")
+
+
+class CsvWriter(_StreamWriter):
+    """A row per detection. A frame with none, and an input that failed, get one row too."""
+
+    def __init__(self, path: Path | None, task: str) -> None:
+        self._task_columns = _TASK_COLUMNS[task]
+        columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
+        header = _csv([columns])
+        # Without the byte order mark, Excel reads a file in the local code page.
+        super().__init__(path, header if path is None else f"\ufeff{header}")
+
+    def write(self, source: Source, result: Result) -> None:
+        record = json_record(result, with_masks=False)
+        error = _as_text(record.get("error", ""))
+        start = [_as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
+        detections = [
+            [
+                *row["box"],
+                row["score"],
+                row["class_id"],
+                _as_text(row["label"]),
+                row.get("track_id"),
+                error,
+                *_task_cells(result.detections, number, row),
+            ]
+            for number, row in enumerate(record.get("detections", ()))
+        ]
+        blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
+        self._outlet.append(_csv([(*start, *cells) for cells in detections or blank]))
+
+
+class CocoWriter(_StreamWriter):
+    """COCO's results format: the array that `pycocotools` loads with `loadRes`."""
+
+    def __init__(self, path: Path | None, category_ids: Sequence[int]) -> None:
+        super().__init__(path, "[", "\n]\n")
+        self._category_ids = category_ids
+        self._separator = "\n"
+
+    def write(self, source: Source, result: Result) -> None:
+        record, entries = json_record(result), []
+        for row in record.get("detections", ()):
+            left, top, right, bottom = row["box"]
+            entry = {
+                "image_id": _image_id(result),
+                "file_name": result.source,
+                "category_id": self._category_ids[row["class_id"]],
+                "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
+                "score": row["score"],
+                **({"track_id": row["track_id"]} if "track_id" in row else {}),
+            }
+            if "mask" in row:
+                entry["segmentation"] = row["mask"]
+            if "polygon" in row:  # COCO has no oriented box, but scores any outline as a mask.
+                entry["segmentation"] = [list(chain(*row["polygon"]))]
+            if "keypoints" in row:
+                entry["keypoints"] = list(chain(*row["keypoints"]))
+            entries.append(json.dumps(entry))
+        self._outlet.append(self._separator + ",\n".join(entries) if entries else "")
+        if entries:
+            self._separator = ",\n"
+
+
+def _task_cells(found: Detections, number: int, row: dict[str, Any]) -> list[object]:
+    if found.masks is not None:
+        return [found.masks.patches[number].sum()]
+    if "keypoints" in row:
+        return [json.dumps(row["keypoints"], separators=(",", ":"))]
+    return list(chain(*row.get("polygon", ())))
+
+
+def _image_id(result: Result) -> int | str:
+    if result.frame.time is not None:
+        return f"{result.source}#{result.frame.index}"
+    stem = Path(result.source).stem
+    return int(stem) if stem.isdecimal() else result.source
+
+
+def _csv(rows: Sequence[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula.
+
+    Where the list separator is a semicolon, a cell also starts after each of those.
+    """
+    parts = printable(cell).split(";")
+    is_formula = (part.lstrip(' "').startswith(_FORMULA_STARTS) for part in parts)
+    return ";".join("'" * risky + part for risky, part in zip(is_formula, parts, strict=True))

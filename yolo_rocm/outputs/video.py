@@ -1,0 +1,152 @@
+"""Writes H.264 video with its source's timing and audio."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+from av.container import InputContainer, OutputContainer
+from av.video.reformatter import ColorRange, Colorspace
+
+from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.sources import Source
+from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
+from yolo_rocm.storage import writing
+from yolo_rocm.types import Image
+
+log = logging.getLogger(__name__)
+
+_TIME_BASE = Fraction(1, 90_000)
+_BT709 = 1
+# With no look-ahead the encoder holds no frames, so Ctrl-C has nothing to wait for.
+_ENCODING = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
+# Fragments keep the file playable after a crash or a full disk. Closing makes it a plain MP4.
+_MP4_OPTIONS = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
+_LOWEST_MP3_RATE = 16_000
+_TIMEOUT_SECONDS = 10
+
+
+class VideoWriter:
+    def __init__(self, path: Path, source: Source, first: Image, frames_per_second: float) -> None:
+        self._path = path
+        self._frame_seconds = 1 / frames_per_second
+        self._last_pts = -1
+        with self._reporting(), ExitStack() as stack:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            options = {"flush_packets": "1"} | (
+                {} if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
+            )
+            self._file = stack.enter_context(av.open(f"file:{path}", "w", options=options))
+            rate = Fraction(frames_per_second).limit_denominator(1001)
+            self._video = video = self._file.add_stream("libx264", rate, _ENCODING)
+            assert isinstance(video, av.VideoStream)
+            video.height, video.width = (side + side % 2 for side in first.shape[:2])
+            video.pix_fmt = "yuv420p"
+            video.time_base = video.codec_context.time_base = _TIME_BASE
+            video.codec_context.colorspace = _BT709
+            self._audio = None
+            if source.kind == "video":
+                original = stack.enter_context(open_video(source, _TIMEOUT_SECONDS))
+                if aspect := original.streams.video[0].sample_aspect_ratio:
+                    is_turned = original.streams.video[0].width != first.shape[1]
+                    video.codec_context.sample_aspect_ratio = 1 / aspect if is_turned else aspect
+                if original.streams.audio and original.streams.audio[0].codec_context is None:
+                    log.warning('The audio of "%s" cannot be read, so it is left out.', source.name)
+                elif original.streams.audio:
+                    self._audio = _Audio(original, self._file)
+            self._resources = stack.pop_all()
+
+    def write(self, image: Image, seconds: float) -> None:
+        video: Any = self._video
+        height, width = image.shape[:2]
+        if (height + height % 2, width + width % 2) != (video.height, video.width):
+            image = cv2.resize(image, (video.width, video.height))  # type: ignore[assignment]
+        elif height % 2 or width % 2:  # H.264's colour planes need even sides.
+            image = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)  # type: ignore[assignment]
+        frame = av.VideoFrame.from_ndarray(image, format="bgr24").reformat(
+            format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+        )
+        frame.pts = self._last_pts = max(self._last_pts + 1, round(seconds / _TIME_BASE))
+        frame.time_base = _TIME_BASE
+        with self._reporting():
+            self._mux(video.encode(frame))
+            if self._audio:
+                self._audio.copy_until(seconds + self._frame_seconds)
+
+    def close(self, complete: bool) -> None:
+        """A `complete` video also gets any audio that outlasts its last frame."""
+        with self._reporting(), self._resources:
+            self._mux(self._video.encode(None))
+            if self._audio:
+                self._audio.finish(complete)
+
+    def _mux(self, packets: list[Any]) -> None:
+        for packet in packets:
+            packet.duration = round(self._frame_seconds / packet.time_base)
+            self._file.mux(packet)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with writing(self._path):
+                yield
+        except av.FFmpegError as error:
+            raise OutputError(
+                f'Cannot write "{self._path}": {cause_of(error)}.', "Try a name that ends in .mkv."
+            ) from error
+
+
+class _Audio:
+    """Copies the first audio track, or converts it to AAC if players would not take it."""
+
+    def __init__(self, original: InputContainer, file: OutputContainer) -> None:
+        track = original.streams.audio[0]
+        self._file = file
+        self._start = start_seconds(original)
+        self._packets = _readable(original.demux(track))
+        self._seconds = 0.0
+        # MPEG-TS keeps AAC's set-up in each packet, where MP4 cannot use it.
+        self._copies = track.codec_context.codec.canonical_name in _COPYABLE_AUDIO and bool(
+            track.codec_context.extradata or track.codec_context.name != "aac"
+        )
+        self._copies &= track.codec_context.name == "aac" or track.rate >= _LOWEST_MP3_RATE
+        self._track: Any = (
+            file.add_stream_from_template(track)
+            if self._copies
+            else file.add_stream("aac", 48_000, layout="mono" if track.channels == 1 else "stereo")
+        )
+
+    def copy_until(self, seconds: float) -> None:
+        while self._seconds < seconds and (packet := next(self._packets, None)) is not None:
+            shift = round(self._start / packet.time_base)
+            packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
+            self._seconds = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+            if self._copies:
+                packet.stream = self._track
+                self._file.mux(packet)
+                continue
+            with suppress(av.InvalidDataError):  # A damaged packet is a moment of silence.
+                for frame in packet.decode():
+                    self._file.mux(self._track.encode(frame))
+
+    def finish(self, complete: bool) -> None:
+        if complete:
+            self.copy_until(float("inf"))
+        if not self._copies:
+            self._file.mux(self._track.encode(None))
+
+
+def _readable(packets: Iterator[Any]) -> Iterator[Any]:
+    """Stops at damage, which the video's own reader reports."""
+    last_dts = None
+    with suppress(av.FFmpegError):
+        for packet in packets:
+            is_timed = packet.pts is not None and packet.dts is not None
+            if is_timed and (last_dts is None or packet.dts > last_dts):
+                last_dts = packet.dts
+                yield packet

@@ -1,0 +1,141 @@
+"""The callable for Ray Data's `map_batches`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.errors import InputError, SettingError, YoloRocmError
+from yolo_rocm.executor import Pool
+from yolo_rocm.inputs.frames import ReadOptions
+from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS
+from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, Source, single_source
+from yolo_rocm.inputs.urls import redact
+from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.stream import Stream, outcome_as_result
+
+_DOWNLOADS = 16
+"""At once, to hide S3's latency."""
+
+S3 = "s3://"
+
+
+class BatchDetector:
+    """Turns a batch of images into a pyarrow Table, with a row for each, in order.
+
+    >>> ray.data.read_binary_files("photos/", include_paths=True).map_batches(
+    ...     BatchDetector, fn_constructor_kwargs={"model": "yolov8n", "device": "rocm"}, num_gpus=1
+    ... )
+
+    `cores` limits a CPU engine's threads. The other options are Detector's; see docs/ray.md.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        cores: int | None = None,
+        fast_decode: bool = False,
+        **options: Any,
+    ) -> None:
+        if not find_spec("pyarrow"):
+            raise YoloRocmError("BatchDetector needs pyarrow.", "Install yolo-rocm[ray].")
+        if cores is not None and cores < 1:
+            raise SettingError(f"cores is {cores}.", "Give 1 or more.")
+        self._detector = Detector(model, **options)
+        pool = pool_of(self._detector)
+        engine: Any = pool.model.engine
+        if cores and engine.cores:  # Ray counts cores, but does not keep a worker to its own.
+            engine.cores, engine.bulk_sessions = cores, min(cores, engine.bulk_sessions)
+        max_pixels = options.get("max_pixels", DEFAULT_MAX_PIXELS)
+        self._stream = Stream(pool, ReadOptions(max_pixels, fast_decode=fast_decode), track=False)
+
+    def __call__(self, batch: Any) -> Any:
+        """`batch` has a `path` column, and may have the files' contents in `bytes`."""
+        paths, contents = _column(batch, "path"), _column(batch, "bytes")
+        if paths is None:
+            raise SettingError(
+                'The batch has no "path" column.', "Read the data set with include_paths=True."
+            )
+        if contents is None:
+            return table_for(self, [still_source(str(path)) for path in paths])
+        return table_for(self, list(map(_in_memory, paths, contents)))
+
+    def close(self) -> None:
+        """Frees the device's memory."""
+        self._detector.close()
+
+
+def pool_behind(detector: BatchDetector) -> Pool:
+    return pool_of(detector._detector)
+
+
+def table_for(detector: BatchDetector, sources: Sequence[Source]) -> Any:
+    from yolo_rocm.outputs.parquet import table_of
+
+    with Pipeline() as pipeline:
+        ready: Iterable[Source] = sources
+        if any(map(is_on_s3, sources)):
+            ready = _downloading(pipeline, sources)
+        results = map(outcome_as_result, detector._stream.run(pipeline, ready))
+        return table_of(results, pool_behind(detector).model.spec.task)
+
+
+def _downloading(pipeline: Pipeline, sources: Sequence[Source]) -> Iterator[Source]:
+    from yolo_rocm.ray.s3 import read_object
+
+    def download(source: Source) -> Source:
+        if not is_on_s3(source):
+            return source
+        try:
+            return replace(source, content=read_object(source.location))
+        except InputError as error:
+            return Source("failed", source.name, error=error)
+
+    return iter(pipeline.map(download, sources, _DOWNLOADS, 2 * _DOWNLOADS, _content_bytes))
+
+
+def _content_bytes(source: Source) -> int:
+    return len(source.content) if isinstance(source.content, bytes) else 0
+
+
+def _in_memory(path: object, content: object) -> Source:
+    data = content if isinstance(content, bytes) else b""  # A null is reported as an empty file.
+    return Source("image", redact(str(path)), content=data)
+
+
+def _column(batch: Any, name: str) -> list[Any] | None:
+    """From any of Ray's batch formats: a dict of arrays, a DataFrame or a Table."""
+    if hasattr(batch, "column_names"):
+        return batch[name].to_pylist() if name in batch.column_names else None
+    return list(batch[name]) if name in batch else None
+
+
+def is_on_s3(source: Source) -> bool:
+    return source.location.startswith(S3) and source.content is None
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def still_source(text: str) -> Source:
+    """For text that should name one image."""
+    if text.startswith(S3):
+        return only_still(Source("image", redact(text), text))
+    return only_still(single_source(text) or Source("image", text, text))
+
+
+def only_still(source: Source) -> Source:
+    if source.kind == "failed":
+        return source
+    if source.kind in ("video", "live") or suffix_of(source.name) in VIDEO_SUFFIXES:
+        what = "a camera" if source.kind == "live" else "not an image"
+        problem = InputError(
+            f'"{source.name}" is {what}, and only images run on Ray.',
+            "Run videos and cameras without --ray.",
+        )
+        return Source("failed", source.name, error=problem)
+    return source if source.kind == "image" else replace(source, kind="image")

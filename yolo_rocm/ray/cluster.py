@@ -1,0 +1,182 @@
+"""Joins or starts Ray, and decides how many detectors it has room for."""
+
+import logging
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
+
+from yolo_rocm.engines.devices import check_device, named_devices
+from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
+from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
+from yolo_rocm.engines.session import available_cores
+from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError, reason
+from yolo_rocm.extras import pip_command
+from yolo_rocm.inputs.urls import redact
+
+log = logging.getLogger(__name__)
+
+GPU_DEVICES = ("rocm", "torch")
+HOW_RAY_COUNTS_GPUS = (
+    "A cluster that you start finds AMD GPUs only on nodes with the amdsmi Python package: "
+    "restart the others with `ray start --num-gpus N`."
+)
+_CORES_PER_DETECTOR = (4, 3, 2, 1)
+
+LOCAL = "local"
+_CONNECT_SECONDS = 10
+
+_VISIBILITY = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+
+@dataclass(frozen=True)
+class Placement:
+    detectors: int
+    cores: int
+    gpus: int
+    """Like `cores`, for each detector."""
+
+
+def device_kind(device: str) -> str:
+    check_device(device)
+    kind, _, which = device.partition(":")
+    if kind == "vulkan":
+        raise SettingError(
+            "Ray cannot assign GPUs to --device vulkan.", "Use rocm or torch, or drop --ray."
+        )
+    if which not in ("", "all"):
+        raise SettingError(
+            f"Ray assigns the GPUs, so it cannot take --device {device}.",
+            f"Give --device {kind}, and choose GPUs with HIP_VISIBLE_DEVICES when Ray starts.",
+        )
+    return kind
+
+
+def place(kind: str, nodes: Sequence[Mapping[str, float]]) -> Placement:
+    """`nodes` are the resources of each."""
+    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
+    with_gpus = [(cores, gpus) for cores, gpus in sizes if gpus]
+    if with_gpus and kind in ("auto", *GPU_DEVICES):
+        share = min(cores // gpus for cores, gpus in with_gpus)
+        return Placement(sum(gpus for _, gpus in with_gpus), share, 1)
+    if kind in GPU_DEVICES:
+        raise DeviceError(
+            f"Ray reports no GPU for --device {kind}.",
+            f"{HOW_RAY_COUNTS_GPUS} Or use --device cpu.",
+        )
+    options = [
+        Placement(sum(cores // share for cores, _ in sizes), share, 0)
+        for share in _CORES_PER_DETECTOR
+    ]
+    best = max(options, key=lambda option: option.detectors * option.cores)
+    if not best.detectors:
+        raise DeviceError("Ray reports no CPU to work on.", "Add a worker node, and run again.")
+    return best
+
+
+def prepare(address: str) -> str:
+    """Returns the address to use. Call it before importing Ray, which reads its variables once."""
+    if not all(map(find_spec, ("ray", "pyarrow", "pandas"))):
+        install = pip_command("install", ".[ray]")
+        raise YoloRocmError("--ray needs Ray Data.", f"In the clone of yolo-rocm, run `{install}`.")
+    address = address or os.environ.get("RAY_ADDRESS") or LOCAL
+    if "://" in address:
+        raise SettingError(
+            f'Ray Data cannot run through "{redact(address)}".',
+            "Run this on a node of the cluster with --ray auto, or through `ray job submit`.",
+        )
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == LOCAL:
+        # Despite its name, this keeps Ray to loopback on every system.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if (visible := os.environ.get("ROCR_VISIBLE_DEVICES")) is not None:
+            # Slurm sets only this one, which Ray refuses. HIP counts within what it leaves.
+            count = len([gpu for gpu in visible.split(",") if gpu])
+            os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return address
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """For starting a head node.
+
+    Even with the dashboard and the statistics off, that server asks the clouds' metadata addresses
+    where it runs. Ray has no setting for this, and Ray Data does not need the server.
+    """
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        yield
+
+
+@contextmanager
+def connected(address: str, kind: str = "cpu") -> Iterator[None]:
+    """`kind` is the device that the work will ask for."""
+    with redirect_stdout(sys.stderr):
+        import ray
+        import ray.data
+
+        try:
+            _join(address, kind)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str, kind: str) -> None:
+    import ray
+
+    own = {}
+    if address == LOCAL:
+        gpus = offer_amd_gpus(kind)
+        own = {"include_dashboard": False, "num_cpus": available_cores(), "num_gpus": gpus}
+    try:
+        host, _, port = address.rpartition(":")
+        if host:  # Ray itself would keep trying for many minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        with without_api_server():
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        action = "start Ray" if address == LOCAL else f'join Ray at "{address}"'
+        raise DeviceError(
+            f"Cannot {action}: {reason(error)}.",
+            "`ray status` shows whether a cluster is up. --ray local starts a private one.",
+        ) from error
+    if address != LOCAL and kind == "auto" and not ray.cluster_resources().get("GPU"):
+        log.info("If this cluster has GPUs, they are not counted. %s", HOW_RAY_COUNTS_GPUS)
+    # Ray Data has no other way yet to limit a task's retries.
+    warnings.filterwarnings("ignore", message="`ray_remote_args` is deprecated")
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":  # Its log file still gets everything.
+            handler.setLevel(logging.CRITICAL)
+
+
+def offer_amd_gpus(kind: str, root: Path = ROOT) -> int | None:
+    """Hides those not worth using, and counts the rest. None leaves the counting to Ray."""
+    indexes = _worth_using(kind, root)
+    if not indexes:
+        return None
+    names = [visible_name(index, os.environ) for index in indexes]
+    # Ray takes each worker's GPU from HIP's variable if it has amdsmi, and otherwise from CUDA's.
+    os.environ.update(dict.fromkeys(_VISIBILITY, ",".join(names)))
+    return len(names)
+
+
+def _worth_using(kind: str, root: Path) -> list[int]:
+    if kind == "rocm" or (kind == "torch" and torch_install()):
+        return [int(name.partition(":")[2]) for name in named_devices(f"{kind}:all", root)]
+    if kind != "auto" or not listed_gpus(root):
+        return []
+    if access(root / "dev/kfd") == "open":
+        for install in filter(None, [migraphx_install(root), torch_install()]):
+            if choices := usable(install, os.environ, root):
+                return [choice.index for choice in choices]
+    log.info("Ray gets no AMD GPU, as ROCm cannot use one here. `yolo-rocm doctor` says why.")
+    return []

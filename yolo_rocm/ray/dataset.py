@@ -1,0 +1,199 @@
+"""The Parquet data set, which is its own record of what is finished.
+
+Each batch of inputs becomes one file, written whole, under a name that is fixed before the work
+starts. A retried task therefore replaces its file and never adds one.
+"""
+
+import itertools
+import json
+import logging
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from yolo_rocm.errors import OutputError, SettingError, reason
+from yolo_rocm.inputs.urls import is_url, redact
+from yolo_rocm.ray import s3
+from yolo_rocm.ray.batch import S3
+from yolo_rocm.resume.names import Names, name_key
+from yolo_rocm.resume.settings import Settings, check_same
+from yolo_rocm.storage import replacing
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+STATE = "_yolo_rocm.json"
+"""Parquet readers skip names that start with "_" or "."."""
+_PART = re.compile(r"part-[0-9a-f]+-[0-9]+\.parquet")
+_SCRATCH = re.compile(r"\.[0-9a-f]+\.partial")
+_READERS = 16
+_START_OVER = "To start over, delete it or choose another --results."
+
+
+class DataSet:
+    def __init__(self, address: str) -> None:
+        self._folder = Folder(address)
+        self._run = secrets.token_hex(6)
+
+    def check(self, resume: bool) -> None:
+        """Refuses a folder that holds anything but results to resume."""
+        names = [name for name in self._folder.names() if not _SCRATCH.fullmatch(name)]
+        if names and STATE not in names:
+            raise OutputError(
+                f'"{self._folder.name}" holds files that --ray did not write.',
+                "Give a new or empty folder as --results.",
+            )
+        if not resume and set(names) - {STATE}:
+            raise OutputError(
+                f'"{self._folder.name}" already holds results.',
+                f"Add --resume to carry on. {_START_OVER}",
+            )
+        self._state()
+
+    def take_over(self, settings: Settings) -> Names:
+        """Shuts out any earlier run's workers, drops error rows, and returns what is finished."""
+        if self._parts() and (state := self._state()):
+            try:
+                check_same(state["settings"], settings, self._folder.name)
+            except OutputError as error:
+                raise OutputError(error.message, f"Give the same ones. {_START_OVER}") from None
+        state = {"format": FORMAT, "run": self._run, "settings": settings}
+        self._folder.write(STATE, json.dumps(state, indent=1).encode() + b"\n")
+        self.remove_scratch()
+        keys, parts = bytearray(), iter(self._parts())
+        with ThreadPoolExecutor(_READERS) as readers:
+            while some := list(itertools.islice(parts, 4 * _READERS)):
+                keys += b"".join(readers.map(self._keep_successes, some))
+        return Names(keys)
+
+    def write_part(self, number: int, table: Any) -> None:
+        data = _encoded(table)
+        self.check_ours()
+        self._folder.write(f"part-{self._run}-{number:07d}.parquet", data)
+
+    def check_ours(self) -> None:
+        state = self._state()
+        if state is None:
+            raise OutputError(
+                f'A worker cannot see "{self._folder.name}".',
+                "Give --results a folder that every node shares, or an s3:// address.",
+            )
+        if state["run"] != self._run:
+            raise OutputError(
+                f'Another run has taken over "{self._folder.name}".',
+                "Run one at a time, or give each its own --results.",
+            )
+
+    def remove_scratch(self) -> None:
+        """What a killed writer left."""
+        for name in filter(_SCRATCH.fullmatch, self._folder.names()):
+            self._folder.delete(name)
+
+    def _parts(self) -> list[str]:
+        return list(filter(_PART.fullmatch, self._folder.names()))
+
+    def _state(self) -> dict[str, Any] | None:
+        if (data := self._folder.read(STATE)) is None:
+            return None
+        subject = f'{STATE} in "{self._folder.name}"'
+        try:
+            state = json.loads(data)
+            if state["format"] > FORMAT:
+                raise OutputError(
+                    f"{subject} has format {state['format']}, "
+                    f"and this release reads up to {FORMAT}.",
+                    "Upgrade yolo-rocm.",
+                )
+            return {"run": state["run"], "settings": dict(state["settings"])}
+        except (ValueError, LookupError, TypeError) as error:
+            raise OutputError(f"Cannot read {subject}: {reason(error)}.", _START_OVER) from error
+
+    def _keep_successes(self, name: str) -> bytes:
+        """Returns their keys."""
+        data = self._folder.read(name) or b""
+        try:
+            file = pq.ParquetFile(pa.BufferReader(data))
+            table = file.read(["source", "error"], use_threads=False)
+            has_errors = table["error"].null_count < len(table)
+            if has_errors:
+                table = file.read(use_threads=False)
+                table = table.filter(table["error"].is_null())
+        except (OSError, pa.ArrowInvalid):
+            log.warning('"%s" is damaged, so its inputs are done again.', name)
+            self._folder.delete(name)
+            return b""
+        if not len(table):
+            self._folder.delete(name)
+        elif has_errors:
+            self._folder.write(name, _encoded(table))
+        here = str(Path.cwd())
+        return b"".join(name_key(source, here) for source in table["source"].to_pylist())
+
+
+def _encoded(table: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+class Folder:
+    def __init__(self, address: str) -> None:
+        self.name = redact(address)
+        self._is_remote = address.startswith(S3)
+        if (is_url(address) and not self._is_remote) or address in ("-", "/dev/stdout"):
+            raise SettingError(
+                f'--ray cannot write to "{self.name}".', "Give a folder or s3://bucket/prefix."
+            )
+        # Absolute, because workers have another working folder.
+        self._address = address if self._is_remote else str(Path(address).absolute())
+
+    def names(self) -> list[str]:
+        with self._using("list") as (system, root):
+            if system.get_file_info(root).is_file:
+                raise OutputError(f'"{self.name}" is a file.', "--ray needs a folder.")
+            entries = system.get_file_info(fs.FileSelector(root, allow_not_found=True))
+            return sorted(entry.base_name for entry in entries)
+
+    def read(self, name: str) -> bytes | None:
+        with (
+            self._using("read") as (system, root),
+            suppress(FileNotFoundError),
+            system.open_input_file(f"{root}/{name}") as file,
+        ):
+            return bytes(file.read())
+        return None
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._using("write to") as (system, root):
+            if self._is_remote:  # An object appears when its upload is complete.
+                with system.open_output_stream(f"{root}/{name}", compression=None) as stream:
+                    stream.write(data)
+                return
+            with replacing(Path(root, name)) as scratch, scratch.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def delete(self, name: str) -> None:
+        with self._using("delete from") as (system, root), suppress(FileNotFoundError):
+            system.delete_file(f"{root}/{name}")
+
+    @contextmanager
+    def _using(self, verb: str) -> Iterator[tuple[Any, str]]:
+        try:
+            if self._is_remote:
+                yield s3.locate(self._address)
+            else:
+                yield fs.LocalFileSystem(), self._address
+        except (OSError, ValueError) as error:
+            hint = s3.HINT if self._is_remote else "Check its permissions and free space."
+            raise OutputError(f'Cannot {verb} "{self.name}": {reason(error)}.', hint) from error

@@ -1,0 +1,126 @@
+"""The driver's side of a run: it hands Ray Data the inputs that are not finished."""
+
+import itertools
+import logging
+import pickle
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.exceptions import RayError
+
+from yolo_rocm.errors import DeviceError, YoloRocmError, reason
+from yolo_rocm.inputs.sources import Shard, Source
+from yolo_rocm.ray import s3
+from yolo_rocm.ray.cluster import Placement, place
+from yolo_rocm.ray.dataset import DataSet
+from yolo_rocm.ray.listing import PACKET_INPUTS, packets_of, sources_of
+from yolo_rocm.ray.model_files import ModelFiles
+from yolo_rocm.ray.worker import Assignment, Report, Trial, Worker, try_out
+from yolo_rocm.resume.names import Names, name_key
+
+log = logging.getLogger(__name__)
+
+_ROUND_PACKETS = 2_000_000 // PACKET_INPUTS
+"""Ray Data wants its inputs up front, so a larger job goes in rounds, to bound the memory."""
+_MOST_PACKETS_PER_PART = 1024 // PACKET_INPUTS
+_PARTS_PER_DETECTOR = 16
+"""At least, if there is enough work, so that the detectors finish at about the same time."""
+_RETRIES = 5
+"""Ray's default is for ever, which an input that crashes its worker would turn into a hang."""
+
+
+class Job:
+    def __init__(self, shipment: ModelFiles, device: str, fast_decode: bool, data_set: DataSet):
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self._placement = place(device, nodes)
+        assignment = Assignment(
+            shipment, self._placement, device, fast_decode, s3.portable_variables()
+        )
+        self._assignment = ray.put(assignment)
+        self._data_set = data_set
+        self._numbers = itertools.count()
+        self.total: int | None = None
+        """The inputs to do, once they are all listed."""
+        if device == "auto" and not self._placement.gpus:
+            log.info("Using the CPU, because Ray reports no GPU.")
+
+    def run(self, entries: Iterable[str], shard: Shard | None) -> Generator[Report, None, None]:
+        try:
+            yield from self._run(entries, shard)
+        except RayError as error:
+            cause = reason(getattr(error, "cause", None) or error)
+            raise DeviceError(
+                f"Ray gave up: {cause}.",
+                "Every node needs this release of yolo-rocm. Ray's logs say more, "
+                "and --resume keeps what is finished.",
+            ) from error
+
+    def _run(self, entries: Iterable[str], shard: Shard | None) -> Iterator[Report]:
+        trial = self._try_out()
+        finished = self._data_set.take_over(trial.settings | {"shard": shard and str(shard)})
+        if len(finished):
+            log.info("Resuming after %s finished inputs.", f"{len(finished):,}")
+        packets, listed = packets_of(_unfinished(sources_of(entries), shard, finished)), 0
+        while some := list(itertools.islice(packets, _ROUND_PACKETS)):
+            listed += sum(count for count, _ in some)
+            self.total = listed if len(some) < _ROUND_PACKETS else None
+            yield from self._round([packet for _, packet in some], trial)
+        self._data_set.remove_scratch()
+
+    def _try_out(self) -> Trial:
+        # In a process that ends with it, so that the GPU's memory is free again.
+        task = ray.remote(max_calls=1, **self._resources())(try_out)
+        trial = ray.get(task.remote(self._assignment))
+        if isinstance(trial, YoloRocmError):
+            raise trial
+        log.info("Model: %s.", trial.description)
+        log.info("Detectors on Ray: %s.", _described(self._placement))
+        assert isinstance(trial, Trial)
+        return trial
+
+    def _round(self, packets: list[bytes], trial: Trial) -> Iterator[Report]:
+        even_share = len(packets) // (self._placement.detectors * _PARTS_PER_DETECTOR)
+        step = min(max(1, even_share), _MOST_PACKETS_PER_PART)
+        parts = [
+            pa.table({"number": [next(self._numbers)], "packets": [packets[start : start + step]]})
+            for start in range(0, len(packets), step)
+        ]
+        size = min(self._placement.detectors, len(parts))
+        reports = ray.data.from_blocks(parts).map_batches(
+            Worker,
+            fn_constructor_args=([self._assignment], trial, self._data_set),
+            batch_size=1,  # A row is a whole part. With GPUs, Ray Data refuses None.
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, max_size=size, initial_size=size, max_tasks_in_flight_per_actor=2
+            ),
+            max_task_retries=_RETRIES,
+            **self._resources(),
+        )
+        for batch in reports.iter_batches(batch_size=None, prefetch_batches=0):
+            for report in map(pickle.loads, batch["report"]):
+                if isinstance(report, YoloRocmError):
+                    raise report
+                yield report
+
+    def _resources(self) -> dict[str, Any]:
+        return {"num_cpus": self._placement.cores, "num_gpus": self._placement.gpus}
+
+
+def _unfinished(
+    sources: Iterable[Source], shard: Shard | None, finished: Names
+) -> Iterator[Source]:
+    here = str(Path.cwd())
+    for source in sources:
+        is_ours = shard is None or shard.holds(source.name)
+        if is_ours and not (len(finished) and finished.claim(name_key(source.name, here))):
+            yield source
+
+
+def _described(placement: Placement) -> str:
+    cores = f"{placement.cores} core{'s' * (placement.cores != 1)}"
+    return f"{placement.detectors}, with {'a GPU and ' * placement.gpus}{cores} each"

@@ -1,0 +1,107 @@
+"""The few models that Frigate has uploaded."""
+
+import hashlib
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
+
+from yolo_rocm.cache import state_folder
+from yolo_rocm.errors import ModelError
+from yolo_rocm.serve.service import Service
+from yolo_rocm.serve.services import Services
+from yolo_rocm.storage import replacing, writing
+
+MOST_MODELS = 4
+_MOST_FILES = 2 * MOST_MODELS
+"""Leaves room for the files of another server that shares the cache."""
+_LOAD_SECONDS = 20
+"""Frigate waits for 30."""
+_POLL_SECONDS = 0.05
+
+
+class Uploads:
+    """`find` is for any thread, and `add` for one at a time."""
+
+    def __init__(self, services: Services, stopping: threading.Event) -> None:
+        self._services, self._stopping = services, stopping
+        self._by_name: dict[str, Service] = {}
+
+    def find(self, name: str) -> Service | None:
+        service = self._by_name.get(name)
+        return service if service and service.worker.refusal is None else None
+
+    def add(self, name: str, data: bytes, arrived: float) -> None:
+        """Blocks while it loads, but not for a whole compile. Then the oldest makes way."""
+
+        check_self_contained(data)
+        digest = hashlib.sha256(data).hexdigest()
+        path = state_folder() / "uploads" / f"{digest}.onnx"
+        before = set(self._by_name.values())
+        service = next((known for known in before if known.path == path), None)
+        if service is None:
+            _store(data, path)
+            service = self._services.add(f"upload-{digest[:12]}", path)
+        try:
+            self._wait_for(service, arrived + _LOAD_SECONDS)
+            others = [item for item in self._by_name.items() if item[0] != name]
+            self._by_name = dict([*others, (name, service)][-MOST_MODELS:])
+        finally:
+            for unused in (before | {service}) - set(self._by_name.values()):
+                self._services.remove(unused)
+                unused.path.unlink(missing_ok=True)
+            self._remove_leftovers(path.parent)
+
+    def _wait_for(self, service: Service, deadline: float) -> None:
+        worker = service.worker
+        while not service.status().answering:
+            if worker.refusal or (worker.restarts and worker.ready is None):
+                raise ModelError(f"It cannot be loaded. {worker.last_error}")
+            if time.monotonic() > deadline or self._stopping.wait(_POLL_SECONDS):
+                return
+
+    def _remove_leftovers(self, folder: Path) -> None:
+        with suppress(OSError):
+            in_use = {service.path for service in self._services}
+            by_age = sorted(folder.glob("*.onnx"), key=lambda path: path.stat().st_mtime)
+            for path in set(by_age[:-_MOST_FILES]) - in_use:
+                path.unlink()
+
+
+def _store(data: bytes, path: Path) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.write_bytes(data)
+
+
+def check_self_contained(data: bytes) -> None:
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    if not model.graph.node:
+        raise ModelError("It is not an ONNX model.", "Serve other formats with --model.")
+    # Every message is visited, so that no place for a tensor is missed, now or in a later ONNX.
+    parts: list[Message] = [model]
+    while parts:
+        part = parts.pop()
+        if _names_a_file(part):
+            raise ModelError(
+                "It refers to external data.", "Export it as one file, or serve it with --model."
+            )
+        if not isinstance(part, onnx.TensorProto):
+            for field, value in part.ListFields():
+                if field.message_type is not None:
+                    parts.extend([value] if isinstance(value, Message) else value)
+
+
+def _names_a_file(part: Message) -> bool:
+    if isinstance(part, onnx.TensorProto):
+        return part.data_location == onnx.TensorProto.EXTERNAL or len(part.external_data) > 0
+    # ONNX Runtime loads a compiled program from the path in such a node.
+    return isinstance(part, onnx.NodeProto) and part.op_type == "EPContext"

@@ -1,1 +1,0 @@
-"""The protocol of Frigate's `zmq` detector."""
