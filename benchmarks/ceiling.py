@@ -11,25 +11,21 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from tests.support import graphs, scenes
 from yolo_rocm.engines.onnxruntime import CpuEngine
-from yolo_rocm.engines.session import Graph, Session
-from yolo_rocm.executor import Pool
-from yolo_rocm.fleet.pool import FleetPool
-from yolo_rocm.inputs.frames import ReadOptions
-from yolo_rocm.inputs.sources import Source
+from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor
 from yolo_rocm.models.load import load
-from yolo_rocm.models.options import LoadOptions
-from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.predictor import RunOptions
-from yolo_rocm.stream import Stream, outcome_as_result
-from yolo_rocm.types import Array
+from yolo_rocm.options import Options
+from yolo_rocm.stream import stream
+from yolo_rocm.types import Array, Source
 
 GPUS = 8
 IMAGES, ROUNDS = 3000, 3
-LOADING = LoadOptions("cpu", batch=8, conserve_cpu=True)
+OPTIONS = Options(device="cpu", batch=8, conserve_cpu=True)
 
 
 class FreeSession:
@@ -45,38 +41,33 @@ class FreeSession:
         pass
 
 
-class FreeEngine:
-    description, default_precision = "an engine that costs nothing", "fp32"
-    cores, bulk_sessions, bulk_batch = 0, 2 * GPUS, 8
-
+class FreeEngine(Engine):
     def open(self, graph: Graph, threads: int = 0) -> Session:
         return FreeSession(CpuEngine(conserve_cpu=True).open(graph, 1))
 
 
-def one_process(path: Path) -> Pool:
-    model, _ = load(path, LOADING)
-    model.engine = FreeEngine()
-    return Pool(model, RunOptions())
+def one_process(path: Path) -> Executor:
+    model, _ = load(replace(OPTIONS, model=path))
+    model.engine = FreeEngine("free", "no cost", ("fp32",), bulk_sessions=2 * GPUS, bulk_batch=8)
+    return ThreadExecutor(model, OPTIONS)
 
 
-def parent(path: Path) -> Pool:
-    return FleetPool(path, ["cpu"] * GPUS, LOADING, RunOptions())
+def parent(path: Path) -> Executor:
+    return ProcessExecutor(replace(OPTIONS, model=path), ["cpu"] * GPUS)
 
 
-def seconds_per_image(pool: Pool, image: Path) -> tuple[float, float]:
+def seconds_per_image(executor: Executor, image: Path) -> tuple[float, float]:
     """By the clock, and of this process's CPU."""
     sources = itertools.repeat(Source("image", image.name, str(image)), IMAGES)
     clock, cpu = time.perf_counter(), time.process_time()
-    with Pipeline() as pipeline:
-        outcomes = Stream(pool, ReadOptions(), track=False).run(pipeline, sources)
-        objects = sum(len(outcome_as_result(outcome).detections) for outcome in outcomes)
+    objects = sum(len(result.detections) for (result,) in stream(executor, sources, OPTIONS))
     assert objects == 2 * IMAGES
     return (time.perf_counter() - clock) / IMAGES, (time.process_time() - cpu) / IMAGES
 
 
-def row(name: str, open_pool: Callable[[Path], Pool], model: Path, image: Path) -> str:
-    with closing(open_pool(model)) as pool:
-        _warm_up, *rounds = (seconds_per_image(pool, image) for _ in range(1 + ROUNDS))
+def row(name: str, open_executor: Callable[[Path], Executor], model: Path, image: Path) -> str:
+    with closing(open_executor(model)) as executor:
+        _warm_up, *rounds = (seconds_per_image(executor, image) for _ in range(1 + ROUNDS))
     clock, cpu = map(statistics.median, zip(*rounds, strict=True))
     return f"| {name} | {1 / clock:,.0f} | {1e6 * cpu:.0f} | {1 / cpu:,.0f} |"
 

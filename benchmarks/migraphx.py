@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tests.emulator.counters import counts_during
 from yolo_rocm import Detector
-from yolo_rocm.detector import pool_of
 from yolo_rocm.engines.session import Session
 
 COLUMNS = ("Kernel launches", "Allocations", "Registrations", "Bytes in", "Bytes out")
@@ -39,9 +38,8 @@ def main(model: Path, folder: Path) -> None:
     print(f"| Path | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
     for name, file in paths.items():
         with Detector(file, device="rocm", verify=False, batch=1) as detector:
-            pool = pool_of(detector)
-            with pool.borrow(pool.plan()) as runner:
-                counts = counts_of_a_frame(runner.session)
+            with detector.predictor() as predictor:
+                counts = counts_of_a_frame(predictor.session)
         print(f"| {name} | {' | '.join(f'{count:,}' for count in counts)} |")
 
 

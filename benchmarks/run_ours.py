@@ -13,7 +13,6 @@ import cv2
 
 from benchmarks.workers import Task, serve
 from yolo_rocm import Detector
-from yolo_rocm.detector import pool_of
 from yolo_rocm.types import Image
 
 READY_FRAMES = 1000
@@ -40,7 +39,6 @@ def read_one_by_one(path: str) -> Iterator[Image]:
 
 def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, Task]:
     detector = Detector(**settings)
-    pool = pool_of(detector)
 
     def files(path: str) -> float:
         if not settings.get("rewrite", True):  # The original script's method has no pipeline.
@@ -53,33 +51,35 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
 
     def host(path: str) -> float:
         frame, samples = next(read_one_by_one(path)), []
-        with pool.borrow(pool.plan()) as runner:
+        with detector.predictor() as predictor:
             for _ in range(15):
                 start = time.perf_counter()
-                placement = runner.preprocess(frame)
+                placement = predictor.preprocess(frame)
                 prepared = time.perf_counter()
-                outputs = runner.session.run()
+                outputs = predictor.session.run()
                 inferred = time.perf_counter()
-                runner.postprocess(outputs, placement)
+                predictor.postprocess(outputs, placement, detector.options)
                 samples.append(prepared - start + time.perf_counter() - inferred)
         return statistics.median(samples)
 
     def ready(path: str) -> float:
-        frame = cv2.resize(next(read_one_by_one(path)), pool.model.spec.size[::-1])
+        frame = cv2.resize(next(read_one_by_one(path)), detector.model.spec.size[::-1])
         return seconds_per_item(detector.stream([frame] * ready_frames))
 
     def bare(path: str) -> float:
         """The limit: the same sessions on a ready tensor, with nothing around them."""
-        frame, sessions = next(read_one_by_one(path)), pool.model.engine.bulk_sessions
-        plan = pool.plan(sessions, in_bulk=True)
+        frame, sessions = next(read_one_by_one(path)), detector.model.engine.bulk_sessions
+        plan = detector.plan(sessions, in_bulk=True)
         if not Path(path).is_dir():
-            plan = replace(plan, size=pool.video_size(frame.shape[:2]))
+            plan = replace(plan, size=detector.video_size(frame.shape[:2]))
         with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
-            runners = [stack.enter_context(pool.borrow(plan)) for _ in range(sessions)]
-            for runner in runners:
-                runner.preprocess(frame)
+            runners = [stack.enter_context(detector.borrow(plan)) for _ in range(sessions)]
+            for predictor in runners:
+                predictor.preprocess(frame)
             start = time.perf_counter()
-            list(threads.map(lambda runner: [runner.session.run() for _ in range(20)], runners))
+            list(
+                threads.map(lambda predictor: [predictor.session.run() for _ in range(20)], runners)
+            )
             return (time.perf_counter() - start) / (20 * sessions * plan.batch)
 
     return {task.__name__: task for task in (files, latency, host, ready, bare)}

@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from benchmarks.processes import measure
 from yolo_rocm import Detector
 from yolo_rocm.checks.benchmark import benchmark
-from yolo_rocm.detector import pool_of
 from yolo_rocm.outputs.records import json_record
 
 FOLDERS, FILES_PER_FOLDER = 1000, 1000
@@ -68,7 +67,7 @@ def host_costs(model: Path, photos: list[Path]) -> None:
     print("|---|---|---|---|---|---|")
     with Detector(model, device="cpu") as detector:
         for name, files in (("COCO, about 640x480", small), ("12 megapixels", large)):
-            stages = [benchmark(pool_of(detector), file, runs=3).stages for file in files]
+            stages = [benchmark(detector, file, runs=3).stages for file in files]
             decode, around = (
                 statistics.mean(sum(one[key].median_ms for key in keys) for one in stages)
                 for keys in (["decode"], ["preprocess", "postprocess"])

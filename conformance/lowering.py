@@ -3,6 +3,7 @@
 import argparse
 import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from conformance.exports import EXPORTS
@@ -11,7 +12,7 @@ from yolo_rocm.errors import ModelError, YoloRocmError
 from yolo_rocm.models.catalogue import SECOND_CHOICE, catalogue, pull
 from yolo_rocm.models.load import load
 from yolo_rocm.models.onnx_model import OnnxModel
-from yolo_rocm.models.options import LoadOptions, format_size, parse_size
+from yolo_rocm.options import Options, format_size
 from yolo_rocm.types import Plan, Size
 
 # Named, so that any other model that falls back to the plain path fails.
@@ -27,10 +28,11 @@ def default_models(real: Path, exported: Path) -> list[Path]:
 
 def open_model(file: Path, size: Size) -> OnnxModel:
     """At `size` if the model allows it, and otherwise at its own."""
+    options = Options(model=file, device="rocm", precision="fp16", verify=False)
     try:
-        model, _ = load(file, LoadOptions("rocm", "fp16", size, verify=False))
+        model, _ = load(replace(options, imgsz=size))
     except ModelError:
-        model, _ = load(file, LoadOptions("rocm", "fp16", verify=False))
+        model, _ = load(options)
     return model
 
 
@@ -53,7 +55,7 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="the folder that holds models/")
     parser.add_argument("exports", type=Path)
     parser.add_argument("names", nargs="*", help="file names, without .onnx")
-    parser.add_argument("--imgsz", type=parse_size, default="128")
+    parser.add_argument("--imgsz", type=lambda text: Options.parse(imgsz=text).imgsz, default="128")
     args = parser.parse_intermixed_args()
     real = args.data / "models"
     if not real.is_dir():

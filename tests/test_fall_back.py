@@ -25,10 +25,9 @@ STATES = {
 class FirstChoice(CpuEngine):
     """It has a GPU's defaults."""
 
-    description = "first choice"
-
     def __init__(self):
         super().__init__()
+        self.description = "first choice"
         self.default_precision, self.cores, self.bulk_batch = "fp16", 0, 8
         self.error = DeviceError("It is broken.")
 

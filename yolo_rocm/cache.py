@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.progress import slow_step
-from yolo_rocm.storage import sha256
+from yolo_rocm.storage import replacing, sha256
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,8 @@ def locked(name: str) -> Iterator[None]:
     with _using_state_folder():
         lock = _lock(name)
         if not _acquire(lock, seconds=2):
-            with slow_step("Waiting for another process that is preparing this model") as tick:
+            waiting = "Waiting for another process that is preparing this model"
+            with slow_step(waiting, is_long=True) as tick:
                 while not _acquire(lock, seconds=0.25):
                     tick(0)
     try:
@@ -143,13 +144,10 @@ def _build(folder: Path, build: Callable[[Path], Facts]) -> Entry:
     scratch = folder.with_suffix(".partial")
     for stale in (folder, scratch):
         shutil.rmtree(stale, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    try:
+    with replacing(folder, scratch):
+        scratch.mkdir()
         manifest = json.dumps({"facts": build(scratch), "files": _digests(scratch)})
         (scratch / _MANIFEST).write_text(manifest)
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     stored = json.loads(manifest)  # So that a miss gives the same types as a hit.
     return Entry(folder, stored["facts"], stored["files"])
 

@@ -1,29 +1,30 @@
-"""The library's entry point."""
+"""The library's entry point, and the one way in for every command."""
 
+import logging
 import os
+import threading
+import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Self, cast
 
 import numpy as np
 from PIL import Image as Pillow
 
 from yolo_rocm.engines.devices import named_devices
-from yolo_rocm.executor import Pool
-from yolo_rocm.fleet.pool import FleetPool
-from yolo_rocm.inputs.frames import ReadOptions
-from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS, ImageLike, read_image
-from yolo_rocm.inputs.sources import expand
-from yolo_rocm.models.labels import label_options
-from yolo_rocm.models.load import describe, load
-from yolo_rocm.models.locate import locate_model
-from yolo_rocm.models.normalisation import PerChannel, pixel_options
-from yolo_rocm.models.options import LoadOptions, parse_size
-from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.predictor import RunOptions
-from yolo_rocm.stream import Stream, few_images, outcome_as_result
-from yolo_rocm.types import Detections, Result
+from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed_error
+from yolo_rocm.inputs.images import read_image
+from yolo_rocm.inputs.sources import expand, few_images
+from yolo_rocm.models.labels import select_classes
+from yolo_rocm.models.load import load
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options, PerChannel
+from yolo_rocm.predictor import Predictor, check_thresholds
+from yolo_rocm.stream import stream
+from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
+
+log = logging.getLogger(__name__)
 
 _SINGLE_SOURCES = (str, bytes, bytearray, memoryview, np.ndarray)
 
@@ -38,8 +39,6 @@ class Detector:
     command-line option of the same name; see docs/library.md.
     """
 
-    _quick_start = False
-
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,
@@ -48,7 +47,7 @@ class Detector:
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
         channel_order: str | None = None,
-        device: str = "auto",
+        device: str = Options.device,
         precision: str | None = None,
         calibrate: str | os.PathLike[str] | None = None,
         verify: bool = True,
@@ -60,53 +59,30 @@ class Detector:
         aggregate_labels: bool = False,
         groups: Mapping[str, Sequence[str]] | None = None,
         letterbox: str | None = None,
-        score_threshold: float = RunOptions.score_threshold,
+        score_threshold: float = Options.score_threshold,
         nms_threshold: float | None = None,
         agnostic_nms: bool = False,
         classes: Sequence[str | int] | None = None,
-        max_detections: int = RunOptions.max_detections,
+        max_detections: int = Options.max_detections,
         tile: bool = False,
-        tile_overlap: float = RunOptions.tile_overlap,
-        max_pixels: int = DEFAULT_MAX_PIXELS,
+        tile_overlap: float = Options.tile_overlap,
+        max_pixels: int = Options.max_pixels,
     ) -> None:
-        naming = label_options(labels, aggregate_labels, groups)
-        loading = LoadOptions(
-            device,
-            precision,
-            parse_size(imgsz),
-            rewrite,
-            conserve_cpu,
-            naming,
-            batch,
-            self._quick_start,
-            family,
-            pixel_options(mean, std, channel_order),
-            None if calibrate is None else Path(calibrate),
-            verify,
-        )
-        if classes is not None:
-            classes = [classes] if isinstance(classes, str | int) else list(classes)
-        running = RunOptions(
-            letterbox,
-            score_threshold,
-            nms_threshold,
-            agnostic_nms,
-            classes,
-            max_detections,
-            tile,
-            tile_overlap,
-        )
-        self._max_pixels = max_pixels
-        self._pool = _open_pool(model, loading, running)
+        arguments = {name: value for name, value in locals().items() if name != "self"}
+        self._open(Options.parse(**arguments))
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of every class id."""
-        return self._pool.model.labels.names
+        return self.model.labels.names
 
     def __call__(self, image: ImageLike) -> Detections:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
-        return self._pool.detect_one(read_image(image, self._max_pixels))
+        pixels = read_image(image, self.options.max_pixels)
+        frame = Frame("", 0, None, pixels.shape[1], pixels.shape[0], 0, pixels)
+        with self._callers:
+            plan = self._executor.plan(self.model.spec.size)
+            return self._executor.detect(plan, [frame], self.options)[0].detections
 
     def stream(
         self,
@@ -115,22 +91,25 @@ class Detector:
         track: bool = False,
         every: int = 1,
         fast_decode: bool = False,
-        timeout: float = ReadOptions.timeout_seconds,
+        timeout: float = Options.timeout,
         retry_for: float | None = None,
     ) -> Generator[Result, None, None]:
         """Yields a Result for every image and frame of files, folders, globs, URLs and cameras.
 
         Work runs ahead on threads, which stop when the generator is closed or dropped.
         """
-        self._pool.check_open()
-        options = ReadOptions(self._max_pixels, every, fast_decode, timeout, retry_for)
+        if self._is_closed:
+            raise closed_error()
+        options = replace(self.options, track=track, every=every, fast_decode=fast_decode)
+        options = replace(options, timeout=timeout, retry_for=retry_for)
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
-        return _results(Stream(self._pool, options, track), items)
+        return _one_by_one(self.run(expand(_copied(items)), options, few_images(items)))
 
     def close(self) -> None:
         """Frees the device's memory."""
-        self._pool.close()
+        self._is_closed = True
+        self._executor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -139,38 +118,64 @@ class Detector:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Detector {describe(self._pool.model)}>"
+        return f"<Detector {self.model.description}>"
+
+    # The members below, and `options`, are for this package's commands and may change.
+
+    @classmethod
+    def from_options(cls, options: Options) -> Self:
+        detector = cls.__new__(cls)
+        detector._open(options)
+        return detector
+
+    @property
+    def model(self) -> Model:
+        return self._executor.model
+
+    @property
+    def may_fall_back(self) -> bool:
+        """Whether `auto` may still change the engine, as it has not run anything yet."""
+        return self._executor.may_fall_back
+
+    def run(
+        self,
+        sources: Iterable[Source],
+        options: Options,
+        image_count: int | None = None,
+        most_at_once: int = 1,
+    ) -> Generator[list[Result], None, None]:
+        """`stream`, for sources that are already expanded. See `yolo_rocm.stream.stream`."""
+        yield from stream(self._executor, sources, options, image_count, most_at_once)
+
+    def predictor(self, batch: int | None = None) -> AbstractContextManager[Predictor]:
+        """Lends one session, to time or check its steps, or to run a batch of a chosen size."""
+        plan = self._executor.plan(self.model.spec.size)
+        return self._executor.predictor(replace(plan, batch=batch or plan.batch))
+
+    def _open(self, options: Options) -> None:
+        self.options, self._is_closed = options, False
+        self._executor: Executor
+        if len(devices := named_devices(options.device)) > 1:
+            self._executor = ProcessExecutor(options, devices)
+            weakref.finalize(self, self._executor.close).atexit = False  # They die with us anyway.
+        else:
+            model, fall_back = load(replace(options, device=devices[0]))
+            self._executor = ThreadExecutor(model, options, fall_back)
+        # In one process callers take turns, so that many threads do not open a session each.
+        self._callers = threading.Semaphore(self._executor.file_readers or 1)
+        try:  # Before a slow compile.
+            check_thresholds(options, self.model.spec)
+            select_classes(self.model.labels, options.classes or ())
+        except BaseException:
+            self.close()
+            raise
+        log.info("Model: %s.", self.model.description)
 
 
-class BriefDetector(Detector):
-    """For a process that ends after a few images."""
-
-    _quick_start = True
-
-
-def pool_of(detector: Detector) -> Pool:
-    """For the layers above, which need more than the public interface."""
-    return detector._pool
-
-
-def _open_pool(
-    model: str | os.PathLike[str] | None, loading: LoadOptions, running: RunOptions
-) -> Pool:
-    devices = named_devices(loading.device)
-    if len(devices) > 1:
-        return FleetPool(locate_model(model), devices, loading, running)
-    loaded, fallback = load(model, replace(loading, device=devices[0]))
-    try:
-        return Pool(loaded, running, fallback)
-    except BaseException:
-        loaded.close()
-        raise
-
-
-def _results(stream: Stream, items: Iterable[ImageLike]) -> Generator[Result, None, None]:
-    with Pipeline() as pipeline:
-        for outcome in stream.run(pipeline, expand(_copied(items)), few_images(items)):
-            yield outcome_as_result(outcome)
+def _one_by_one(batches: Generator[list[Result], None, None]) -> Generator[Result, None, None]:
+    with closing(batches):
+        for results in batches:
+            yield from results
 
 
 def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from yolo_rocm.errors import ModelError, UnreachableError, reason
 from yolo_rocm.progress import slow_step
-from yolo_rocm.storage import replacing, sha256
+from yolo_rocm.storage import replacing, sha256, writing
 
 CONNECT_SECONDS = 5
 STALL_SECONDS = 120
@@ -98,7 +98,7 @@ def opened(url: str, token: str = "", method: str = "GET") -> Iterator[Reply]:
 def save(reply: Reply, expected_hash: str, target: Path, mismatch_hint: str) -> None:
     """`target` appears only when it is whole and has the hash: a SHA-256, or git's for a blob."""
     kind, hash_of = ("git hash", _git_hash) if len(expected_hash) == 40 else ("SHA-256", sha256)
-    with replacing(target) as scratch:
+    with writing(target), replacing(target) as scratch:
         _receive(reply, scratch)
         if (found := hash_of(scratch)) != expected_hash:
             raise ModelError(

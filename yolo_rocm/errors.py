@@ -41,3 +41,12 @@ def reason(error: BaseException) -> str:
     """Another library's error as one clause, to quote in our own message."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split())[:400].rstrip(".")
+
+
+def expected(
+    error: Exception, hint: str = "", kind: type[YoloRocmError] = YoloRocmError
+) -> YoloRocmError:
+    """The error itself if it is one of ours, and otherwise one that names it."""
+    if isinstance(error, YoloRocmError):
+        return error
+    return kind(f"Unexpected {type(error).__name__}: {reason(error)}.", hint)

@@ -1,143 +1,291 @@
-"""The sessions of one model, opened when they are first needed and then reused."""
+"""Where frames are detected: on sessions in this process, or in one process for each GPU."""
 
+import itertools
 import logging
-import math
+import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
 
-from yolo_rocm.errors import DeviceError, YoloRocmError
-from yolo_rocm.models.families import FAMILIES, STRIDE
-from yolo_rocm.models.labels import select_classes
-from yolo_rocm.models.load import Model, describe
-from yolo_rocm.models.options import format_size
-from yolo_rocm.predictor import Predictor, RunOptions
-from yolo_rocm.types import Detections, Image, Plan, Size
+from yolo_rocm.engines.session import available_cores
+from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
+from yolo_rocm.errors import DeviceError, InputError, ModelError, SettingError, YoloRocmError
+from yolo_rocm.inputs.frames import Item, pixel_bytes, read_still, unread_frame
+from yolo_rocm.models.load import load
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.model import Model, is_mxr
+from yolo_rocm.options import Options, format_size
+from yolo_rocm.pipeline import MAX_WAITING_BYTES, Pipeline
+from yolo_rocm.predictor import Predictor
+from yolo_rocm.types import Detections, Frame, Plan, Result, Size, Source
+from yolo_rocm.workers import Lane, Worker, WorkerPool
 
 log = logging.getLogger(__name__)
 
-_VIDEO_ASPECTS = (9 / 16, 3 / 4)
-"""Only a few, because each new input size is another compile."""
+_MIN_LANES, _MAX_LANES = 3, 12
+"""A lane decodes its batch and then takes a session, so a GPU needs more lanes than sessions."""
+
+_Answer = tuple[Detections, Size] | InputError
+"""What a GPU's process returns for one image, with the image's full size."""
 
 
-class Pool:
+class Executor(Protocol):
+    model: Model
+    may_fall_back: bool
+    """True until the first `plan`, if `auto` may still change the engine and its precision."""
+    file_readers: int
+    """How many batches of image files it can read at once. With 0, give it only frames."""
+
+    def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
+        """How to run work whose first frame has this input size."""
+
+    def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
+        """A result for each item. Up to `plan.sessions` threads may call it at once."""
+
+    def predictor(self, plan: Plan) -> AbstractContextManager[Predictor]:
+        """Lends one session."""
+
+    def close(self) -> None: ...
+
+
+def closed_error() -> YoloRocmError:
+    return YoloRocmError("This Detector is closed.", "Make a new one.")
+
+
+class ThreadExecutor:
+    """Runs on the calling threads. Sessions are opened when first needed, and then reused."""
+
+    file_readers = 0
+
     def __init__(
-        self, model: Model, options: RunOptions, fallback: Callable[[], Model] | None = None
+        self, model: Model, options: Options, fall_back: Callable[[], Model] | None = None
     ) -> None:
-        self.model = model
-        self.options = options
-        self._fallback = fallback
+        self.model, self.may_fall_back = model, fall_back is not None
+        self._options, self._fall_back = options, fall_back
         self._idle: defaultdict[Plan, list[Predictor]] = defaultdict(list)
         self._sizes_seen = {model.spec.size}
-        self._lock = threading.Lock()
-        self._opening = threading.Lock()
-        self._calling = threading.Lock()
-        self._closed = False
-        options.check_against(model.spec)
-        if options.classes:
-            select_classes(model.labels, options.classes)  # Fail before a slow compile.
-        log.info("Model: %s.", describe(model))
+        self._lock, self._opening = threading.Lock(), threading.RLock()
+        self._is_closed = False
 
-    @property
-    def may_fall_back(self) -> bool:
-        """Until `settle` has run, the engine and its precision may still change."""
-        return self._fallback is not None
+    def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
+        """The first plan tries `auto`'s choice. Later ones never fall back, so no run mixes two."""
+        if self.may_fall_back:
+            with self._opening:
+                self._try_first_choice(self.model.plan(size, most_sessions, in_bulk))
+        return self.model.plan(size, most_sessions, in_bulk)
 
-    def settle(self, plan: Plan) -> bool:
-        """Tries `auto`'s first choice on the first plan. False if the CPU then took its place.
-
-        That happens only before the first result, so one run never mixes devices.
-        """
-        if not self.may_fall_back:
-            return True
-        with self._opening:
-            if self._fallback is None:
-                return True
-            try:
-                runner = self._open(plan)
-            except DeviceError as error:
-                log.error(
-                    "Using ONNX Runtime on the CPU, because the first choice failed. %s", error
-                )
-                self.model, self._fallback = self._fallback(), None
-                log.info("Model: %s.", describe(self.model))
-                return False
-            self._hand_back(plan, runner)
-            self._fallback = None
-            return True
-
-    def plan(self, sessions: int = 1, in_bulk: bool = False) -> Plan:
-        """How to run when `sessions` work side by side. Bulk work is batched if that gains."""
-        model = self.model
-        batch = model.fixed_batch or (model.engine.bulk_batch if in_bulk else 1)
-        cores = model.engine.cores
-        return Plan(model.spec.size, batch, threads=cores and max(1, cores // sessions))
-
-    def video_size(self, frame_size: Size) -> Size:
-        """The smallest input that holds a frame at full scale: 384x640 for 16:9."""
-        spec = self.model.spec
-        letterbox = self.options.letterbox or FAMILIES[spec.family].letterbox
-        is_square = spec.size[0] == spec.size[1]
-        if not (self.model.resizable and is_square) or letterbox == "stretch" or self.options.tile:
-            return spec.size
-        long_side = spec.size[0]
-        for aspect in _VIDEO_ASPECTS:
-            short_side = math.ceil(long_side * aspect / STRIDE) * STRIDE
-            if round(long_side * min(frame_size) / max(frame_size)) <= short_side:
-                is_wide = frame_size[1] > frame_size[0]
-                return (short_side, long_side) if is_wide else (long_side, short_side)
-        return spec.size
-
-    def detect(self, plan: Plan, images: list[Image], threshold: float | None) -> list[Detections]:
-        with self.borrow(plan) as runner:
-            return runner.detect(images, threshold)
-
-    def detect_one(self, image: Image) -> Detections:
-        """Callers take turns, so that many threads do not open a session each."""
-        with self._calling:
-            return self.detect(self.plan(), [image], None)[0]
+    def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
+        frames, results = [item for item in items if isinstance(item, Frame)], []
+        for size, group in itertools.groupby(frames, lambda f: self.model.input_size(f, options)):
+            with self.predictor(replace(plan, size=size)) as predictor:
+                results += predictor.detect_frames(list(group), options)
+        return _in_order(items, results)
 
     @contextmanager
-    def borrow(self, plan: Plan) -> Iterator[Predictor]:
-        if not self.settle(plan):
-            plan = replace(self.plan(), size=plan.size)
+    def predictor(self, plan: Plan) -> Iterator[Predictor]:
         with self._lock:
-            self.check_open()
-            runner = self._idle[plan].pop() if self._idle[plan] else None
-        if runner is None:
+            predictor = self._idle[plan].pop() if self._idle[plan] else None
+        if predictor is None:
             with self._opening:
-                runner = self._open(plan)
+                predictor = self._open(plan)
         try:
-            yield runner
+            yield predictor
         finally:
-            self._hand_back(plan, runner)
-
-    def check_open(self) -> None:
-        if self._closed:
-            raise YoloRocmError("This Detector is closed.", "Make a new one.")
+            with self._lock:
+                self._idle[plan].append(predictor)
+            if self._is_closed:
+                self.close()
 
     def close(self) -> None:
         """A session that is in use is closed when it is handed back."""
         with self._lock:
-            self._closed = True
-            runners = [runner for idle in self._idle.values() for runner in idle]
+            self._is_closed = True
+            predictors = [predictor for idle in self._idle.values() for predictor in idle]
             self._idle.clear()
-        for runner in runners:
-            runner.session.close()
+        for predictor in predictors:
+            predictor.session.close()
         self.model.close()
 
-    def _hand_back(self, plan: Plan, runner: Predictor) -> None:
-        with self._lock:
-            self._idle[plan].append(runner)
-        if self._closed:
-            self.close()
+    def _try_first_choice(self, plan: Plan) -> None:
+        if not (self.may_fall_back and self._fall_back):  # Another thread came first.
+            return
+        try:
+            with self.predictor(plan):
+                pass
+        except DeviceError as error:
+            log.error("Using ONNX Runtime on the CPU, because the first choice failed. %s", error)
+            self.model = self._fall_back()
+            log.info("Model: %s.", self.model.description)
+        self.may_fall_back = False
 
     def _open(self, plan: Plan) -> Predictor:
-        self.check_open()
+        if self._is_closed:
+            raise closed_error()
         if plan.size not in self._sizes_seen:
             self._sizes_seen.add(plan.size)
             log.info("Running video at %s. --imgsz sets another size.", format_size(plan.size))
         spec = replace(self.model.spec, size=plan.size)
-        return Predictor(self.model.open(plan), spec, self.model.labels, self.options)
+        return Predictor(self.model.open(plan), spec, self.model.labels, self._options.letterbox)
+
+
+class ProcessExecutor:
+    """Gives each batch to the least busy GPU, and to another if that one fails.
+
+    A GPU's process starts when there is first work for it. This process never touches a GPU.
+    """
+
+    may_fall_back = False
+
+    def __init__(self, options: Options, devices: Sequence[str]) -> None:
+        self._options = replace(options, model=(path := locate_model(options.model)))
+        self._is_mxr, self._is_loaded = is_mxr(path), False
+        self._unstarted, self._workers = list(devices), list[Worker]()
+        self._error: YoloRocmError | None = None
+        self._lanes = min(max(available_cores() // len(devices), _MIN_LANES), _MAX_LANES)
+        self.file_readers = self._lanes * len(devices)
+        # A worker's own watchdog catches a hung GPU. This is for a process that is frozen whole.
+        silence = OPENING_PATIENCE * hang_seconds()
+        self._pool = WorkerPool(_GpuHandler, self._lanes, self._changed, silence_seconds=silence)
+        try:
+            first = self._load()
+        except BaseException:
+            self.close()
+            raise
+        engine = replace(
+            first.engine,
+            description=f"{', '.join(devices)} (a process each)",
+            bulk_sessions=first.engine.bulk_sessions * len(devices),
+        )
+        self.model = replace(first, engine=engine)
+
+    def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
+        return self.model.plan(size, most_sessions, in_bulk)
+
+    def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
+        """For an image file, only its path and its detections pass between the processes."""
+        images = [_absolute(item) for item in items if not isinstance(item, Result)]
+        answers = self._ask((plan, images, options)) if images else []
+        return _in_order(items, list(map(partial(_result, options), images, answers)))
+
+    def predictor(self, plan: Plan) -> AbstractContextManager[Predictor]:
+        raise SettingError(
+            "This works on one device at a time, and --device names several.",
+            "Name one, such as rocm:0.",
+        )
+
+    def close(self) -> None:
+        self._error = closed_error()
+        self._pool.close()
+
+    def _load(self) -> Model:
+        """Loads the model on the first GPU that can, and pins its precision for the others."""
+        with self._pool.condition:
+            while not (self._workers and self._workers[0].is_ready):
+                self._check_running()
+                if self._workers:
+                    self._pool.condition.wait()
+                else:
+                    self._start_next()
+            model: Model = self._workers[0].status
+            self._is_loaded = True
+        if not self._is_mxr:
+            self._options = replace(self._options, precision=model.spec.precision)
+        return model
+
+    def _ask(self, request: object) -> list[_Answer]:
+        """Has no deadline, as storage and compiles may be slow. A hang ends the process."""
+        if threading.current_thread() is threading.main_thread():
+            with Pipeline() as pipeline:  # Ctrl-C here would leave half a message in a lane.
+                return pipeline.map(self._ask, [request], workers=1, capacity=1).take()[0]
+        while True:
+            lane = self._take_lane()
+            with suppress(DeviceError):
+                answers: list[_Answer] = self._pool.ask(lane, request)
+                return answers
+
+    def _take_lane(self) -> Lane:
+        with self._pool.condition:
+            while True:
+                self._check_running()
+                if self._unstarted and all(len(w.free_lanes) < self._lanes for w in self._workers):
+                    self._start_next()
+                if lane := self._pool.take_lane(self._workers):
+                    return lane
+                self._pool.condition.wait()
+
+    def _start_next(self) -> None:
+        device = self._unstarted.pop(0)
+        self._workers.append(self._pool.add(device, replace(self._options, device=device)))
+
+    def _check_running(self) -> None:
+        if self._error:
+            raise type(self._error)(self._error.message, self._error.hint)
+
+    def _changed(self, worker: Worker) -> None:
+        if worker.state != "failed" or self._error or not (error := worker.error):
+            return
+        self._workers.remove(worker)
+        # A .mxr that was compiled for one gfx target is a ModelError on the others.
+        may_not_suit = isinstance(error, ModelError) and self._is_mxr
+        if not (self._is_loaded or may_not_suit or isinstance(error, DeviceError)):
+            self._error = error  # No other GPU would do better.
+        elif others := [other.name for other in self._workers] + self._unstarted:
+            names = ", ".join(others)
+            log.error("Dropping %s, whose work moves to %s. %s", worker.name, names, error)
+        else:
+            message = f"Every GPU has failed. The last was {worker.name}: {error.message}"
+            self._error = DeviceError(message, error.hint)
+
+
+class _GpuHandler:
+    """The process of one GPU."""
+
+    def __init__(self, options: Options) -> None:
+        model, _ = load(options)
+        log.info("Model: %s.", model.description)
+        self._executor = ThreadExecutor(model, options)
+        self._sessions = threading.Semaphore(model.engine.bulk_sessions)
+
+    def statuses(self) -> Iterator[Model]:
+        yield self._executor.model.facts()
+
+    def answer(self, request: tuple[Plan, list[Frame | Source], Options]) -> list[_Answer]:
+        plan, images, options = request
+        side = max(plan.size)
+        answers: list[_Answer] = []
+        part: list[Item] = []
+        for image in images:
+            part.append(read_still(image, options, side) if isinstance(image, Source) else image)
+            if image is images[-1] or sum(map(pixel_bytes, part)) > MAX_WAITING_BYTES:
+                with self._sessions:
+                    results, part = self._executor.detect(plan, part, options), []
+                answers += [
+                    r.error or (r.detections, (r.frame.height, r.frame.width)) for r in results
+                ]
+        return answers
+
+
+def _in_order(items: Sequence[Item], results: list[Result]) -> list[Result]:
+    """`results`, with the items that had already failed put back in their places."""
+    remaining = iter(results)
+    return [item if isinstance(item, Result) else next(remaining) for item in items]
+
+
+def _absolute(image: Frame | Source) -> Frame | Source:
+    if isinstance(image, Frame):
+        return image
+    return replace(image, location=os.path.join(Path.cwd(), image.location))  # noqa: PTH118
+
+
+def _result(options: Options, image: Frame | Source, answer: _Answer) -> Result:
+    if isinstance(answer, InputError):
+        assert isinstance(image, Source)
+        return Result.failed(image, answer)
+    detections, size = answer
+    frame = image if isinstance(image, Frame) else unread_frame(image, size, options)
+    return Result.of(frame, detections)

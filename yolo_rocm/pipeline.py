@@ -1,12 +1,13 @@
 """The only owner of worker threads: bounded, ordered, cancellable, and errors are forwarded."""
 
 import atexit
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -89,6 +90,9 @@ class Stage(Generic[Out]):
 
     Nothing is taken until there is room for its results, so a live source is read as late as
     possible. An error is raised to the reader after all the results that came before it.
+
+    `weigh` gives the bytes of an item or a result. At most `most_with_pixels` workers hold a
+    batch that has any, which bounds the memory of a stage with many workers.
     """
 
     def __init__(
@@ -98,7 +102,8 @@ class Stage(Generic[Out]):
         work: Callable[[list[In]], list[Out]],
         workers: int,
         capacity: int,
-        weigh: Callable[[Out], int] = lambda _: 0,
+        weigh: Callable[[Any], int] = lambda _: 0,
+        most_with_pixels: float = math.inf,
     ) -> None:
         self._stopped = pipeline.stopped
         self._changed = pipeline.condition()
@@ -107,6 +112,7 @@ class Stage(Generic[Out]):
         self._capacity = capacity
         self._weigh = weigh
         self._waiting_bytes = 0
+        self._with_pixels, self._most_with_pixels = 0, most_with_pixels
         self._ended = False
         for _ in range(workers):
             pipeline.spawn(lambda: self._serve(take, work))
@@ -147,11 +153,13 @@ class Stage(Generic[Out]):
 
     def _can_take(self) -> bool:
         has_room = len(self._slots) < self._capacity and self._waiting_bytes < MAX_WAITING_BYTES
+        has_room &= self._with_pixels < self._most_with_pixels
         return has_room or self._ended or self._stopped.is_set()
 
     def _serve(self, take: Callable[[], list[In]], work: Callable[[list[In]], list[Out]]) -> None:
         while True:
             slot: _Slot[Out] = _Slot()
+            has_pixels = False
             try:
                 with self._turn:
                     with self._changed:
@@ -160,6 +168,10 @@ class Stage(Generic[Out]):
                             return
                         self._slots.append(slot)
                     batch = take()
+                    is_bounded = self._most_with_pixels < math.inf
+                    if has_pixels := is_bounded and any(map(self._weigh, batch)):
+                        with self._changed:
+                            self._with_pixels += 1
                 if batch and not self._stopped.is_set():
                     slot.results.extend(work(batch))
                 del batch
@@ -167,6 +179,7 @@ class Stage(Generic[Out]):
                 slot.error = error
             with self._changed:
                 slot.done = True
+                self._with_pixels -= has_pixels
                 self._ended |= not slot.results  # An empty slot marks the end, or an error.
                 self._waiting_bytes += sum(map(self._weigh, slot.results))
                 self._changed.notify_all()

@@ -1,105 +1,75 @@
-"""The steps around one session: letterbox, run, decode, filter."""
+"""One model on one session: letterbox, run, decode, filter."""
 
+import functools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from yolo_rocm.engines.session import Session
-from yolo_rocm.errors import ModelError, SettingError
+from yolo_rocm.errors import ModelError
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import select_classes
-from yolo_rocm.types import Array, Detections, Image, Labels, ModelSpec
+from yolo_rocm.options import Options
+from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Result
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
-from yolo_rocm.vision.letterbox import MODES, Placement, fill_plain_input, letterbox
+from yolo_rocm.vision.letterbox import Placement, fill_plain_input, letterbox
 from yolo_rocm.vision.masks import build_masks
-from yolo_rocm.vision.tiles import merge_tiles, tile_windows
+from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
 
 log = logging.getLogger(__name__)
 
 DEFAULT_NMS_THRESHOLD = 0.4
-MAX_TILE_OVERLAP = 0.75
 _SAME_OBJECT_IOU = 0.7
 """A model that needs no NMS can still see one object as a car and a truck, which then merge."""
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """The options that act on the host, and so need no compile."""
-
-    letterbox: str | None = None
-    score_threshold: float = 0.25
-    nms_threshold: float | None = None
-    agnostic_nms: bool = False
-    classes: Sequence[str | int] | None = None
-    max_detections: int = 300
-    tile: bool = False
-    tile_overlap: float = 0.2
-
-    def __post_init__(self) -> None:
-        if self.letterbox not in (None, *MODES):
-            raise SettingError(
-                f'There is no letterbox "{self.letterbox}".', f"Use {', '.join(MODES)}."
-            )
-        for name, value in (("score", self.score_threshold), ("NMS", self.nms_threshold)):
-            if value is not None and not 0 <= value <= 1:
-                raise SettingError(f"The {name} threshold is {value}.", "Give 0 to 1.")
-        if self.max_detections < 1:
-            raise SettingError(f"The detection limit is {self.max_detections}.", "Give 1 or more.")
-        if not 0 <= self.tile_overlap <= MAX_TILE_OVERLAP:
-            raise SettingError(
-                f"The tile overlap is {self.tile_overlap}.", f"Give 0 to {MAX_TILE_OVERLAP}."
-            )
-        if self.classes is not None and not self.classes:
-            raise SettingError("The list of classes is empty.", "Leave it out to keep them all.")
-
-    def check_against(self, spec: ModelSpec) -> None:
-        """A graph with NMS built in cannot give back what it has already dropped."""
-        is_lower = self.score_threshold < spec.built_in_score
-        if is_lower and self.score_threshold == RunOptions.score_threshold:
-            log.warning("This graph reports only scores above %g.", spec.built_in_score)
-        if is_lower and self.score_threshold != RunOptions.score_threshold:
-            flag, limit = "--score-threshold below", spec.built_in_score
-        elif (self.nms_threshold or 0) > spec.built_in_iou:
-            flag, limit = "--nms-threshold above", spec.built_in_iou
-        else:
-            return
-        raise ModelError(
-            f"This graph has its thresholds built in, so a {flag} {limit:g} cannot apply.",
-            f"Give {limit:g}, drop --no-rewrite if you passed it, or export without NMS.",
-        )
+def check_thresholds(options: Options, spec: ModelSpec) -> None:
+    """A graph with NMS built in cannot give back what it has already dropped."""
+    is_lower = options.score_threshold < spec.built_in_score
+    is_default = options.score_threshold == Options.score_threshold
+    if is_lower and is_default:
+        log.warning("This graph reports only scores above %g.", spec.built_in_score)
+    if is_lower and not is_default:
+        flag, limit = "--score-threshold below", spec.built_in_score
+    elif (options.nms_threshold or 0) > spec.built_in_iou:
+        flag, limit = "--nms-threshold above", spec.built_in_iou
+    else:
+        return
+    raise ModelError(
+        f"This graph has its thresholds built in, so a {flag} {limit:g} cannot apply.",
+        f"Give {limit:g}, drop --no-rewrite if you passed it, or export without NMS.",
+    )
 
 
 class Predictor:
-    def __init__(self, session: Session, spec: ModelSpec, labels: Labels, options: RunOptions):
+    def __init__(self, session: Session, spec: ModelSpec, labels: Labels, letterbox: str | None):
         self.session = session
-        self._options = options
-        self._spec = spec
-        self._names = labels.names
-        self._family = family = FAMILIES[spec.family]
+        self._spec, self._labels = spec, labels
+        self._family = FAMILIES[spec.family]
         self._decode = Decoder(spec, labels)
-        self._letterbox = options.letterbox or family.letterbox
-        self._wanted = select_classes(labels, options.classes) if options.classes else None
+        self._letterbox = letterbox or self._family.letterbox
+        self._class_mask = functools.cache(functools.partial(select_classes, labels))
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
         self._placements: dict[int, Placement] = {}
-        self._iou_threshold = options.nms_threshold
-        if self._iou_threshold is None and (family.needs_nms or options.agnostic_nms):
-            self._iou_threshold = min(DEFAULT_NMS_THRESHOLD, spec.built_in_iou)
-        elif self._iou_threshold is None and labels.groups and family.classes_per_box > 1:
-            self._iou_threshold = _SAME_OBJECT_IOU
 
-    def detect(self, images: Sequence[Image], threshold: float | None = None) -> list[Detections]:
-        """`threshold` replaces the score threshold, for a tracker that wants weak boxes too."""
-        if self._options.tile:
-            return [self._detect_tiled(image, threshold) for image in images]
-        return self._detect_in_batches(images, threshold)
+    def detect_frames(self, frames: Sequence[Frame], options: Options) -> list[Result]:
+        images = [frame.model_input for frame in frames]
+        detections = self.detect(images, options)
+        return [
+            Result.of(frame, enlarge(found, image.shape[:2], (frame.height, frame.width)))
+            for frame, image, found in zip(frames, images, detections, strict=True)
+        ]
 
-    def _detect_in_batches(
-        self, images: Sequence[Image], threshold: float | None
-    ) -> list[Detections]:
+    def detect(self, images: Sequence[Image], options: Options) -> list[Detections]:
+        if options.tile:
+            return [self._detect_tiled(image, options) for image in images]
+        return self._detect_in_batches(images, options)
+
+    def _detect_in_batches(self, images: Sequence[Image], options: Options) -> list[Detections]:
         found = []
         batch = len(self.session.input)
         for start in range(0, len(images), batch):
@@ -107,17 +77,17 @@ class Predictor:
             slots = list(enumerate(images[start : start + batch]))
             placements = [self.preprocess(image, slot) for slot, image in slots]
             outputs = self.session.run()
-            found += [self.postprocess(outputs, placements[s], s, threshold) for s, _ in slots]
+            found += [self.postprocess(outputs, placements[s], options, s) for s, _ in slots]
         return found
 
-    def _detect_tiled(self, image: Image, threshold: float | None) -> Detections:
-        options = self._options
+    def _detect_tiled(self, image: Image, options: Options) -> Detections:
         windows = tile_windows(image.shape[:2], self._spec.size, options.tile_overlap)
         tiles = [image[top:bottom, left:right] for left, top, right, bottom in windows]
-        found = self._detect_in_batches(tiles, threshold)
+        found = self._detect_in_batches(tiles, options)
         if len(found) == 1:
             return found[0]
-        iou = DEFAULT_NMS_THRESHOLD if self._iou_threshold is None else self._iou_threshold
+        if (iou := self._nms_threshold(options)) is None:
+            iou = DEFAULT_NMS_THRESHOLD
         return merge_tiles(found, windows, iou, options.agnostic_nms)[: options.max_detections]
 
     def preprocess(self, image: Image, slot: int = 0) -> Placement:
@@ -134,36 +104,29 @@ class Predictor:
         return letterbox(image, canvas, self._letterbox, previous, self._family.corner_padding)
 
     def postprocess(
-        self,
-        outputs: list[Array],
-        placement: Placement,
-        slot: int = 0,
-        threshold: float | None = None,
+        self, outputs: list[Array], placement: Placement, options: Options, slot: int = 0
     ) -> Detections:
-        options = self._options
-        if threshold is None:
-            threshold = options.score_threshold
-        boxes, scores, class_ids, extras = self._decode(outputs, slot, threshold)
+        boxes, scores, class_ids, extras = self._decode(outputs, slot, options.score_threshold)
         polygons = corners_of(boxes, extras[:, 0]) if self._family.task == "obb" else None
         if polygons is not None:
             boxes = upright_boxes(polygons)
         source_boxes = placement.to_source(boxes)
         left, top, right, bottom = source_boxes.T
         usable = (right > left) & (bottom > top)  # Not all in the padding.
-        if self._wanted is not None:
-            usable &= self._wanted[class_ids]
+        if options.classes:
+            usable &= self._class_mask(options.classes)[class_ids]
         rows = usable.nonzero()[0]
 
-        if self._iou_threshold is None:
+        if (iou := self._nms_threshold(options)) is None:
             order = np.argsort(-scores[rows], kind="stable")
         else:
             classes = None if options.agnostic_nms else class_ids[rows]
             suppress, shapes = (nms, boxes) if polygons is None else (rotated_nms, polygons)
-            order = suppress(shapes[rows], scores[rows], classes, self._iou_threshold)
+            order = suppress(shapes[rows], scores[rows], classes, iou)
         rows = rows[order[: options.max_detections]]
         # A group's sum can pass 1. It is capped only now, so that NMS keeps the true best.
         capped = np.minimum(scores[rows], 1)
-        found = Detections(source_boxes[rows], capped, class_ids[rows], self._names)
+        found = Detections(source_boxes[rows], capped, class_ids[rows], self._labels.names)
         if polygons is not None:
             return replace(found, polygons=placement.points_to_source(polygons[rows]))
         if self._spec.keypoint_shape is not None:
@@ -174,6 +137,15 @@ class Predictor:
             masks = build_masks(extras[rows], prototypes, found.boxes, placement, self._spec.size)
             return replace(found, masks=masks)
         return found
+
+    def _nms_threshold(self, options: Options) -> float | None:
+        """None for no NMS."""
+        if options.nms_threshold is not None:
+            return options.nms_threshold
+        if self._family.needs_nms or options.agnostic_nms:
+            return min(DEFAULT_NMS_THRESHOLD, self._spec.built_in_iou)
+        may_merge = self._labels.groups and self._family.classes_per_box > 1
+        return _SAME_OBJECT_IOU if may_merge else None
 
 
 def _source_keypoints(points: Array, placement: Placement) -> Array:

@@ -4,19 +4,28 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
 Tick = Callable[[int], None]
 """Called often, with the bytes done so far (0 for a step that has no total)."""
-Display = Callable[[str, int | None], AbstractContextManager[Tick]]
+Display = Callable[["Step"], AbstractContextManager[Tick]]
 
 HEARTBEAT_SECONDS = 10.0
 
 
+class Step(NamedTuple):
+    description: str
+    total_bytes: int | None
+    is_long: bool
+    """It may take minutes, as a compile does."""
+
+
 @contextmanager
-def log_lines(description: str, total_bytes: int | None) -> Iterator[Tick]:
+def log_lines(step: Step) -> Iterator[Tick]:
     """The default display: a log line at the start, at intervals and at the end."""
+    description, total_bytes, _ = step
     start = last_line = time.monotonic()
 
     def tick(done_bytes: int) -> None:
@@ -45,5 +54,7 @@ def displayed_by(display: Display) -> Iterator[None]:
         _display = previous
 
 
-def slow_step(description: str, total_bytes: int | None = None) -> AbstractContextManager[Tick]:
-    return _display(description, total_bytes)
+def slow_step(
+    description: str, total_bytes: int | None = None, is_long: bool = False
+) -> AbstractContextManager[Tick]:
+    return _display(Step(description, total_bytes, is_long))

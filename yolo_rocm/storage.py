@@ -1,14 +1,16 @@
-"""Writes files whole or not at all."""
+"""Files on disk: atomic writes, versioned JSON and text."""
 
 import hashlib
+import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from yolo_rocm.errors import OutputError, reason
+from yolo_rocm.errors import OutputError, YoloRocmError, reason
 
 
 def sha256(path: Path) -> str:
@@ -31,22 +33,55 @@ def writing(path: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that replaces `path` when the block ends without an error."""
-    with writing(path):
-        if path.exists() and not path.is_file():
-            yield path  # A device or a pipe must be written to, not replaced.
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = target.with_name(f".{secrets.token_hex(6)}.partial")
-        try:
-            yield scratch
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
+def replacing(path: Path, scratch: Path | None = None, durable: bool = False) -> Iterator[Path]:
+    """Yields a scratch path, whose file or folder replaces `path` if the block ends well.
+
+    A `scratch` of the caller's choice is one that it can find after a kill. A `durable` file also
+    survives a power cut.
+    """
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        yield path  # A device or a pipe must be written to, not replaced.
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch or target.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb") as file:
+                os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except BaseException:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
+        raise
+
+
+def write_file(path: Path, data: bytes, scratch: Path | None = None, durable: bool = False) -> None:
+    """Whole or not at all."""
+    with writing(path), replacing(path, scratch, durable) as new:
+        new.write_bytes(data)
+
+
+@contextmanager
+def versioned_json(
+    read: Callable[[], bytes], name: str, newest: int, kind: type[YoloRocmError], hint: str
+) -> Iterator[dict[str, Any]]:
+    """Yields the fields, unless their "format" is too new. A bad field in the block is damage."""
+    try:
+        fields = json.loads(read())
+        if fields["format"] > newest:
+            raise kind(
+                f"{name} has format {fields['format']}, and this release reads up to {newest}.",
+                "Upgrade yolo-rocm.",
+            )
+        yield fields
+    except OSError as error:
+        raise kind(f"Cannot read {name}: {reason(error)}.", hint) from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise kind(f"{name} is damaged: {reason(error)}.", hint) from error
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -1,225 +1,123 @@
-"""Sources in, results out, with decoding and inference overlapped."""
+"""Sources in, results out: decode, detect and track, with the stages overlapped."""
 
 import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import partial
 
 from yolo_rocm.engines.session import available_cores
-from yolo_rocm.errors import SettingError
-from yolo_rocm.executor import Pool
-from yolo_rocm.fleet.pool import FleetPool, can_be_read_elsewhere
-from yolo_rocm.inputs.frames import Failure, Job, ReadOptions, Shot, jobs
-from yolo_rocm.inputs.sources import Source, single_source
+from yolo_rocm.executor import Executor
+from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
+from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
-from yolo_rocm.tracking import Tracking
-from yolo_rocm.types import Detections, Plan, Result, Size
-from yolo_rocm.vision.tiles import enlarge
-from yolo_rocm.vision.track import LOW_SCORE
+from yolo_rocm.types import Frame, Result, Size, Source
+from yolo_rocm.vision.track import LOW_SCORE, Tracker
 
 _MAX_DECODERS = 32
 _BATCH_LINGER_SECONDS = 0.05
-_FEW_IMAGES = 16
+_STILLS_PER_SECOND = 30.0
+
+
+def stream(
+    executor: Executor,
+    sources: Iterable[Source],
+    options: Options,
+    image_count: int | None = None,
+    most_at_once: int = 1,
+) -> Generator[list[Result], None, None]:
+    """Files first, in order, and then all the cameras together.
+
+    Each list holds the next result, and any after it that are ready. `image_count` says that the
+    sources are a few images, which do not repay the compile of a program for batches.
+    """
+    track = partial(_track, PerSequence(), options.score_threshold)
+    if options.track:  # Weak detections are kept if they continue a track.
+        options = replace(options, score_threshold=min(options.score_threshold, LOW_SCORE))
+    with Pipeline() as pipeline:
+        run = _Run(pipeline, executor, options, most_at_once)
+        cameras: list[Source] = []
+        for results in itertools.chain(run.files(sources, cameras, image_count), run.live(cameras)):
+            yield list(map(track, results)) if options.track else results
 
 
 @dataclass(frozen=True)
-class Detected:
-    shot: Shot
-    detections: Detections
+class _Run:
+    pipeline: Pipeline
+    executor: Executor
+    options: Options
+    most_at_once: int
 
-    @property
-    def source(self) -> Source:
-        return self.shot.source
-
-
-Outcome = Detected | Failure
-
-
-def outcome_as_result(outcome: Outcome) -> Result:
-    if isinstance(outcome, Failure):
-        return Result(outcome.source.name, outcome.error)
-    return Result(outcome.source.name, (outcome.shot.frame, outcome.detections))
-
-
-def few_images(items: object) -> int | None:
-    """How many, if `items` is a short list of images: too few to repay a compile for batches."""
-    if not isinstance(items, list | tuple) or len(items) > _FEW_IMAGES:
-        return None
-    texts = [str(item) for item in items if isinstance(item, str) or hasattr(item, "__fspath__")]
-    sources = map(single_source, texts)
-    return len(items) if all(source and source.kind == "image" for source in sources) else None
-
-
-class Stream:
-    def __init__(self, pool: Pool, options: ReadOptions, track: bool) -> None:
-        if options.fast_decode and pool.options.tile:
-            raise SettingError(
-                "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
-            )
-        self._pool = pool
-        self._options = options
-        self._threshold = pool.options.score_threshold
-        self._tracking = Tracking(self._threshold) if track else None
-        if track:
-            self._threshold = min(self._threshold, LOW_SCORE)
-
-    def run(
-        self, pipeline: Pipeline, sources: Iterable[Source], image_count: int | None = None
-    ) -> Iterator[Outcome]:
-        """Files first, in order, and then all the cameras together."""
-        cameras: list[Source] = []
-        yield from self._tracked(self._files(pipeline, sources, cameras, image_count))
-        if cameras and not pipeline.stopped.is_set():
-            yield from self._tracked(self._live(pipeline, cameras))
-
-    def _files(
-        self,
-        pipeline: Pipeline,
-        sources: Iterable[Source],
-        cameras: list[Source],
-        image_count: int | None,
-    ) -> Iterator[Outcome]:
-        most_sessions, in_bulk = image_count or _MAX_DECODERS, image_count is None
-        _, plan = self._plan(most_sessions, in_bulk)
-        if isinstance(self._pool, FleetPool):
-            yield from self._files_on_fleet(pipeline, self._pool, plan, sources, cameras)
+    def files(
+        self, sources: Iterable[Source], cameras: list[Source], image_count: int | None
+    ) -> Iterator[list[Result]]:
+        """Live sources are added to `cameras`."""
+        executor, most, in_bulk = self.executor, image_count or _MAX_DECODERS, image_count is None
+        size = executor.model.spec.size
+        tasks = decoding_tasks(sources, self.options, max(size), cameras, executor.file_readers > 0)
+        decoders = min(max(2, available_cores()), most)
+        capacity = decoders + executor.model.plan(size, most, in_bulk).batch
+        decoded = self.pipeline.map(lambda task: task(), tasks, decoders, capacity, pixel_bytes)
+        yield from self._first_frame(decoded.take, most, in_bulk)
+        if executor.may_fall_back:  # There was no frame.
             return
-        decoders = min(max(2, available_cores()), image_count or _MAX_DECODERS)
-        work = jobs(sources, self._options, max(plan.size), cameras)
-        shots = pipeline.map(_do, work, decoders, decoders + plan.batch, _shot_bytes)
-        yield from self._until_settled(shots.take, most_sessions, in_bulk)
-        sessions, plan = self._plan(most_sessions, in_bulk)
+        plan = executor.plan(size, most, in_bulk)
+        workers = max(plan.sessions, executor.file_readers)
+        detected = Stage(
+            self.pipeline,
+            partial(decoded.take, plan.batch, self._share_a_size, _BATCH_LINGER_SECONDS),
+            lambda items: executor.detect(plan, items, self.options),
+            workers,
+            capacity=2 * workers,
+            weigh=pixel_bytes,
+            most_with_pixels=plan.sessions + 1,
+        )
+        yield from iter(partial(detected.take, self.most_at_once), [])
 
-        def take_batch() -> list[Shot | Failure]:
-            return shots.take(plan.batch, self._share_a_size, _BATCH_LINGER_SECONDS)
-
-        detect = self._detector(plan)
-        yield from Stage(pipeline, take_batch, detect, sessions, 2 * sessions, _outcome_bytes)
-
-    def _files_on_fleet(
-        self,
-        pipeline: Pipeline,
-        fleet: FleetPool,
-        plan: Plan,
-        sources: Iterable[Source],
-        cameras: list[Source],
-    ) -> Stage[Outcome]:
-        """Each GPU's process decodes its own image files. Everything else is sent as pixels."""
-        detect_pixels = self._detector(plan)
-        # Pixels are large, so fewer batches of them are in flight than there are lanes.
-        holding_pixels = threading.Semaphore(fleet.model.engine.bulk_sessions + 1)
-
-        def jobs_of(source: Source) -> Iterator[Job]:
-            return jobs([source], self._options, max(plan.size), cameras)
-
-        def files_and_jobs() -> Iterator[Source | Job]:
-            for source in sources:
-                is_image_file = source.kind == "image" and source.is_file and not source.error
-                yield from [source] if is_image_file else jobs_of(source)
-
-        def kept_or_job(item: Source | Job) -> Source | Job:
-            is_ours_to_read = isinstance(item, Source) and not can_be_read_elsewhere(item)
-            return next(jobs_of(cast("Source", item))) if is_ours_to_read else item
-
-        def detect(batch: list[Source | Job]) -> list[Outcome]:
-            outcomes: list[Outcome] = []
-            items = map(kept_or_job, batch)
-            for are_files, group in itertools.groupby(items, lambda i: isinstance(i, Source)):
-                if are_files:
-                    files = cast("list[Source]", list(group))
-                    found = fleet.detect_files(plan, files, self._options, self._threshold)
-                    outcomes += [f if isinstance(f, Failure) else Detected(*f) for f in found]
-                else:
-                    with holding_pixels:
-                        outcomes += detect_pixels([cast("Job", job)() for job in group])
-            return outcomes
-
-        queue = pipeline.map(lambda item: item, files_and_jobs(), 1, 4 * plan.batch)
-
-        def take_batch() -> list[Source | Job]:
-            return queue.take(plan.batch, linger_seconds=_BATCH_LINGER_SECONDS)
-
-        return Stage(pipeline, take_batch, detect, fleet.lanes, 2 * fleet.lanes, _outcome_bytes)
-
-    def _live(self, pipeline: Pipeline, sources: list[Source]) -> Iterator[Outcome]:
+    def live(self, sources: list[Source]) -> Iterator[list[Result]]:
+        if not sources or self.pipeline.stopped.is_set():
+            return
         from yolo_rocm.inputs.cameras import Cameras
 
-        cameras = Cameras(pipeline, sources, self._options)
-        yield from self._until_settled(lambda: [job() for job in cameras.take(1)], len(sources))
-        sessions, plan = self._plan(len(sources))
-        detect = self._detector(plan)
+        executor, cameras = self.executor, Cameras(self.pipeline, sources, self.options)
+        yield from self._first_frame(lambda: [task() for task in cameras.take(1)], len(sources))
+        if executor.may_fall_back:
+            return
+        plan = executor.plan(executor.model.spec.size, len(sources))
         # No queue in between: a session takes the newest frame at the moment that it is free.
-        yield from Stage(
-            pipeline,
-            lambda: cameras.take(plan.batch),
-            lambda batch: detect([job() for job in batch]),
-            sessions,
-            capacity=sessions,
+        detected = Stage(
+            self.pipeline,
+            partial(cameras.take, plan.batch),
+            lambda tasks: executor.detect(plan, [task() for task in tasks], self.options),
+            plan.sessions,
+            capacity=plan.sessions,
         )
+        yield from iter(partial(detected.take, self.most_at_once), [])
 
-    def _plan(self, most_sessions: int, in_bulk: bool = False) -> tuple[int, Plan]:
-        """How many sessions to run, and what each is opened for."""
-        sessions = min(self._pool.model.engine.bulk_sessions, most_sessions)
-        return sessions, self._pool.plan(sessions, in_bulk)
+    def _first_frame(
+        self, take: Callable[[], list[Item]], most_sessions: int, in_bulk: bool = False
+    ) -> Iterator[list[Result]]:
+        """Under `auto` it goes alone, because it decides the engine that the rest run on."""
+        while self.executor.may_fall_back and (items := take()):
+            if isinstance(first := items[0], Result):
+                yield [first]
+            else:
+                plan = self.executor.plan(self._input_size(first), most_sessions, in_bulk)
+                yield self.executor.detect(plan, items, self.options)
 
-    def _until_settled(
-        self, take: Callable[[], list[Shot | Failure]], most_sessions: int, in_bulk: bool = False
-    ) -> Iterator[Outcome]:
-        """The first frame goes alone: it decides the engine, for which the rest are planned."""
-        while self._pool.may_fall_back and (batch := take()):
-            if isinstance(first := batch[0], Shot):
-                _, plan = self._plan(most_sessions, in_bulk)
-                self._pool.settle(replace(plan, size=self._input_size(first)))
-            _, plan = self._plan(most_sessions, in_bulk)
-            yield from self._detector(plan)(batch)
+    def _input_size(self, item: Frame | Source) -> Size:
+        model = self.executor.model
+        return model.input_size(item, self.options) if isinstance(item, Frame) else model.spec.size
 
-    def _detector(self, plan: Plan) -> Callable[[list[Shot | Failure]], list[Outcome]]:
-        def detect(batch: list[Shot | Failure]) -> list[Outcome]:
-            found: list[Detections] = []
-            shots = [item for item in batch if isinstance(item, Shot)]
-            for size, group in itertools.groupby(shots, self._input_size):
-                images = [shot.pixels for shot in group]
-                found += self._pool.detect(replace(plan, size=size), images, self._threshold)
-            return [
-                Detected(item, _at_full_size(found.pop(0), item))
-                if isinstance(item, Shot)
-                else item
-                for item in batch
-            ]
-
-        return detect
-
-    def _input_size(self, shot: Shot) -> Size:
-        if shot.source.kind == "image":
-            return self._pool.model.spec.size
-        return self._pool.video_size((shot.frame.height, shot.frame.width))
-
-    def _share_a_size(self, a: Shot | Failure, b: Shot | Failure) -> bool:
-        if isinstance(a, Failure) or isinstance(b, Failure):
+    def _share_a_size(self, a: Item, b: Item) -> bool:
+        if isinstance(a, Result) or isinstance(b, Result):
             return True
         return self._input_size(a) == self._input_size(b)
 
-    def _tracked(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
-        for outcome in outcomes:
-            if self._tracking is not None and isinstance(outcome, Detected):
-                followed = self._tracking.follow(outcome.shot, outcome.detections)
-                outcome = Detected(outcome.shot, followed)
-            yield outcome
 
-
-def _do(job: Job) -> Shot | Failure:
-    return job()
-
-
-def _shot_bytes(item: Shot | Failure) -> int:
-    return item.pixels.nbytes if isinstance(item, Shot) else 0
-
-
-def _outcome_bytes(outcome: Outcome) -> int:
-    return _shot_bytes(outcome.shot if isinstance(outcome, Detected) else outcome)
-
-
-def _at_full_size(found: Detections, shot: Shot) -> Detections:
-    height, width = shot.pixels.shape[:2]
-    return enlarge(found, (height, width), (shot.frame.height, shot.frame.width))
+def _track(trackers: PerSequence[Tracker], score_threshold: float, result: Result) -> Result:
+    if result.error is not None:
+        return result
+    frame = result.frame
+    rate = frame.frames_per_second or _STILLS_PER_SECOND
+    tracker = trackers.get(result.origin, lambda: Tracker(rate, score_threshold))
+    return Result.of(frame, tracker.follow(result.detections, frame.time))

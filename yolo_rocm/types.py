@@ -1,12 +1,15 @@
 """The values that pass between layers."""
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image as Pillow
 
 from yolo_rocm.errors import InputError
 
@@ -17,6 +20,13 @@ Size = tuple[int, int]
 """Height, width."""
 Groups = tuple[tuple[int, ...], ...]
 """Class ids whose probabilities are summed. A group is reported as its first id."""
+ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
+SourceKind = Literal["image", "video", "live", "web", "failed"]
+"""A "web" source is an HTTP URL whose kind only its server can tell."""
+
+STRIDE = 32
+"""The usual largest stride of a YOLO. An input's sides are multiples of it."""
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
 
 
@@ -96,6 +106,35 @@ class Detections:
         return replace(self, **selected)
 
 
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One image, video or camera. Two are the same source only if they are the same object."""
+
+    kind: SourceKind
+    name: str
+    """Safe to show: it holds no password."""
+    location: str = field(default="", repr=False)
+    content: ImageLike | None = field(default=None, repr=False)
+    error: InputError | None = None
+    first_frame: int = 0
+    """A resumed video's earlier frames are already done."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in ("image", "video") and bool(self.location) and not is_url(self.location)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """So that a pickled Result holds no password."""
+        return vars(self) | {"content": None, "location": self.location if self.is_file else ""}
+
+
+_IN_MEMORY = Source("image", "")
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """An image, or one frame of a video or camera."""
@@ -111,11 +150,26 @@ class Frame:
     dropped: int
     """How many frames of this camera were dropped just before this one."""
     _pixels: Image | Callable[[], Image] = field(repr=False)
+    frames_per_second: float | None = None
+    """Of the video or camera."""
+    _origin: Source = field(default=_IN_MEMORY, repr=False)
+    _reduced: Image | None = field(default=None, repr=False)
 
     @cached_property
     def image(self) -> Image:
         """The upright, full-size picture in BGR."""
         return self._pixels() if callable(self._pixels) else self._pixels
+
+    # For this package's own use.
+
+    @property
+    def model_input(self) -> Image:
+        """What the model sees. With fast decoding it is smaller than `image`."""
+        return self.image if self._reduced is None else self._reduced
+
+    @property
+    def nbytes(self) -> int:
+        return sum(p.nbytes for p in (self._pixels, self._reduced) if isinstance(p, np.ndarray))
 
 
 class Result:
@@ -124,6 +178,7 @@ class Result:
     def __init__(self, source: str, outcome: tuple[Frame, Detections] | InputError) -> None:
         self.source = source
         self._outcome = outcome
+        self.origin = _IN_MEMORY
 
     @property
     def error(self) -> InputError | None:
@@ -139,6 +194,22 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.source!r}, {self._outcome!r})"
+
+    # These, and `origin`, are for this package's own use.
+
+    @classmethod
+    def of(cls, frame: Frame, detections: Detections) -> Self:
+        if frame._reduced is not None:  # Callers may keep many results.
+            frame = replace(frame, _reduced=None)
+        result = cls(frame.source, (frame, detections))
+        result.origin = frame._origin
+        return result
+
+    @classmethod
+    def failed(cls, source: Source, error: InputError) -> Self:
+        result = cls(source.name, error)
+        result.origin = source
+        return result
 
     def _success(self) -> tuple[Frame, Detections]:
         if isinstance(self._outcome, InputError):
@@ -192,3 +263,5 @@ class Plan:
     batch: int = 1
     threads: int = 0
     """For an engine that computes on the CPU. 0 is all cores."""
+    sessions: int = field(default=1, compare=False)
+    """How many run side by side."""

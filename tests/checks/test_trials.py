@@ -11,15 +11,16 @@ import pytest
 from tests.support.cli import run
 from tests.support.emulated import on_gpu
 from tests.support.machines import write
-from yolo_rocm.checks.engines import try_engine
-from yolo_rocm.checks.isolation import Failure, call_in_child
+from yolo_rocm.checks.engines import Trial, try_engine, try_in_child
 
 
 def test_a_child_can_answer_fail_abort_or_hang():
-    assert call_in_child(partial(divmod, 7, 2), 60) == (3, 1)
-    assert call_in_child(partial(divmod, 7, 0), 60).message.startswith("ZeroDivisionError")
-    assert call_in_child(os.abort, 60) == Failure("aborted", "Its process died (Aborted).")
-    assert call_in_child(partial(time.sleep, 600), 0.5).status == "hung"
+    assert try_in_child("cpu", partial(divmod, 7, 2), 60) == (3, 1)
+    assert try_in_child("cpu", partial(divmod, 7, 0), 60).detail.startswith("ZeroDivisionError")
+    assert try_in_child("cpu", os.abort, 60) == Trial(
+        "cpu", "aborted", "Its process died (Aborted)."
+    )
+    assert try_in_child("cpu", partial(time.sleep, 600), 0.5).status == "hung"
 
 
 def test_the_report_is_healthy_and_public(monkeypatch, tmp_path):

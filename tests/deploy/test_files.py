@@ -21,7 +21,7 @@ from yolo_rocm.cli import main
 from yolo_rocm.cli.serve import serve
 from yolo_rocm.engines.migraphx.locate import WHEEL_TARGETS, wheel_commands
 from yolo_rocm.models.catalogue import catalogue
-from yolo_rocm.serve.options import HttpOptions, Limits
+from yolo_rocm.serve.options import ServerOptions
 
 UNIT = (DEPLOY / "yolo-rocm.service").read_text()
 
@@ -51,7 +51,7 @@ def test_the_image_listens_on_the_port_that_it_exposes(monkeypatch):
         monkeypatch.setenv(name, value)
     settings = settings_of(json.loads(only("CMD")))
     assert settings["host"] == "0.0.0.0"
-    assert settings["port"] == int(only("EXPOSE")) == HttpOptions.port
+    assert settings["port"] == int(only("EXPOSE")) == ServerOptions.port
 
 
 def test_the_cache_is_the_volume():
@@ -80,7 +80,7 @@ def test_the_image_installs_what_doctor_advises():
     printed = install_step('pip_install() { echo "$@"; }; install_rocm gfx1100,gfx1201').stdout
     advised = [shlex.split(command)[-3:] for command in wheel_commands(["gfx1100", "gfx1201"])]
     assert [line.split() for line in printed.splitlines()] == advised
-    assert set(install_step('echo "$WHEEL_TARGETS"').stdout.split()) == TARGETS
+    assert set(install_step('echo "$TARGETS"').stdout.split()) == WHEEL_TARGETS
 
 
 @pytest.mark.parametrize("gpu", ["none", "all", "gfx90a", "gfx1100,gfx1103"])
@@ -96,8 +96,8 @@ def test_another_gpu_stops_the_build(gpu):
 
 
 def test_the_server_has_time_to_drain():
-    drain = 2 * Limits.deadline_seconds + 5
-    assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == Limits.deadline_seconds
+    drain = 2 * ServerOptions.deadline + 5
+    assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == ServerOptions.deadline
     assert int(unit("TimeoutStopSec")) > drain
     assert int(dockerfile.compose_services()["yolo-rocm"]["stop_grace_period"][:-1]) > drain
 

@@ -101,7 +101,7 @@ def test_software_is_used_only_when_asked_for_and_says_so(lavapipe, caplog):
         open_engine("vulkan", False, automatic=True)
     assert not caplog.records
     engine = open_engine("vulkan", False)
-    assert not engine.is_hardware
+    assert not engine.is_gpu
     assert engine.default_precision == "fp32"
     assert "in software on the CPU: llvmpipe" in engine.description
     assert [record.levelname for record in caplog.records] == ["WARNING"]

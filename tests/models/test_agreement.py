@@ -1,6 +1,7 @@
 """The comparison of tensors that every new program must pass."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,9 +10,8 @@ from onnx import numpy_helper
 
 from tests.support import graphs
 from yolo_rocm.models.agreement import disagreements, problems
-from yolo_rocm.models.labels import label_options
 from yolo_rocm.models.load import load
-from yolo_rocm.models.options import LoadOptions
+from yolo_rocm.options import Options
 from yolo_rocm.types import ModelSpec, Plan
 
 TOASTER = 70
@@ -31,15 +31,15 @@ def with_class_bias_changed(source, class_id, change):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"rewrite": False}, {"labels": label_options(None, True, None)}],
+    [{}, {"rewrite": False}, {"aggregate_labels": True}],
     ids=["tuned", "plain", "aggregated"],
 )
 def test_a_fault_in_a_class_that_never_leads_is_seen(data, settings):
     sound = data / "models/yolov8n-dynamic.onnx"
-    options = LoadOptions("cpu", size=(96, 160), **settings)
-    faulty, _ = load(with_class_bias_changed(sound, TOASTER, -2), options)
-    reference, _ = load(sound, options)
-    plan = Plan(options.size)
+    options = Options(model=sound, device="cpu", imgsz=(96, 160), **settings)
+    faulty, _ = load(replace(options, model=with_class_bias_changed(sound, TOASTER, -2)))
+    reference, _ = load(options)
+    plan = Plan(options.imgsz)
     with closing(faulty.open(plan)) as ours, closing(reference.open(plan)) as theirs:
         found = problems(ours, theirs, reference.spec, reference.labels)
     assert found

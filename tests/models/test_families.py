@@ -10,7 +10,6 @@ from onnx import TensorProto, helper
 from tests.support import graphs
 from tests.support.cli import error_of
 from yolo_rocm import Detector
-from yolo_rocm.detector import pool_of
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models.families import Evidence, families_called
 from yolo_rocm.models.recognise import recognise
@@ -120,10 +119,10 @@ def test_91_unnamed_classes_are_cocos_own_numbers():
 def test_flat_rows_go_to_their_own_image():
     flat = [[1, *CORNERS, 2, 0.5], [0, *CORNERS, 1, 0.72]]
     network = graphs.constant_outputs({"output": flat}, input_shape=(2, 3, 64, 64), names=NAMES)
-    with Detector(graphs.save(network, "model.onnx"), device="cpu") as detector:
-        pool = pool_of(detector)
-        with pool.borrow(pool.plan()) as runner:
-            assert [found.labels for found in runner.detect([BLANK] * 2)] == [["dog"], ["bird"]]
+    detector = Detector(graphs.save(network, "model.onnx"), device="cpu")
+    with detector, detector.predictor() as predictor:
+        found = predictor.detect([BLANK] * 2, detector.options)
+    assert [one.labels for one in found] == [["dog"], ["bird"]]
     assert len(detect({"output": np.zeros((0, 7))})) == 0
 
 

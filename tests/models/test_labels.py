@@ -5,26 +5,27 @@ import pytest
 
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models import coco
-from yolo_rocm.models.labels import LabelOptions, resolve_labels, select_classes
+from yolo_rocm.models.labels import resolve_labels, select_classes
+from yolo_rocm.options import Options
 
 
 def resolve(names, **options):
-    return resolve_labels(LabelOptions(**options), len(names), names)
+    return resolve_labels(Options(**options), len(names), names)
 
 
 def test_where_names_come_from_in_order():
-    unset = LabelOptions()
+    unset = Options()
     assert resolve_labels(unset, 2, None).names == ("0", "1")
     assert resolve_labels(unset, 80, None).names == coco.NAMES
     Path("coco-labels.txt").write_text("a\nb\n")
     assert resolve_labels(unset, 2, None).names == ("a", "b")
     assert resolve_labels(unset, 2, ("c", "d")).names == ("c", "d")
-    assert resolve_labels(LabelOptions(("e", "f")), 2, ("c", "d")).names == ("e", "f")
+    assert resolve_labels(Options(labels=("e", "f")), 2, ("c", "d")).names == ("e", "f")
 
 
 def test_a_wrong_count_gives_both_numbers():
     with pytest.raises(ModelError, match=r"has 2 names, but the model has 80 classes"):
-        resolve_labels(LabelOptions(("a", "b")), 80, None)
+        resolve_labels(Options(labels=("a", "b")), 80, None)
 
 
 @pytest.mark.parametrize(
@@ -36,14 +37,14 @@ def test_a_wrong_count_gives_both_numbers():
     ],
 )
 def test_aggregation_joins_repeats_and_drops_other(names, groups, merges_nothing, caplog):
-    assert resolve(names, aggregate=True).groups == groups
+    assert resolve(names, aggregate_labels=True).groups == groups
     assert ("Nothing to merge" in caplog.text) == merges_nothing
     assert resolve(names).groups is None
 
 
 def test_cocos_names_get_our_grouping_and_a_notice(caplog):
     with caplog.at_level(logging.INFO):
-        labels = resolve(coco.NAMES, aggregate=True)
+        labels = resolve(coco.NAMES, aggregate_labels=True)
     members = {labels.names[g[0]]: [coco.NAMES[i] for i in g] for g in labels.groups}
     assert members["person"] == ["person"]
     assert " ".join(members["vehicle"]) == "bicycle car motorcycle airplane bus train truck boat"
@@ -53,7 +54,7 @@ def test_cocos_names_get_our_grouping_and_a_notice(caplog):
 
 
 def test_a_label_file_turns_our_grouping_off():
-    assert resolve(coco.NAMES, aggregate=True, source=coco.NAMES).groups is None
+    assert resolve(coco.NAMES, aggregate_labels=True, labels=coco.NAMES).groups is None
 
 
 def test_inline_groups_leave_the_other_classes_alone():
@@ -73,11 +74,11 @@ def test_a_bad_group_is_refused(groups, message):
 
 def test_dropping_every_class_is_refused():
     with pytest.raises(ModelError, match="drop them all"):
-        resolve(("other", "other"), aggregate=True)
+        resolve(("other", "other"), aggregate_labels=True)
 
 
 def test_classes_are_selected_among_what_can_be_reported():
     assert select_classes(resolve(("a", "b", "a")), ["A"]).tolist() == [True, False, True]
     assert select_classes(resolve(("1", "0")), [0]).tolist() == [True, False]
     with pytest.raises(SettingError, match="person, vehicle, animal"):
-        select_classes(resolve(coco.NAMES, aggregate=True), ["bus"])
+        select_classes(resolve(coco.NAMES, aggregate_labels=True), ["bus"])

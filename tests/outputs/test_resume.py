@@ -13,8 +13,8 @@ from filelock import FileLock
 
 from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
-from yolo_rocm.inputs.sources import Shard
-from yolo_rocm.resume.names import Names, name_key
+from yolo_rocm.options import Shard
+from yolo_rocm.outputs.ledger import NameSet, name_key
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
 RESULTS = {"jsonl": "out.jsonl", "parquet": "out.parquet", "yolo": "out"}
@@ -214,7 +214,7 @@ def test_format_1_state_opens(model):
 
 def test_a_key_that_ends_in_zero_bytes_is_found():
     keys = [b"abcdefghij\0\0", b"abcdefghij\0\1", name_key("a")]
-    names = Names(b"".join(keys[::2]))
+    names = NameSet(b"".join(keys[::2]))
     assert [names.claim(key) for key in keys * 2] == [True, False, True, False, False, False]
 
 

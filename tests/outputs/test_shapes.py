@@ -1,9 +1,9 @@
 """Masks, keypoints and polygons in each format."""
 
 import json
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.frames import Shot
 from yolo_rocm.inputs.sources import single_source
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.outputs.sinks import open_writer
-from yolo_rocm.tracking import Tracking
-from yolo_rocm.types import Detections, Frame, Masks, Result
+from yolo_rocm.outputs.sinks import open_sink
+from yolo_rocm.types import Detections, Frame, Labels, Masks, Result
+from yolo_rocm.vision.track import Tracker
 
 MASKS = Masks((100, 200), np.array([(20, 10)]), (np.ones((40, 60), bool),))
 KEYPOINTS = [[30, 20, 0.75], [40, 30, 0.25], [-5, 30, 0.75], *[[50, 40, 0.5]] * 14]
@@ -45,10 +45,13 @@ def written(form, task, found=None):
         Result("2.png", (frame("2.png"), found[:0])),
         Result("3.png", (frame("3.png"), found)),
     ]
-    path, mirror = Path(f"out.{form}"), OutputPaths([], False, [])
-    with closing(open_writer(form, path, mirror, found.names, [1], True, task)) as writer:
+    path = Path(f"out.{form}")
+    model = Mock(labels=Labels(found.names), spec=Mock(task=task))
+    options = Options(format=form, results=path)
+    with open_sink(options, model, OutputPaths([], False, []), {}, True) as (sink, _):
         for result in results:
-            writer.write(single_source(result.source), result)
+            result.origin = single_source(result.source)
+            sink.write(result)
     return path
 
 
@@ -141,7 +144,6 @@ def test_shapes_follow_their_rows_through_tracking():
         keypoints=np.float32([np.zeros((17, 3)), KEYPOINTS]),
         polygons=np.float32([np.zeros((4, 2)), POLYGON]),
     )
-    shot = Shot(single_source("3.png"), frame("3.png"), frame("3.png").image)
-    tracked = Tracking(0.25).follow(shot, found)
+    tracked = Tracker(30, 0.25).follow(found, None)
     assert (tracked.track_ids.tolist(), tracked.masks.areas.tolist()) == ([1], [2400])
     assert (tracked.keypoints.tolist(), tracked.polygons.tolist()) == ([KEYPOINTS], [POLYGON])

@@ -15,12 +15,11 @@ import pytest
 from tests.support import scenes
 from tests.support.cli import error_of
 from yolo_rocm import BatchDetector, Detector, YoloRocmError
+from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.parquet import schema_for
-from yolo_rocm.ray.batch import pool_behind
 from yolo_rocm.ray.cluster import Placement, place
 from yolo_rocm.ray.dataset import STATE, DataSet
 from yolo_rocm.ray.model_files import pack
-from yolo_rocm.resume.names import name_key
 
 SETTINGS = {"score_threshold": 0.25}
 
@@ -51,7 +50,7 @@ def test_importing_the_package_loads_neither_ray_nor_pyarrow():
 @pytest.mark.parametrize("as_batch", [dict, pa.table, pd.DataFrame])
 def test_the_callable_gives_a_row_for_each_input(model, photo, as_batch):
     detector = BatchDetector(model, device="cpu", cores=1)
-    assert pool_behind(detector).plan().threads == 1
+    assert detector._detector.model.plan((64, 64)).threads == 1
     found = detector(as_batch({"path": np.array([str(photo), "missing.png", "clip.mp4"])}))
     assert found.schema == schema_for("detect")
     good, missing, video = found.to_pylist()
@@ -118,8 +117,8 @@ def test_other_settings_are_refused_and_change_nothing(data_set):
     ],
 )
 def test_refusals_come_before_ray_starts(data_set, photo, monkeypatch, arguments, status, words):
-    monkeypatch.setattr("yolo_rocm.cli.cluster.prepare", str)  # It sets variables.
-    monkeypatch.setattr("yolo_rocm.cli.cluster.connected", None)
+    monkeypatch.setattr("yolo_rocm.cli.ray.prepare", str)  # It sets variables.
+    monkeypatch.setattr("yolo_rocm.cli.ray.connected", None)
     Path("newer").mkdir()
     Path("newer", STATE).write_text(json.dumps({"format": 2}))
     assert words in error_of("detect", photo, "--ray", "local", *arguments, status=status)

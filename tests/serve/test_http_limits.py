@@ -18,7 +18,6 @@ from tests.support.serving import serving
 from yolo_rocm.errors import YoloRocmError
 from yolo_rocm.serve.http import server as listener
 from yolo_rocm.serve.http.server import HttpServer
-from yolo_rocm.serve.options import HttpOptions, Limits
 from yolo_rocm.serve.services import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()

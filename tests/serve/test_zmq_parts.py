@@ -15,8 +15,8 @@ from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
 from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.serve import frigate
 from yolo_rocm.serve.frigate import TensorReader
-from yolo_rocm.serve.messages import Answer
-from yolo_rocm.serve.options import ZmqOptions
+from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.serve.worker import Answer
 from yolo_rocm.serve.zmq_server import bind
 from yolo_rocm.types import Detections
 
@@ -31,20 +31,22 @@ def read(reader, tensor):
 @pytest.mark.parametrize("image", [NOISE, NOISE % 2, NOISE * 0], ids=["lit", "dark", "black"])
 def test_every_form_gives_back_the_same_pixels(image, order):
     for form in itertools.product(LAYOUTS, DTYPES):
-        reader = TensorReader(ZmqOptions("", channel_order=order))
+        reader = TensorReader(ServerOptions(zmq="ipc://unused", zmq_channel_order=order))
         assert np.array_equal(read(reader, tensor_of(image, *form, order)), image), form
 
 
 @pytest.mark.parametrize("dtype", ["float", "float_denorm"])
 def test_a_frame_that_fits_both_ranges_keeps_the_range(dtype):
-    reader = TensorReader(ZmqOptions(""))
+    reader = TensorReader(ServerOptions(zmq="ipc://unused"))
     for image in (NOISE, NOISE % 2, NOISE % 2 * 255, NOISE * 0, NOISE % 2, NOISE):
         assert np.array_equal(read(reader, tensor_of(image, dtype=dtype)), image)
 
 
 def test_a_given_range_is_obeyed():
     ones = np.ones((1, 8, 8, 3), np.float32)
-    unit, full = (TensorReader(ZmqOptions("", tensor_range=text)) for text in ("1", "255"))
+    unit, full = (
+        TensorReader(ServerOptions(zmq="ipc://unused", zmq_range=text)) for text in ("1", "255")
+    )
     assert read(unit, ones).min() == 255
     assert read(full, ones * 0.9).max() == 1
     with pytest.raises(InputError, match="Drop --zmq-range 1"):
@@ -54,7 +56,10 @@ def test_a_given_range_is_obeyed():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -0.5, 256])
 def test_values_that_are_not_pixels_are_refused(value):
     with pytest.raises(InputError, match="outside 0 to 255"):
-        read(TensorReader(ZmqOptions("")), np.full((1, 8, 8, 3), value, np.float32))
+        read(
+            TensorReader(ServerOptions(zmq="ipc://unused")),
+            np.full((1, 8, 8, 3), value, np.float32),
+        )
 
 
 def test_only_the_best_twenty_are_sent():
@@ -92,7 +97,9 @@ def test_names_find_models(asked, expected):
 def test_only_so_many_clients_are_remembered():
     answers = []
     request = [memoryview(b'{"model_request": true, "model_name": "a.onnx"}')]
-    with closing(frigate.Protocol([served("a", "a.mxr")], ZmqOptions(""))) as handler:
+    with closing(
+        frigate.Protocol([served("a", "a.mxr")], ServerOptions(zmq="ipc://unused"))
+    ) as handler:
         for number in range(2 * frigate.MOST_CLIENTS):
             handler.handle(b"%d" % number, request, answers.extend)
         assert len(handler._clients) == frigate.MOST_CLIENTS

@@ -1,4 +1,4 @@
-"""Finds the processes of a fleet, and makes one of CPUs."""
+"""Finds worker processes."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ def workers_of(parent):
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             is_child = f"\nPPid:\t{parent}\n" in (folder / "status").read_text()
-            if is_child and b"fleet.worker" in (folder / "cmdline").read_bytes():
+            if is_child and b"yolo-rocm-worker" in (folder / "cmdline").read_bytes():
                 found.append(int(folder.name))
     return sorted(found)
 

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from yolo_rocm.vision.letterbox import MODES, letterbox
+from yolo_rocm.options import LETTERBOXES
+from yolo_rocm.vision.letterbox import letterbox
 
 sides = st.integers(40, 700)
 input_sides = st.sampled_from([160, 224, 384, 640])
 
 
-@given(sides, sides, input_sides, input_sides, st.sampled_from(MODES))
+@given(sides, sides, input_sides, input_sides, st.sampled_from(LETTERBOXES))
 def test_a_painted_box_maps_back_to_where_it_was(height, width, rows, columns, mode):
     box = [width // 4, height // 3, 3 * width // 4, 2 * height // 3]
     image = np.zeros((height, width, 3), np.uint8)

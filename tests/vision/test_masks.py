@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from yolo_rocm.vision.letterbox import MODES, Placement, letterbox
+from yolo_rocm.options import LETTERBOXES
+from yolo_rocm.vision.letterbox import Placement, letterbox
 from yolo_rocm.vision.masks import build_masks
 
 WHOLE = Placement((128, 192), 0, 0, 2, 2)
@@ -19,7 +20,7 @@ def test_patches_equal_the_full_size_masks_inside_their_boxes():
         np.testing.assert_array_equal(masks.patches[row], whole[top:bottom, left:right])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", LETTERBOXES)
 @pytest.mark.parametrize("size", [(300, 500), (500, 300)])
 def test_a_mask_lands_on_its_object(mode, size):
     image, canvas = np.zeros((*size, 3), np.uint8), np.zeros((256, 320, 3), np.uint8)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from yolo_rocm.executor import Pool
-from yolo_rocm.inputs.images import ImageLike, read_image
-from yolo_rocm.models.load import Model
+from yolo_rocm.detector import Detector
+from yolo_rocm.inputs.images import read_image
 from yolo_rocm.predictor import Predictor
+from yolo_rocm.types import ImageLike
 
 STAGES = ("decode", "preprocess", "inference", "postprocess", "end_to_end")
 _WARM_UP_SECONDS = 0.5
@@ -40,27 +40,28 @@ class Report:
 
 
 def benchmark(
-    pool: Pool, image: ImageLike, runs: int | None = None, seconds: float = 5.0
+    detector: Detector, image: ImageLike, runs: int | None = None, seconds: float = 5.0
 ) -> Report:
     """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
-    with pool.borrow(pool.plan()) as runner:
-        return _measure(runner, pool.model, image, runs, seconds)
+    with detector.predictor() as predictor:
+        return _measure(predictor, detector, image, runs, seconds)
 
 
 def _measure(
-    runner: Predictor, model: Model, image: ImageLike, runs: int | None, seconds: float
+    predictor: Predictor, detector: Detector, image: ImageLike, runs: int | None, seconds: float
 ) -> Report:
+    model, options = detector.model, detector.options
     image_size = read_image(image, sys.maxsize).shape[:2]
 
     def one_frame() -> list[float]:
         start = time.perf_counter()
         pixels = read_image(image, sys.maxsize)
         decoded = time.perf_counter()
-        placement = runner.preprocess(pixels)
+        placement = predictor.preprocess(pixels)
         prepared = time.perf_counter()
-        outputs = runner.session.run()
+        outputs = predictor.session.run()
         inferred = time.perf_counter()
-        runner.postprocess(outputs, placement)
+        predictor.postprocess(outputs, placement, options)
         marks = [start, decoded, prepared, inferred, time.perf_counter()]
         return [b - a for a, b in itertools.pairwise(marks)] + [marks[-1] - start]
 

@@ -1,31 +1,42 @@
-"""Tries each engine on the tiny graph, in a child process."""
+"""Tries an engine in a child process, where a hang or an abort is an outcome like any other.
+
+The graph for this is a miniature YOLO with a real one's operators, rewritten as a real one is. An
+install can lack the kernels for a single operator, so a simpler graph would pass where a model
+fails. The right answer comes from ONNX's evaluator, which is written in NumPy.
+"""
 
 import hashlib
 import os
+import signal
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
-from yolo_rocm.checks.isolation import Failure, call_in_child
+from yolo_rocm import child
 from yolo_rocm.engines.devices import open_engine
-from yolo_rocm.engines.migraphx.engine import installed_release
+from yolo_rocm.engines.migraphx.engine import MigraphxEngine, installed_release
 from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.session import Engine, Graph
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.models.agreement import disagreements
 from yolo_rocm.models.info import Head, ModelInfo
+from yolo_rocm.progress import Tick
 from yolo_rocm.types import Array
 from yolo_rocm.vision.sample_image import sample_image
 
 if TYPE_CHECKING:
     import onnx
 
+
+Value = TypeVar("Value")
 
 _PACKAGES = {"torch": "torch", "vulkan": "onnxruntime_ep_webgpu", "openvino": "openvino"}
 _ROCM_LIBRARIES = r"lib(migraphx(_c|_gpu)?|amdhip64|hsa-runtime64|MIOpen|rocblas|hipblaslt)\.so"
@@ -67,13 +78,34 @@ def is_installed(device: str) -> bool:
     return package is None or find_spec(package) is not None
 
 
-def try_engine(device: str, seconds: float) -> Trial:
+def try_in_child(
+    device: str, work: Callable[[], Value], seconds: float, tick: Tick = lambda _: None
+) -> Value | Trial:
+    """What the picklable `work` returns, or a Trial that says why it returned nothing."""
     if not is_installed(device):
         return Trial(device, "unavailable", "It is not installed.")
-    outcome = call_in_child(partial(_trial, device), seconds)
-    if isinstance(outcome, Failure):
-        return Trial(device, outcome.status, outcome.message, outcome.hint)
-    return outcome
+    deadline = time.monotonic() + seconds
+
+    def watch(_: int) -> None:
+        tick(0)
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    try:
+        outcome = child.call("trial", work, watch)
+    except TimeoutError:
+        return Trial(device, "hung", f"It gave no answer in {seconds:g} s.")
+    if not outcome.returned:
+        status, line = outcome.status, outcome.last_error_line[:400].rstrip(".")
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Trial(device, "aborted", f"Its process died ({cause}){': ' * bool(line)}{line}.")
+    if isinstance(error := outcome.value, YoloRocmError):
+        return Trial(device, "failed", error.message, error.hint)
+    return cast("Value", outcome.value)
+
+
+def try_engine(device: str, seconds: float) -> Trial:
+    return try_in_child(device, partial(_trial, device), seconds)
 
 
 def _trial(device: str) -> Trial:
@@ -89,7 +121,7 @@ def _trial(device: str) -> Trial:
                 status, detail = "wrong", f"Its answer to the built-in graph is wrong: {fault}."
         except YoloRocmError as error:
             status, detail, hint = "failed", error.message, error.hint
-    is_migraphx = device.startswith(("rocm", "ref"))
+    is_migraphx = isinstance(engine, MigraphxEngine)
     version = installed_release().migraphx_version if is_migraphx else None
     libraries = [str(path) for path in loaded_libraries(_ROCM_LIBRARIES)]
     return Trial(device, status, detail, hint, engine.default_precision, version, libraries)

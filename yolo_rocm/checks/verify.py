@@ -20,21 +20,20 @@ from yolo_rocm.checks.matching import (
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.errors import InputError, ModelError, SettingError
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.inputs.sources import Source, expand
+from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.agreement import problems
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import Sample
-from yolo_rocm.models.load import Model, describe, is_mxr
 from yolo_rocm.models.locate import locate_model, places_for
+from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
-from yolo_rocm.models.normalisation import PixelOptions
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
-from yolo_rocm.models.options import LoadOptions
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.drawings import check_image_suffix, encode_image
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.predictor import Predictor, RunOptions
-from yolo_rocm.storage import replacing, sha256
-from yolo_rocm.types import Detections, Image, Plan
+from yolo_rocm.predictor import Predictor, check_thresholds
+from yolo_rocm.storage import sha256, write_file
+from yolo_rocm.types import Detections, Image, Plan, Source
 from yolo_rocm.vision.draw import draw
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -71,7 +70,7 @@ def compare(
     reference: Model,
     twin: Model,
     pictures: Iterable[tuple[str, Image]],
-    options: RunOptions,
+    options: Options,
     viewer: Viewer | None = None,
 ) -> Comparison:
     """`twin` is on the CPU and takes the same path as `subject`, so that its tensors line up."""
@@ -79,14 +78,14 @@ def compare(
     tally, count = Tally(tolerance), 0
     with ExitStack() as stack:
         ours, theirs = (
-            _Watcher(stack, model, options, tolerance) for model in (subject, reference)
+            _Recorder(stack, model, options, tolerance) for model in (subject, reference)
         )
         batch = len(ours.session.input)
         with closing(twin.open(Plan(subject.spec.size, batch))) as session:
             found = problems(ours.session, session, subject.spec, subject.labels)
         for name, image in pictures:
             count += 1
-            seen, expected = ours.look(image), theirs.look(image)
+            seen, expected = ours.predict(image), theirs.predict(image)
             if seen is None or expected is None:
                 tally.nan = True
                 continue
@@ -94,37 +93,36 @@ def compare(
             if viewer:
                 viewer(name, image, seen, unmatched)
     found = list(dict.fromkeys(tally.problems() + found))
-    return Comparison(describe(subject), describe(reference), count, tally, found)
+    return Comparison(subject.description, reference.description, count, tally, found)
 
 
-class _Watcher:
+class _Recorder:
     def __init__(
-        self, stack: ExitStack, model: Model, options: RunOptions, tolerance: Tolerance
+        self, stack: ExitStack, model: Model, options: Options, tolerance: Tolerance
     ) -> None:
         self._model = model
         plan = Plan(model.spec.size, model.fixed_batch or 1)
         self.session = stack.enter_context(closing(model.open(plan)))
         threshold = options.score_threshold
-        lenient = replace(
+        self._strict = options
+        self._lenient = replace(
             options,
             score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
             nms_threshold=1,
             max_detections=max(_MAX_CANDIDATES, options.max_detections),
         )
-        self._strict, self._lenient = (
-            Predictor(self.session, model.spec, model.labels, chosen)
-            for chosen in (options, lenient)
-        )
+        self._predictor = Predictor(self.session, model.spec, model.labels, options.letterbox)
 
-    def look(self, image: Image) -> Prediction | None:
+    def predict(self, image: Image) -> Prediction | None:
         """None if the output holds NaN."""
-        placement = self._strict.preprocess(image)
+        placement = self._predictor.preprocess(image)
         outputs = self.session.run()
         if not all(np.isfinite(np.asarray(output, np.float32)).all() for output in outputs):
             return None
         family, spec = FAMILIES[self._model.spec.family], self._model.spec
         reported, candidates = (
-            runner.postprocess(outputs, placement) for runner in (self._strict, self._lenient)
+            self._predictor.postprocess(outputs, placement, options)
+            for options in (self._strict, self._lenient)
         )
         blind_below = candidates.scores[-1] if len(candidates) >= _MAX_CANDIDATES else 0
         if not (spec.tuned or family.layout.has_class_scores):
@@ -170,8 +168,7 @@ def source_of(model: Path, given: str | None) -> Path | None:
 def judge(
     subject: Model,
     source: Path,
-    is_precompiled: bool,
-    running: RunOptions,
+    running: Options,
     pictures: Pictures,
     viewer: Viewer | None = None,
 ) -> Verdict:
@@ -179,12 +176,12 @@ def judge(
     comparison = trial.run(subject, viewer)
     if not comparison.problems:
         return Verdict(comparison, None)
-    return Verdict(comparison, "program" if is_precompiled else trial.blame())
+    return Verdict(comparison, "program" if is_mxr(subject.files[0]) else trial.blame())
 
 
 class _Trial:
     def __init__(
-        self, file: OnnxFile, subject: Model, running: RunOptions, pictures: Pictures
+        self, file: OnnxFile, subject: Model, running: Options, pictures: Pictures
     ) -> None:
         self._file, self._subject, self._running, self._pictures = file, subject, running, pictures
         spec, self._exact = subject.spec, file.info.precision
@@ -192,13 +189,13 @@ class _Trial:
         custom = {
             key: value for key, value in vars(spec.normalisation).items() if value != own[key]
         }
-        self._options = LoadOptions(
+        self._options = Options(
             precision=self._exact,
-            size=spec.size,
+            imgsz=spec.size,
             batch=subject.fixed_batch,
             rewrite=spec.tuned,
-            pixels=PixelOptions(**custom),
             verify=False,
+            **custom,
         )
         self._cpu = open_engine("cpu", conserve_cpu=True)
         self._twin = OnnxModel(file, subject.labels, self._cpu, self._options)
@@ -222,7 +219,7 @@ class _Trial:
         options = replace(self._options, rewrite=False, batch=None)
         try:
             model = OnnxModel(self._file, self._subject.labels, self._cpu, options)
-            self._running.check_against(model.spec)
+            check_thresholds(self._running, model.spec)
         except ModelError as error:
             log.warning(
                 "Comparing with the rewritten graph on the CPU, as the untouched one cannot run "
@@ -256,17 +253,17 @@ class Differences:
     def __init__(
         self, output: Path, names: Sequence[str], sources: Sequence[Source], inputs: list[Path]
     ) -> None:
-        mirror = OutputPaths(names, has_list=False, other_inputs=inputs)
+        paths = OutputPaths(names, has_list=False, other_inputs=inputs)
         is_one_file = len(sources) <= 1 and output.suffix and not output.is_dir()
-        places = {s.name: Path(f"{mirror.relative_path(s)}.jpg") for s in sources}
+        places = {s.name: Path(f"{paths.relative_path(s)}.jpg") for s in sources}
         self._targets = {
             name: output if is_one_file else output / place
             for name, place in (places or {BUILT_IN: Path(BUILT_IN)}).items()
         }
-        mirror.protect([Path(source.location) for source in sources])
+        paths.protect([Path(source.location) for source in sources])
         for target in self._targets.values():
             check_image_suffix(target)
-            mirror.check_not_input(target)
+            paths.check_not_input(target)
 
     def draw(self, name: str, image: Image, seen: Prediction, unmatched: Unmatched) -> None:
         is_extra = (seen.reported.boxes[:, None] == unmatched.extra.boxes).all(axis=2).any(axis=1)
@@ -276,8 +273,7 @@ class Differences:
             (unmatched.missed, "missed: ", _RED),
         ):
             image = draw(image, _renamed(found, prefix), ink=colour)
-        with replacing(self._targets[name]) as scratch:
-            scratch.write_bytes(encode_image(self._targets[name], image))
+        write_file(self._targets[name], encode_image(self._targets[name], image))
 
 
 def _renamed(found: Detections, prefix: str) -> Detections:

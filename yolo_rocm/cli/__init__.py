@@ -5,8 +5,7 @@ from importlib import import_module
 import click
 
 from yolo_rocm import __version__
-from yolo_rocm.cli.process import run_as_process
-from yolo_rocm.cli.terminal import Group
+from yolo_rocm.cli.terminal import Group, run_as_process
 
 _COMMANDS = {
     "detect": ("detect", "detect"),

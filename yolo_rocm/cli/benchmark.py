@@ -12,10 +12,9 @@ from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
-from yolo_rocm.detector import Detector, pool_of
-from yolo_rocm.engines.devices import require_one_device
+from yolo_rocm.detector import Detector
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.models.options import format_size
+from yolo_rocm.options import Options, format_size
 from yolo_rocm.outputs.records import printable
 
 if TYPE_CHECKING:
@@ -54,18 +53,20 @@ def benchmark(
     **settings: Any,
 ) -> None:
     """Time each stage on IMAGE, or on a built-in 1080p JPEG."""
-    require_one_device(settings["device"], "benchmark")
+    calibrate = settings.pop("calibrate") if compares else None
+    options = Options.parse(**settings)
+    options.require_one_device("benchmark")
     if image is not None:
-        read_image(image, settings["max_pixels"])  # Fail before a slow compile.
+        read_image(image, options.max_pixels)  # Fail before a slow compile.
     data = sample_jpeg() if image is None else Path(image).read_bytes()
     if compares:
         from yolo_rocm.checks.compare import compare  # Late, so that other commands start sooner.
 
-        found = compare(settings, data, runs, timeout)
+        found = compare(options, calibrate, data, runs, timeout)
         say(json.dumps(public(asdict(found)), indent=2) if as_json else _comparison_table(found))
         click.get_current_context().exit(0 if found.flags else FAILED)
-    with Detector(**settings) as detector:
-        report = measure(pool_of(detector), data, runs)
+    with Detector.from_options(options) as detector:
+        report = measure(detector, data, runs)
     say(json.dumps(asdict(report), indent=2) if as_json else _table(report))
 
 

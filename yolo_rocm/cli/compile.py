@@ -8,13 +8,10 @@ import click
 
 from yolo_rocm.cli.options import program_options, quiet_option
 from yolo_rocm.cli.terminal import Command, say
-from yolo_rocm.engines.devices import require_one_device
-from yolo_rocm.models.labels import label_options
-from yolo_rocm.models.load import describe, export_mxr
+from yolo_rocm.models.load import export_mxr
 from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.mxr_model import sidecar_path
-from yolo_rocm.models.normalisation import pixel_options
-from yolo_rocm.models.options import TUNINGS, LoadOptions, parse_size
+from yolo_rocm.options import TUNINGS, Options
 from yolo_rocm.outputs.records import printable
 
 log = logging.getLogger(__name__)
@@ -41,22 +38,10 @@ def compile_model(model: str, output: Path | None, quiet: bool, **settings: Any)
 
     `detect` does this by itself and caches the result, so this is for keeping or shipping a file.
     """
-    require_one_device(settings["device"], "compile")
-    options = LoadOptions(
-        device=settings["device"],
-        precision=settings["precision"],
-        size=parse_size(settings["imgsz"]),
-        batch=settings["batch"],
-        rewrite=settings["rewrite"],
-        labels=label_options(settings["labels"], settings["aggregate_labels"], settings["groups"]),
-        family=settings["family"],
-        pixels=pixel_options(settings["mean"], settings["std"], settings["channel_order"]),
-        calibrate=settings["calibrate"],
-        verify=settings["verify"],
-        tune=settings["tune"],
-    )
+    options = Options.parse(**settings)
+    options.require_one_device("compile")
     source = locate_model(model)
     output = output or Path(f"{source.stem}.mxr")
-    log.info("Model: %s.", describe(export_mxr(source, output, options)))
+    log.info("Model: %s.", export_mxr(source, output, options).description)
     if not quiet:
         say(printable(f'Written "{output}" and "{sidecar_path(output)}"'))

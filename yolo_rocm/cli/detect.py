@@ -1,33 +1,39 @@
 """yolo-rocm detect"""
 
+import logging
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from yolo_rocm.cli.destination import Destination, precision_to_resume_in
+from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.options import detector_options, output_options, quiet_option, source_options
-from yolo_rocm.cli.run import Run
-from yolo_rocm.cli.terminal import FAILED, Command
-from yolo_rocm.detector import BriefDetector, Detector, pool_of
-from yolo_rocm.engines.devices import require_one_device
-from yolo_rocm.errors import SettingError
-from yolo_rocm.executor import Pool
-from yolo_rocm.inputs.frames import ReadOptions
-from yolo_rocm.inputs.sources import Shard
-from yolo_rocm.models.labels import select_classes
-from yolo_rocm.outputs.drawings import ArtOptions, Artwork
-from yolo_rocm.outputs.sinks import check_destination, format_for
-from yolo_rocm.resume.state import check_resumable
-from yolo_rocm.stream import Stream
-from yolo_rocm.types import Array
+from yolo_rocm.cli.progress import Tally, progress_bar
+from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
+from yolo_rocm.detector import Detector
+from yolo_rocm.options import Options
+from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
+from yolo_rocm.outputs.ledger import Ledger
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
+from yolo_rocm.outputs.sinks import Sink, check_sink, format_for, open_sink
+from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.types import Image, Result, Source, is_url
+
+log = logging.getLogger(__name__)
 
 _DEFAULT_OUTPUT = "output.jpg"
 _RAY_ADDRESS = re.compile(r"auto|local|(ray://)?(\[[0-9a-f:]+\]|[\w.-]+):[0-9]+")
+_ENGINE_DEFAULTS = ("fp32", "fp16", "bf16")
+_SHAPING_OPTIONS = ("format", "every", "track", "shard", "output", "crops", "blur")
+_RESULTS_PER_DRAWING_THREAD = 4
 
 
 @click.command(cls=Command)
@@ -46,115 +52,161 @@ _RAY_ADDRESS = re.compile(r"auto|local|(ray://)?(\[[0-9a-f:]+\]|[\w.-]+):[0-9]+"
 )
 @click.option("--benchmark", "timed", is_flag=True, help="Print timings before the detections.")
 @quiet_option
-def detect(sources: tuple[str, ...], timed: bool, quiet: bool, **settings: Any) -> None:
+def detect(
+    sources: tuple[str, ...],
+    lists: tuple[str, ...],
+    results: str | None,
+    output: str | None,
+    no_output: bool,
+    ray: str | None,
+    timed: bool,
+    quiet: bool,
+    **settings: Any,
+) -> None:
     """Detect objects in images, videos and cameras.
 
     SOURCES are files, folders, globs, http(s) or rtsp URLs, webcams (0 or /dev/video0),
     or - for a list of them on stdin.
     """
-    if timed:
-        require_one_device(settings["device"], "--benchmark")
-    given = settings.pop  # What is left at the end belongs to the Detector.
-    own_files = [Path(settings[name]) for name in ("model", "labels") if settings[name]]
-    shard, resume, ray = given("shard"), given("resume"), given("ray")
     if ray and not _RAY_ADDRESS.fullmatch(ray):  # A bare --ray, followed by a source.
         sources, ray = (ray, *sources), ""
-    inputs = Inputs(
-        sources, given("lists"), own_files, None if shard is None else Shard.parse(shard)
-    )
+    path = None if results in (None, "-", "/dev/stdout") else Path(results or "")
+    settings["format"] = settings["format"] or (format_for(path) if ray is None else "parquet")
+    options = Options.parse(output=Path(output) if output else None, **settings)
+    if timed:
+        options.require_one_device("--benchmark")
+    inputs = Inputs(sources, lists, options)
     if ray is not None:
-        sys.exit(FAILED if _on_ray(ray, inputs, resume, timed, quiet, settings) else 0)
-    reading = ReadOptions(
-        settings["max_pixels"],
-        given("every"),
-        given("fast_decode"),
-        given("timeout"),
-        given("retry_for"),
-        takes_cameras=not resume,
-    )
-    results = _results_path(given("results"))
-    form = given("form") or format_for(results)
-    output = _output(given("output"), given("no_output"), inputs.is_one_image and form == "text")
-    is_folder = inputs.only_source is None or _names_a_folder(output)
-    art = ArtOptions(
-        Path(output) if output else None, is_folder, given("crops"), given("boxes"), reading.every
-    )
-    blurred, track = given("blur"), given("track")
-    check_destination(form, results, inputs.mirror)
-    if resume:
-        check_resumable(form, results)
-    if resume and results and settings["device"] == "auto" and not settings["precision"]:
-        settings["precision"] = precision_to_resume_in(form, results, inputs.shard)
-    art.check(inputs.only_source, inputs.mirror)
-    inputs.check_lists()
+        from yolo_rocm.cli.ray import detect_on_ray
 
-    with (Detector if inputs.image_count is None else BriefDetector)(**settings) as detector:
-        pool = pool_of(detector)
-        inputs.mirror.protect(pool.model.files)
-        check_destination(form, results, inputs.mirror)
-        destination = Destination(
-            form, results, resume, reading, track, art, blurred, settings["precision"]
-        )
-        run = Run(pool, inputs, destination, timed, quiet)
-        artwork = Artwork(art, inputs.mirror, _blurred_classes(pool, blurred, art), run.announce)
-        run.execute(Stream(pool, reading, track), artwork)
-    if run.tally.failures:
+        failures = detect_on_ray(ray, inputs, results, options, timed, quiet)
+    else:
+        options = _with_output(replace(options, results=path), inputs, output, no_output)
+        failures = _detect_here(inputs, options, timed, quiet)
+    if failures:
         sys.exit(FAILED)
 
 
-def _on_ray(
-    address: str, inputs: Inputs, resume: bool, timed: bool, quiet: bool, settings: dict[str, Any]
-) -> int:
+def _with_output(options: Options, inputs: Inputs, output: str | None, no_output: bool) -> Options:
+    if not output and inputs.is_one_image and options.format == "text":
+        output = _DEFAULT_OUTPUT
+    if no_output or not output:
+        return replace(options, output=None)
+    names_a_folder = output.endswith("/") or os.path.isdir(output) or not Path(output).suffix
+    is_folder = inputs.only_source is None or names_a_folder
+    return replace(options, output=Path(output), output_is_folder=is_folder)
+
+
+def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> int:
     """Returns how many inputs failed."""
-    from yolo_rocm.cli.cluster import detect_on_ray
+    check_sink(options, inputs.paths)
+    state = ResumeState.of(options)
+    # `auto` may take another engine than before, whose own default would not match the rows.
+    is_free = options.resume and options.device == "auto" and not options.precision
+    if state and is_free and (precision := state.earlier_precision()) in _ENGINE_DEFAULTS:
+        log.info("Carrying on in %s, as the earlier results were made in it.", precision)
+        options = replace(options, precision=precision)
+    check_drawings(options, inputs.paths, inputs.only_source)
+    inputs.check_lists()
+    options = replace(options, quick_start=inputs.image_count is not None)
+    with Detector.from_options(options) as detector:
+        inputs.paths.protect(detector.model.files)
+        check_sink(options, inputs.paths)
+        run = _Run(detector, inputs, timed, quiet)
+        run.execute()
+    return run.tally.failures
 
-    given = settings.pop
-    results, fast_decode = given("results"), given("fast_decode")
-    refused = {f"--{name}": given(name) for name in ("output", "crops", "blur", "track")}
-    refused |= {"--benchmark": timed, "--every": given("every") != 1}
-    refused |= {"--format other than parquet": given("form") not in (None, "parquet")}
-    if flags := [flag for flag, value in refused.items() if value]:
-        raise SettingError(f"--ray cannot take {' or '.join(flags)}.", "Drop one or the other.")
-    if not results:
-        raise SettingError("--ray needs a place for its data set.", "Add --results FOLDER.")
-    for without_effect in ("timeout", "retry_for", "no_output", "boxes"):
-        given(without_effect)
-    return detect_on_ray(
-        address,
-        inputs,
-        results,
-        resume=resume,
-        shard=inputs.shard,
-        fast_decode=fast_decode,
-        quiet=quiet,
-        settings=settings,
+
+class _Run:
+    """From the inputs to the results and the pictures."""
+
+    def __init__(self, detector: Detector, inputs: Inputs, timed: bool, quiet: bool) -> None:
+        self._detector, self._inputs, self._timed, self._quiet = detector, inputs, timed, quiet
+        self._options = options = detector.options
+        self._is_text_on_stdout = options.format == "text" and not options.results
+        self._state = ResumeState.of(options)
+        self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
+        self.tally = Tally()
+
+    def execute(self) -> None:
+        detector, inputs, drawings = self._detector, self._inputs, self._drawings
+        settings = _settings(detector, inputs, self._state) if self._state else {}
+        several, is_complete = inputs.only_source is None, False
+        opened = open_sink(self._options, detector.model, inputs.paths, settings, several)
+        with opened as (sink, ledger):
+            with ExitStack() as stack:
+                if not inputs.is_one_image:
+                    stack.callback(self.tally.summarise)
+                stack.callback(lambda: drawings.close(is_complete))
+                self._show_progress(stack, ledger)
+                at_once = _RESULTS_PER_DRAWING_THREAD * drawings.threads or 1
+                sources = self._sources(ledger)
+                run = detector.run(sources, self._options, inputs.image_count, at_once)
+                for results in stack.enter_context(closing(run)):
+                    for result, save_pictures in drawings.render(results):
+                        self._deliver(result, save_pictures, sink, ledger)
+                is_complete = True
+            if ledger:
+                ledger.finish()
+
+    def _sources(self, ledger: Ledger | None) -> Iterator[Source]:
+        return ledger.remaining(self._inputs.sources()) if ledger else self._inputs.sources()
+
+    def _show_progress(self, stack: ExitStack, ledger: Ledger | None) -> None:
+        if sys.stderr.isatty() and not self._quiet and not self._inputs.is_one_image:
+            stack.enter_context(progress_bar(self.tally))
+            if self._inputs.can_be_read_twice:
+                pipeline = stack.enter_context(Pipeline())
+                self.tally.count_ahead(pipeline, self._sources(ledger), self._options.every)
+
+    def _deliver(
+        self, result: Result, save_pictures: Callable[[], None], sink: Sink, ledger: Ledger | None
+    ) -> None:
+        self._drawings.finish_videos_before(result.origin)
+        if result.error is not None:
+            show_error(result.error)
+        elif not self.tally.frames:  # At the first detection, the engine can no longer change.
+            if self._state:
+                self._state.record_precision(self._detector.model.spec.precision)
+            if self._timed:
+                line = _timing_line(self._detector, result.frame.image)
+                click.echo(line, err=not self._is_text_on_stdout)
+        if ledger:  # A row means that the input is done, so its pictures come first.
+            ledger.note(result)
+            save_pictures()
+        if not (self._is_text_on_stdout and self._quiet):
+            sink.write(result)
+        self.tally.add(result)
+        if not ledger:
+            save_pictures()
+
+    def _announce(self, path: Path) -> None:
+        if self._is_text_on_stdout and not self._quiet:
+            say(f'Written "{printable(str(path))}"')
+
+
+def _settings(detector: Detector, inputs: Inputs, state: ResumeState) -> Settings:
+    options = detector.options
+    are_relative = any(not (os.path.isabs(text) or is_url(text)) for text in inputs.arguments)  # noqa: PTH117
+    working_folder = os.path.relpath(Path.cwd(), state.results.resolve().parent)
+    settings = run_settings(
+        detector.model,
+        options,
+        **{name: getattr(options, name) for name in _SHAPING_OPTIONS},
+        video_at_its_own_aspect=detector.model.resizable,
+        no_boxes=None if options.boxes else True,
+        # Rows name their inputs as they were given, so the names must keep their meaning.
+        start_of_relative_paths=working_folder if are_relative else None,
+        input_root=inputs.paths.root if options.format == "yolo" else None,
     )
+    return settings | {"precision": options.precision} if detector.may_fall_back else settings
 
 
-def _results_path(text: str | None) -> Path | None:
-    return None if text in (None, "-", "/dev/stdout") else Path(text or "")
-
-
-def _output(chosen: str | None, no_output: bool, has_default: bool) -> str | None:
-    return None if no_output else chosen or (_DEFAULT_OUTPUT if has_default else None)
-
-
-def _names_a_folder(output: str | None) -> bool:
-    return bool(
-        output and (output.endswith("/") or os.path.isdir(output) or not Path(output).suffix)
+def _timing_line(detector: Detector, image: Image) -> str:
+    stages = benchmark(detector, image, seconds=1).stages
+    seconds = {name: timing.median_ms / 1000 for name, timing in stages.items()}
+    return (
+        f"Inference time: {seconds['inference']:.4f} s / {stages['inference'].fps:.1f} fps "
+        f"(median), preprocess {seconds['preprocess']:.4f} s, "
+        f"postprocess {seconds['postprocess']:.4f} s"
     )
-
-
-def _blurred_classes(pool: Pool, wanted: list[str] | None, art: ArtOptions) -> Array | None:
-    if wanted is None:
-        return None
-    if not wanted or (art.output is None and art.crops is None):
-        raise SettingError("--blur has nothing to act on.", "Name classes, and add --output.")
-    labels, reported = pool.model.labels, pool.options.classes
-    blurred = select_classes(labels, wanted, "--blur")
-    if reported and (blurred & ~select_classes(labels, reported)).any():
-        raise SettingError(
-            "--classes leaves out a class in --blur, which would stay visible.",
-            "Add it to --classes.",
-        )
-    return blurred

@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
-from yolo_rocm.cli.tally import Tally, progress_bar
+from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
-from yolo_rocm.detector import pool_of
 from yolo_rocm.eval.report import as_text, check_can_plot, save_plot
 from yolo_rocm.eval.run import (
     NMS_THRESHOLD,
@@ -24,6 +23,7 @@ from yolo_rocm.eval.run import (
     read_dataset,
 )
 from yolo_rocm.extras import require
+from yolo_rocm.options import Options
 from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Result
 
@@ -87,14 +87,15 @@ def evaluate(
     require("hotcoco")
     if plot is not None:
         check_can_plot(plot)
-    with open_for_scoring(settings) as detector:
-        model = pool_of(detector).model
+    threshold = settings.pop("score_threshold")
+    with open_for_scoring(Options.parse(**settings), threshold) as detector:
+        model = detector.model
         points = model.spec.keypoint_shape[0] if model.spec.keypoint_shape else None
         dataset = read_dataset(annotations, images, split, points)
         if plot is not None:
             inputs = [*dataset.files, *model.files, *(sample.path for sample in dataset.samples)]
             check_writable(plot, inputs)
-        evaluation = Evaluation(detector, settings, dataset)
+        evaluation = Evaluation(detector, dataset)
         for failure in dataset.failures[:_ERRORS_SHOWN]:
             show_error(failure)
         with _watching(len(dataset.samples), quiet, show_errors=True) as observe:

@@ -10,31 +10,26 @@ import click
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.lists import STDIN, read_path_list
-from yolo_rocm.inputs.sources import Shard, Source, expand, single_source
+from yolo_rocm.inputs.sources import expand, few_images, single_source
 from yolo_rocm.inputs.urls import redact
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.stream import few_images
+from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
 
 
 class Inputs:
-    def __init__(
-        self,
-        arguments: tuple[str, ...],
-        lists: tuple[str, ...],
-        others: list[Path],
-        shard: Shard | None = None,
-    ):
-        """`others` are further files that must not be overwritten."""
+    def __init__(self, arguments: tuple[str, ...], lists: tuple[str, ...], options: Options):
         if not arguments and not lists:
             raise click.UsageError("Give an image, a video, a folder, a URL, or --list.")
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
-        self.shard = shard
+        self._shard = options.shard
         self._read_ahead: dict[str, list[str]] = {}
-        protected = others + [Path(name) for name in lists]
-        self.mirror = OutputPaths(self.arguments, bool(self._lists), protected)
+        protected = [Path(name) for name in (options.model, *lists) if name]
+        protected += [options.labels] if isinstance(options.labels, Path) else []
+        self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
         is_one = len(self.arguments) == 1 and not self._lists
         self.only_source = single_source(self.arguments[0]) if is_one else None
         self.image_count = None if self._lists else few_images(self.arguments)
@@ -49,7 +44,7 @@ class Inputs:
 
     def check_lists(self) -> None:
         """If there are files to overwrite, no list may name one, so read each to its end first."""
-        if not self._lists or not self.mirror.has_earlier_output():
+        if not self._lists or not self.paths.has_earlier_output():
             return
         for name in self._lists:
             with suppress(InputError):  # Reported when its turn comes.
@@ -57,7 +52,7 @@ class Inputs:
                     log.info("The output folder has files, so the list is read to its end first.")
                     self._read_ahead[name] = list(read_path_list(name))
                 for entry in self._entries(name):
-                    self.mirror.check_listed(entry)
+                    self.paths.check_listed(entry)
 
     def entries(self) -> Iterator[str]:
         """The arguments and the lists' lines, as they were given."""
@@ -66,11 +61,11 @@ class Inputs:
             yield from self._entries(name)
 
     def sources(self) -> Iterator[Source]:
-        shard, everything = self.shard, self._all_sources()
+        shard, everything = self._shard, self._all_sources()
         return everything if shard is None else (s for s in everything if shard.holds(s.name))
 
     def _all_sources(self) -> Iterator[Source]:
-        skipped = self.mirror.skipped_folders
+        skipped = self.paths.skipped_folders
         yield from expand(self.arguments, skipped)
         for name in self._lists:
             try:

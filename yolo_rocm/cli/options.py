@@ -1,4 +1,4 @@
-"""The options that several commands share. Each has the name of `Detector`'s argument."""
+"""The options that several commands share. Each has the name of a field of `Options`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,13 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_rocm.inputs.frames import ReadOptions
-from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS
-from yolo_rocm.models.normalisation import CHANNEL_ORDERS
-from yolo_rocm.models.options import PRECISIONS
-from yolo_rocm.outputs.sinks import FORMATS
-from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD, RunOptions
-from yolo_rocm.vision.letterbox import MODES
+from yolo_rocm.options import CHANNEL_ORDERS, FORMATS, LETTERBOXES, PRECISIONS, Options
+from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -145,13 +140,13 @@ shared_model_options = _together(
     twinned("--conserve-cpu", is_flag=True, help="Wait for the device by blocking, not spinning."),
     click.option(
         "--letterbox",
-        type=click.Choice(MODES),
+        type=click.Choice(LETTERBOXES),
         help="How the image is fitted into the input. Default: as the model was trained.",
     ),
     twinned(
         "--score-threshold",
         type=float,
-        default=RunOptions.score_threshold,
+        default=Options.score_threshold,
         show_default=True,
         help="Report scores above this.",
     ),
@@ -168,14 +163,14 @@ shared_model_options = _together(
     click.option(
         "--max-detections",
         type=int,
-        default=RunOptions.max_detections,
+        default=Options.max_detections,
         show_default=True,
         help="The most to report for one image.",
     ),
     twinned(
         "--max-pixels",
         type=click.IntRange(min=1),
-        default=DEFAULT_MAX_PIXELS,
+        default=Options.max_pixels,
         show_default=True,
         help="Refuse a larger image from its header.",
     ),
@@ -212,7 +207,7 @@ source_options = _together(
     click.option(
         "--timeout",
         type=float,
-        default=ReadOptions.timeout_seconds,
+        default=Options.timeout,
         show_default=True,
         metavar="SECONDS",
         help="How long a server or camera may stay silent.",
@@ -231,7 +226,7 @@ source_options = _together(
     click.option(
         "--tile-overlap",
         type=float,
-        default=RunOptions.tile_overlap,
+        default=Options.tile_overlap,
         show_default=True,
         help="The share of a tile that its neighbour also covers.",
     ),
@@ -240,7 +235,6 @@ source_options = _together(
 output_options = _together(
     twinned(
         "--format",
-        "form",
         type=click.Choice(FORMATS),
         help="Default: what the name in --results implies, otherwise text.",
     ),

@@ -6,18 +6,18 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
 from yolo_rocm.cli.options import quiet_option, shared_model_options, twinned
-from yolo_rocm.cli.process import allow_to_stop
-from yolo_rocm.cli.terminal import Command
-from yolo_rocm.engines.devices import require_one_device
+from yolo_rocm.cli.terminal import Command, allow_to_stop
 from yolo_rocm.errors import SettingError, YoloRocmError
 from yolo_rocm.models.locate import locate_model
-from yolo_rocm.serve.options import HttpOptions, Limits, ZmqOptions
+from yolo_rocm.options import Options
+from yolo_rocm.serve.options import ServerOptions
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ _SPARE_SECONDS = 5
     help="A model to serve, under its file's stem or NAME. Repeatable; the first is the default. "
     "Default: YOLO_ROCM_MODEL, or the default model.",
 )
-@twinned("--host", default=HttpOptions.host, show_default=True, help="0.0.0.0 for the network.")
-@twinned("--port", type=click.IntRange(0, 65535), default=HttpOptions.port, show_default=True)
+@twinned("--host", default=ServerOptions.host, show_default=True, help="0.0.0.0 for the network.")
+@twinned("--port", type=click.IntRange(0, 65535), default=ServerOptions.port, show_default=True)
 @twinned("--api-key", metavar="KEY", help="What HTTP clients must send. Best set by its variable.")
 @twinned("--zmq", metavar="ENDPOINT", help="Also answer Frigate, such as on tcp://127.0.0.1:5555.")
 @click.option(
@@ -64,7 +64,7 @@ _SPARE_SECONDS = 5
 @click.option(
     "--deadline",
     type=_POSITIVE,
-    default=Limits.deadline_seconds,
+    default=ServerOptions.deadline,
     show_default=True,
     metavar="SECONDS",
     help="After this, a silent worker is restarted, and a waiting request is refused.",
@@ -72,14 +72,14 @@ _SPARE_SECONDS = 5
 @click.option(
     "--queue",
     type=click.IntRange(min=1),
-    default=Limits.queue,
+    default=ServerOptions.queue,
     show_default=True,
     help="How many requests may wait for each model.",
 )
 @click.option(
     "--max-body",
     type=_POSITIVE,
-    default=Limits.body_bytes / 1e6,
+    default=ServerOptions.max_body,
     show_default=True,
     metavar="MB",
     help="The largest request.",
@@ -87,7 +87,7 @@ _SPARE_SECONDS = 5
 @click.option(
     "--client-timeout",
     type=_POSITIVE,
-    default=Limits.client_seconds,
+    default=ServerOptions.client_timeout,
     show_default=True,
     metavar="SECONDS",
     help="How long a client may take to send a request.",
@@ -96,17 +96,11 @@ _SPARE_SECONDS = 5
 @quiet_option
 def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
     """Be a detector for Frigate, Blue Iris, Home Assistant and other HTTP clients."""
-    require_one_device(settings["device"], "serve")
-    given = settings.pop  # What is left at the end belongs to the Detector.
-    body_bytes = round(given("max_body") * 1e6)
-    limits = Limits(given("deadline"), given("queue"), body_bytes, given("client_timeout"))
-    http = HttpOptions(given("host"), given("port"), given("api_key"))
-    uploads = given("zmq_uploads") * 1_000_000
-    zmq = ZmqOptions(given("zmq"), uploads, given("zmq_range"), given("zmq_channel_order"))
-    if not zmq.endpoint and zmq != ZmqOptions(zmq.endpoint):
-        raise SettingError("The --zmq-* options have nothing to act on.", "Add --zmq ENDPOINT.")
+    server = ServerOptions(**{own.name: settings.pop(own.name) for own in fields(ServerOptions)})
+    options = Options.parse(**settings)
+    options.require_one_device("serve")
     # click takes an empty variable for an unset one, which would leave the server open.
-    key = os.environ.get("YOLO_ROCM_API_KEY") if http.api_key is None else http.api_key
+    key = os.environ.get("YOLO_ROCM_API_KEY") if server.api_key is None else server.api_key
     if key is not None and (not key or key != key.strip()):
         raise SettingError(
             "The API key is empty, or has a space at one end.",
@@ -123,12 +117,12 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
         ) from error
 
     wanted = [_named(text) for text in models or [os.environ.get("YOLO_ROCM_MODEL") or None]]
-    allow_to_stop(2 * limits.deadline_seconds + _SPARE_SECONDS)
-    with closing(Services(settings, limits)) as services, _closing_together() as listeners:
+    allow_to_stop(2 * server.deadline + _SPARE_SECONDS)
+    with closing(Services(options, server)) as services, _closing_together() as listeners:
         started = [services.add(name, path) for name, path in wanted]
-        listeners.append(HttpServer(services, http).close)
-        if zmq.endpoint:
-            listeners.append(ZmqServer(services, zmq).close)
+        listeners.append(HttpServer(services, server).close)
+        if server.zmq:
+            listeners.append(ZmqServer(services, server).close)
         with suppress(KeyboardInterrupt):
             services.wait_for_refusal(started)
     log.info("Stopped.")

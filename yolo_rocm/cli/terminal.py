@@ -1,24 +1,31 @@
-"""Notices, progress, errors and exit statuses, the same for every command."""
+"""Notices, errors, signals and exit statuses, the same for every command."""
 
 import logging
 import os
+import signal
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from threading import Thread
 from typing import Any
 
 import click
 from PIL import Image as Pillow
 
 from yolo_rocm import progress
-from yolo_rocm.errors import SettingError, YoloRocmError, reason
+from yolo_rocm.engines.watchdog import has_unfinished_calls
+from yolo_rocm.errors import SettingError, YoloRocmError, expected
 from yolo_rocm.outputs.records import printable
+from yolo_rocm.pipeline import has_running_threads
 from yolo_rocm.storage import writing
 
 FAILED = 1
 WRONG_USAGE = 2
 INTERRUPTED = 130
 _DEBUG = "yolo_rocm.debug"
+
+_grace_seconds = 5.0
 
 
 def say(line: str) -> None:
@@ -62,11 +69,7 @@ class Command(click.Command):
         except Exception as error:
             if ctx.meta.get(_DEBUG):
                 raise
-            surprise = YoloRocmError(
-                f"Unexpected {type(error).__name__}: {reason(error)}.",
-                "Run again with --debug, and report the traceback.",
-            )
-            show_error(error if isinstance(error, YoloRocmError) else surprise)
+            show_error(expected(error, "Run again with --debug, and report the traceback."))
             ctx.exit(WRONG_USAGE if isinstance(error, SettingError) else FAILED)
 
 
@@ -100,10 +103,11 @@ def _process_settings(quiet: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _live_progress(description: str, total_bytes: int | None) -> Iterator[progress.Tick]:
+def _live_progress(step: progress.Step) -> Iterator[progress.Tick]:
     from rich import progress as bars
     from rich.console import Console
 
+    description, total_bytes, _ = step
     columns: list[bars.ProgressColumn] = [bars.TextColumn("{task.description}", markup=False)]
     if total_bytes:
         columns += [bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn()]
@@ -111,3 +115,51 @@ def _live_progress(description: str, total_bytes: int | None) -> Iterator[progre
     with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
         task = display.add_task(description, total=total_bytes)
         yield lambda done_bytes: display.update(task, completed=done_bytes)
+
+
+def allow_to_stop(seconds: float) -> None:
+    """How long a clean exit may take, for a command that has work to drain."""
+    global _grace_seconds
+    _grace_seconds = seconds
+
+
+def run_as_process(command: Callable[[], None]) -> None:
+    _reserve_stdout_for_results()
+    _stop_when_asked()
+    try:
+        command()
+    except SystemExit as stop:
+        # Every file is closed: do not wait for a read, a slow frame or a GPU that hangs.
+        if has_running_threads() or has_unfinished_calls():
+            os._exit(stop.code if isinstance(stop.code, int) else 1)
+        raise
+
+
+def _reserve_stdout_for_results() -> None:
+    """Some MIGraphX releases print warnings on stdout. From here on, those go to stderr."""
+    if sys.stdout is None or sys.stderr is None:
+        return
+    results = os.dup(1)
+    os.dup2(2, 1)
+    # A label may not fit the locale's encoding.
+    sys.stdout = os.fdopen(results, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+
+
+def _stop_when_asked() -> None:
+    """Turns each way of being told to stop into a clean exit, or a forced one if that hangs.
+
+    Python's handlers cannot run while the main thread is inside a library's long call.
+    """
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
+    receiver, sender = os.pipe()
+    os.set_blocking(sender, False)
+    signal.set_wakeup_fd(sender)
+
+    def watch() -> None:
+        os.read(receiver, 1)
+        time.sleep(_grace_seconds)
+        os._exit(INTERRUPTED)
+
+    Thread(target=watch, daemon=True).start()

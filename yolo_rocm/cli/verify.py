@@ -3,7 +3,7 @@
 import functools
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,10 @@ from yolo_rocm.checks.verify import (
 )
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
-from yolo_rocm.detector import Detector, pool_of
-from yolo_rocm.engines.devices import require_one_device
+from yolo_rocm.detector import Detector
 from yolo_rocm.errors import ModelError
-from yolo_rocm.models.load import is_mxr
 from yolo_rocm.models.locate import locate_model
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
 
 
@@ -53,9 +52,10 @@ def verify(
     IMAGES are files, folders or globs. With none, a built-in picture is used.
     It exits 1 if they differ by more than the tolerance, and says what is to blame.
     """
-    require_one_device(settings["device"], "verify")
+    options = Options.parse(**settings)
+    options.require_one_device("verify")
     sources = image_sources(images)
-    model = locate_model(settings["model"])
+    model = locate_model(options.model)
     onnx = source_of(model, source)
     if onnx is None:
         if as_json:
@@ -65,12 +65,10 @@ def verify(
             "Give the one that it was compiled from with --source.",
         )
     viewer = Differences(output, images, sources, [model, onnx]).draw if output else None
-    pictures = functools.partial(read_all, sources, settings["max_pixels"])
+    pictures = functools.partial(read_all, sources, options.max_pixels)
     # A wrong program is what this is here to study, so it must be allowed to load.
-    settings.update(model=model, verify=False)
-    with Detector(**settings) as detector:
-        pool = pool_of(detector)
-        verdict = judge(pool.model, onnx, is_mxr(model), pool.options, pictures, viewer)
+    with Detector.from_options(replace(options, model=model, verify=False)) as detector:
+        verdict = judge(detector.model, onnx, options, pictures, viewer)
     say(json.dumps(_facts(verdict), indent=2) if as_json else _report(verdict))
     if verdict.blame:
         sys.exit(FAILED)

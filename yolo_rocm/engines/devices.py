@@ -1,7 +1,6 @@
 """Turns `--device` into an engine."""
 
 import os
-import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,42 +20,22 @@ from yolo_rocm.engines.rocm import (
 )
 from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, SettingError, reason
+from yolo_rocm.options import listed_indexes, names_several
 
 if TYPE_CHECKING:
     from yolo_rocm.engines.torch.engine import TorchEngine
 
-_DEVICE = re.compile(r"auto|cpu|ref|vulkan|openvino|(rocm|torch)(:all|:[0-9]{1,4}(,[0-9]{1,4})*)?")
 # dxg is WSL's node, for every make of GPU.
 _NODES_FOR_TORCH = {"hip": ("kfd", "dxg"), "cuda": ("nvidiactl", "dxg")}
 _NODES_FOR_VULKAN = ("dri/renderD*", "nvidiactl", "dxg")
 
 
-def check_device(name: str) -> None:
-    if not _DEVICE.fullmatch(name):
-        raise SettingError(
-            f'There is no device "{name}".',
-            "Use auto, rocm[:N], torch[:N], vulkan, openvino, cpu or ref. "
-            "For several GPUs, use rocm:all or a list such as rocm:0,2.",
-        )
-    if len(set(indexes := _listed_indexes(name))) < len(indexes):
-        raise SettingError(f"--device {name} names a GPU twice.", "Name each once.")
-
-
-def require_one_device(name: str, command: str) -> None:
-    check_device(name)
-    if _names_several(name):
-        raise SettingError(
-            f"{command} works on one device at a time, so it cannot take --device {name}.",
-            f"Name one, such as {name.partition(':')[0]}:0.",
-        )
-
-
 def named_devices(name: str, root: Path = ROOT) -> list[str]:
     """The single devices that `name` stands for. Each GPU in a list must exist."""
-    if not _names_several(name):
+    if not names_several(name):
         return [name]
     kind = name.partition(":")[0]
-    if indexes := _listed_indexes(name):
+    if indexes := listed_indexes(name):
         count = _gpu_count(kind, root)
         if missing := [index for index in indexes if index >= count]:
             raise DeviceError(
@@ -69,14 +48,6 @@ def named_devices(name: str, root: Path = ROOT) -> list[str]:
             no_gpu_hint(0) if kind == "rocm" else "Check that PyTorch is a ROCm or CUDA build.",
         )
     return [f"{kind}:{index}" for index in indexes]
-
-
-def _names_several(name: str) -> bool:
-    return name.endswith(":all") or "," in name
-
-
-def _listed_indexes(name: str) -> list[int]:
-    return [int(index) for index in re.findall("[0-9]+", name)]
 
 
 def _gpu_count(kind: str, root: Path) -> int:

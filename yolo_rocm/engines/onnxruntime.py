@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from yolo_rocm.engines.session import MAX_CPU_SESSIONS, Graph, available_cores
+from yolo_rocm.engines.session import Engine, Graph, available_cores
 from yolo_rocm.errors import DeviceError, ModelError, reason
 from yolo_rocm.types import Array
 
@@ -15,24 +15,19 @@ _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 
 
-class CpuEngine:
-    description = "cpu (ONNX Runtime)"
-    default_precision = "fp32"
-    bulk_batch = 1
-
+class CpuEngine(Engine):
     def __init__(self, conserve_cpu: bool = False) -> None:
+        super().__init__("cpu", "cpu (ONNX Runtime)", ("fp32", "fp16", "int8"))
+        self.use_cores(available_cores())
         self._spin = not conserve_cpu
-        self._loaded: WeakValueDictionary[tuple[str, int], Any] = WeakValueDictionary()
-        self.cores = available_cores()
-        # A frame per core wastes less than splitting each frame between cores.
-        self.bulk_sessions = min(self.cores, MAX_CPU_SESSIONS)
+        self._loaded: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     def open(self, graph: Graph, threads: int = 0) -> "CpuSession":
         if threads != 1:
             return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
         # With no thread pool to contend for, sessions can share one copy of the weights.
-        loaded = self._loaded.get((graph.digest, threads)) or _load(graph.path, threads, False)
-        self._loaded[graph.digest, threads] = loaded
+        loaded = self._loaded.get(graph.digest) or _load(graph.path, threads, False)
+        self._loaded[graph.digest] = loaded
         return CpuSession(loaded, graph.input_shape)
 
 

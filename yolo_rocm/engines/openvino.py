@@ -5,25 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from yolo_rocm.engines.session import MAX_CPU_SESSIONS, Graph, available_cores
+from yolo_rocm.engines.session import Engine, Graph, available_cores
 from yolo_rocm.errors import DeviceError, reason
 from yolo_rocm.types import Array
 
 _TELEMETRY = "openvino_telemetry"
 
 
-class OpenVinoEngine:
-    description = "openvino (OpenVINO on the CPU)"
-    bulk_batch = 1
-
+class OpenVinoEngine(Engine):
     def __init__(self) -> None:
         self._core = _import_openvino().Core()
         self._compiled: dict[tuple[object, ...], Any] = {}
         with _as_device_error():
             has_bf16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.default_precision = "bf16" if has_bf16 else "fp32"
-        self.cores = available_cores()
-        self.bulk_sessions = min(self.cores, MAX_CPU_SESSIONS)
+        precisions = ("fp32", "fp16", *["bf16"] * has_bf16, "int8")
+        description = "openvino (OpenVINO on the CPU)"
+        super().__init__("openvino", description, precisions, "bf16" if has_bf16 else "fp32")
+        self.use_cores(available_cores())
 
     def open(self, graph: Graph, threads: int = 0) -> "OpenVinoSession":
         threads = threads or self.cores

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from yolo_rocm.types import Array
 
-MAX_CPU_SESSIONS = 16
+_MAX_CPU_SESSIONS = 16
 
 
 class Session(Protocol):
@@ -47,18 +47,34 @@ class Graph:
     """False for `auto`, which does not repeat a compile or a check that failed lately."""
 
 
-class Engine(Protocol):
-    """A way to run graphs on one device."""
+@dataclass(eq=False)
+class Engine:
+    """A way to run graphs on one device. This class alone describes one in another process."""
 
+    device: str
+    """Its name for --device."""
     description: str
-    default_precision: str
-    cores: int
+    """For display."""
+    precisions: tuple[str, ...]
+    default_precision: str = "fp32"
+    is_gpu: bool = False
+    cores: int = 0
     """The CPU cores that its sessions divide between them. 0 if it has none to divide."""
-    bulk_sessions: int
-    bulk_batch: int
+    bulk_sessions: int = 1
+    bulk_batch: int = 1
     """The sessions and the batch size that get through many frames fastest."""
 
-    def open(self, graph: Graph, threads: int = 0) -> Session: ...
+    def open(self, graph: Graph, threads: int = 0) -> Session:
+        raise NotImplementedError
+
+    def use_cores(self, cores: int) -> None:
+        """One frame on each core wastes less than splitting each frame between cores."""
+        self.cores, self.bulk_sessions = cores, min(cores, _MAX_CPU_SESSIONS)
+
+    def use_gpu(self, default_precision: str) -> None:
+        """A batch shares each run's host time, and a second session fills while the first runs."""
+        self.is_gpu, self.default_precision = True, default_precision
+        self.bulk_sessions, self.bulk_batch = 2, 8
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

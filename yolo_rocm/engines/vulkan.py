@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime
-from yolo_rocm.engines.session import Graph, Session
+from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.errors import DeviceError, reason
 from yolo_rocm.types import Array
 
@@ -34,27 +34,22 @@ _HARDWARE_BEST_FIRST = (_DISCRETE, _INTEGRATED, _VIRTUAL)
 _plugin_lock = threading.RLock()
 
 
-class VulkanEngine:
-    default_precision = "fp32"
-    cores = 0
-
+class VulkanEngine(Engine):
     def __init__(self, hardware_only: bool = False) -> None:
         with _plugin_lock:
             _plugin_devices()
             adapter = _best_adapter()
-            self.is_hardware = adapter.kind in _HARDWARE_BEST_FIRST
+            is_hardware = adapter.kind in _HARDWARE_BEST_FIRST
             only_software = f"Vulkan offers no GPU, only {adapter.name}, which runs on the CPU."
-            if hardware_only and not self.is_hardware:
+            if hardware_only and not is_hardware:
                 raise DeviceError(only_software, _INSTALL_DRIVER)
-            _claim_adapter(self.is_hardware)
-        if self.is_hardware:
-            self.description = f"vulkan ({adapter.name}, WebGPU)"
-            # Runs take turns, but a second session's frames are prepared meanwhile.
-            self.bulk_sessions, self.bulk_batch = 2, 8
+            _claim_adapter(is_hardware)
+        where = adapter.name if is_hardware else f"in software on the CPU: {adapter.name}"
+        super().__init__("vulkan", f"vulkan ({where}, WebGPU)", ("fp32", "fp16"))
+        if is_hardware:
+            self.use_gpu("fp32")
         else:
             log.warning("%s %s", only_software, _INSTALL_DRIVER)
-            self.description = f"vulkan (in software on the CPU: {adapter.name}, WebGPU)"
-            self.bulk_sessions = self.bulk_batch = 1
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         with _plugin_lock:

@@ -13,9 +13,9 @@ from rich.cells import cell_len
 from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.eval.scores import RECALLS, ClassScore, Scores, Shape
 from yolo_rocm.extras import require
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.predictor import RunOptions
-from yolo_rocm.storage import replacing
+from yolo_rocm.storage import replacing, writing
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 @dataclass(frozen=True)
 class Report:
     model: str
-    options: RunOptions
+    options: Options
     images: int
     """How many were scored."""
     failures: list[InputError]
@@ -156,7 +156,7 @@ def save_plot(report: Report, path: Path) -> None:
         figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
     if path.suffix.lower() != ".svg" and any("Glyph" in str(w.message) for w in caught):
         log.warning("The plot's font lacks letters of some class names. An .svg plot has them.")
-    with replacing(path) as scratch:
+    with writing(path), replacing(path) as scratch:
         scratch.write_bytes(content.getvalue())
 
 

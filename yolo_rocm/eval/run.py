@@ -3,13 +3,12 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, ModelError
 from yolo_rocm.eval.classes import Matching, match_classes
 from yolo_rocm.eval.dataset import Annotation, Dataset, read_coco_json
@@ -27,10 +26,11 @@ from yolo_rocm.eval.scores import (
 from yolo_rocm.eval.yolo import read_data_yaml, read_label_folder
 from yolo_rocm.models import coco
 from yolo_rocm.models.families import FAMILIES
-from yolo_rocm.models.labels import class_names, label_options
-from yolo_rocm.models.load import Model, describe, is_mxr
+from yolo_rocm.models.labels import class_names
+from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.options import Options
 from yolo_rocm.types import ModelSpec, Result
 
 log = logging.getLogger(__name__)
@@ -43,23 +43,21 @@ NMS_THRESHOLD = 0.7
 
 
 class Evaluation:
-    def __init__(self, detector: Detector, settings: Mapping[str, Any], dataset: Dataset) -> None:
-        """`detector` is what `open_for_scoring` gave for these `settings`."""
-        self._detector, self._settings, self._dataset = detector, settings, dataset
-        self._pool = pool = pool_of(detector)
-        earlier_names = unmerged_names(pool.model, settings)
-        self._matching = match_classes(
-            dataset, pool.model.labels, earlier_names, pool.options.classes
-        )
-        self._shapes = _shapes(pool.model.spec, dataset, self._matching)
+    def __init__(self, detector: Detector, dataset: Dataset) -> None:
+        """`detector` comes from `open_for_scoring`."""
+        self._detector, self._dataset, model = detector, dataset, detector.model
+        earlier_names = _unmerged_names(model, detector.options)
+        classes = detector.options.classes
+        self._matching = match_classes(dataset, model.labels, earlier_names, classes)
+        self._shapes = _shapes(model.spec, dataset, self._matching)
 
     def run(self, observe: Observer) -> Report:
         scenes, failures = self._detect(self._detector, observe)
         for shape in self._shapes:
             _warn_of_crowding(scenes, shape)
         return Report(
-            describe(self._pool.model),
-            self._pool.options,
+            self._detector.model.description,
+            self._detector.options,
             len(scenes),
             [*self._dataset.failures, *failures],
             self._matching.unmatched,
@@ -68,16 +66,17 @@ class Evaluation:
 
     def with_baseline(self, report: Report, observe: Observer) -> Report:
         """Adds what the same classes score if detections are only renamed, not merged."""
-        model = self._pool.model
+        model = self._detector.model
         if not model.labels.groups:
             return report
         if is_mxr(model.files[0]):
             log.info("To see what merging buys, score the ONNX file instead of the .mxr.")
             return report
         log.info("Running again without merging, to compare. --no-baseline skips this.")
-        unmerged = {"model": model.files[0], "aggregate_labels": False, "groups": None}
-        members = list(self._matching.of_class_id)
-        with open_for_scoring({**self._settings, **unmerged, "classes": members}) as detector:
+        members = tuple(self._matching.of_class_id)
+        options = replace(self._detector.options, model=model.files[0], classes=members)
+        options = replace(options, aggregate_labels=False, groups=None)
+        with Detector.from_options(options) as detector:
             scenes, _ = self._detect(detector, observe)
         if len(scenes) != report.images:
             raise InputError("The images changed between the two runs.", "Run it again.")
@@ -101,7 +100,7 @@ class Evaluation:
         return scenes, failures
 
     def _score(self, scenes: Sequence[Scene]) -> dict[Shape, Scores]:
-        names, lowest = self._matching.names, self._pool.options.score_threshold
+        names, lowest = self._matching.names, self._detector.options.score_threshold
         scores = {}
         for shape in self._shapes:
             matches = match(scenes, len(names), shape)
@@ -158,13 +157,13 @@ def _warn_of_crowding(scenes: Sequence[Scene], shape: Shape) -> None:
 
 
 @contextmanager
-def open_for_scoring(settings: Mapping[str, Any]) -> Iterator[Detector]:
-    """`settings` are `Detector`'s. Unset thresholds become those of published figures."""
-    score, iou = settings.get("score_threshold"), settings.get("nms_threshold")
-    # The defaults depend on the model. 1 suits any, and no session is open until the first image.
-    with Detector(**{**settings, "score_threshold": 1 if score is None else score}) as detector:
-        pool = pool_of(detector)
-        spec = pool.model.spec
+def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector]:
+    """Unset thresholds become those of published figures."""
+    iou = options.nms_threshold
+    # The defaults depend on the model, so it is loaded with a threshold that suits any.
+    options = replace(options, score_threshold=1 if score is None else score)
+    with Detector.from_options(options) as detector:
+        spec = detector.model.spec
         if spec.task == "obb":
             raise ModelError(
                 "eval cannot score oriented boxes.",
@@ -174,13 +173,13 @@ def open_for_scoring(settings: Mapping[str, Any]) -> Iterator[Detector]:
             score = max(SCORE_THRESHOLD, spec.built_in_score)
             if score > SCORE_THRESHOLD:
                 log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
-        if iou is None and (FAMILIES[spec.family].needs_nms or pool.options.agnostic_nms):
+        if iou is None and (FAMILIES[spec.family].needs_nms or options.agnostic_nms):
             iou = min(NMS_THRESHOLD, spec.built_in_iou)
-        pool.options = replace(pool.options, score_threshold=score, nms_threshold=iou)
+        detector.options = replace(options, score_threshold=score, nms_threshold=iou)
         yield detector
 
 
-def unmerged_names(model: Model, settings: Mapping[str, Any]) -> list[Sequence[str]]:
+def _unmerged_names(model: Model, options: Options) -> list[Sequence[str]]:
     """What the classes were called before they merged: in any label file, then in the model."""
     if not model.labels.groups:
         return []
@@ -189,9 +188,8 @@ def unmerged_names(model: Model, settings: Mapping[str, Any]) -> list[Sequence[s
         sidecar = read_sidecar(path)
         own, saved = None, sidecar.class_names if sidecar else None
     else:
-        own = saved = OnnxFile(path, settings.get("family")).info.names
-    source = label_options(settings.get("labels"), False, None).source
-    namings: list[Sequence[str]] = [class_names(source, count, saved)]
+        own = saved = OnnxFile(path, options.family).info.names
+    namings: list[Sequence[str]] = [class_names(options.labels, count, saved)]
     if own := own or (coco.NAMES if count == len(coco.NAMES) else None):
         namings.append(own)
     return namings

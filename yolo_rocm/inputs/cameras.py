@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 import av
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.frames import Failure, Job, ReadOptions, video_shot
-from yolo_rocm.inputs.sources import Source
+from yolo_rocm.inputs.frames import Task
 from yolo_rocm.inputs.video import Picture, cause_of, frame_rate, open_video, video_stream
+from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class Camera:
 
 
 class Cameras:
-    def __init__(self, pipeline: Pipeline, sources: Sequence[Source], options: ReadOptions) -> None:
+    def __init__(self, pipeline: Pipeline, sources: Sequence[Source], options: Options) -> None:
         self._options = options
         self._stopped = pipeline.stopped
         self._changed = pipeline.condition()
@@ -131,7 +132,7 @@ class Cameras:
         for source in sources:
             pipeline.spawn(functools.partial(self._watch, source))
 
-    def take(self, limit: int) -> list[Job]:
+    def take(self, limit: int) -> list[Task]:
         """Waits for a frame. Empty when every camera has been given up."""
         with self._changed:
             self._changed.wait_for(
@@ -145,21 +146,21 @@ class Cameras:
                     self._endings.remove(ending)
                     if not isinstance(error, InputError):
                         raise error
-                    return [functools.partial(Failure, source, error)]
-            return [self._job(source) for source in list(self._newest)[:limit]]
+                    return [functools.partial(Result.failed, source, error)]
+            return [self._task(source) for source in list(self._newest)[:limit]]
 
-    def _job(self, source: Source) -> Job:
+    def _task(self, source: Source) -> Task:
         picture = self._newest.pop(source)
         number = picture.index // self._options.every
         dropped = number - self._accounted[source]
         self._accounted[source] = number + 1
-        return functools.partial(video_shot, source, picture, dropped)
+        return functools.partial(picture.to_frame, source, dropped)
 
     def _watch(self, source: Source) -> None:
         options = self._options
-        camera = Camera(source, options.max_pixels, options.timeout_seconds, self._stopped)
+        camera = Camera(source, options.max_pixels, options.timeout, self._stopped)
         try:
-            for picture in camera.pictures(options.retry_seconds):
+            for picture in camera.pictures(options.retry_for):
                 if picture.index % options.every == 0:
                     with self._changed:
                         self._newest[source] = picture

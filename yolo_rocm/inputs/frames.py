@@ -1,116 +1,126 @@
-"""Turns sources into frames, leaving the costly part of each for a worker thread."""
+"""Turns sources into frames, and leaves the costly part of each to a decoding thread."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
 
-from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS, read_image, read_reduced
-from yolo_rocm.inputs.sources import Source
-from yolo_rocm.inputs.urls import is_url
-from yolo_rocm.types import Frame, Image
+from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.images import read_image, read_reduced
+from yolo_rocm.options import Options
+from yolo_rocm.types import Frame, Result, Size, Source, is_url
 
-if TYPE_CHECKING:
-    from yolo_rocm.inputs.video import Picture
+State = TypeVar("State")
 
+Item = Frame | Source | Result
+"""On its way to an executor: a frame, an image file that is left for it to read, or a failure."""
+Task = Callable[[], Item]
 
-@dataclass(frozen=True)
-class ReadOptions:
-    max_pixels: int = DEFAULT_MAX_PIXELS
-    every: int = 1
-    fast_decode: bool = False
-    timeout_seconds: float = 10.0
-    retry_seconds: float | None = None
-    takes_cameras: bool = True
-
-    def __post_init__(self) -> None:
-        if self.every < 1:
-            raise SettingError(f"--every is {self.every}.", "Give 1 or more.")
-        if not self.timeout_seconds > 0:
-            raise SettingError(f"--timeout is {self.timeout_seconds}.", "Give more than 0 seconds.")
+_OUR_OWN_DESCRIPTORS = ("/dev/fd/", "/dev/stdin", "/proc/")
 
 
-@dataclass(frozen=True)
-class Shot:
-    """A frame on its way to the detector."""
+def decoding_tasks(
+    sources: Iterable[Source],
+    options: Options,
+    input_side: int,
+    cameras: list[Source],
+    leave_files: bool = False,
+) -> Iterator[Task]:
+    """A task for every image and video frame, in order. Live sources are added to `cameras`."""
+    read = _read_or_leave if leave_files else read_still
 
-    source: Source
-    frame: Frame
-    pixels: Image
-    """What the detector sees. With fast decoding it is smaller than the frame."""
-    frames_per_second: float | None = None
-
-
-@dataclass(frozen=True)
-class Failure:
-    source: Source
-    error: InputError
-
-
-Job = Callable[[], Shot | Failure]
-
-
-def jobs(
-    sources: Iterable[Source], options: ReadOptions, input_side: int, cameras: list[Source]
-) -> Iterator[Job]:
-    """A job for every image and video frame, in order. Live sources are added to `cameras`."""
     for source in sources:
         try:
             if source.kind == "web":
                 source = _probed(source, options)
             if source.error is not None:
                 raise source.error
-            if source.kind == "live" and not options.takes_cameras:
+            if source.kind == "live" and options.resume:
                 raise InputError(
                     f'"{source.name}" is a camera, which cannot be resumed.', "Drop --resume."
                 )
             if source.kind == "live":
                 cameras.append(source)
             elif source.kind == "image":
-                yield functools.partial(_read_still, source, options, input_side)
+                yield partial(read, source, options, input_side)
             else:
                 from yolo_rocm.inputs.video import read_video
 
-                for picture in read_video(source, options.max_pixels, options.timeout_seconds):
+                for picture in read_video(source, options.max_pixels, options.timeout):
                     if picture.index >= source.first_frame and picture.index % options.every == 0:
-                        yield functools.partial(video_shot, source, picture)
+                        yield partial(picture.to_frame, source)
         except InputError as error:
-            yield functools.partial(Failure, source, error)
+            yield partial(Result.failed, source, error)
 
 
-def video_shot(source: Source, picture: "Picture", dropped: int = 0) -> Shot:
-    pixels = picture.to_bgr()
-    height, width = pixels.shape[:2]
-    frame = Frame(source.name, picture.index, picture.seconds, width, height, dropped, pixels)
-    return Shot(source, frame, pixels, picture.frames_per_second)
-
-
-def _probed(source: Source, options: ReadOptions) -> Source:
-    from yolo_rocm.inputs.http import probe
-
-    try:
-        found = probe(source.location, options.timeout_seconds)
-    except InputError:
-        if options.retry_seconds:  # Asking for retries says that it is a camera.
-            return replace(source, kind="live")
-        raise
-    if isinstance(found, bytes):
-        return replace(source, kind="image", content=found)
-    return replace(source, kind=found)
-
-
-def _read_still(source: Source, options: ReadOptions, input_side: int) -> Shot | Failure:
+def read_still(source: Source, options: Options, input_side: int) -> Frame | Result:
     try:
         content = source.location if source.content is None else source.content
         if source.content is None and is_url(source.location):
             from yolo_rocm.inputs.http import fetch_image
 
-            content = fetch_image(source.location, options.timeout_seconds)
+            content = fetch_image(source.location, options.timeout)
         least_side = input_side if options.fast_decode else None
-        pixels, size = read_reduced(content, least_side, options.max_pixels, source.name)
+        pixels, (height, width) = read_reduced(content, least_side, options.max_pixels, source.name)
     except InputError as error:
-        return Failure(source, error)
-    full_size = functools.partial(read_image, content, options.max_pixels, source.name)
-    image = pixels if size == pixels.shape[:2] else full_size
-    return Shot(source, Frame(source.name, 0, None, size[1], size[0], 0, image), pixels)
+        return Result.failed(source, error)
+    if (height, width) == pixels.shape[:2]:
+        return Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
+    full_size = partial(read_image, content, options.max_pixels, source.name)
+    return Frame(source.name, 0, None, width, height, 0, full_size, _origin=source, _reduced=pixels)
+
+
+def unread_frame(source: Source, size: Size, options: Options) -> Frame:
+    """For a file that another process has read. It is read here if its image is asked for."""
+    image = partial(read_image, source.location, options.max_pixels, source.name)
+    return Frame(source.name, 0, None, size[1], size[0], 0, image, _origin=source)
+
+
+def pixel_bytes(item: Item) -> int:
+    """The memory that an item or a result holds."""
+    if isinstance(item, Result):
+        return 0 if item.error else pixel_bytes(item.frame)
+    return item.nbytes if isinstance(item, Frame) else 0
+
+
+class PerSequence(Generic[State]):
+    """State for each camera, and for the video or folder of images that is being read."""
+
+    def __init__(self) -> None:
+        self._states: dict[Hashable, State] = {}
+
+    def get(self, source: Source, make: Callable[[], State]) -> State:
+        key = source.name.rpartition("/")[0] if source.kind == "image" else source
+        if key not in self._states:
+            if source.kind != "live":  # Only a folder that we are still inside can go on.
+                self._states = {
+                    folder: state
+                    for folder, state in self._states.items()
+                    if isinstance(folder, str)
+                    and source.name.startswith(f"{folder}/" * bool(folder))
+                }
+            self._states[key] = make()
+        return self._states[key]
+
+
+def _read_or_leave(source: Source, options: Options, input_side: int) -> Item:
+    """A file is left if another process finds the same bytes, and finds them again on a retry."""
+    path = source.location
+    if source.is_file and os.path.isfile(path) and not path.startswith(_OUR_OWN_DESCRIPTORS):
+        return source
+    return read_still(source, options, input_side)
+
+
+def _probed(source: Source, options: Options) -> Source:
+    from yolo_rocm.inputs.http import probe
+
+    try:
+        found = probe(source.location, options.timeout)
+    except InputError:
+        if options.retry_for:  # Only a camera is retried, so --retry-for says that it is one.
+            return replace(source, kind="live")
+        raise
+    if isinstance(found, bytes):
+        return replace(source, kind="image", content=found)
+    return replace(source, kind=found)

@@ -16,11 +16,9 @@ from PIL import Image as Pillow
 from PIL.JpegImagePlugin import JpegImageFile
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.types import Array, Image, Size
+from yolo_rocm.options import Options
+from yolo_rocm.types import Array, Image, ImageLike, Size
 
-ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
-
-DEFAULT_MAX_PIXELS = 250_000_000
 _PLUGINS = {
     "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "TIFF": "Tiff", "BMP": "Bmp",
     "GIF": "Gif", "PPM": "Ppm", "JPEG2000": "Jpeg2K",
@@ -47,7 +45,7 @@ TURNED = (5, 6, 7, 8)
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
-def read_image(source: ImageLike, max_pixels: int = DEFAULT_MAX_PIXELS, name: str = "") -> Image:
+def read_image(source: ImageLike, max_pixels: int = Options.max_pixels, name: str = "") -> Image:
     return read_reduced(source, None, max_pixels, name)[0]
 
 

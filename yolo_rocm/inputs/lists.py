@@ -10,7 +10,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.inputs.urls import is_url, redact
+from yolo_rocm.inputs.urls import redact
+from yolo_rocm.types import is_url
 
 STDIN = "-"
 _MAX_LINE = 16_384

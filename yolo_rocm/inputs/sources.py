@@ -1,18 +1,16 @@
 """Expands files, folders, globs and URLs into single sources, lazily and in a stable order."""
 
 import glob
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
 
-from yolo_rocm.errors import InputError, SettingError, reason
-from yolo_rocm.inputs.images import ImageLike, looks_like_image
-from yolo_rocm.inputs.urls import is_url, redact
+from yolo_rocm.errors import InputError, reason
+from yolo_rocm.inputs.images import looks_like_image
+from yolo_rocm.inputs.urls import redact
+from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .avif .heic .heif .tif .tiff .bmp .gif .jp2 .ppm .pgm".split()  # noqa: SIM905
@@ -22,26 +20,8 @@ VIDEO_SUFFIXES = frozenset(
     ".h265 .265 .hevc .mjpeg .mjpg".split()
 )
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
+_FEW_IMAGES = 16
 _WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
-
-Kind = Literal["image", "video", "live", "web", "failed"]
-"""A "web" source is an HTTP URL whose kind only its server can tell."""
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    kind: Kind
-    name: str
-    """Safe to show: it holds no password."""
-    location: str = field(default="", repr=False)
-    content: ImageLike | None = field(default=None, repr=False)
-    error: InputError | None = None
-    first_frame: int = 0
-    """A resumed video's earlier frames are already done."""
-
-    @property
-    def is_file(self) -> bool:
-        return self.kind in ("image", "video") and bool(self.location) and not is_url(self.location)
 
 
 def expand(items: Iterable[ImageLike], skipped_folders: Collection[Path] = ()) -> Iterator[Source]:
@@ -68,6 +48,14 @@ def single_source(text: str) -> Source | None:
         device = f"/dev/video{text}" if text.isdecimal() else text
         return Source("live", device, device)
     return Source(_kind_by_suffix(text) or _kind_by_content(text), redact(text), text)
+
+
+def few_images(items: object) -> int | None:
+    """How many, if `items` is a short list of images."""
+    if not isinstance(items, list | tuple) or len(items) > _FEW_IMAGES:
+        return None
+    sources = (single_source(os.fspath(i)) for i in items if isinstance(i, str | os.PathLike))
+    return len(items) if all(source and source.kind == "image" for source in sources) else None
 
 
 def _expand_text(text: str, skipped: set[str]) -> Iterator[Source]:
@@ -130,43 +118,14 @@ def _url_source(url: str) -> Source:
     )
 
 
-def _kind_by_suffix(path: str) -> Kind | None:
+def _kind_by_suffix(path: str) -> SourceKind | None:
     suffix = path[path.rfind(".") :].lower()
     return "image" if suffix in IMAGE_SUFFIXES else "video" if suffix in VIDEO_SUFFIXES else None
 
 
-def _kind_by_content(path: str) -> Kind:
+def _kind_by_content(path: str) -> SourceKind:
     if os.path.isfile(path):  # A pipe can be read only once.
         with suppress(OSError), Path(path).open("rb") as file:
             start = file.read(16)
             return "video" if start and not looks_like_image(start) else "image"
     return "image"
-
-
-@dataclass(frozen=True)
-class Shard:
-    index: int
-    count: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
-        if not match or int(match[1]) >= int(match[2]):
-            raise SettingError(
-                f'--shard "{text}" is not I/N with I from 0 to N - 1.',
-                "For eight tasks, give 0/8 to 7/8.",
-            )
-        return cls(int(match[1]), int(match[2]))
-
-    def holds(self, name: str) -> bool:
-        """By the name alone, so neither the order nor other inputs can move one.
-
-        Jobs that are under way depend on this hash, so it must never change. It leaves out the
-        suffix, because a.jpg and a.png compete for one label file.
-        """
-        stem = os.path.splitext(os.path.normpath(name))[0]  # noqa: PTH122
-        digest = hashlib.blake2b(stem.encode(errors="backslashreplace"), digest_size=8).digest()
-        return int.from_bytes(digest, "big") % self.count == self.index
-
-    def __str__(self) -> str:
-        return f"{self.index}/{self.count}"

@@ -2,7 +2,8 @@
 
 import re
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+from yolo_rocm.types import is_url
+
 # Up to the last "@", since people paste passwords that hold "@", "/" or "#" unescaped.
 _USER_PASSWORD = re.compile(r"^([^:]+://[^:/]*:)(.*)(@[^@]*)$", re.DOTALL)
 _HTTP_PORT_AND_PATH = re.compile(r"https?://[^:/]*:[0-9]{1,5}/", re.IGNORECASE)
@@ -14,10 +15,6 @@ _SECRET_PARAMETER = re.compile(
     r"((?:[?&;/_-]|login|api|access)(?:pass\w*|pas|pwd?|psw|token|key|secret|auth\w*|sig\w*)=)[^&]*",
     re.IGNORECASE,
 )
-
-
-def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
 
 
 def split_credentials(url: str) -> tuple[str, str, str] | None:

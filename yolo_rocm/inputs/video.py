@@ -13,9 +13,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.sources import Source
-from yolo_rocm.inputs.urls import is_url
-from yolo_rocm.types import Image
+from yolo_rocm.types import Frame, Image, Source, is_url
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
@@ -37,7 +35,13 @@ class Picture:
     seconds: float
     frames_per_second: float
 
-    def to_bgr(self) -> Image:
+    def to_frame(self, source: Source, dropped: int = 0) -> Frame:
+        pixels = self._to_bgr()
+        (height, width), rate = pixels.shape[:2], self.frames_per_second
+        place = source.name, self.index, self.seconds
+        return Frame(*place, width, height, dropped, pixels, rate, source)
+
+    def _to_bgr(self) -> Image:
         if not hasattr(_per_thread, "reformatter"):
             _per_thread.reformatter = VideoReformatter()  # Setting one up costs more than a frame.
         pixels = _per_thread.reformatter.reformat(

@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.errors import InputError, ModelError
-from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS, read_image
+from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.progress import slow_step
@@ -74,7 +74,7 @@ def measure_ranges(
     family, peaks = info.family, []
     with slow_step(f"Calibrating on {len(samples.files)} images") as tick:
         for file in samples.files:
-            image = read_image(file, DEFAULT_MAX_PIXELS)
+            image = read_image(file)
             for slot in session.input:
                 letterbox(image, slot, family.letterbox, None, family.corner_padding)
             peaks.append(session.run())

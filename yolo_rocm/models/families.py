@@ -22,8 +22,6 @@ _DEFAULT_SIZE = (640, 640)
 _LARGEST_OFFSET = 8
 """In cells. YOLOX's raw centres stay below this, and any decoded ones go beyond it."""
 
-STRIDE = 32
-"""Input sides are multiples of this."""
 
 _IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _RAW_BGR = Normalisation(std=(1 / 255, 1 / 255, 1 / 255), channel_order="bgr")

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from yolo_rocm.models.families import FAMILIES, STRIDE, Family
-from yolo_rocm.types import ModelSpec, Size
+from yolo_rocm.models.families import FAMILIES, Family
+from yolo_rocm.types import STRIDE, ModelSpec, Size
 from yolo_rocm.vision.letterbox import input_size
 
 

@@ -15,7 +15,7 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.errors import ModelError, YoloRocmError, reason
 from yolo_rocm.models import coco, layouts
-from yolo_rocm.models.families import STRIDE, Evidence, Metadata
+from yolo_rocm.models.families import Evidence, Metadata
 from yolo_rocm.models.graph import (
     NotRewritableError,
     built_in_thresholds,
@@ -33,7 +33,7 @@ from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Reading, Sample, Shape, c
 from yolo_rocm.models.precision import stored_precision
 from yolo_rocm.models.recognise import recognise, stale_metadata
 from yolo_rocm.models.rewrite import Recipe, check_rewritable, rewrite
-from yolo_rocm.types import Array, Normalisation
+from yolo_rocm.types import STRIDE, Array, Normalisation
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
 

@@ -2,10 +2,8 @@
 
 import difflib
 import logging
-import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ import numpy as np
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models import coco
 from yolo_rocm.models.label_files import read_labels
+from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Groups, Labels
 
 log = logging.getLogger(__name__)
@@ -21,33 +20,13 @@ WORKING_FOLDER_LABELS = Path("coco-labels.txt")
 _DROPPED = "other"
 
 
-@dataclass(frozen=True)
-class LabelOptions:
-    source: Path | tuple[str, ...] | None = None
-    """A label file, or the names themselves."""
-    aggregate: bool = False
-    groups: Mapping[str, Sequence[str]] | None = None
-
-
-def label_options(
-    labels: str | os.PathLike[str] | Sequence[str] | None,
-    aggregate: bool,
-    groups: Mapping[str, Sequence[str]] | None,
-) -> LabelOptions:
-    if isinstance(labels, str | os.PathLike):
-        return LabelOptions(Path(labels), aggregate, groups)
-    return LabelOptions(None if labels is None else tuple(map(str, labels)), aggregate, groups)
-
-
-def resolve_labels(
-    options: LabelOptions, class_count: int, own_names: tuple[str, ...] | None
-) -> Labels:
-    names = class_names(options.source, class_count, own_names)
+def resolve_labels(options: Options, class_count: int, own_names: tuple[str, ...] | None) -> Labels:
+    names = class_names(options.labels, class_count, own_names)
     if options.groups:
         names = _renamed(names, options.groups)
-    elif not options.aggregate:
+    elif not options.aggregate_labels:
         return Labels(names)
-    elif options.source is None and (grouped := coco.grouped(names)):
+    elif options.labels is None and (grouped := coco.grouped(names)):
         names = grouped
         log.info(
             "Grouping COCO's classes as person, vehicle and animal, and dropping the rest. "

@@ -1,71 +1,42 @@
 """Opens, compiles or describes whatever `--model` names."""
 
 import logging
-import os
 import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from yolo_rocm.engines.devices import automatic_candidates, open_engine, open_migraphx
 from yolo_rocm.engines.migraphx.mxr import compiled_for, read_header
-from yolo_rocm.engines.session import Engine, Session
+from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, ModelError, SettingError
+from yolo_rocm.models.families import families_called
 from yolo_rocm.models.labels import class_names, resolve_labels
 from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
-from yolo_rocm.models.options import LoadOptions, format_size
-from yolo_rocm.storage import check_writable, replacing, sha256
-from yolo_rocm.types import Labels, ModelSpec, Plan
+from yolo_rocm.options import Options
+from yolo_rocm.storage import check_writable, replacing, sha256, writing
+from yolo_rocm.types import Plan
 
 log = logging.getLogger(__name__)
 
 
-class Model(Protocol):
-    files: list[Path]
-    """The model file first, then those that belong with it."""
-    engine: Engine
-    spec: ModelSpec
-    labels: Labels
-    resizable: bool
-    """Whether it may run at another size than `spec`'s."""
-    fixed_batch: int | None
-
-    @property
-    def digest(self) -> str:
-        """Identifies its weights."""
-
-    def open(self, plan: Plan) -> Session: ...
-
-    def close(self) -> None: ...
-
-
-def is_mxr(path: Path) -> bool:
-    return path.suffix.lower() == ".mxr"
-
-
-def describe(model: Model) -> str:
-    spec = model.spec
-    path = "tuned" if spec.tuned else "plain"
-    details = f"{format_size(spec.size)}, {spec.precision}, {path} path"
-    return f"{model.files[0].name} ({details}) on {model.engine.description}"
-
-
-def load(
-    name: str | os.PathLike[str] | None, options: LoadOptions
-) -> tuple[Model, Callable[[], Model] | None]:
+def load(options: Options) -> tuple[Model, Callable[[], Model] | None]:
     """The model, and what `auto` turns to if its choice then cannot compile or load it."""
+    if options.family is not None:
+        families_called(options.family)
     is_named_device = options.device != "auto"
-    if name is None and is_named_device:
+    if options.model is None and is_named_device:
         open_engine(options.device, options.conserve_cpu)  # Fail before any download.
-    path = locate_model(name)
+    path = locate_model(options.model)
     if is_mxr(path):
         return MxrModel(path, options), None
 
     file = OnnxFile(path, options.family)
-    labels = resolve_labels(options.labels, file.info.class_count, file.info.names)
+    labels = resolve_labels(options, file.info.class_count, file.info.names)
 
     def load_on(engine: Engine) -> Model:
         return OnnxModel(file, labels, engine, options)
@@ -86,7 +57,7 @@ def load(
 
 
 def _load_on_cpu(
-    load_on: Callable[[Engine], Model], options: LoadOptions
+    load_on: Callable[[Engine], Model], options: Options
 ) -> tuple[Model, Callable[[], Model] | None]:
     def on_default_engine() -> Model:
         return load_on(open_engine("cpu", options.conserve_cpu))
@@ -99,7 +70,7 @@ def _load_on_cpu(
     return on_default_engine(), None
 
 
-def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
+def export_mxr(source: Path, output: Path, options: Options) -> Model:
     if options.device == "cpu":
         raise SettingError("The CPU engine needs no compile.", "Use --device rocm or ref.")
     if not is_mxr(output):
@@ -107,7 +78,7 @@ def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
     if is_mxr(source):
         raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
     file = OnnxFile(source, options.family)
-    label_files = [options.labels.source] if isinstance(options.labels.source, Path) else []
+    label_files = [options.labels] if isinstance(options.labels, Path) else []
     for path in (output, sidecar_path(output)):
         check_writable(path, file.files + label_files)
     try:
@@ -118,18 +89,21 @@ def export_mxr(source: Path, output: Path, options: LoadOptions) -> Model:
         ) from error
 
     info = file.info
-    names = class_names(options.labels.source, info.class_count, info.names)
-    labels = resolve_labels(options.labels, info.class_count, names)
+    names = class_names(options.labels, info.class_count, info.names)
+    labels = resolve_labels(options, info.class_count, names)
     model = OnnxModel(file, labels, engine, options)
     with (
         model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,
         engine.compiled(graph) as program,
+        writing(output),
         replacing(sidecar_path(output)) as new_sidecar,
         replacing(output) as new_program,
     ):
         shutil.copyfile(program, new_program)
-        sidecar = Sidecar(model.spec, names, labels, sha256(source), options.verify)
-        new_sidecar.write_bytes(sidecar.to_json(sha256(program)))
+        sidecar = Sidecar(
+            sha256(program), model.spec, names, labels, sha256(source), options.verify
+        )
+        new_sidecar.write_bytes(sidecar.to_json())
     return model
 
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from yolo_rocm.engines.devices import open_migraphx
 from yolo_rocm.engines.migraphx.mxr import check_whole, read_header
-from yolo_rocm.engines.session import Engine, Session
-from yolo_rocm.errors import DeviceError, ModelError, reason
+from yolo_rocm.engines.session import Session
+from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.families import FAMILIES, Evidence, families_called
 from yolo_rocm.models.label_files import names_from
-from yolo_rocm.models.labels import LabelOptions, resolve_labels
-from yolo_rocm.models.normalisation import pixel_options
-from yolo_rocm.models.options import LoadOptions, format_size
+from yolo_rocm.models.labels import resolve_labels
+from yolo_rocm.models.model import Model
 from yolo_rocm.models.recognise import recognise
-from yolo_rocm.storage import sha256
+from yolo_rocm.options import Options, format_size
+from yolo_rocm.storage import sha256, versioned_json
 from yolo_rocm.types import Array, Labels, ModelSpec, Normalisation, Plan
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
@@ -36,6 +36,7 @@ _UNKNOWN_PRECISION = "its own precision"
 
 @dataclass(frozen=True)
 class Sidecar:
+    mxr_sha256: str
     spec: ModelSpec
     class_names: tuple[str, ...]
     """Before any aggregation."""
@@ -45,10 +46,10 @@ class Sidecar:
     """Of the ONNX file that it was compiled from."""
     verified: bool = False
 
-    def to_json(self, mxr_sha256: str) -> bytes:
+    def to_json(self) -> bytes:
         fields = {
             "format": FORMAT,
-            "mxr_sha256": mxr_sha256,
+            "mxr_sha256": self.mxr_sha256,
             "family": self.spec.family,
             "size": self.spec.size,
             "precision": self.spec.precision,
@@ -73,21 +74,14 @@ def read_sidecar(mxr: Path) -> Sidecar | None:
     if path is None:
         return None
     recompile = "Run `yolo-rocm compile` again"
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] > FORMAT:
-            raise ModelError(
-                f'"{path}" has format {fields["format"]}, and this release reads up to {FORMAT}.',
-                "Upgrade yolo-rocm.",
-            )
+    name = f'"{path}"'
+    with versioned_json(path.read_bytes, name, FORMAT, ModelError, f"{recompile}.") as fields:
         if fields["mxr_sha256"] != sha256(mxr):
             raise ModelError(
                 f'"{mxr}" is cut short or has changed since "{path}" was written.',
                 f"{recompile}, or delete the .json if another tool made the .mxr.",
             )
         return _parse(fields)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise ModelError(f'"{path}" is damaged: {reason(error)}.', f"{recompile}.") from error
 
 
 def _parse(fields: dict[str, Any]) -> Sidecar:
@@ -96,7 +90,8 @@ def _parse(fields: dict[str, Any]) -> Sidecar:
     precision, tuned = str(fields["precision"]), bool(fields["tuned"])
     normalisation, keypoint_shape = family.normalisation, None
     if fields["format"] >= 2:
-        normalisation = pixel_options(**fields["normalisation"]).applied_to(normalisation)
+        stored = {key: fields["normalisation"][key] for key in ("mean", "std", "channel_order")}
+        normalisation = Options.parse(**stored).normalisation(normalisation)
     if family.task == "pose":
         count, values = map(int, fields["keypoint_shape"])
         keypoint_shape = count, values
@@ -107,13 +102,13 @@ def _parse(fields: dict[str, Any]) -> Sidecar:
     if len(names) != len(class_names) or not fit:
         raise ValueError("its labels do not fit its classes")
     provenance = fields.get("source_sha256"), fields.get("verified") is True
-    return Sidecar(spec, class_names, Labels(names, groups or None), *provenance)
+    labels = Labels(names, groups or None)
+    return Sidecar(fields["mxr_sha256"], spec, class_names, labels, *provenance)
 
 
-class MxrModel:
-    def __init__(self, path: Path, options: LoadOptions) -> None:
+class MxrModel(Model):
+    def __init__(self, path: Path, options: Options) -> None:
         self._path = path
-        self.files = [path, sidecar_path(path)]
         device = _device_for(path, options.device)
         sidecar = read_sidecar(path)
         if sidecar is None:
@@ -126,21 +121,21 @@ class MxrModel:
                 f"{error.hint} To run on the CPU, pass an ONNX file with --model.",
             ) from error
         self._engine.check_mxr(path)
-        self.engine: Engine = self._engine
-        self.resizable = False
         with ExitStack() as on_failure:
             session = on_failure.enter_context(closing(self._engine.open_mxr(path)))
             self._unused_sessions = [session]
-            self.fixed_batch: int | None = len(session.input)
             if sidecar is not None:
-                self.spec, self.labels = sidecar.spec, self._labels(sidecar, options.labels)
+                spec, labels = sidecar.spec, self._labels(sidecar, options)
             else:
-                self.spec, class_count = self._recognise(session, options.family)
-                self.labels = resolve_labels(options.labels, class_count, None)
-            if not self.spec.tuned:
+                spec, class_count = self._recognise(session, options.family)
+                labels = resolve_labels(options, class_count, None)
+            if not spec.tuned:
                 takes_bytes = session.input.dtype == np.uint8
-                normalisation = options.pixels.applied_to(self.spec.normalisation, takes_bytes)
-                self.spec = replace(self.spec, normalisation=normalisation)
+                normalisation = options.normalisation(spec.normalisation, takes_bytes)
+                spec = replace(spec, normalisation=normalisation)
+            files = [path, sidecar_path(path)]
+            digest = sidecar.mxr_sha256 if sidecar else sha256(path)
+            super().__init__(files, digest, self._engine, spec, labels, False, len(session.input))
             self._check_settings(options)
             check_groups(self.spec, self.labels)
             on_failure.pop_all()
@@ -150,10 +145,6 @@ class MxrModel:
                 "`yolo-rocm verify --source` does, and --no-verify hides this notice.",
                 path,
             )
-
-    @property
-    def digest(self) -> str:
-        return sha256(self._path)
 
     def open(self, plan: Plan) -> Session:
         unused = self._unused_sessions
@@ -183,10 +174,10 @@ class MxrModel:
         spec = ModelSpec(family.name, size, precision, False, family.normalisation, keypoints)
         return spec, class_count
 
-    def _labels(self, sidecar: Sidecar, options: LabelOptions) -> Labels:
+    def _labels(self, sidecar: Sidecar, options: Options) -> Labels:
         saved = sidecar.labels
         was_aggregated = saved.groups or saved.names != sidecar.class_names
-        if was_aggregated and options.source is None and not options.groups:
+        if was_aggregated and options.labels is None and not options.groups:
             log.info('Aggregating labels, as "%s" was compiled to.', self._path)
             return saved
         labels = resolve_labels(options, len(saved.names), sidecar.class_names)
@@ -199,9 +190,9 @@ class MxrModel:
             )
         return labels
 
-    def _check_settings(self, options: LoadOptions) -> None:
+    def _check_settings(self, options: Options) -> None:
         spec = self.spec
-        if options.size not in (None, spec.size):
+        if options.imgsz not in (None, spec.size):
             fixed = f"at {format_size(spec.size)}, so --imgsz"
         elif options.precision not in (None, spec.precision):
             fixed = f"in {spec.precision}, so --precision"
@@ -211,7 +202,7 @@ class MxrModel:
             fixed = f"for batch {self.fixed_batch}, so --batch"
         elif options.family and FAMILIES[spec.family] not in families_called(options.family):
             fixed = f"as {spec.family}, so --family"
-        elif options.pixels.applied_to(spec.normalisation) != spec.normalisation:
+        elif options.normalisation(spec.normalisation) != spec.normalisation:
             fixed = "with its normalisation, so --mean, --std and --channel-order"
         elif spec.tuned and not options.rewrite:
             fixed = "from a rewritten graph, so --no-rewrite"

@@ -15,12 +15,12 @@ from yolo_rocm.errors import DeviceError, ModelError, SettingError, reason
 from yolo_rocm.models.agreement import problems
 from yolo_rocm.models.calibration import Samples, find_samples, measure_ranges
 from yolo_rocm.models.decode import check_groups
-from yolo_rocm.models.families import STRIDE
 from yolo_rocm.models.info import ModelInfo
-from yolo_rocm.models.options import LoadOptions, format_size
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options, format_size
 from yolo_rocm.progress import slow_step
 from yolo_rocm.storage import sha256
-from yolo_rocm.types import Groups, Labels, ModelSpec, Plan
+from yolo_rocm.types import STRIDE, Groups, Labels, ModelSpec, Plan
 
 log = logging.getLogger(__name__)
 
@@ -106,19 +106,16 @@ def _code_digest() -> str:
 
     Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they survive.
     """
-    folders = [Path(__file__).parent]
-    sources = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py"))]
+    package = Path(__file__).parent.parent
+    # vision/ draws the sample image and letterboxes the calibration images.
+    paths = [path for name in ("models", "vision") for path in (package / name).rglob("*.py")]
+    sources = [path.read_bytes() for path in sorted(paths)]
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
-class OnnxModel:
-    def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: LoadOptions):
-        self._file = file
-        self.engine = engine
-        self.files = file.files
-        self.labels = labels
-        self._options = options
-        info = file.info
+class OnnxModel(Model):
+    def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: Options):
+        self._file, self._options, info = file, options, file.info
         if info.likelier_family:
             log.warning(
                 "Running as %s, as --family says, but this model looks like %s.",
@@ -136,7 +133,7 @@ class OnnxModel:
         if info.head is None and info.precision != "int8":
             cause = "it was exported that way, or takes a second input"
 
-        size, own_batch = options.size or info.size, info.input_shape[0]
+        size, own_batch = options.imgsz or info.size, info.input_shape[0]
         if size != info.size and not any_size:
             raise ModelError(
                 f'"{file.path}" runs only at {format_size(info.size)}, '
@@ -155,25 +152,23 @@ class OnnxModel:
         if min(size) < (least := info.family.min_reliable_side):
             log.warning("This model gives wrong boxes below --imgsz %d.", least)
         takes_bytes = info.input_dtype == "uint8"
-        self.spec = replace(
+        spec = replace(
             info.spec(tuned),
             size=size,
-            precision=choose_precision(file, engine, options, tuned),
-            normalisation=options.pixels.applied_to(info.family.normalisation, takes_bytes),
+            precision=_choose_precision(file, engine, options, tuned),
+            normalisation=options.normalisation(info.family.normalisation, takes_bytes),
         )
-        check_groups(self.spec, labels)
+        check_groups(spec, labels)
         self._samples = find_samples(options.calibrate) if options.calibrate else None
-        self.resizable = any_size and options.size is None and info.stride == STRIDE
-        self.fixed_batch = options.batch if any_batch else own_batch
-
-    @property
-    def digest(self) -> str:
-        return self._file.digest + (self._samples.digest if self._samples else "")
+        resizable = any_size and options.imgsz is None and info.stride == STRIDE
+        digest = file.digest + (self._samples.digest if self._samples else "")
+        batch = options.batch if any_batch else own_batch
+        super().__init__(file.files, digest, engine, spec, labels, resizable, batch)
 
     @contextmanager
     def graph(self, plan: Plan) -> Iterator[Graph]:
         spec = replace(self.spec, size=plan.size)
-        is_left_to_engine = spec.precision == "bf16" and applies_bf16_itself(self.engine)
+        is_left_to_engine = spec.precision == self.engine.default_precision == "bf16"
         written = replace(spec, precision="fp32") if is_left_to_engine else spec
         with self._file.graph(written, plan.batch, self.labels.groups, self._samples) as graph:
             check = functools.partial(self._check, plan, graph) if self._options.verify else None
@@ -183,9 +178,6 @@ class OnnxModel:
         with self.graph(plan) as graph:
             retries = self._options.device != "auto"
             return self.engine.open(replace(graph, retries_failures=retries), plan.threads)
-
-    def close(self) -> None:
-        pass
 
     def problems(self, session: Session, plan: Plan, held: Graph | None = None) -> list[str]:
         """How a session's tensors differ from the CPU's in the file's own precision.
@@ -210,18 +202,7 @@ class OnnxModel:
             )
 
 
-def precisions_for(engine: Engine) -> tuple[str, ...]:
-    kind = engine.description.partition(" ")[0].partition(":")[0]
-    has_bf16 = kind in ("rocm", "ref", "torch") or engine.default_precision == "bf16"
-    has_int8 = kind not in ("torch", "vulkan")
-    return ("fp32", "fp16", *["bf16"] * has_bf16, *["int8"] * has_int8)
-
-
-def applies_bf16_itself(engine: Engine) -> bool:
-    return engine.default_precision == "bf16"
-
-
-def choose_precision(file: OnnxFile, engine: Engine, options: LoadOptions, tuned: bool) -> str:
+def _choose_precision(file: OnnxFile, engine: Engine, options: Options, tuned: bool) -> str:
     stored, wanted = file.info.precision, options.precision
     if stored != "fp32":
         if wanted not in (None, stored) or options.calibrate:
@@ -230,10 +211,10 @@ def choose_precision(file: OnnxFile, engine: Engine, options: LoadOptions, tuned
                 "Drop --precision and --calibrate, or use an fp32 export.",
             )
         return stored
-    if wanted not in (None, *precisions_for(engine)):
+    if wanted not in (None, *engine.precisions):
         raise ModelError(
             f"{engine.description} cannot run {wanted}.",
-            f"Use --precision {' or '.join(precisions_for(engine))}, or another --device.",
+            f"Use --precision {' or '.join(engine.precisions)}, or another --device.",
         )
     if wanted == "int8" and options.calibrate is None:
         raise SettingError(

@@ -1,4 +1,4 @@
-"""Where a stream of records goes. A file always ends on a whole record."""
+"""Appends records to a file or to stdout, so that it always ends on a whole record."""
 
 import os
 import select
@@ -11,15 +11,15 @@ from typing import Protocol
 from yolo_rocm.storage import writing
 
 
-class Outlet(Protocol):
+class Appender(Protocol):
     def append(self, text: str) -> None: ...
 
     def close(self) -> None: ...
 
 
-def open_outlet(
+def open_appender(
     path: Path | None, opening: str = "", closing: str = "", appending: bool = False
-) -> Outlet:
+) -> Appender:
     """`closing` ends a format that has to be closed, such as a JSON array."""
     return _Stdout(opening, closing) if path is None else _File(path, opening, closing, appending)
 

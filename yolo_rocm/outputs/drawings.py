@@ -1,24 +1,23 @@
 """The pictures that a run writes: drawn images and video, blurred regions and crops."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 
 from yolo_rocm.engines.session import available_cores
-from yolo_rocm.errors import InputError, OutputError
-from yolo_rocm.inputs.frames import Failure
-from yolo_rocm.inputs.sources import Source
+from yolo_rocm.errors import InputError, OutputError, SettingError
+from yolo_rocm.inputs.frames import PerSequence
+from yolo_rocm.models.labels import select_classes
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths, safe_name
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.storage import check_writable, check_writable_folder, replacing
-from yolo_rocm.stream import Detected, Outcome
-from yolo_rocm.tracking import PerSequence
-from yolo_rocm.types import Array, Image
+from yolo_rocm.storage import check_writable, check_writable_folder, write_file
+from yolo_rocm.types import Array, Image, Labels, Result, Source
 from yolo_rocm.vision.draw import Trails, blur, crop, draw
 
 if TYPE_CHECKING:
@@ -26,78 +25,54 @@ if TYPE_CHECKING:
 
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
-_MAX_PAINTERS = 8
+_MAX_THREADS = 8
 _LONGEST_FILE_NAME_BYTES = 255
 
 WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
 
 
-@dataclass(frozen=True)
-class ArtOptions:
-    output: Path | None = None
-    output_is_folder: bool = False
-    crops: Path | None = None
-    draws_boxes: bool = True
-    every: int = 1
-
-    def check(self, only_source: Source | None, mirror: OutputPaths) -> None:
-        """Refuses what cannot be written, before any slow work."""
-        for folder in (self.crops, self.output if self.output_is_folder else None):
-            if folder is not None:
-                check_writable_folder(folder)
-                mirror.add_output_folder(folder)
-        if self.output is not None and not self.output_is_folder:
-            if only_source is not None and only_source.kind in ("image", "video", "live"):
-                _check_suffix(self.output, only_source)
-            mirror.check_not_input(self.output)
-            check_writable(self.output)
-        elif self.output is not None and only_source is not None and only_source.is_file:
-            mirror.check_not_input(self.output / mirror.relative_path(only_source))
+def check_drawings(options: Options, paths: OutputPaths, only_source: Source | None) -> None:
+    """Refuses what cannot be written, before any slow work."""
+    output = options.output
+    for folder in (options.crops, output if options.output_is_folder else None):
+        if folder is not None:
+            check_writable_folder(folder)
+            paths.add_output_folder(folder)
+    if output is not None and not options.output_is_folder:
+        if only_source is not None and only_source.kind in ("image", "video", "live"):
+            _check_suffix(output, only_source)
+        paths.check_not_input(output)
+        check_writable(output)
+    elif output is not None and only_source is not None and only_source.is_file:
+        paths.check_not_input(output / paths.relative_path(only_source))
 
 
-@dataclass
-class Painted:
-    outcome: Outcome
-    trails: list[Array] = field(default_factory=list)
-    crops: dict[Path, bytes] = field(default_factory=dict)
-    picture: bytes | Image | None = None
-    """An encoded image, or a frame of video."""
-
-
-class Artwork:
-    """Paints on worker threads, and saves on the caller's, so that no file is left half made."""
+class DrawingWriter:
+    """Draws and encodes on several threads. Only the caller's thread writes files."""
 
     def __init__(
-        self,
-        options: ArtOptions,
-        mirror: OutputPaths,
-        blurred_classes: Array | None,
-        announce: Callable[[Path], None],
+        self, options: Options, paths: OutputPaths, labels: Labels, announce: Callable[[Path], None]
     ) -> None:
-        self._options = options
-        self._mirror = mirror
-        self._blurred_classes = blurred_classes
-        self._announce = announce
+        self._options, self._paths, self._announce = options, paths, announce
+        self._blurred_classes = _blurred_classes(options, labels)
+        self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
+        is_wanted = options.output is not None or options.crops is not None
+        self.threads = min(available_cores(), _MAX_THREADS) if is_wanted else 0
 
-    def paint(self, pipeline: Pipeline, outcomes: Iterable[Outcome]) -> Iterable[Painted]:
-        if self._options.output is None and self._options.crops is None:
-            return map(Painted, outcomes)
-        painters = min(available_cores(), _MAX_PAINTERS)
-        return pipeline.map(self._paint, _with_trails(outcomes), painters, painters)
-
-    def save(self, painted: Painted) -> None:
-        outcome = painted.outcome
-        source = outcome.source
-        for path, content in painted.crops.items():
-            self._save_file(path, content, source)
-        if isinstance(painted.picture, bytes):
-            self._save_file(target := self._target(source), painted.picture, source)
-            self._announce(target)
-        elif painted.picture is not None and isinstance(outcome, Detected):
-            writer = self._video_for(outcome, painted.picture)
-            writer.write(painted.picture, outcome.shot.frame.time or 0)
+    def render(self, results: list[Result]) -> Iterator[tuple[Result, Callable[[], None]]]:
+        """Each result, which may now have failed, and a function that saves its pictures."""
+        if not self.threads:
+            yield from ((result, lambda: None) for result in results)
+            return
+        tasks = [partial(self._render, result, self._trails_of(result)) for result in results]
+        if len(tasks) == 1:
+            yield tasks[0]()
+            return
+        with Pipeline() as pipeline:
+            threads = min(self.threads, len(tasks))
+            yield from pipeline.map(lambda task: task(), tasks, threads, threads)
 
     def finish_videos_before(self, source: Source) -> None:
         for other in [s for s in self._videos if s is not source and s.kind == "video"]:
@@ -108,29 +83,43 @@ class Artwork:
             for source in self._videos:
                 stack.callback(self._finish_video, source, complete)
 
-    def _paint(self, painted: Painted) -> Painted:
-        if not isinstance(painted.outcome, Detected):
-            return painted
-        shot, found = painted.outcome.shot, painted.outcome.detections
-        try:
-            image = shot.frame.image
-        except InputError as error:  # After a fast decode, the file is read again.
-            return Painted(Failure(shot.source, error))
+    def _trails_of(self, result: Result) -> list[Array]:
+        if result.error is not None or result.detections.track_ids is None:
+            return []
+        return self._trails.get(result.origin, Trails).extend(result.detections)
+
+    def _render(self, result: Result, trails: list[Array]) -> tuple[Result, Callable[[], None]]:
+        options, source = self._options, result.origin
+        try:  # After a fast decode the file is read again here, which can fail.
+            frame, found, image = result.frame, result.detections, result.frame.image
+        except InputError as error:
+            return Result.failed(source, error), lambda: None
         if self._blurred_classes is not None:
             image = blur(image, found.boxes[self._blurred_classes[found.class_ids]])
-        if self._options.crops is not None:
-            relative = self._mirror.relative_path(shot.source)
-            frame = "" if shot.frame.time is None else f"_{shot.frame.index:06d}"
+        crops = {}
+        if options.crops is not None:
+            relative = self._paths.relative_path(source)
+            index = "" if frame.time is None else f"_{frame.index:06d}"
             for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
-                path = _extended(
-                    self._options.crops / safe_name(label) / relative, f"{frame}_{number}.jpg"
-                )
-                painted.crops[path] = encode_image(path, crop(image, box))
-        if self._options.output is not None:
-            image = draw(image, found, painted.trails) if self._options.draws_boxes else image
-            is_still = shot.source.kind == "image"
-            painted.picture = encode_image(self._target(shot.source), image) if is_still else image
-        return painted
+                path = options.crops / safe_name(label) / relative
+                path = _extended(path, f"{index}_{number}.jpg")
+                crops[path] = encode_image(path, crop(image, box))
+        drawing: bytes | Image | None = None
+        if options.output is not None:
+            image = draw(image, found, trails) if options.boxes else image
+            drawing = encode_image(self._target(source), image) if source.kind == "image" else image
+        return result, partial(self._save, result, crops, drawing)
+
+    def _save(
+        self, result: Result, crops: dict[Path, bytes], drawing: bytes | Image | None
+    ) -> None:
+        for path, content in crops.items():
+            self._save_file(path, content, result.origin)
+        if isinstance(drawing, bytes):
+            self._save_file(target := self._target(result.origin), drawing, result.origin)
+            self._announce(target)
+        elif drawing is not None:
+            self._video_for(result, drawing).write(drawing, result.frame.time or 0)
 
     def _target(self, source: Source) -> Path:
         output = self._options.output
@@ -138,26 +127,25 @@ class Artwork:
         if not self._options.output_is_folder:
             _check_suffix(output, source)
             return output
-        target = output / self._mirror.relative_path(source)
+        target = output / self._paths.relative_path(source)
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
         # Added, not swapped, so that a.heic and a.jpg stay apart.
         return target if target.suffix.lower() in suffixes else _extended(target, suffixes[0])
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
-        self._mirror.check_not_input(path, source)
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
+        self._paths.check_not_input(path, source)
+        write_file(path, content)
 
-    def _video_for(self, outcome: Detected, first: Image) -> "VideoWriter":
+    def _video_for(self, result: Result, first: Image) -> "VideoWriter":
         from yolo_rocm.outputs.video import VideoWriter
 
-        source = outcome.source
+        source = result.origin
         if source not in self._videos:
             target = self._target(source)
             while any(target == taken for taken, _ in self._videos.values()):
                 target = target.with_stem(f"{target.stem}+")  # Cameras that differ in a password.
-            self._mirror.check_not_input(target, source)
-            rate = (outcome.shot.frames_per_second or 1) / self._options.every
+            self._paths.check_not_input(target, source)
+            rate = (result.frame.frames_per_second or 1) / self._options.every
             self._videos[source] = target, VideoWriter(target, source, first, rate)
         return self._videos[source][1]
 
@@ -167,13 +155,18 @@ class Artwork:
         self._announce(target)
 
 
-def _with_trails(outcomes: Iterable[Outcome]) -> Iterator[Painted]:
-    trails: PerSequence[Trails] = PerSequence()
-    for outcome in outcomes:
-        if isinstance(outcome, Detected) and outcome.detections.track_ids is not None:
-            yield Painted(outcome, trails.get(outcome.source, Trails).extend(outcome.detections))
-        else:
-            yield Painted(outcome)
+def _blurred_classes(options: Options, labels: Labels) -> Array | None:
+    if options.blur is None:
+        return None
+    if not options.blur or (options.output is None and options.crops is None):
+        raise SettingError("--blur has nothing to act on.", "Name classes, and add --output.")
+    blurred = select_classes(labels, options.blur, "--blur")
+    if options.classes and (blurred & ~select_classes(labels, options.classes)).any():
+        raise SettingError(
+            "--classes leaves out a class in --blur, which would stay visible.",
+            "Add it to --classes.",
+        )
+    return blurred
 
 
 def _check_suffix(output: Path, source: Source) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.inputs.sources import Source, is_pattern, single_source
-from yolo_rocm.inputs.urls import is_url
+from yolo_rocm.inputs.sources import is_pattern, single_source
+from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
 

@@ -1,24 +1,31 @@
-"""Chooses and opens the writer for a format."""
+"""Chooses, checks and opens the sink for a results format."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from yolo_rocm.errors import OutputError, SettingError
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Source
+from yolo_rocm.extras import pip_command
+from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from yolo_rocm.models import coco
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options
+from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.outputs.text import CocoWriter, CsvWriter, JsonlWriter, TextWriter
-from yolo_rocm.outputs.yolo import YoloWriter
+from yolo_rocm.outputs.resume import ResumeState, Settings
+from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
+from yolo_rocm.outputs.yolo import YoloSink
 from yolo_rocm.storage import check_writable, check_writable_folder
 from yolo_rocm.types import Result
 
-FORMATS = ("text", "jsonl", "csv", "coco", "yolo", "parquet")
 _BY_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco", ".parquet": "parquet"}
+_RESUMABLE = ("jsonl", "parquet", "yolo")
 
 
-class Writer(Protocol):
-    def write(self, source: Source, result: Result) -> None: ...
+class Sink(Protocol):
+    def write(self, result: Result) -> None: ...
 
     def close(self) -> None: ...
 
@@ -27,10 +34,13 @@ def format_for(path: Path | None) -> str:
     return _BY_SUFFIX.get(path.suffix.lower(), "text") if path else "text"
 
 
-def check_destination(form: str, path: Path | None, mirror: OutputPaths) -> None:
+def check_sink(options: Options, paths: OutputPaths) -> None:
+    """Refuses what cannot be written, before any slow work."""
+    form, path = options.format, options.results
     if form == "parquet" and importlib.util.find_spec("pyarrow") is None:
         raise OutputError(
-            "Parquet needs the extra yolo-rocm[parquet].", "Install it with: pip install pyarrow"
+            "Parquet needs the extra yolo-rocm[parquet].",
+            f"Install it with: {pip_command('install', 'pyarrow')}",
         )
     if path is None:
         if form in ("yolo", "parquet"):
@@ -39,36 +49,59 @@ def check_destination(form: str, path: Path | None, mirror: OutputPaths) -> None
     elif form == "yolo":
         check_writable_folder(path)
     else:
-        mirror.check_not_input(path)
+        paths.check_not_input(path)
         if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
             raise OutputError(
                 f'--results is for detections, and "{path}" names a picture or a video.',
                 "Use --output for drawn files.",
             )
         check_writable(path)
+    if options.resume and not ResumeState.of(options):
+        raise SettingError("--resume needs a file to carry on in.", "Add --results PATH.")
+    if options.resume and form not in _RESUMABLE:
+        raise SettingError(
+            f"--resume cannot carry on in the {form} format.", f"Use {', '.join(_RESUMABLE)}."
+        )
 
 
-def open_writer(
+@contextmanager
+def open_sink(
+    options: Options, model: Model, paths: OutputPaths, settings: Settings, names_sources: bool
+) -> Iterator[tuple[Sink, Ledger | None]]:
+    """With --resume, the sink has read its earlier rows into the ledger."""
+    state, path, ledger = ResumeState.of(options), options.results, None
+    with ExitStack() as stack:
+        with ExitStack() as opening:
+            if state and options.resume:
+                path, ledger = state.results, stack.enter_context(state.resumed(settings))
+            elif state:
+                opening.enter_context(state.starting_afresh(settings))
+            sink = _sink(options.format, path, model, paths, ledger, names_sources)
+            stack.enter_context(closing(sink))
+        yield sink, ledger
+
+
+def _sink(
     form: str,
     path: Path | None,
-    mirror: OutputPaths,
-    names: Sequence[str],
-    category_ids: Sequence[int],
+    model: Model,
+    paths: OutputPaths,
+    ledger: Ledger | None,
     names_sources: bool,
-    task: str,
-) -> Writer:
+) -> Sink:
+    names, task = model.labels.names, model.spec.task
     match form, path:
         case "jsonl", _:
-            return JsonlWriter(path)
+            return JsonlSink(path, ledger)
         case "csv", _:
-            return CsvWriter(path, task)
+            return CsvSink(path, task)
         case "coco", _:
-            return CocoWriter(path, category_ids)
+            return CocoSink(path, coco.category_ids(names))
         case "yolo", Path() as folder:
-            return YoloWriter(folder, mirror, names)
+            return YoloSink(folder, paths, names, ledger)
         case "parquet", Path() as file:
-            from yolo_rocm.outputs.parquet import ParquetWriter
+            from yolo_rocm.outputs.parquet import ParquetSink, ResumableParquetSink
 
-            return ParquetWriter(file, task)
+            return ResumableParquetSink(file, task, ledger) if ledger else ParquetSink(file, task)
         case _:
-            return TextWriter(path, names_sources)
+            return TextSink(path, names_sources)

@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.inputs.sources import Source
-from yolo_rocm.outputs.appender import open_outlet
+from yolo_rocm.outputs.appender import open_appender
+from yolo_rocm.outputs.ledger import Ledger, resume_lines
 from yolo_rocm.outputs.records import json_record, printable, text_lines
 from yolo_rocm.types import Detections, Result
 
@@ -25,22 +25,22 @@ _TASK_COLUMNS = {
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-class _StreamWriter:
+class _AppendingSink:
     def __init__(
         self, path: Path | None, opening: str = "", closing: str = "", appending: bool = False
     ) -> None:
-        self._outlet = open_outlet(path, opening, closing, appending)
+        self._file = open_appender(path, opening, closing, appending)
 
     def close(self) -> None:
-        self._outlet.close()
+        self._file.close()
 
 
-class TextWriter(_StreamWriter):
+class TextSink(_AppendingSink):
     def __init__(self, path: Path | None, names_sources: bool) -> None:
         super().__init__(path)
         self._names_sources = names_sources
 
-    def write(self, source: Source, result: Result) -> None:
+    def write(self, result: Result) -> None:
         if result.error is not None:
             return
         frame, lines = result.frame, text_lines(result.detections)
@@ -48,15 +48,22 @@ class TextWriter(_StreamWriter):
             lines.insert(0, f"{printable(frame.source)} frame {frame.index} at {frame.time:.3f} s:")
         elif self._names_sources:
             lines.insert(0, f"{printable(frame.source)}:")
-        self._outlet.append("".join(f"{line}\n" for line in lines))
+        self._file.append("".join(f"{line}\n" for line in lines))
 
 
-class JsonlWriter(_StreamWriter):
-    def write(self, source: Source, result: Result) -> None:
-        self._outlet.append(json.dumps(json_record(result)) + "\n")
+class JsonlSink(_AppendingSink):
+    """Its rows are also the record that a resumed run starts from."""
+
+    def __init__(self, path: Path | None, ledger: Ledger | None = None) -> None:
+        if path and ledger:
+            resume_lines(path, ledger)
+        super().__init__(path, appending=ledger is not None)
+
+    def write(self, result: Result) -> None:
+        self._file.append(json.dumps(json_record(result)) + "\n")
 
 
-class CsvWriter(_StreamWriter):
+class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
     def __init__(self, path: Path | None, task: str) -> None:
@@ -66,7 +73,7 @@ class CsvWriter(_StreamWriter):
         # Without the byte order mark, Excel reads a file in the local code page.
         super().__init__(path, header if path is None else f"\ufeff{header}")
 
-    def write(self, source: Source, result: Result) -> None:
+    def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
         error = _as_text(record.get("error", ""))
         start = [_as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
@@ -83,10 +90,10 @@ class CsvWriter(_StreamWriter):
             for number, row in enumerate(record.get("detections", ()))
         ]
         blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
-        self._outlet.append(_csv([(*start, *cells) for cells in detections or blank]))
+        self._file.append(_csv([(*start, *cells) for cells in detections or blank]))
 
 
-class CocoWriter(_StreamWriter):
+class CocoSink(_AppendingSink):
     """COCO's results format: the array that `pycocotools` loads with `loadRes`."""
 
     def __init__(self, path: Path | None, category_ids: Sequence[int]) -> None:
@@ -94,7 +101,7 @@ class CocoWriter(_StreamWriter):
         self._category_ids = category_ids
         self._separator = "\n"
 
-    def write(self, source: Source, result: Result) -> None:
+    def write(self, result: Result) -> None:
         record, entries = json_record(result), []
         for row in record.get("detections", ()):
             left, top, right, bottom = row["box"]
@@ -113,7 +120,7 @@ class CocoWriter(_StreamWriter):
             if "keypoints" in row:
                 entry["keypoints"] = list(chain(*row["keypoints"]))
             entries.append(json.dumps(entry))
-        self._outlet.append(self._separator + ",\n".join(entries) if entries else "")
+        self._file.append(self._separator + ",\n".join(entries) if entries else "")
         if entries:
             self._separator = ",\n"
 

@@ -13,10 +13,9 @@ from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.inputs.sources import Source
 from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
 from yolo_rocm.storage import writing
-from yolo_rocm.types import Image
+from yolo_rocm.types import Image, Source
 
 log = logging.getLogger(__name__)
 

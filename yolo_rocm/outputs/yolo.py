@@ -1,15 +1,19 @@
 """YOLO label files: one per image, in a tree that mirrors the input."""
 
+import json
 import logging
+import os
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from yolo_rocm.inputs.sources import Source
+from yolo_rocm.outputs.appender import Appender, open_appender
+from yolo_rocm.outputs.ledger import Ledger, resume_lines
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.storage import write_file, writing
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
@@ -17,32 +21,49 @@ from yolo_rocm.vision.masks import outline
 log = logging.getLogger(__name__)
 
 
-class YoloWriter:
-    def __init__(self, folder: Path, mirror: OutputPaths, names: Sequence[str]) -> None:
-        self._folder = folder
-        self._mirror = mirror
+class YoloSink:
+    """With a ledger, a journal names each label file just before it is written."""
+
+    def __init__(
+        self, folder: Path, paths: OutputPaths, names: Sequence[str], ledger: Ledger | None = None
+    ) -> None:
+        self._folder, self._paths = folder, paths
         self._is_replacing = False
+        self._journal: Appender | None = None
+        # In the resume state, so that a kill leaves no scratch file among the labels.
+        self._scratch = ledger.folder / "label.partial" if ledger else None
         classes = folder / "classes.txt"
         self._save(classes, [printable(name) for name in names])
         # Whatever is newer was written by this run. Remembering every path would take memory.
-        self._started_ns = classes.stat().st_mtime_ns
+        self._started_ns = ledger.started_ns if ledger else classes.stat().st_mtime_ns
+        if ledger:
+            journal = ledger.folder / "labels.jsonl"
+            self._forget_unwritten(journal)
+            resume_lines(journal, ledger, lambda line: self._file_in(line).unlink(missing_ok=True))
+            self._journal = open_appender(journal, appending=True)
 
-    def write(self, source: Source, result: Result) -> None:
+    def write(self, result: Result) -> None:
         if result.error is not None:  # An empty file would claim that the scene is empty.
             return
         shapes = zip(result.detections.class_ids, _shapes(result), strict=True)
         lines = [f"{class_id} {shape}" for class_id, shape in shapes if shape]
         if left_out := len(result.detections) - len(lines):
             log.warning(
-                'The labels of "%s" leave out %d with an empty mask.', source.name, left_out
+                'The labels of "%s" leave out %d with an empty mask.', result.source, left_out
             )
-        self._save(self._path_for(source, result), lines)
+        path, frame = self._path_for(result), result.frame
+        if self._journal:
+            file = str(path.relative_to(self._folder))
+            entry = {"source": frame.source, "frame": frame.index, "time": frame.time, "file": file}
+            self._journal.append(json.dumps(entry) + "\n")
+        self._save(path, lines)
 
     def close(self) -> None:
-        pass
+        if self._journal:
+            self._journal.close()
 
-    def _path_for(self, source: Source, result: Result) -> Path:
-        mirrored = self._folder / self._mirror.relative_path(source)
+    def _path_for(self, result: Result) -> Path:
+        mirrored = self._folder / self._paths.relative_path(result.origin)
         ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
         usual = mirrored.with_name(mirrored.stem + ending)
         with writing(usual):
@@ -54,16 +75,30 @@ class YoloWriter:
                 self._is_replacing = True
                 return usual
         other = mirrored.with_name(mirrored.name + ending)
-        log.warning('"%s" is taken, so the labels of "%s" are in "%s".', usual, source.name, other)
+        log.warning(
+            '"%s" is taken, so the labels of "%s" are in "%s".', usual, result.source, other
+        )
         return other
 
     def _save(self, path: Path, lines: Sequence[str]) -> None:
-        self._mirror.check_not_input(path)
-        self._put(path, "".join(f"{line}\n" for line in lines))
+        self._paths.check_not_input(path)
+        write_file(path, "".join(f"{line}\n" for line in lines).encode(), self._scratch)
 
-    def _put(self, path: Path, text: str) -> None:
-        with replacing(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+    def _forget_unwritten(self, journal: Path) -> None:
+        """Only the last whole entry can name a file that a kill kept from being written."""
+        if not os.path.exists(journal):
+            return
+        with writing(journal), journal.open("r+b") as file:
+            for line in reversed(deque(file, maxlen=2)):
+                if line.endswith(b"\n") and self._is_ours(self._file_in(line)):
+                    break
+                file.truncate(file.seek(0, os.SEEK_END) - len(line))
+
+    def _is_ours(self, label: Path) -> bool:
+        return label.exists() and label.stat().st_mtime_ns >= self._started_ns
+
+    def _file_in(self, line: bytes) -> Path:
+        return self._folder / str(json.loads(line)["file"])
 
 
 def _shapes(result: Result) -> list[str]:

@@ -1,20 +1,18 @@
 """The callable for Ray Data's `map_batches`."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from yolo_rocm.detector import Detector, pool_of
+from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError, YoloRocmError
-from yolo_rocm.executor import Pool
-from yolo_rocm.inputs.frames import ReadOptions
-from yolo_rocm.inputs.images import DEFAULT_MAX_PIXELS
-from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, Source, single_source
+from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, single_source
 from yolo_rocm.inputs.urls import redact
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.stream import Stream, outcome_as_result
+from yolo_rocm.types import Source
 
 _DOWNLOADS = 16
 """At once, to hide S3's latency."""
@@ -45,12 +43,9 @@ class BatchDetector:
         if cores is not None and cores < 1:
             raise SettingError(f"cores is {cores}.", "Give 1 or more.")
         self._detector = Detector(model, **options)
-        pool = pool_of(self._detector)
-        engine: Any = pool.model.engine
-        if cores and engine.cores:  # Ray counts cores, but does not keep a worker to its own.
-            engine.cores, engine.bulk_sessions = cores, min(cores, engine.bulk_sessions)
-        max_pixels = options.get("max_pixels", DEFAULT_MAX_PIXELS)
-        self._stream = Stream(pool, ReadOptions(max_pixels, fast_decode=fast_decode), track=False)
+        self._detector.options = replace(self._detector.options, fast_decode=fast_decode)
+        if cores:
+            limit_cores(self._detector, cores)
 
     def __call__(self, batch: Any) -> Any:
         """`batch` has a `path` column, and may have the files' contents in `bytes`."""
@@ -60,27 +55,29 @@ class BatchDetector:
                 'The batch has no "path" column.', "Read the data set with include_paths=True."
             )
         if contents is None:
-            return table_for(self, [still_source(str(path)) for path in paths])
-        return table_for(self, list(map(_in_memory, paths, contents)))
+            return table_for(self._detector, [still_source(str(path)) for path in paths])
+        return table_for(self._detector, list(map(_in_memory, paths, contents)))
 
     def close(self) -> None:
         """Frees the device's memory."""
         self._detector.close()
 
 
-def pool_behind(detector: BatchDetector) -> Pool:
-    return pool_of(detector._detector)
+def limit_cores(detector: Detector, cores: int) -> None:
+    """Ray counts cores, but does not keep a worker to its own."""
+    if (engine := detector.model.engine).cores:
+        engine.cores, engine.bulk_sessions = cores, min(cores, engine.bulk_sessions)
 
 
-def table_for(detector: BatchDetector, sources: Sequence[Source]) -> Any:
+def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
     from yolo_rocm.outputs.parquet import table_of
 
     with Pipeline() as pipeline:
         ready: Iterable[Source] = sources
         if any(map(is_on_s3, sources)):
             ready = _downloading(pipeline, sources)
-        results = map(outcome_as_result, detector._stream.run(pipeline, ready))
-        return table_of(results, pool_behind(detector).model.spec.task)
+        results = itertools.chain.from_iterable(detector.run(ready, detector.options))
+        return table_of(results, detector.model.spec.task)
 
 
 def _downloading(pipeline: Pipeline, sources: Sequence[Source]) -> Iterator[Source]:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
-from yolo_rocm.engines.devices import check_device, named_devices
+from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
 from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
 from yolo_rocm.engines.session import available_cores
@@ -44,7 +44,6 @@ class Placement:
 
 
 def device_kind(device: str) -> str:
-    check_device(device)
     kind, _, which = device.partition(":")
     if kind == "vulkan":
         raise SettingError(

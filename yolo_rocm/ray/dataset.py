@@ -7,7 +7,6 @@ starts. A retried task therefore replaces its file and never adds one.
 import itertools
 import json
 import logging
-import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -21,12 +20,13 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from yolo_rocm.errors import OutputError, SettingError, reason
-from yolo_rocm.inputs.urls import is_url, redact
+from yolo_rocm.inputs.urls import redact
+from yolo_rocm.outputs.ledger import NameSet, name_key
+from yolo_rocm.outputs.resume import Settings, check_same
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import S3
-from yolo_rocm.resume.names import Names, name_key
-from yolo_rocm.resume.settings import Settings, check_same
-from yolo_rocm.storage import replacing
+from yolo_rocm.storage import versioned_json, write_file
+from yolo_rocm.types import is_url
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +59,10 @@ class DataSet:
             )
         self._state()
 
-    def take_over(self, settings: Settings) -> Names:
+    def take_over(self, settings: Settings) -> NameSet:
         """Shuts out any earlier run's workers, drops error rows, and returns what is finished."""
         if self._parts() and (state := self._state()):
-            try:
-                check_same(state["settings"], settings, self._folder.name)
-            except OutputError as error:
-                raise OutputError(error.message, f"Give the same ones. {_START_OVER}") from None
+            check_same(state["settings"], settings, self._folder.name, _START_OVER)
         state = {"format": FORMAT, "run": self._run, "settings": settings}
         self._folder.write(STATE, json.dumps(state, indent=1).encode() + b"\n")
         self.remove_scratch()
@@ -73,7 +70,7 @@ class DataSet:
         with ThreadPoolExecutor(_READERS) as readers:
             while some := list(itertools.islice(parts, 4 * _READERS)):
                 keys += b"".join(readers.map(self._keep_successes, some))
-        return Names(keys)
+        return NameSet(keys)
 
     def write_part(self, number: int, table: Any) -> None:
         data = _encoded(table)
@@ -105,17 +102,8 @@ class DataSet:
         if (data := self._folder.read(STATE)) is None:
             return None
         subject = f'{STATE} in "{self._folder.name}"'
-        try:
-            state = json.loads(data)
-            if state["format"] > FORMAT:
-                raise OutputError(
-                    f"{subject} has format {state['format']}, "
-                    f"and this release reads up to {FORMAT}.",
-                    "Upgrade yolo-rocm.",
-                )
+        with versioned_json(lambda: data, subject, FORMAT, OutputError, _START_OVER) as state:
             return {"run": state["run"], "settings": dict(state["settings"])}
-        except (ValueError, LookupError, TypeError) as error:
-            raise OutputError(f"Cannot read {subject}: {reason(error)}.", _START_OVER) from error
 
     def _keep_successes(self, name: str) -> bytes:
         """Returns their keys."""
@@ -177,11 +165,8 @@ class Folder:
             if self._is_remote:  # An object appears when its upload is complete.
                 with system.open_output_stream(f"{root}/{name}", compression=None) as stream:
                     stream.write(data)
-                return
-            with replacing(Path(root, name)) as scratch, scratch.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            else:
+                write_file(Path(root, name), data, durable=True)
 
     def delete(self, name: str) -> None:
         with self._using("delete from") as (system, root), suppress(FileNotFoundError):

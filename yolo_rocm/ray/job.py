@@ -13,14 +13,15 @@ import ray.data
 from ray.exceptions import RayError
 
 from yolo_rocm.errors import DeviceError, YoloRocmError, reason
-from yolo_rocm.inputs.sources import Shard, Source
+from yolo_rocm.options import Shard
+from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.cluster import Placement, place
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.listing import PACKET_INPUTS, packets_of, sources_of
 from yolo_rocm.ray.model_files import ModelFiles
 from yolo_rocm.ray.worker import Assignment, Report, Trial, Worker, try_out
-from yolo_rocm.resume.names import Names, name_key
+from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +35,10 @@ _RETRIES = 5
 
 
 class Job:
-    def __init__(self, shipment: ModelFiles, device: str, fast_decode: bool, data_set: DataSet):
+    def __init__(self, model_files: ModelFiles, device: str, data_set: DataSet):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._placement = place(device, nodes)
-        assignment = Assignment(
-            shipment, self._placement, device, fast_decode, s3.portable_variables()
-        )
+        assignment = Assignment(model_files, self._placement, device, s3.portable_variables())
         self._assignment = ray.put(assignment)
         self._data_set = data_set
         self._numbers = itertools.count()
@@ -112,7 +111,7 @@ class Job:
 
 
 def _unfinished(
-    sources: Iterable[Source], shard: Shard | None, finished: Names
+    sources: Iterable[Source], shard: Shard | None, finished: NameSet
 ) -> Iterator[Source]:
     here = str(Path.cwd())
     for source in sources:

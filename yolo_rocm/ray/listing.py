@@ -11,10 +11,11 @@ from pathlib import Path
 import ray
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.sources import Source, expand
-from yolo_rocm.inputs.urls import is_url, redact
+from yolo_rocm.inputs.sources import expand
+from yolo_rocm.inputs.urls import redact
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import S3, only_still, still_source, suffix_of
+from yolo_rocm.types import Source, is_url
 
 PACKET_INPUTS = 32
 _NAMES_PER_MESSAGE = 10_000

@@ -13,24 +13,23 @@ import pyarrow.compute as pc
 import ray
 from PIL import Image as Pillow
 
+from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, YoloRocmError
-from yolo_rocm.models.load import describe
-from yolo_rocm.ray.batch import BatchDetector, pool_behind, table_for
+from yolo_rocm.outputs.resume import Settings, run_settings
+from yolo_rocm.ray.batch import limit_cores, table_for
 from yolo_rocm.ray.cluster import GPU_DEVICES, Placement
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.listing import unpack
 from yolo_rocm.ray.model_files import ModelFiles
-from yolo_rocm.resume.settings import Settings, run_settings
 
 
 @dataclass(frozen=True)
 class Assignment:
-    shipment: ModelFiles
+    model_files: ModelFiles
     placement: Placement
     device: str
-    fast_decode: bool
     variables: dict[str, str] = field(repr=False)
     """S3's credentials. A runtime environment would show them in Ray's logs and dashboard."""
 
@@ -60,8 +59,8 @@ def try_out(assignment: Assignment) -> Trial | YoloRocmError:
         if device == "auto":
             device = _working_gpu() if assignment.placement.gpus else _cpu_engine()
         detector = _open(replace(assignment, device=device))
-        description = describe(pool_behind(detector).model)
-        return Trial(device, description, _settings_of(detector, assignment))
+        description = detector.model.description
+        return Trial(device, description, _settings_of(detector))
     except YoloRocmError as error:
         return error
 
@@ -71,7 +70,7 @@ class Worker:
         self._assignment = replace(ray.get(references[0]), device=trial.device)
         self._trial = trial
         self._data_set = data_set
-        self._detector: BatchDetector | None = None
+        self._detector: Detector | None = None
 
     def __call__(self, batch: Any) -> Any:
         return pa.table({"report": [pickle.dumps(self._do(row)) for row in batch.to_pylist()]})
@@ -88,27 +87,29 @@ class Worker:
         labels = pc.struct_field(pc.list_flatten(table["detections"]), "label").to_pylist()
         return Report(len(table) - len(errors), errors, Counter(labels))
 
-    def _open_alike(self) -> BatchDetector:
+    def _open_alike(self) -> Detector:
         detector = _open(self._assignment)
         self._data_set.check_ours()
-        own, agreed = _settings_of(detector, self._assignment), self._trial.settings
+        own, agreed = _settings_of(detector), self._trial.settings
         if differing := [name for name in own | agreed if own.get(name) != agreed.get(name)]:
             raise DeviceError(
                 f"The nodes differ in {' and '.join(differing)}: one runs "
-                f"{self._trial.description}, and another {describe(pool_behind(detector).model)}.",
+                f"{self._trial.description}, and another {detector.model.description}.",
                 "Give --precision, and install the same release on every node.",
             )
         return detector
 
 
-def _open(assignment: Assignment) -> BatchDetector:
+def _open(assignment: Assignment) -> Detector:
     os.environ.update(assignment.variables)
     Pillow.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit.
     cores = max(1, assignment.placement.cores)
     cv2.setNumThreads(cores)
-    with assignment.shipment.unpacked() as settings:
-        settings["device"] = own_device(assignment.device, ray.get_gpu_ids())
-        return BatchDetector(cores=cores, fast_decode=assignment.fast_decode, **settings)
+    with assignment.model_files.unpacked() as options:
+        device = own_device(assignment.device, ray.get_gpu_ids())
+        detector = Detector.from_options(replace(options, device=device))
+    limit_cores(detector, cores)
+    return detector
 
 
 def own_device(kind: str, assigned: list[Any]) -> str:
@@ -142,9 +143,5 @@ def _cpu_engine() -> str:
     return "openvino" if find_spec("openvino") else "cpu"
 
 
-def _settings_of(detector: BatchDetector, assignment: Assignment) -> Settings:
-    pool = pool_behind(detector)
-    max_pixels = assignment.shipment.settings.get("max_pixels")
-    return run_settings(
-        pool.model, pool.options, fast_decode=assignment.fast_decode, max_pixels=max_pixels
-    )
+def _settings_of(detector: Detector) -> Settings:
+    return run_settings(detector.model, detector.options, max_pixels=detector.options.max_pixels)

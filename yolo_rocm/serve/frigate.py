@@ -14,13 +14,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from yolo_rocm.errors import InputError, YoloRocmError, reason
+from yolo_rocm.errors import InputError, expected
 from yolo_rocm.models.coco import are_coco_names
-from yolo_rocm.serve.messages import Answer
-from yolo_rocm.serve.options import ZmqOptions
+from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.service import Service
 from yolo_rocm.serve.services import Services
 from yolo_rocm.serve.uploads import MOST_MODELS, Uploads
+from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Array, Image
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class _Client:
 
 
 class Protocol:
-    def __init__(self, services: Services, options: ZmqOptions) -> None:
+    def __init__(self, services: Services, options: ServerOptions) -> None:
         self._services, self._options = services, options
         self._given = list(services)
         self._clients: OrderedDict[bytes, _Client] = OrderedDict()
@@ -122,7 +122,7 @@ class Protocol:
     def _detect(
         self, client: _Client, header: dict[str, Any], data: memoryview, respond: Respond
     ) -> None:
-        if len(data) > (limit := self._services.limits.body_bytes):
+        if len(data) > (limit := self._options.body_bytes):
             raise InputError(f"The tensor is over {limit / 1e6:g} MB.", "Raise --max-body.")
         image = client.tensors.read(header, data)
         if client.model_name is None:
@@ -192,10 +192,7 @@ class Protocol:
         respond(refusal(obstacle))
 
     def _complain(self, error: Exception, preface: str = "") -> str:
-        is_expected = isinstance(error, YoloRocmError)
-        cause = (
-            str(error) if is_expected else f"Unexpected {type(error).__name__}: {reason(error)}."
-        )
+        cause = str(expected(error))
         self._complaints.add(preface + cause)
         return preface + cause
 
@@ -233,10 +230,10 @@ def _model_name(header: dict[str, Any]) -> str:
 class TensorReader:
     """One for each client, as it remembers the range of that client's floats."""
 
-    def __init__(self, options: ZmqOptions) -> None:
-        self._is_rgb = options.channel_order == "rgb"
-        self._is_range_fixed = options.tensor_range != "auto"
-        self._white = int(options.tensor_range) if self._is_range_fixed else 255
+    def __init__(self, options: ServerOptions) -> None:
+        self._is_rgb = options.zmq_channel_order == "rgb"
+        self._is_range_fixed = options.zmq_range != "auto"
+        self._white = int(options.zmq_range) if self._is_range_fixed else 255
 
     def read(self, header: Mapping[str, Any], data: bytes | memoryview) -> Image:
         dtype = header.get("dtype")

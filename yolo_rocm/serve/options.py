@@ -1,29 +1,35 @@
-"""How the server listens. This imports none of the `serve` extra."""
+"""The server's own settings. This imports none of the `serve` extra."""
 
 from dataclasses import dataclass, field
 
-
-@dataclass(frozen=True)
-class Limits:
-    deadline_seconds: float = 10
-    """For the worker to answer, and for a request to wait its turn."""
-    queue: int = 16
-    body_bytes: int = 32_000_000
-    client_seconds: float = 15
-    """For a client to send its whole request."""
+from yolo_rocm.errors import SettingError
 
 
 @dataclass(frozen=True)
-class HttpOptions:
+class ServerOptions:
+    """Each field is the flag of the same name. Times are in seconds, and sizes in MB."""
+
     host: str = "127.0.0.1"
     port: int = 32168
     api_key: str | None = field(default=None, repr=False)
+    deadline: float = 10
+    queue: int = 16
+    max_body: float = 32.0
+    client_timeout: float = 15
+    zmq: str | None = None
+    zmq_uploads: int = 0
+    zmq_range: str = "auto"
+    zmq_channel_order: str = "rgb"
 
+    def __post_init__(self) -> None:
+        zmq_options = self.zmq_uploads, self.zmq_range, self.zmq_channel_order
+        if not self.zmq and zmq_options != (0, "auto", "rgb"):
+            raise SettingError("The --zmq-* options have nothing to act on.", "Add --zmq ENDPOINT.")
 
-@dataclass(frozen=True)
-class ZmqOptions:
-    endpoint: str
-    upload_bytes: int = 0
-    """The largest model that a client may send. 0 refuses them all."""
-    tensor_range: str = "auto"
-    channel_order: str = "rgb"
+    @property
+    def body_bytes(self) -> int:
+        return round(self.max_body * 1e6)
+
+    @property
+    def upload_bytes(self) -> int:
+        return self.zmq_uploads * 1_000_000

@@ -1,39 +1,39 @@
 """Every served model, by name."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from yolo_rocm.errors import SettingError
+from yolo_rocm.options import Options
 from yolo_rocm.serve.metrics import Metrics
-from yolo_rocm.serve.options import Limits
+from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.service import Service
 
 
 class Services:
-    def __init__(self, settings: Mapping[str, Any], limits: Limits) -> None:
-        """`settings` are `Detector`'s arguments, which every model shares."""
+    def __init__(self, options: Options, server: ServerOptions) -> None:
         self.metrics = Metrics()
-        self.limits = limits
-        self._settings = settings
+        self._options, self.limits = options, server
         self._by_name: dict[str, Service] = {}
-        self._condition = threading.Condition()
+        self._lock, self._changed = threading.Lock(), threading.Event()
 
     def add(self, name: str, path: Path) -> Service:
-        with self._condition:
+        with self._lock:
             if name == "list":  # /v1/vision/custom/list is taken.
                 raise SettingError('No model can be called "list".', "Use --model NAME=FILE.")
             if name in self._by_name:
                 raise SettingError(
                     f'Two models are called "{name}".', "Name them: --model NAME=FILE."
                 )
-            service = Service(name, path, self._settings, self.limits, self.metrics, self._notify)
+            options = replace(self._options, conserve_cpu=True)
+            service = Service(name, path, options, self.limits, self.metrics, self._changed.set)
             self._by_name = {**self._by_name, name: service}  # Readers take no lock.
         return service
 
     def remove(self, service: Service) -> None:
-        with self._condition:
+        with self._lock:
             self._by_name = {k: v for k, v in self._by_name.items() if v is not service}
         service.close()
         self.metrics.forget(service.name)
@@ -51,12 +51,11 @@ class Services:
 
     def wait_for_refusal(self, among: list[Service]) -> None:
         """Blocks for as long as all is well, and raises if one of them cannot start."""
-        with self._condition:
-            while True:
-                for service in among:
-                    if service.worker.refusal is not None:
-                        raise service.worker.refusal
-                self._condition.wait()
+        while self._changed.wait():
+            self._changed.clear()
+            for service in among:
+                if service.refusal is not None:
+                    raise service.refusal
 
     def close(self) -> None:
         try:
@@ -65,7 +64,3 @@ class Services:
         finally:  # Another Ctrl-C cuts the draining short.
             for service in self:
                 service.abandon()
-
-    def _notify(self) -> None:
-        with self._condition:
-            self._condition.notify_all()

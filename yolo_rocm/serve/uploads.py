@@ -13,7 +13,7 @@ from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import ModelError
 from yolo_rocm.serve.service import Service
 from yolo_rocm.serve.services import Services
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.storage import write_file
 
 MOST_MODELS = 4
 _MOST_FILES = 2 * MOST_MODELS
@@ -32,7 +32,7 @@ class Uploads:
 
     def find(self, name: str) -> Service | None:
         service = self._by_name.get(name)
-        return service if service and service.worker.refusal is None else None
+        return service if service and service.refusal is None else None
 
     def add(self, name: str, data: bytes, arrived: float) -> None:
         """Blocks while it loads, but not for a whole compile. Then the oldest makes way."""
@@ -43,7 +43,7 @@ class Uploads:
         before = set(self._by_name.values())
         service = next((known for known in before if known.path == path), None)
         if service is None:
-            _store(data, path)
+            write_file(path, data)
             service = self._services.add(f"upload-{digest[:12]}", path)
         try:
             self._wait_for(service, arrived + _LOAD_SECONDS)
@@ -58,8 +58,8 @@ class Uploads:
     def _wait_for(self, service: Service, deadline: float) -> None:
         worker = service.worker
         while not service.status().answering:
-            if worker.refusal or (worker.restarts and worker.ready is None):
-                raise ModelError(f"It cannot be loaded. {worker.last_error}")
+            if service.refusal or (worker.restarts and worker.status is None):
+                raise ModelError(f"It cannot be loaded. {worker.error}")
             if time.monotonic() > deadline or self._stopping.wait(_POLL_SECONDS):
                 return
 
@@ -69,13 +69,6 @@ class Uploads:
             by_age = sorted(folder.glob("*.onnx"), key=lambda path: path.stat().st_mtime)
             for path in set(by_age[:-_MOST_FILES]) - in_use:
                 path.unlink()
-
-
-def _store(data: bytes, path: Path) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.write_bytes(data)
 
 
 def check_self_contained(data: bytes) -> None:

@@ -14,7 +14,7 @@ import zmq
 
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
 from yolo_rocm.serve.frigate import Frames, Protocol
-from yolo_rocm.serve.options import ZmqOptions
+from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.services import Services
 
 log = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ _LONGEST_ENVELOPE = 4
 
 
 class ZmqServer:
-    def __init__(self, services: Services, options: ZmqOptions) -> None:
+    def __init__(self, services: Services, options: ServerOptions) -> None:
         self._context = zmq.Context()
         self._router = self._context.socket(zmq.ROUTER)
         self._router.linger = _LINGER_MS
         self._router.rcvhwm = _UNREAD_PER_CLIENT
-        self._router.maxmsgsize = max(services.limits.body_bytes, options.upload_bytes)
+        self._router.maxmsgsize = max(options.body_bytes, options.upload_bytes)
         try:
-            self.endpoint = bind(self._router, options.endpoint)
+            self.endpoint = bind(self._router, options.zmq or "")
         except BaseException:
             self._context.destroy()
             raise

@@ -8,7 +8,6 @@ import numpy as np
 from yolo_rocm.errors import ModelError
 from yolo_rocm.types import Array, Image, Normalisation, Size
 
-MODES = ("center", "top-left", "stretch")
 _GREY = 114
 
 

@@ -5,9 +5,11 @@ the doubt in the prediction, since those of one object need not overlap when fra
 And a track has its id from its first frame, so that tracking never hides a confident detection.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from yolo_rocm.types import Array
+from yolo_rocm.types import Array, Detections
 from yolo_rocm.vision import kalman
 
 LOW_SCORE = 0.1
@@ -50,6 +52,16 @@ class Tracker:
         self._tracks: Array = np.empty(0, _TRACK)
         self._next_id = 1
         self._is_first_update = True
+        self._last_seconds: float | None = None
+
+    def follow(self, found: Detections, seconds: float | None) -> Detections:
+        """The next frame's detections with their ids, less the weak ones that continue no track."""
+        # By the clock, which also counts skipped frames, outages and a variable rate.
+        last, self._last_seconds, elapsed_frames = self._last_seconds, seconds, 1
+        if seconds is not None and last is not None:
+            elapsed_frames = max(1, round((seconds - last) * self._frames_per_second))
+        ids = self.update(found.boxes, found.scores, found.class_ids, elapsed_frames)
+        return replace(found, track_ids=ids)[ids >= 0]
 
     def update(
         self, boxes: Array, scores: Array, class_ids: Array, elapsed_frames: int = 1

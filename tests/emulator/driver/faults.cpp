@@ -92,7 +92,7 @@ bool is_compiling_child() {
   static bool found = [] {
     std::ifstream arguments("/proc/self/cmdline");
     for (std::string argument; getline(arguments, argument, '\0');) {
-      if (argument.ends_with(".compile_child")) return true;
+      if (argument == "yolo-rocm-compile") return true;
     }
     return false;
   }();

@@ -16,7 +16,7 @@ from tests.support.workers import is_running
 from yolo_rocm.cache import state_folder
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine
 from yolo_rocm.models.load import load
-from yolo_rocm.models.options import LoadOptions
+from yolo_rocm.options import Options
 from yolo_rocm.types import Plan
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
@@ -99,7 +99,7 @@ def test_a_lack_of_gpus_is_an_error(device, variables, error):
 
 
 def gpus_that_check(model, indexes):
-    loaded, _ = load(model, LoadOptions("rocm:0"))
+    loaded, _ = load(Options(model=model, device="rocm:0"))
     checked = []
     with loaded.graph(Plan(loaded.spec.size)) as graph:
         for index in indexes:

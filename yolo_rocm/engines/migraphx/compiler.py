@@ -1,18 +1,21 @@
 """Compiles in a child process, because a compile takes minutes and can abort."""
 
-import json
 import logging
 import mmap
 import os
 import re
 import signal
-import subprocess
-import sys
-import tempfile
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from ctypes import c_size_t
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from yolo_rocm import child
 from yolo_rocm.engines.gpus import visible_name
+from yolo_rocm.engines.migraphx.hip import HipDevice
+from yolo_rocm.engines.migraphx.library import migraphx
 from yolo_rocm.engines.migraphx.locate import (
     dependency_folders,
     is_wheel,
@@ -26,7 +29,6 @@ from yolo_rocm.progress import Tick, slow_step
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
 _IDLE_SHARE = 0.005
 """Of one core. A blocked wait still wakes now and then."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -34,61 +36,54 @@ _SKIP_SEARCH = "MIGRAPHX_SKIP_BENCHMARKING"
 
 
 def compile_graph(graph: Graph, gpu_index: int | None, output: Path, description: str) -> None:
-    job = {
-        "onnx": str(graph.path),
-        "input_name": graph.input_name,
-        "input_shape": graph.input_shape,
-        "on_gpu": gpu_index is not None,
-        "output": str(output),
-        "exhaustive": graph.tune == "exhaustive",
-    }
     tuning = {_SKIP_SEARCH: "1"} if graph.tune == "quick" else {}
     if tuning and gpu_index is not None and not _gpu_target_reads(_SKIP_SEARCH):
         log.warning(
             "--tune quick does nothing with this MIGraphX, so the compile takes its usual time. "
             "It needs MIGraphX 2.16 (ROCm 7.13) or later."
         )
-    with (
-        slow_step(description) as tick,
-        tempfile.TemporaryDirectory(prefix="yolo-rocm-", ignore_cleanup_errors=True) as scratch,
-        tempfile.TemporaryFile() as messages,
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.compile_child"],
-            stdin=subprocess.PIPE,
-            stdout=messages,
-            stderr=messages,
-            env=_child_environment() | _only_gpu(gpu_index) | tuning | {"TMPDIR": scratch},
-            start_new_session=True,  # So that its kernel compilers can be stopped with it.
-            bufsize=0,
-        ) as child,
-    ):
-        try:
-            assert child.stdin is not None
-            with suppress(BrokenPipeError):
-                child.stdin.write(json.dumps(job).encode() + b"\n")
-            _wait(child, tick)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-        if child.returncode:
-            messages.seek(0)
-            raise _failure(
-                child.returncode, _last_message(messages.read().decode(errors="replace"))
-            )
+    job = partial(_compile, replace(graph, check=None), gpu_index is not None, output)
+    environment = _child_environment() | _only_gpu(gpu_index) | tuning
+    with slow_step(description, is_long=True) as tick:
+        outcome = child.call("compile", job, _hang_watch(tick), environment)
+        if not outcome.returned or outcome.value is not None:
+            raise _failure(outcome)
 
 
-def _wait(child: subprocess.Popen[bytes], tick: Tick) -> None:
+def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
+    """Runs in the child."""
+    library = migraphx()
+    if on_gpu:
+        HipDevice(0, conserve_cpu=True)  # The parent tells a hang by the idle CPU.
+    with ExitStack() as stack:
+        parsing = library.own(stack, "onnx_options")
+        lengths = (c_size_t * len(graph.input_shape))(*graph.input_shape)
+        pin = "onnx_options_set_input_parameter_shape"
+        library.call(pin, parsing, graph.input_name.encode(), lengths, len(lengths))
+        program = library.own(stack, "program", "parse_onnx", os.fsencode(graph.path), parsing)
+        target = library.own(stack, "target", "", b"gpu" if on_gpu else b"ref")
+        options = library.own(stack, "compile_options")
+        is_exhaustive = graph.tune == "exhaustive"
+        library.call("compile_options_set_offload_copy", options, False)
+        library.call("compile_options_set_exhaustive_tune_flag", options, is_exhaustive)
+        library.call("program_compile", program, target, options)
+        library.call("save", program, os.fsencode(output), library.own(stack, "file_options"))
+
+
+def _hang_watch(tick: Tick) -> Callable[[int], None]:
     """A compile may take any time while it uses CPU. It times kernels, so the GPU can hang it."""
-    seconds, cpu_ticks = OPENING_PATIENCE * hang_seconds(), 0
-    while True:
-        for _ in range(round(seconds / _POLL_SECONDS)):
-            tick(0)
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL_SECONDS)
-                return
-        before, cpu_ticks = cpu_ticks, _cpu_ticks_of_session(child.pid)
-        if cpu_ticks - before < _IDLE_SHARE * seconds * os.sysconf("SC_CLK_TCK"):
-            raise no_answer(seconds)
+    seconds, polls, cpu_ticks = OPENING_PATIENCE * hang_seconds(), 0, 0
+
+    def watch(pid: int) -> None:
+        nonlocal polls, cpu_ticks
+        tick(0)
+        polls += 1  # Not the clock, which runs on while a job is suspended.
+        if polls % round(seconds / child.POLL_SECONDS) == 0:
+            before, cpu_ticks = cpu_ticks, _cpu_ticks_of_session(pid)
+            if cpu_ticks - before < _IDLE_SHARE * seconds * os.sysconf("SC_CLK_TCK"):
+                raise no_answer(seconds)
+
+    return watch
 
 
 def _cpu_ticks_of_session(leader: int) -> int:
@@ -107,11 +102,11 @@ def _only_gpu(index: int | None) -> dict[str, str]:
 
 
 def _child_environment() -> dict[str, str]:
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {}
     # From 2.17 on, Winograd kernels can make a compile many times as long. MIGraphX reads 0 as
     # false, and lets DISABLE overrule ENABLE.
-    if "MIGRAPHX_ENABLE_WINOGRAD" not in environment:
-        environment.setdefault("MIGRAPHX_DISABLE_WINOGRAD", "1")
+    if "MIGRAPHX_ENABLE_WINOGRAD" not in os.environ:
+        environment["MIGRAPHX_DISABLE_WINOGRAD"] = os.environ.get("MIGRAPHX_DISABLE_WINOGRAD", "1")
     for library in loaded_libraries(r"libmigraphx_c\.so"):
         if is_wheel(library.parent):
             # The kernel compiler in AMD's wheels is a program that cannot find its own libraries.
@@ -138,14 +133,11 @@ def _gpu_target_reads(variable: str) -> bool:
     return False
 
 
-def _last_message(output: str) -> str:
-    """MIGraphX gives its reasons only on stderr. This drops their C++ source location."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()] or lines or [""]
-    return re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", errors[-1])[:400]
-
-
-def _failure(status: int, message: str) -> YoloRocmError:
+def _failure(outcome: child.Outcome) -> YoloRocmError:
+    status, message = outcome.status, outcome.last_error_line
+    if outcome.value is not None and "error" not in message.lower():
+        message = outcome.value.message
+    message = re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", message)[:400]  # The C++ location.
     detail = f": {message.rstrip('.')}" if message else ""
     # As when a service stops. It is no DeviceError, so `auto` does not remember it.
     if -status in _STOP_SIGNALS:

@@ -17,9 +17,10 @@ from yolo_rocm.engines.migraphx.library import migraphx
 from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
 from yolo_rocm.engines.migraphx.sessions import open_session
-from yolo_rocm.engines.session import Graph, Session
+from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.engines.watchdog import started, watched
 from yolo_rocm.errors import DeviceError, ModelError
+from yolo_rocm.options import PRECISIONS
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,7 @@ _SHAPES_THE_CODE = re.compile(
 )
 
 
-class MigraphxEngine:
-    cores = 0
-
+class MigraphxEngine(Engine):
     def __init__(
         self, gpu_index: int | None, conserve_cpu: bool = False, gpu_precision: str = "fp16"
     ) -> None:
@@ -46,15 +45,11 @@ class MigraphxEngine:
             None if gpu_index is None else started(lambda: HipDevice(gpu_index, conserve_cpu))
         )
         if self._gpu is None:
-            self.description = "ref (MIGraphX's slow CPU reference)"
-            self.default_precision = "fp32"
-            self.bulk_sessions = self.bulk_batch = 1
+            super().__init__("ref", "ref (MIGraphX's slow CPU reference)", PRECISIONS)
         else:
-            self.description = f"rocm:{gpu_index} ({self._gpu.name}, {self._gpu.gfx}, MIGraphX)"
-            self.default_precision = gpu_precision
-            # MIGraphX spends milliseconds of host time on each run: a batch shares that cost, and
-            # a second session keeps the GPU busy meanwhile.
-            self.bulk_sessions, self.bulk_batch = 2, 8
+            device, card = f"rocm:{gpu_index}", f"{self._gpu.name}, {self._gpu.gfx}"
+            super().__init__(device, f"{device} ({card}, MIGraphX)", PRECISIONS)
+            self.use_gpu(gpu_precision)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         with self.compiled(graph) as path:

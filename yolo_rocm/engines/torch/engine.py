@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
-from yolo_rocm.engines.session import Graph, Session, available_cores
+from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.engines.torch.program import Program
 from yolo_rocm.engines.watchdog import started, watched
 from yolo_rocm.errors import DeviceError, reason
@@ -19,12 +19,11 @@ from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
 
+_PRECISIONS = ("fp32", "fp16", "bf16")
 _INSTALL_GPU_BUILD = "Install its ROCm or CUDA build to use a GPU."
 
 
-class TorchEngine:
-    cores = 0
-
+class TorchEngine(Engine):
     def __init__(
         self, index: int | None, conserve_cpu: bool = False, gpu_precision: str = "fp16"
     ) -> None:
@@ -36,15 +35,12 @@ class TorchEngine:
             )
             # PyTorch counts the host's cores, whatever a container's limit.
             torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
-            self.description = "torch (on the CPU: PyTorch's CPU-only build)"
-            self.default_precision = "fp32"
-            self.bulk_sessions = self.bulk_batch = 1
+            super().__init__("torch", "torch (on the CPU: PyTorch's CPU-only build)", _PRECISIONS)
         else:
             card = started(functools.partial(_card_name, self._index))
-            self.description = f"torch:{self._index} ({card}, PyTorch on {_platform()})"
-            self.default_precision = gpu_precision
-            # One frame leaves most of a GPU idle, and a second session runs while the first fills.
-            self.bulk_sessions, self.bulk_batch = 2, 8
+            device = f"torch:{self._index}"
+            super().__init__(device, f"{device} ({card}, PyTorch on {_platform()})", _PRECISIONS)
+            self.use_gpu(gpu_precision)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         if (index := self._index) is None:

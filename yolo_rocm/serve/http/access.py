@@ -8,13 +8,13 @@ from http import HTTPStatus
 from ipaddress import ip_address
 
 from yolo_rocm.serve.http.exchange import HttpRequest, RefusedError
-from yolo_rocm.serve.options import HttpOptions
+from yolo_rocm.serve.options import ServerOptions
 
 _PORT = re.compile(r":\d*$")
 
 
 class Access:
-    def __init__(self, options: HttpOptions, is_loopback: bool) -> None:
+    def __init__(self, options: ServerOptions, is_loopback: bool) -> None:
         self._digest = None if options.api_key is None else _digest(os.fsencode(options.api_key))
         self._local_names = {"localhost", options.host.lower()} if is_loopback else None
 

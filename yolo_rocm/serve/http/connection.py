@@ -13,7 +13,7 @@ import h11
 
 from yolo_rocm.serve.http.budget import Budget
 from yolo_rocm.serve.http.exchange import HttpRequest, RefusedError, Reply, error_reply
-from yolo_rocm.serve.options import Limits
+from yolo_rocm.serve.options import ServerOptions
 
 _READ_BYTES = 1 << 16
 _HEADER_BYTES = 1 << 15
@@ -23,12 +23,12 @@ _ALWAYS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Connection:
-    def __init__(self, client: socket.socket, limits: Limits, budget: Budget) -> None:
+    def __init__(self, client: socket.socket, limits: ServerOptions, budget: Budget) -> None:
         self.waiting_since: float | None = time.monotonic()
         """Since when it has been without a request's headers. None while it has a request."""
         self._socket, self._limits, self._budget = client, limits, budget
         self._http = h11.Connection(h11.SERVER, _HEADER_BYTES)
-        self._deadline = time.monotonic() + limits.client_seconds
+        self._deadline = time.monotonic() + limits.client_timeout
         self._held_bytes = 0
         self._is_last_request = False
 
@@ -75,7 +75,7 @@ class Connection:
             self._held_bytes = 0
         is_read = self._skip_what_has_arrived()
         self._is_last_request |= not is_read
-        self._socket.settimeout(self._limits.client_seconds)
+        self._socket.settimeout(self._limits.client_timeout)
         self._socket.sendall(self._encoded(reply, has_body))
         if not is_read:
             self._linger()
@@ -87,7 +87,7 @@ class Connection:
         if not any(self._http.trailing_data):
             self._socket.settimeout(_KEEP_ALIVE_SECONDS)
             self._http.receive_data(self._socket.recv(_READ_BYTES))
-        self._deadline = time.monotonic() + self._limits.client_seconds
+        self._deadline = time.monotonic() + self._limits.client_timeout
 
     def _request(self, head: h11.Request) -> HttpRequest:
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
@@ -131,7 +131,7 @@ class Connection:
         except TimeoutError:
             raise RefusedError(
                 HTTPStatus.REQUEST_TIMEOUT,
-                f"The request did not arrive in {self._limits.client_seconds:g} s.",
+                f"The request did not arrive in {self._limits.client_timeout:g} s.",
                 "Send a smaller image, or raise --client-timeout.",
             ) from None
         return event

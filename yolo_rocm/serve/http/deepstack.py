@@ -33,7 +33,7 @@ def detection(service: Service, form: Form, command: str) -> dict[str, Any]:
         "predictions": predictions,
         "command": command,
         "executionProvider": answer.device,
-        "canUseGPU": "CPU" not in answer.device.upper(),
+        "canUseGPU": answer.is_gpu,
         "inferenceMs": round(answer.inference_ms),
         "processMs": process_ms,
         "analysisRoundTripMs": process_ms,

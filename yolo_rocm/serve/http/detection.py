@@ -4,12 +4,11 @@ import math
 from http import HTTPStatus
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.serve.failures import UnavailableError
 from yolo_rocm.serve.http.exchange import RefusedError
 from yolo_rocm.serve.http.forms import Form
-from yolo_rocm.serve.messages import Answer
-from yolo_rocm.serve.service import Service
+from yolo_rocm.serve.service import Service, UnavailableError
 from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.worker import Answer
 
 
 def service_named(services: Services, name: str) -> Service:

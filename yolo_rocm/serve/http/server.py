@@ -17,7 +17,7 @@ from yolo_rocm.serve.http.budget import Budget
 from yolo_rocm.serve.http.connection import Connection
 from yolo_rocm.serve.http.exchange import RefusedError
 from yolo_rocm.serve.http.routes import Routes
-from yolo_rocm.serve.options import HttpOptions
+from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.services import Services
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _RETRY_SECONDS = 0.1
 
 
 class HttpServer:
-    def __init__(self, services: Services, options: HttpOptions) -> None:
+    def __init__(self, services: Services, options: ServerOptions) -> None:
         self._listener = _listen(options)
         host, self.port = self._listener.getsockname()[:2]
         is_loopback = ip_address(host).is_loopback
@@ -63,7 +63,7 @@ class HttpServer:
             self._condition.wait_for(lambda: not self._connections, _LAST_UPLOAD_SECONDS)
             for connection in self._connections:
                 connection.stop_reading()
-            longest_answer = 2 * self._limits.deadline_seconds
+            longest_answer = 2 * self._limits.deadline
             self._condition.wait_for(lambda: not self._connections, longest_answer)
 
     def _accept(self) -> None:
@@ -108,7 +108,7 @@ class HttpServer:
                 self._condition.notify_all()
 
 
-def _listen(options: HttpOptions) -> socket.socket:
+def _listen(options: ServerOptions) -> socket.socket:
     host = options.host.strip("[]")
     try:
         found = socket.getaddrinfo(host, options.port, type=socket.SOCK_STREAM)

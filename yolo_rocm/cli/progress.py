@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 
 from yolo_rocm import progress
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.sources import Source
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.types import Result
+from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
 

@@ -3,45 +3,43 @@
 import signal
 import sys
 from contextlib import closing, nullcontext
-from typing import Any
 
 from yolo_rocm.cli.inputs import Inputs
-from yolo_rocm.cli.tally import Tally, progress_bar
+from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import show_error
-from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.sources import Shard
+from yolo_rocm.errors import InputError, SettingError
+from yolo_rocm.options import Options
 from yolo_rocm.ray.cluster import connected, device_kind, prepare
 from yolo_rocm.ray.model_files import pack
 
 
 def detect_on_ray(
-    address: str,
-    inputs: Inputs,
-    results: str,
-    *,
-    resume: bool,
-    shard: Shard | None,
-    fast_decode: bool,
-    quiet: bool,
-    settings: dict[str, Any],
+    address: str, inputs: Inputs, results: str | None, options: Options, timed: bool, quiet: bool
 ) -> int:
     """Returns how many inputs failed."""
-    device = device_kind(settings["device"])
+    refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
+    refused |= {"--benchmark": timed, "--every": options.every != 1}
+    refused |= {"--format other than parquet": options.format != "parquet"}
+    if flags := [flag for flag, value in refused.items() if value]:
+        raise SettingError(f"--ray cannot take {' or '.join(flags)}.", "Drop one or the other.")
+    if not results:
+        raise SettingError("--ray needs a place for its data set.", "Add --results FOLDER.")
+    device = device_kind(options.device)
     address = prepare(address)
     from yolo_rocm.ray.dataset import DataSet
 
     data_set = DataSet(results)
-    data_set.check(resume)
-    shipment = pack(settings)
+    data_set.check(options.resume)
+    model_files = pack(options)
     on_terminate = signal.getsignal(signal.SIGTERM)
     with connected(address, device):
         from yolo_rocm.ray.job import Job
 
         signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own.
-        job = Job(shipment, device, fast_decode, data_set)
+        job = Job(model_files, device, data_set)
         tally = Tally()
         bar = progress_bar(tally) if sys.stderr.isatty() and not quiet else nullcontext()
-        with bar, closing(job.run(inputs.entries(), shard)) as reports:
+        with bar, closing(job.run(inputs.entries(), options.shard)) as reports:
             for report in reports:
                 tally.total = job.total
                 tally.add_counts(report.images, len(report.errors), report.labels)

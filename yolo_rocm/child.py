@@ -1,0 +1,210 @@
+"""A child process that dies with its parent, for work that can hang or abort in a GPU library."""
+
+import os
+import pickle
+import resource
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+from yolo_rocm.errors import DeviceError, YoloRocmError, reason
+
+_LENGTH = struct.Struct("!Q")
+POLL_SECONDS = 0.1
+_REAP_SECONDS = 2
+
+
+class Channel:
+    """Pickles over a socket pair, which only our own two processes can reach.
+
+    Unlike multiprocessing's, a send can time out, as it must if the child has stopped reading.
+    """
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.set_inheritable(False)
+        self._socket = connection
+        self._sending = threading.Lock()
+
+    def send(self, message: object, seconds: float | None = None) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with self._sending:
+            self._socket.settimeout(seconds)
+            self._socket.sendall(_LENGTH.pack(len(data)) + data)
+
+    def receive(self, seconds: float | None = None) -> Any:
+        """Raises TimeoutError, or another OSError if the other end has gone."""
+        self._socket.settimeout(seconds)
+        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
+        return pickle.loads(self._read(length))
+
+    def poll(self, seconds: float) -> bool:
+        """Waits for a message, or for the end, and takes nothing."""
+        self._socket.settimeout(max(seconds, 1e-3))
+        try:
+            self._socket.recv(1, socket.MSG_PEEK)
+        except TimeoutError:
+            return False
+        return True
+
+    def close(self) -> None:
+        """Also wakes a thread that is waiting on it."""
+        with self._socket as connection:
+            if connection.fileno() >= 0:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _read(self, length: int) -> bytearray:
+        data = bytearray(length)
+        missing = memoryview(data)
+        while missing:
+            if not (count := self._socket.recv_into(missing)):
+                raise ConnectionResetError("the other process has gone")
+            missing = missing[count:]
+        return data
+
+
+class Child:
+    """Runs the picklable `function(control, lanes)` in a new process, which `ps` shows as `name`.
+
+    Both processes have a `control` channel, and `lanes` further ones for requests.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Channel, list[Channel]], None],
+        lanes: int = 0,
+        environment: Mapping[str, str] = {},
+        output: IO[bytes] | None = None,
+    ) -> None:
+        ours, theirs = zip(*(socket.socketpair() for _ in range(1 + lanes)), strict=True)
+        self.control, *self.lanes = map(Channel, ours)
+        descriptors = [end.fileno() for end in theirs]
+        code = f"from {__name__} import main; main()"
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code, f"yolo-rocm-{name}", *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=descriptors,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
+                # Ctrl-C reaches only the parent, and killpg reaches MIGraphX's kernel compilers.
+                start_new_session=True,
+            )
+        finally:
+            for end in theirs:
+                end.close()
+        self.error: YoloRocmError | None = None
+        """Why it ended. None until `stop`."""
+        self._stopping = threading.Lock()
+        with suppress(OSError):  # Its death shows when `control` is next read.
+            self.control.send(function)
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit status, or None if it is still running."""
+        with suppress(subprocess.TimeoutExpired):
+            return self.process.wait(seconds)
+        return None
+
+    def stop(self, error: YoloRocmError | None = None) -> YoloRocmError:
+        """Kills it, and returns the first error given. With none, it has died by itself."""
+        with self._stopping:
+            if self.error is None:
+                self.error = error or _death(self.wait(_REAP_SECONDS))
+                with suppress(ProcessLookupError):
+                    os.killpg(self.process.pid, signal.SIGKILL)
+                for channel in (self.control, *self.lanes):
+                    channel.close()
+                self.wait(_REAP_SECONDS)  # A process that is stuck in the driver cannot be killed.
+            return self.error
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a `call` ended."""
+
+    returned: bool
+    """Whether the function came to its end, and the process then exited cleanly."""
+    value: Any
+    """What the function returned, or the YoloRocmError that it raised."""
+    status: int
+    """The exit status, or minus the signal that ended the process."""
+    last_error_line: str
+    """Of what it printed, since native libraries give their reasons only there."""
+
+
+def call(
+    name: str,
+    function: Callable[[], object],
+    watch: Callable[[int], None],
+    environment: Mapping[str, str] = {},
+) -> Outcome:
+    """Calls a function in a child. `watch(pid)` runs ten times a second, and raises to give up."""
+    with (
+        tempfile.TemporaryDirectory(prefix="yolo-rocm-", ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryFile() as output,
+    ):
+        environment = {**environment, "TMPDIR": scratch}
+        child = Child(name, partial(_send_result, function), 0, environment, output)
+        results = []
+        try:
+            with suppress(ConnectionError):
+                while not child.control.poll(POLL_SECONDS):
+                    watch(child.process.pid)
+                results.append(child.control.receive())
+            while (status := child.wait(POLL_SECONDS)) is None:
+                watch(child.process.pid)
+        finally:
+            child.stop(YoloRocmError("The call is over."))
+        output.seek(0)
+        lines = output.read().decode(errors="replace").strip().splitlines()
+    errors = [line for line in lines if "error" in line.lower()] or lines or [""]
+    value = results[0] if results else None
+    return Outcome(bool(results) and not status, value, status, errors[-1].strip())
+
+
+def main() -> None:
+    """The child's entry point."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # An abort would dump gigabytes.
+    control, *lanes = (Channel(socket.socket(fileno=int(number))) for number in sys.argv[2:])
+    function = control.receive()
+    spawn_vital(control.receive)  # It returns only when the parent has gone.
+    function(control, lanes)
+
+
+def spawn_vital(work: Callable[[], object]) -> None:
+    """In the child: starts a thread whose end kills the process and its own children."""
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def _send_result(function: Callable[[], object], control: Channel, _: list[Channel]) -> None:
+    try:
+        value = function()
+    except YoloRocmError as error:
+        value = error
+    except Exception as error:
+        value = YoloRocmError(f"{type(error).__name__}: {reason(error)}.")
+    control.send(value)
+
+
+def _death(status: int | None) -> DeviceError:
+    hint = "Check `dmesg` and the free memory."
+    if status is not None and status < 0:
+        return DeviceError(f"The worker died ({signal.strsignal(-status)}).", hint)
+    return DeviceError(f"The worker stopped with status {status}.", hint)

@@ -1,1 +1,0 @@
-"""Several GPUs as one pool, with a process for each."""

@@ -1,0 +1,74 @@
+"""A model on an engine, and the sizes and batches that it runs at."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from yolo_rocm.engines.session import Engine, Session
+from yolo_rocm.models.families import FAMILIES
+from yolo_rocm.options import Options, format_size
+from yolo_rocm.types import STRIDE, Frame, Labels, ModelSpec, Plan, Size
+
+_VIDEO_ASPECTS = (9 / 16, 3 / 4)
+"""Only a few, because each new input size is another compile."""
+
+
+def is_mxr(path: Path) -> bool:
+    return path.suffix.lower() == ".mxr"
+
+
+@dataclass(eq=False)
+class Model:
+    """Its subclasses open sessions. This class alone describes a model in another process."""
+
+    files: list[Path]
+    """The model file first, then those that belong with it."""
+    digest: str
+    """Identifies its weights."""
+    engine: Engine
+    spec: ModelSpec
+    labels: Labels
+    resizable: bool
+    """Whether it may run at another size than `spec`'s."""
+    fixed_batch: int | None
+
+    def open(self, plan: Plan) -> Session:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+    def facts(self) -> "Model":
+        """A copy that holds no device, and so can be pickled."""
+        engine = Engine(*(getattr(self.engine, field.name) for field in fields(Engine)))
+        own = {field.name: getattr(self, field.name) for field in fields(Model)}
+        return replace(Model(**own), engine=engine)
+
+    @property
+    def description(self) -> str:
+        spec = self.spec
+        path = "tuned" if spec.tuned else "plain"
+        details = f"{format_size(spec.size)}, {spec.precision}, {path} path"
+        return f"{self.files[0].name} ({details}) on {self.engine.description}"
+
+    def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
+        """Bulk work is batched on an engine that gains by it."""
+        engine = self.engine
+        sessions = min(engine.bulk_sessions, most_sessions)
+        batch = self.fixed_batch or (engine.bulk_batch if in_bulk else 1)
+        return Plan(size, batch, engine.cores and max(1, engine.cores // sessions), sessions)
+
+    def input_size(self, frame: Frame, options: Options) -> Size:
+        """For video, the smallest input that holds a frame at full scale: 384x640 for 16:9."""
+        size = self.spec.size
+        if frame.time is None or not self.resizable or size[0] != size[1] or options.tile:
+            return size
+        if (options.letterbox or FAMILIES[self.spec.family].letterbox) == "stretch":
+            return size
+        long_side, sides = size[0], (frame.height, frame.width)
+        for aspect in _VIDEO_ASPECTS:
+            short_side = math.ceil(long_side * aspect / STRIDE) * STRIDE
+            if round(long_side * min(sides) / max(sides)) <= short_side:
+                is_wide = frame.width > frame.height
+                return (short_side, long_side) if is_wide else (long_side, short_side)
+        return size

@@ -1,0 +1,209 @@
+"""Works out from a stopped run's rows what is finished, and what has to be done again."""
+
+import copy
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from yolo_rocm.errors import OutputError
+from yolo_rocm.storage import replacing, writing
+from yolo_rocm.types import Result, Source
+
+log = logging.getLogger(__name__)
+
+START_OVER = "To start over, run without --resume, or choose another --results."
+_KEY_BYTES = 12
+"""Among a billion names, the chance that any two share a key is 1 in 10^11."""
+
+_USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (null)?')
+
+
+class Row(NamedTuple):
+    source: str
+    frame: int | None
+    """None if the input failed."""
+    is_video: bool
+
+
+class Ledger:
+    """A video's rows do not show whether it ended, so that goes in a file of its own.
+
+    Each line there gives the video's last frame, and counts only if the results hold that frame.
+    So it does not matter which of the two files a kill leaves behind the other.
+    """
+
+    def __init__(
+        self, folder: Path, started_ns: int, restarts_videos: bool, restarts_images: bool
+    ) -> None:
+        self.folder = folder
+        """The resume state's, where a sink keeps its own files too."""
+        self.started_ns = started_ns
+        """When the first of the runs that share this state began."""
+        self._path, self._working_folder = folder / "videos.jsonl", str(Path.cwd())
+        self._restarts_videos, self._restarts_images = restarts_videos, restarts_images
+        self._images = NameSet()
+        self._last_frames: dict[bytes, int] = {}
+        self._finished_videos: set[bytes] = set()
+        self._video: tuple[Source, int] | None = None
+
+    def read(self, rows: Iterable[Row]) -> bool:
+        """Returns whether any row has to go."""
+        images, failures = bytearray(), 0
+        for source, frame, is_video in rows:
+            if frame is None:
+                failures += 1
+            elif is_video:
+                self._last_frames[name_key(source, self._working_folder)] = frame
+            else:
+                images += name_key(source, self._working_folder)
+        ends = {(name_key(name, self._working_folder), frame) for name, frame in self._ends()}
+        self._finished_videos = {key for key, _ in ends & self._last_frames.items()}
+        unfinished = len(self._last_frames) - len(self._finished_videos)
+        self._images = NameSet(images)
+        if images or self._last_frames or failures:
+            counts = len(self._images), len(self._finished_videos), failures
+            log.info(
+                "Resuming. Images done: {:,}. Videos done: {:,}. To retry: {:,}.".format(*counts)
+            )
+        if images and self._restarts_images:
+            log.warning("The images start over, as their tracks cannot be taken up again.")
+            self._images = NameSet()
+        restarts = (images and self._restarts_images) or (unfinished and self._restarts_videos)
+        return bool(failures or restarts)
+
+    def keeps(self, row: Row) -> bool:
+        if row.frame is None:
+            return False
+        if row.is_video and self._restarts_videos:
+            return name_key(row.source, self._working_folder) in self._finished_videos
+        return row.is_video or not self._restarts_images
+
+    def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """A video counts once however often it is listed, as its frames are known by number."""
+        images, videos = self._images.unclaimed(), set(self._finished_videos)
+        for source in sources:
+            key = name_key(source.name, self._working_folder)
+            if key in videos or images.claim(key):
+                continue
+            if source.kind == "video":
+                videos.add(key)
+            if key in self._last_frames and not self._restarts_videos:
+                yield replace(source, first_frame=self._last_frames[key] + 1)
+            else:
+                yield source
+
+    def note(self, result: Result) -> None:
+        """Call it for each result, in order, once any earlier video's drawn copy is complete."""
+        source = result.origin
+        if self._video and self._video[0] is not source:
+            self.finish()
+        is_frame = result.error is None and source.kind == "video"
+        self._video = (source, result.frame.index) if is_frame else None
+
+    def finish(self) -> None:
+        """Call it when the last result has been noted."""
+        if self._video:
+            source, frame = self._video
+            with writing(self._path), self._path.open("a", encoding="ascii") as file:
+                # The line break comes first, to end a line that a kill tore.
+                file.write("\n" + json.dumps({"source": source.name, "last_frame": frame}))
+        self._video = None
+
+    def _ends(self) -> Iterator[tuple[str, int]]:
+        with writing(self._path):
+            lines = self._path.read_bytes().splitlines() if self._path.exists() else []
+        for line in lines:
+            with suppress(ValueError):
+                fields = json.loads(line)
+                yield fields["source"], fields["last_frame"]
+
+
+def name_key(name: str, folder: str | None = None) -> bytes:
+    """The same for each way of spelling a path. `folder` is the working folder, if it is known."""
+    if "://" not in name:
+        start = "" if name.startswith("/") else f"{folder or Path.cwd()}".rstrip("/") + "/"
+        name = os.path.normpath(start + name)
+    # As Parquet stores a name that is not valid UTF-8.
+    data = name.encode(errors="backslashreplace")
+    return hashlib.blake2b(data, digest_size=_KEY_BYTES).digest()
+
+
+class NameSet:
+    def __init__(self, keys: bytes | bytearray = b"") -> None:
+        """`keys` are those of `name_key`, joined."""
+        self._keys = np.sort(np.frombuffer(keys, f"S{_KEY_BYTES}"))
+        self._is_claimed = np.zeros(len(self._keys), bool)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def unclaimed(self) -> Self:
+        """For another pass over the inputs. It shares the keys."""
+        other = copy.copy(self)
+        other._is_claimed = np.zeros_like(self._is_claimed)
+        return other
+
+    def claim(self, key: bytes) -> bool:
+        """True once for each time that it was stored, so an input listed twice is done twice."""
+        index, stored = int(self._keys.searchsorted(key)), key.rstrip(b"\0")  # As NumPy gives it.
+        while index < len(self._keys) and self._keys[index] == stored:
+            if not self._is_claimed[index]:
+                self._is_claimed[index] = True
+                return True
+            index += 1
+        return False
+
+
+def resume_lines(
+    path: Path, ledger: Ledger, dropping: Callable[[bytes], None] = lambda _: None
+) -> None:
+    """Reads a file of JSON lines into the ledger, and removes the lines that must be done again.
+
+    `dropping` is given each such line before it goes.
+    """
+    if not ledger.read(row for row, _ in _read_lines(path)):
+        return
+    scratch = ledger.folder / "copy.partial"
+    with writing(path), replacing(path, scratch, durable=True), scratch.open("wb") as kept:
+        for row, line in _read_lines(path):
+            if ledger.keeps(row):
+                kept.write(line)
+            else:
+                dropping(line)
+
+
+def _read_lines(path: Path) -> Iterator[tuple[Row, bytes]]:
+    """Also cuts off a last line that a kill left incomplete."""
+    if not os.path.exists(path):
+        return
+    with writing(path), path.open("r+b", buffering=1 << 20) as file:
+        for number, line in enumerate(file, start=1):
+            if not line.endswith(b"\n"):
+                file.truncate(file.tell() - len(line))
+            # Parsing the detections too would take ten times as long.
+            elif (match := _USUAL_START.match(line)) and line.endswith((b"]}\n", b'"}\n')):
+                yield Row(match[1].decode(errors="replace"), int(match[2]), not match[3]), line
+            elif line.strip():
+                yield _parse_line(path, line, number), line
+
+
+def _parse_line(path: Path, line: bytes, number: int) -> Row:
+    try:
+        record = json.loads(line)
+        if "error" in record:
+            return Row(str(record["source"]), None, False)
+        return Row(str(record["source"]), int(record["frame"]), record["time"] is not None)
+    except (ValueError, LookupError, TypeError) as error:
+        raise OutputError(
+            f'Cannot resume "{path}": line {number} is not a result.',
+            f"Delete that line. {START_OVER}",
+        ) from error

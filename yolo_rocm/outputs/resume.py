@@ -1,0 +1,240 @@
+"""The state that lets a stopped run carry on, and the settings that it must still have."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from yolo_rocm.cache import state_folder
+from yolo_rocm.errors import OutputError
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options
+from yolo_rocm.outputs.ledger import START_OVER, Ledger
+from yolo_rocm.storage import versioned_json, write_file, writing
+
+FORMAT = 1
+"""Of the whole resume state. A setting that a later release adds must be None by default."""
+
+Settings = dict[str, Any]
+
+_STORED_OPTIONS = (
+    "letterbox", "score_threshold", "nms_threshold", "agnostic_nms", "classes", "max_detections",
+    "tile", "tile_overlap", "fast_decode",
+)  # fmt: skip
+_LONGEST_VALUE = 40
+_SETTINGS = "settings.json"
+_IN_LABELS = ".resume"
+_LOCK = "lock"
+_OWN_FILES = ("videos.jsonl", "labels.jsonl", "[0-9]*.part", "*.partial", _SETTINGS)
+
+
+def run_settings(model: Model, options: Options, **others: object) -> Settings:
+    """All that shapes the results, but not the device or batch, so that a run can move."""
+    spec = model.spec
+    settings = {
+        "model": model.digest,
+        "family": spec.family,
+        "imgsz": spec.size,
+        "precision": spec.precision,
+        "rewrite": spec.tuned,
+        **asdict(spec.normalisation),
+        "labels": model.labels.names,
+        "groups": model.labels.groups,
+        **{name: getattr(options, name) for name in _STORED_OPTIONS},
+        **others,
+    }
+    as_stored: Settings = json.loads(json.dumps(settings, default=str))
+    return as_stored
+
+
+def check_same(
+    stored: Mapping[str, Any], current: Mapping[str, Any], results: object, hint: str = START_OVER
+) -> None:
+    changes = [
+        _change(name, stored.get(name), current.get(name))
+        for name in {**stored, **current}
+        if stored.get(name) != current.get(name)
+        and (name != "precision" or stored.get(name))  # None until `auto` has chosen an engine.
+    ]
+    if changes:
+        raise OutputError(
+            f'Cannot resume "{results}", which was made with other settings: {"; ".join(changes)}.',
+            f"Give the same ones. {hint}",
+        )
+
+
+class ResumeState:
+    """A folder beside the results, or inside a folder of labels, which shards may share.
+
+    A run without --resume leaves only a note of its settings, and leaves that in the cache.
+    """
+
+    def __init__(self, options: Options, results: Path) -> None:
+        # A link is followed, so that replacing the results does not replace the link.
+        self.results = results = results.resolve() if results.is_symlink() else results
+        self._options, self._is_labels = options, options.format == "yolo"
+        if not self._is_labels:
+            self._folder = results.with_name(f"{results.name}.resume")
+        elif shard := options.shard:
+            self._folder = results / f"{_IN_LABELS}-{shard.index}-of-{shard.count}"
+        else:
+            self._folder = results / _IN_LABELS
+        name = hashlib.sha256(os.fsencode(os.path.realpath(results))).hexdigest()[:32]
+        self._note = state_folder() / "runs" / f"{name}.json"
+
+    @classmethod
+    def of(cls, options: Options) -> Self | None:
+        """None for results that go to stdout, a device or a pipe."""
+        if (path := options.results) is None:
+            return None
+        is_special = options.format != "yolo" and os.path.exists(path) and not os.path.isfile(path)
+        return None if is_special else cls(options, path)
+
+    @contextmanager
+    def resumed(self, settings: Settings) -> Iterator[Ledger]:
+        """No other run can use the state until the block ends."""
+        folder, path, options = self._folder, self._folder / _SETTINGS, self._options
+        stored = _read(path)
+        if is_new := not self._holds_results():  # There are none yet, or they were deleted.
+            stored = settings
+        elif stored is None:
+            stored = self._settings_of_others(settings)
+        check_same(stored, settings, self.results)
+        with self._locked(folder):
+            if is_new:
+                for other in set(self._all_folders()) - {folder}:
+                    with suppress(OutputError), self._locked(other):  # Else it began just now.
+                        _empty(other)
+                _empty(folder)
+            if not os.path.exists(path):
+                _write(path, settings)
+            # Neither a track nor a drawn video can be continued from the middle.
+            restarts_videos = options.track or options.output is not None
+            yield Ledger(folder, path.stat().st_mtime_ns, restarts_videos, options.track)
+
+    @contextmanager
+    def starting_afresh(self, settings: Settings) -> Iterator[None]:
+        """Open the results inside this. It forgets earlier runs, and lets a later one resume."""
+        for folder in self._all_folders():
+            with self._locked(folder):
+                _empty(folder)
+            with suppress(OSError):  # It may hold something that is not ours.
+                (folder / _LOCK).unlink()
+                folder.rmdir()
+        with suppress(OSError):  # This run needs no cache folder. Only a later one would.
+            self._note.unlink()
+        yield
+        if self._options.format in ("jsonl", "parquet"):
+            with suppress(OutputError):
+                _write(self._note, settings)
+
+    def earlier_precision(self) -> str | None:
+        """That of the rows which a resumed run would add to, if there are any."""
+        if not self._holds_results():
+            return None
+        paths = [folder / _SETTINGS for folder in self._all_folders()] or [self._note]
+        return next(filter(None, map(_precision_in, paths)), None)
+
+    def record_precision(self, precision: str) -> None:
+        """Call it before the first detection is written. Earlier rows must match."""
+        if not self._options.resume:
+            with suppress(OutputError):
+                _fill_in_precision(self._note, precision)
+            return
+        for folder in self._all_folders():
+            earlier = _precision_in(folder / _SETTINGS)
+            check_same({"precision": earlier}, {"precision": precision}, self.results)
+        _fill_in_precision(self._folder / _SETTINGS, precision)
+
+    def _all_folders(self) -> list[Path]:
+        """Every shard's, in a folder of labels."""
+        with writing(self.results):
+            folders = self.results.glob(f"{_IN_LABELS}*") if self._is_labels else [self._folder]
+            return sorted(folder for folder in folders if os.path.isfile(folder / _SETTINGS))
+
+    def _holds_results(self) -> bool:
+        results = self.results
+        with writing(results):
+            if self._is_labels:
+                return (results / "classes.txt").exists()
+            has_rows = results.exists() and results.stat().st_size > 0
+            return has_rows or any(self._folder.glob("*.part"))
+
+    def _settings_of_others(self, settings: Settings) -> Settings:
+        """Those of another shard in the same folder, or of a run without --resume."""
+        if not self._is_labels:
+            stored = _read(self._note)
+        else:
+            siblings = (_read(other / _SETTINGS) for other in self._all_folders())
+            stored = next(filter(None, siblings), None)
+            counts = {str(one.get("shard")).partition("/")[2] for one in (stored or {}, settings)}
+            if stored and len(counts) == 1:
+                stored["shard"] = settings["shard"]
+        if stored is None:
+            raise OutputError(
+                f'Cannot resume "{self.results}", as there is no record of the settings that made '
+                "it.",
+                f"Use --resume from the first run on. {START_OVER}",
+            )
+        return stored
+
+    @contextmanager
+    def _locked(self, folder: Path) -> Iterator[None]:
+        lock = FileLock(folder / _LOCK, timeout=0)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise OutputError(
+                    f'Another run is writing "{self.results}".',
+                    "Wait for it, or give each run its own --results.",
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _write(path: Path, settings: Settings) -> None:
+    write_file(
+        path, json.dumps({"format": FORMAT, "settings": settings}, indent=1).encode() + b"\n"
+    )
+
+
+def _read(path: Path) -> Settings | None:
+    if not os.path.exists(path):
+        return None
+    with versioned_json(path.read_bytes, f'"{path}"', FORMAT, OutputError, START_OVER) as fields:
+        return dict(fields["settings"])
+
+
+def _precision_in(path: Path) -> str | None:
+    return (_read(path) or {}).get("precision")
+
+
+def _fill_in_precision(path: Path, precision: str) -> None:
+    if (settings := _read(path)) and not settings.get("precision"):
+        with writing(path):
+            before = path.stat()  # The file's time is when the first run began.
+            _write(path, settings | {"precision": precision})
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def _empty(folder: Path) -> None:
+    with writing(folder):
+        for file in [file for pattern in _OWN_FILES for file in folder.glob(pattern)]:
+            file.unlink()
+
+
+def _change(name: str, before: object, now: object) -> str:
+    name = name.replace("_", " ")
+    if max(len(str(before)), len(str(now))) > _LONGEST_VALUE:
+        return f"not the same {name}"
+    return f"{name} was {json.dumps(before)} and is now {json.dumps(now)}"
