@@ -103,6 +103,23 @@ def test_a_form_as_dotnet_writes_it(server, photo):
     assert (record["source"], len(record["detections"])) == ("café.png", 1)
 
 
+def test_a_large_upload_opens_no_file(server):
+    def files():
+        found = Path(f"/proc/{server.process.pid}/fd").iterdir()
+        return {one.name for one in found if one.is_file()}
+
+    start = b'--a\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n'
+    before = files()
+
+    def body():
+        yield start + bytes(20_000_000)  # More than the socket buffers hold.
+        assert files() <= before
+        yield b"\r\n--a--\r\n"
+
+    headers = {"Content-Type": "multipart/form-data; boundary=a", **BEARER}
+    assert server.request("POST", "/v1/vision/custom/list", body(), headers).status == 200
+
+
 def test_probes(server):
     listed = requests.post(f"{server.url}/v1/vision/custom/list", {"api_key": KEY}, timeout=60)
     assert listed.json()["models"] == ["squares", "ipcam-general"]
@@ -151,7 +168,7 @@ def test_a_path_or_url_is_never_opened(server, photo):
         assert post(server, "/v1/detect", str(name).encode()).status_code == 400
     model = graphs.save(graphs.square_finder(), "other.onnx").resolve()
     assert post(server, "/v1/detect", photo.read_bytes(), model=model).status_code == 404
-    assert server.request("GET", "/static/../page.py").status == 404
+    assert server.request("GET", "/static/../routes.py").status == 404
 
 
 def test_what_is_open_without_the_key(server):

@@ -5,8 +5,9 @@ import logging
 import random
 import select
 import socket
+import struct
 import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPResponse
 from pathlib import Path
 
@@ -16,8 +17,8 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.serving import serving
 from yolo_rocm.errors import YoloRocmError
-from yolo_rocm.serve.http import server as listener
-from yolo_rocm.serve.http.server import HttpServer
+from yolo_rocm.serve import http_server
+from yolo_rocm.serve.http_server import HttpServer
 from yolo_rocm.serve.services import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()
@@ -35,6 +36,8 @@ def server(tmp_path_factory):
         assert running.health()["models"][0]["restarts"] == 0
     assert "Unexpected" not in running.stderr
     assert "Traceback" not in running.stderr
+    assert "aiohttp" not in running.stderr
+    assert "s3cret" not in running.stderr
 
 
 @contextmanager
@@ -103,6 +106,64 @@ def test_a_large_body_is_refused(server):
     assert status(server, b"GET / HTTP/1.1\r\nA: " + b"a" * 200_000) == 431
 
 
+def test_a_large_chunked_form_is_refused(server):
+    body = form(image=bytes(100_000))
+    start = head(f"Content-Type: {MULTIPART}", "Transfer-Encoding: chunked")
+    assert status(server, start + b"%x\r\n%s\r\n" % (len(body), body)) == 413
+
+
+def test_a_wrong_key_is_refused_before_the_body_is_asked_for():
+    start = head("Content-Length: 9", "Expect: 100-continue", "Authorization: Bearer wrong")
+    with without_models(api_key="key") as running, connect(running, start) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 401"
+
+
+def test_a_bad_request_is_not_quoted(server):
+    """The fixture checks the log."""
+    body = form(image=PNG).replace(b'filename="a"', b"s3cret")
+    for request in (
+        b"s3cret / HTTP/1.1\r\n\r\n",
+        head("Authorization : Bearer s3cret"),
+        head("Transfer-Encoding: chunked") + b"s3cret\r\n",
+        head(f"Content-Type: {MULTIPART}", f"Content-Length: {len(body)}") + body,
+    ):
+        with connect(server, request) as connection:
+            code, content = reply(connection)
+        assert (code, content["success"], "s3cret" in content["error"]) == (400, False, False)
+
+
+def test_an_unexpected_error_is_not_quoted(caplog, monkeypatch):
+    def fail(self, name):
+        raise KeyError(name)
+
+    monkeypatch.setattr(logging.getLogger("yolo_rocm"), "propagate", True)
+    monkeypatch.setattr(Services, "get", fail)
+    request = head(path="/v1/detect?model=s3cret")
+    with without_models() as running, connect(running, request) as connection:
+        code, content = reply(connection)
+    assert (code, content["error"].startswith("Unexpected KeyError")) == (500, True)
+    assert "/v1/detect: Unexpected KeyError" in caplog.text
+    assert "s3cret" not in caplog.text + content["error"]
+
+
+@pytest.mark.parametrize(("missing", "expected"), [(0, 200), (1, 400), (len(PNG) + 9, 400)])
+def test_a_client_that_stops_sending_gets_its_reply_and_then_the_end(missing, expected):
+    request = head(f"Content-Length: {len(PNG)}", path="/v1/vision/custom/list") + PNG
+    with without_models() as running, connect(running, request[: len(request) - missing]) as one:
+        one.shutdown(socket.SHUT_WR)
+        assert reply(one)[0] == expected
+        one.settimeout(10)
+        assert one.recv(1) == b""
+
+
+def test_a_reset_during_an_upload_is_not_an_error(server):
+    """The fixture checks the log."""
+    for start in (start_upload, lambda *_: connect(server, head("Content-Length: 9"))) * 10:
+        with start(server, 9) as upload:
+            upload.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    assert status(server, HEALTH) == 200
+
+
 def test_too_many_pixels_are_refused(server):
     bomb = cv2.imencode(".png", scenes.squares(size=(1001, 1000)))[1].tobytes()
     response = server.request("POST", "/v1/detect", bomb)
@@ -111,19 +172,24 @@ def test_too_many_pixels_are_refused(server):
 
 def test_slow_clients_are_cut_off(server):
     starts = [b"", b"GET /hea", head("Content-Length: 5") + b"a"]
-    for connection in [connect(server, start) for start in starts]:
+    reused = connect(server, HEALTH)
+    assert reply(reused)[0] == 200
+    reused.sendall(b"GET /hea")
+    for connection in [reused, *(connect(server, start) for start in starts)]:
         with connection:
             assert reply(connection)[0] == 408
 
 
-def test_a_trickle_does_not_extend_the_time(server):
+@pytest.mark.parametrize("start", [b"GET /", head("Content-Length: 90000")], ids=["head", "body"])
+def test_a_trickle_does_not_extend_the_time(server, start):
     answered = threading.Event()
 
     def trickle():
-        while not answered.wait(0.05):
-            connection.send(b"a")
+        with suppress(ConnectionError):
+            while not answered.wait(0.05):
+                connection.send(b"a")
 
-    with connect(server, head("Content-Length: 90000")) as connection:
+    with connect(server, start) as connection:
         (thread := threading.Thread(target=trickle)).start()
         try:
             assert reply(connection)[0] == 408
@@ -162,7 +228,7 @@ def test_a_port_in_use_is_a_clear_error():
 
 
 def test_silent_connections_give_way_and_busy_ones_do_not(monkeypatch):
-    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(http_server, "MAX_CONNECTIONS", 2)
     with without_models() as running, ExitStack() as stack:
         silent = stack.enter_context(connect(running))
         busy = [stack.enter_context(start_upload(running, 1)) for _ in range(2)]
@@ -173,7 +239,7 @@ def test_silent_connections_give_way_and_busy_ones_do_not(monkeypatch):
 
 
 def test_buffered_bytes_are_capped_and_given_back(monkeypatch):
-    monkeypatch.setattr(listener, "BUFFERED_BODIES", 1.5)
+    monkeypatch.setattr(http_server, "BUFFERED_BODIES", 1.5)
     with without_models() as running, ExitStack() as stack:
         uploads = [stack.enter_context(start_upload(running, 1000)) for _ in range(2)]
         for upload in uploads:

@@ -25,7 +25,8 @@ def browser():
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
         flags = [*OFFLINE, "--disable-component-update", "--no-first-run"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        # Tabs open faster in one context, and the page stores nothing that outlives its tab.
+        yield playwright.chromium.launch(executable_path=program, args=flags).new_context()
 
 
 @pytest.fixture(scope="module")

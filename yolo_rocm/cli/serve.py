@@ -107,13 +107,13 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
             "Correct --api-key or YOLO_ROCM_API_KEY, or unset it.",
         )
     try:
-        from yolo_rocm.serve.http.server import HttpServer
+        from yolo_rocm.serve.http_server import HttpServer
         from yolo_rocm.serve.services import Services
         from yolo_rocm.serve.zmq_server import ZmqServer
     except ModuleNotFoundError as error:
         raise YoloRocmError(
             f"serve needs {error.name}, which is not installed.",
-            "Install it with: pip install h11 prometheus-client pyzmq",
+            "Install it with: pip install aiohttp prometheus-client pyzmq",
         ) from error
 
     wanted = [_named(text) for text in models or [os.environ.get("YOLO_ROCM_MODEL") or None]]

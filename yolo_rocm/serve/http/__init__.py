@@ -1,1 +1,0 @@
-"""The HTTP side: our own routes, those of CodeProject.AI and DeepStack, and the page."""
