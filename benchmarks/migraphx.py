@@ -37,9 +37,9 @@ def main(model: Path, folder: Path) -> None:
     }
     print(f"| Path | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
     for name, file in paths.items():
-        with Detector(file, device="rocm", verify=False, batch=1) as detector:
-            with detector.predictor() as predictor:
-                counts = counts_of_a_frame(predictor.session)
+        detector = Detector(file, device="rocm", verify=False, batch=1)
+        with detector, detector.predictor() as predictor:
+            counts = counts_of_a_frame(predictor.session)
         print(f"| {name} | {' | '.join(f'{count:,}' for count in counts)} |")
 
 

@@ -107,3 +107,27 @@ def _check_access(path: Path) -> None:
         raise NotADirectoryError(f'"{nearest}" is not a folder')
     if not os.access(nearest, os.W_OK):
         raise PermissionError("Permission denied")
+
+
+UNICODE_ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
+)  # fmt: skip
+
+
+def text_encoding(
+    data: bytes, candidates: tuple[str, ...] = UNICODE_ENCODINGS, default: str = "utf-8"
+) -> str:
+    """The candidate that `data` is in. A choice among all encodings is wrong for short files."""
+    import chardet
+
+    # chardet needs ten bytes to find UTF-16, and can take a final "ß" for cut-off UTF-8.
+    repeated = data * 5
+    found = chardet.detect(
+        repeated,
+        max_bytes=len(repeated) + 1,
+        include_encodings=candidates,
+        no_match_encoding="cp1252" if "cp1252" in candidates else None,
+        empty_input_encoding=None,
+        compat_names=False,
+    )
+    return found["encoding"] or default

@@ -1,6 +1,11 @@
 """hf:// addresses, against a loopback server that answers as the hub does."""
 
 import hashlib
+import logging
+import os
+import re
+import subprocess
+import sys
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -8,7 +13,8 @@ import onnx
 import pytest
 
 from tests.support import graphs, scenes
-from tests.support.cli import error_of, run
+from tests.support.cli import error_of, run, start
+from tests.support.hub import go_offline, use_hub
 from tests.support.servers import serving
 from yolo_rocm import Detector
 from yolo_rocm.cache import state_folder
@@ -16,6 +22,7 @@ from yolo_rocm.cache import state_folder
 MODEL = graphs.square_finder().SerializeToString()
 ADDRESS = "hf://acme/squares/onnx/model.onnx"
 ROUTE = "/acme/squares/resolve/main/onnx/model.onnx"
+HEAD_AND_GET = [ROUTE, ROUTE]
 COMMIT = "c0" * 20
 WEIGHTS_ROUTE = f"/acme/squares/resolve/{COMMIT}/onnx/weights.bin"
 TOKEN = "hf_notARealToken"
@@ -25,10 +32,9 @@ TOKEN = "hf_notARealToken"
 def hub(monkeypatch):
     """Yields its routes and requests."""
     routes = {}
-    for name in ("HF_TOKEN", "HF_HUB_OFFLINE"):
-        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(BaseHTTPRequestHandler, "do_HEAD", lambda r: r.do_GET(), raising=False)
     with serving(routes) as (url, requests):
+        use_hub(url, monkeypatch)
         monkeypatch.setenv("HF_ENDPOINT", url)
         yield routes, requests
 
@@ -73,10 +79,43 @@ def test_a_model_is_fetched_once_for_the_command_line_and_the_library(hub, photo
     assert result.stdout.splitlines()[:2] == scenes.TWO_SQUARES_TEXT
     assert "licence: see" in result.stderr
     run("models", "inspect", ADDRESS.replace("squares", "squares@main"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    go_offline(monkeypatch)
     with Detector(Path(ADDRESS), device="cpu") as detector:
         assert len(detector(photo)) == 2
-    assert requests == [ROUTE]
+    assert requests == HEAD_AND_GET
+
+
+def test_a_download_sends_no_telemetry_and_keeps_nothing_elsewhere(hub, monkeypatch):
+    agents = []
+    hub[0][ROUTE] = lambda ask: (agents.append(ask.headers["User-Agent"]), file(MODEL)(ask))
+    for name in [name for name in os.environ if name.startswith("HF_HUB_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", "home")
+    process = start("models", "pull", ADDRESS)
+    assert Path(process.communicate()[0].strip()).is_relative_to(state_folder())
+    assert hub[1] == HEAD_AND_GET
+    assert not re.search("torch|agent", str(agents))
+    assert not Path("home").exists()
+
+
+def test_a_download_of_release_0_1_is_found_without_importing_a_client():
+    path = state_folder() / "downloads/hf/70ccebca7e42263f/files/model.onnx"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(MODEL)
+    script = (
+        f"import sys, yolo_rocm.cli; yolo_rocm.Detector('{ADDRESS}', device='cpu');"
+        "print({'chardet', 'httpx2', 'huggingface_hub'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_signed_url_is_not_shown(hub, caplog):
+    caplog.set_level(logging.DEBUG)
+    with serving({}) as (store, _):
+        hub[0][ROUTE] = status(302, Location=f"{store}/a?sig=s3cret", X_Linked_Etag=etag(MODEL))
+        error = error_of("models", "pull", ADDRESS)
+    assert "HTTP Error 404" in error
+    assert "s3cret" not in error + caplog.text
 
 
 def test_pull_list_and_clean(hub):
@@ -114,7 +153,7 @@ def test_the_token_follows_a_rename_but_not_to_another_server(hub, monkeypatch):
             status(302, Location=f"{store}/blob", X_Linked_Etag=etag(MODEL))
         )
         result = run("models", "pull", ADDRESS)
-    assert seen == [f"Bearer {TOKEN}", f"Bearer {TOKEN}", None]
+    assert seen == [f"Bearer {TOKEN}"] * 4 + [None]
     assert Path(result.stdout.strip()).read_bytes() == MODEL
     assert TOKEN not in result.output
 
@@ -160,7 +199,7 @@ def test_external_weights_come_from_the_same_commit_or_nothing_is_kept(hub, phot
 def test_weights_may_not_leave_the_models_folder(hub, location):
     hub[0][ROUTE] = file(with_external_weights(location.format(here=Path.cwd()))[0])
     assert "not another file in its folder" in error_of("models", "pull", ADDRESS)
-    assert (hub[1], kept()) == ([ROUTE], [])
+    assert (hub[1], kept()) == (HEAD_AND_GET, [])
 
 
 @pytest.mark.parametrize(
@@ -187,7 +226,9 @@ def test_a_failure_gives_its_cause_and_leaves_nothing(hub, answer, words):
 
 def test_offline_asks_nothing(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "TRUE")
-    assert "HF_HUB_OFFLINE is set" in error_of("compile", ADDRESS)
+    process = start("compile", ADDRESS)
+    assert "HF_HUB_OFFLINE is set" in process.communicate()[1]
+    assert process.returncode == 1
     assert hub[1] == []
 
 

@@ -41,9 +41,24 @@ def test_every_form_in_every_encoding_and_line_ending(name):
             assert read(FORMS[name].replace("\n", ending).encode(encoding), name) == NAMES
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_one_short_name_in_utf_16_without_a_mark(encoding):
+    assert read("cat".encode(encoding)) == ("cat",)
+
+
 def test_a_legacy_encoding_is_read_with_a_notice(caplog):
     assert read(FORMS["plain.txt"].encode("cp1252")) == NAMES
     assert "Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("end", ["", "\r\n\x1a"])
+@pytest.mark.parametrize(
+    "names", [("å", "ä", "ö"), ("œuf", "bœuf"), ("€5", "€10"), ("BMW", "café"), ("x1", "bß")]
+)
+def test_a_short_file_is_not_misread(names, end, encoding, caplog):
+    assert read(("\r\n".join(names) + end).encode(encoding)) == names
+    assert bool(caplog.text) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,16 @@ import pytest
 
 from tests.support import graphs, scenes
 from tests.support.cli import error_of, run
+from tests.support.hub import go_offline, use_hub
 from tests.support.servers import serving
 from yolo_rocm.cache import state_folder
 from yolo_rocm.models import catalogue
+from yolo_rocm.models.hub import HubAddress
 from yolo_rocm.models.locate import locate_model
 
 MODEL = graphs.square_finder().SerializeToString()
 DIGEST = hashlib.sha256(MODEL).hexdigest()
+DETR_ROUTE = "/a/b/resolve/main/detr.onnx"
 
 
 @pytest.fixture
@@ -25,9 +28,8 @@ def hub(monkeypatch):
     with serving(routes) as (url, requests):
         monkeypatch.setattr(catalogue, "_ULTRALYTICS_RELEASE", url)
         monkeypatch.setitem(catalogue._ULTRALYTICS_SHA256, "yolov8n", DIGEST)
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        monkeypatch.setattr(catalogue, "_DETR_FILE", "detr.onnx")
+        use_hub(url, monkeypatch)
+        monkeypatch.setattr(catalogue, "_DETR_FILE", HubAddress("a/b", "main", "detr.onnx"))
         monkeypatch.setattr(catalogue, "_DETR_SHA256", DIGEST)
         yield routes, requests
 
@@ -49,10 +51,10 @@ def test_the_default_is_downloaded_once_with_its_licence(hub, photo):
 
 def test_without_github_the_second_choice_is_announced_and_kept(hub, photo):
     routes, requests = hub
-    routes["/detr.onnx"] = MODEL
+    routes[DETR_ROUTE] = MODEL
     assert "GitHub cannot be reached" in run("detect", photo).stderr
     assert "Model: detr-resnet-50.onnx" in run("detect", photo).stderr
-    assert requests == ["/yolov8n.onnx", "/detr.onnx"]
+    assert requests == ["/yolov8n.onnx", DETR_ROUTE]
 
     assert "Cannot download" in error_of("detect", photo, "--model", "yolov8n")
     routes["/yolov8n.onnx"] = MODEL
@@ -61,7 +63,7 @@ def test_without_github_the_second_choice_is_announced_and_kept(hub, photo):
 
 
 def test_a_wrong_hash_is_an_error_and_leaves_nothing(hub, photo):
-    hub[0].update({"/yolov8n.onnx": MODEL + b" ", "/detr.onnx": MODEL})
+    hub[0].update({"/yolov8n.onnx": MODEL + b" ", DETR_ROUTE: MODEL})
     assert f"not {DIGEST}" in error_of("detect", photo)
     assert downloads() == []
 
@@ -118,7 +120,7 @@ def test_the_real_yolov5n_passes_the_catalogues_hash(data, hub, monkeypatch, tmp
 
 
 def test_the_second_choice_honours_the_hubs_offline_switch(hub, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    go_offline(monkeypatch)
     assert "HF_HUB_OFFLINE is set" in error_of("models", "pull", "detr-resnet-50")
     assert hub[1] == []
 

@@ -17,8 +17,10 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.serving import serving
 from yolo_rocm.errors import YoloRocmError
+from yolo_rocm.options import Options
 from yolo_rocm.serve import http_server
 from yolo_rocm.serve.http_server import HttpServer
+from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.services import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()
@@ -42,8 +44,8 @@ def server(tmp_path_factory):
 
 @contextmanager
 def without_models(**options):
-    services = Services({}, Limits(body_bytes=1000, client_seconds=60))
-    with closing(HttpServer(services, HttpOptions(**{"port": 0, **options}))) as running:
+    server = ServerOptions(**{"port": 0, "max_body": 0.001, "client_timeout": 60, **options})
+    with closing(HttpServer(Services(Options(), server), server)) as running:
         yield running
 
 
@@ -224,7 +226,7 @@ def test_beyond_loopback_any_host_works_and_no_key_is_warned_of(caplog, monkeypa
 
 def test_a_port_in_use_is_a_clear_error():
     with without_models() as first, pytest.raises(YoloRocmError, match=r"already in use\..*--port"):
-        HttpServer(Services({}, Limits()), HttpOptions(port=first.port))
+        HttpServer(Services(Options(), ServerOptions()), ServerOptions(port=first.port))
 
 
 def test_silent_connections_give_way_and_busy_ones_do_not(monkeypatch):
@@ -265,11 +267,11 @@ def test_closing_drops_idle_connections_and_finishes_an_upload():
 
 
 def test_health_and_detection_say_when_a_model_is_not_ready():
-    with closing(Services({"device": "cpu"}, Limits())) as services:
+    with closing(Services(Options(device="cpu"), ServerOptions())) as services:
         service = services.add("gone", Path("gone.onnx"))
         with pytest.raises(YoloRocmError):
             services.wait_for_refusal([service])
-        with closing(HttpServer(services, HttpOptions(port=0))) as running:
+        with closing(HttpServer(services, ServerOptions(port=0))) as running:
             assert status(running, HEALTH) == 503
             for path in ("/v1/detect", "/v1/vision/detection"):
                 assert status(running, head("Content-Length: 1", path=path) + b"a") == 503

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 from collections.abc import Iterable
@@ -17,6 +16,7 @@ from yolo_rocm.eval.dataset import Annotation, Dataset, Sample
 from yolo_rocm.inputs.lists import read_path_list
 from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand
 from yolo_rocm.models.label_files import names_from, read_labels
+from yolo_rocm.storage import text_encoding
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def _load_yaml(
 
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data)).expandtabs(2)
+        text = data.decode(text_encoding(data)).expandtabs(2)
         # BaseLoader builds only strings, so a class called "no" keeps its spelling.
         document = yaml.load(text, Loader=yaml.BaseLoader)
         if not isinstance(document, dict):
@@ -199,7 +199,7 @@ class LineFormat:
 def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data), errors="replace")
+        text = data.decode(text_encoding(data), errors="replace")
     except OSError as error:
         raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
     annotations = []

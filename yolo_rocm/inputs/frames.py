@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.images import read_image, read_reduced
+from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.options import Options
 from yolo_rocm.types import Frame, Result, Size, Source, is_url
 
@@ -58,8 +59,6 @@ def read_still(source: Source, options: Options, input_side: int) -> Frame | Res
     try:
         content = source.location if source.content is None else source.content
         if source.content is None and is_url(source.location):
-            from yolo_rocm.inputs.http import fetch_image
-
             content = fetch_image(source.location, options.timeout)
         least_side = input_side if options.fast_decode else None
         pixels, (height, width) = read_reduced(content, least_side, options.max_pixels, source.name)
@@ -113,8 +112,6 @@ def _read_or_leave(source: Source, options: Options, input_side: int) -> Item:
 
 
 def _probed(source: Source, options: Options) -> Source:
-    from yolo_rocm.inputs.http import probe
-
     try:
         found = probe(source.location, options.timeout)
     except InputError:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.urls import redact
+from yolo_rocm.storage import text_encoding
 from yolo_rocm.types import is_url
 
 STDIN = "-"
@@ -42,12 +43,11 @@ def read_path_list(name: str) -> Iterator[str]:
 
 def _lines(file: io.BufferedIOBase) -> Iterator[str]:
     chunk = file.read1(65536)
-    decoder: codecs.IncrementalDecoder
-    if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # From PowerShell's ">".
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-    else:  # File names are bytes, and need not be valid UTF-8.
-        decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())("surrogateescape")
-        chunk = chunk.removeprefix(codecs.BOM_UTF8) or chunk
+    # Only a byte order mark counts: NULs may separate names, which need not be valid UTF-8.
+    encoding = text_encoding(chunk[:2], ("utf-16",), default=sys.getfilesystemencoding())
+    errors = "replace" if encoding == "utf-16" else "surrogateescape"
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
+    chunk = chunk.removeprefix(codecs.BOM_UTF8) or chunk
     rest = ""
     while chunk:
         text = rest + decoder.decode(chunk)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_rocm.cache import locked, state_folder
-from yolo_rocm.models.hub import check_online, endpoint
+from yolo_rocm.models.hub import HubAddress, check_online, file_url
 from yolo_rocm.storage import replacing, writing
 
 log = logging.getLogger(__name__)
@@ -54,17 +54,21 @@ _V10_RELEASE = "https://github.com/THU-MIG/yolov10/releases/download/v1.1"
 _V10_SHA256 = {"yolov10n": "7025ea1913f9a259cf8a8465ed608e10610d1bb376db2e0348b13e3bd286e0d3"}
 _V5_RELEASE = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
 _V5_SHA256 = {"yolov5n": "04f0e55c26f58d17145b36045780fe1250d5bd2187543e11568e5141d05b3262"}
-_DETR_FILE = (
-    "facebook/detr-resnet-50/resolve/1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b/model.safetensors"
+_DETR_FILE = HubAddress(
+    "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "model.safetensors"
 )
 _DETR_SHA256 = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+_MISMATCH_HINT = (
+    "Its publisher may have replaced it. If you trust the new file, "
+    "download it yourself and pass it with --model."
+)
 _TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
 
 
 @dataclass(frozen=True)
 class Listing:
     name: str
-    url: str
+    source: str | HubAddress
     sha256: str
     licence: str
 
@@ -89,24 +93,24 @@ def catalogue() -> dict[str, Listing]:
         for release, hashes, licence in releases
         for name, sha256 in hashes.items()
     ]
-    listings.append(
-        Listing(SECOND_CHOICE, f"{endpoint()}/{_DETR_FILE}", _DETR_SHA256, "Apache-2.0")
-    )
+    listings.append(Listing(SECOND_CHOICE, _DETR_FILE, _DETR_SHA256, "Apache-2.0"))
     return {listing.name: listing for listing in listings}
 
 
 def pull(listing: Listing) -> Path:
     """The model's ONNX file, downloaded unless it is already here."""
-    from yolo_rocm.download import download
-
     with locked(listing.name):
         if listing.path.is_file():
             return listing.path
-        if listing.name == SECOND_CHOICE:
+        from yolo_rocm.download import download
+
+        url = listing.source
+        if isinstance(url, HubAddress):
             check_online(listing.name)
+            url = file_url(url)
         log.info("Fetching %s (licence: %s).", listing.name, listing.licence)
-        fetched = listing.path.with_suffix(Path(listing.url).suffix)
-        download(listing.url, listing.sha256, fetched)
+        fetched = listing.path.with_suffix(Path(url).suffix)
+        download(url, listing.sha256, fetched, _MISMATCH_HINT)
         if fetched != listing.path:
             _assemble(fetched, listing.path)
     return listing.path

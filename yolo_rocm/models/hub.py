@@ -1,4 +1,7 @@
-"""Models that are named `hf://owner/repo[@revision]/path/file.onnx`."""
+"""Models that are named `hf://owner/repo[@revision]/path/file.onnx`.
+
+Importing `huggingface_hub` is slow, so only a download imports it.
+"""
 
 import hashlib
 import logging
@@ -6,18 +9,12 @@ import os
 import re
 import shutil
 from dataclasses import dataclass, replace
-from email.message import Message
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
 from yolo_rocm.cache import locked, state_folder
 from yolo_rocm.errors import ModelError, SettingError, UnreachableError
 from yolo_rocm.storage import writing
-
-if TYPE_CHECKING:
-    from yolo_rocm.download import RefusedError
-
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +24,7 @@ _ADDRESS = re.compile(
     re.ASCII,
 )
 _DEFAULT_REVISION = "main"
-
-_HASH_ETAG = re.compile(r'(?:W/)?"?([0-9a-f]{64}|[0-9a-f]{40})"?')
+_HASH = re.compile(r"[0-9a-f]{64}|[0-9a-f]{40}")
 
 _ADDRESS_FILE = "address.txt"
 _FILES = "files"
@@ -45,10 +41,6 @@ class HubAddress:
         pin = "" if self.revision == _DEFAULT_REVISION else f"@{quote(self.revision, safe='')}"
         return f"hf://{self.repo}{pin}/{self.file}"
 
-    @property
-    def url_path(self) -> str:
-        return f"{self.repo}/resolve/{quote(self.revision, safe='')}/{quote(self.file)}"
-
 
 def is_hub_address(text: str) -> bool:
     return text.startswith(_PREFIX)
@@ -57,7 +49,7 @@ def is_hub_address(text: str) -> bool:
 def parse_hub_address(text: str) -> HubAddress:
     match = _ADDRESS.fullmatch(text)
     revision = unquote((match and match["revision"]) or _DEFAULT_REVISION)
-    if not (match and stays_inside(match["file"]) and stays_inside(revision)):
+    if not (match and _is_subpath(match["file"]) and _is_subpath(revision)):
         raise SettingError(
             f'"{text}" is not the address of a file on the Hugging Face hub.',
             "Write hf://owner/repo/path/file.onnx or hf://owner/repo@revision/path/file.onnx.",
@@ -71,82 +63,87 @@ def parse_hub_address(text: str) -> HubAddress:
     return HubAddress(match["repo"], revision, match["file"])
 
 
-def stays_inside(path: str) -> bool:
+def _is_subpath(path: str) -> bool:
     """Whether it names something below the folder that it is joined to."""
     return path.isprintable() and "\\" not in path and not {"", ".", ".."} & {*path.split("/")}
 
 
-def endpoint() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-
-
 def check_online(name: str) -> None:
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+    from huggingface_hub import is_offline_mode
+
+    if is_offline_mode():
         raise UnreachableError(
             f"{name} is not downloaded, and HF_HUB_OFFLINE is set.",
             "Unset it for one run, or pass a local file with --model.",
         )
 
 
-def fetch(address: HubAddress, target: Path) -> str:
-    """Saves the file if it has the hash that the hub reports, and returns its commit."""
-    from yolo_rocm.download import RefusedError, opened, save
+def file_url(address: HubAddress) -> str:
+    from huggingface_hub import hf_hub_url
 
-    check_online(str(address))
-    url, token = f"{endpoint()}/{address.url_path}", _token()
+    repo = address.repo
     try:
-        with opened(url, token) as reply:
-            hops = reply.headers
-            if not _reported_hash(hops):  # Some mirrors tell it only in answer to a HEAD.
-                with opened(url, token, "HEAD") as head:
-                    hops = head.headers
-            if not (expected := _reported_hash(hops)):
-                raise ModelError(
-                    f"The server gave no hash for {address}, so a download cannot be checked.",
-                    "Check any proxy or HF_ENDPOINT mirror, or pass a local file with --model.",
-                )
-            save(reply, expected, target, "Try again, and check any proxy or HF_ENDPOINT mirror.")
-    except RefusedError as error:
-        raise _explained(error, address, bool(token)) from error
-    return next(filter(None, (hop["X-Repo-Commit"] for hop in hops)), address.revision)
+        return hf_hub_url(repo, address.file, revision=address.revision, endpoint=_endpoint())
+    except ValueError as error:
+        raise ModelError(f"The repository {repo} does not exist.", "Check its name.") from error
 
 
-def _token() -> str:
-    token = os.environ.get("HF_TOKEN", "").strip()
-    if not re.fullmatch(r"[!-~]*", token):  # http.client would quote it in its own error.
+def _endpoint() -> str:
+    from huggingface_hub import constants
+
+    return constants.ENDPOINT or "https://huggingface.co"  # HF_ENDPOINT may be set but empty.
+
+
+def _fetch(address: HubAddress, target: Path) -> str:
+    """Saves the file if it has the hash that the hub reports, and returns its commit."""
+    from huggingface_hub import constants, get_hf_file_metadata
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+    from yolo_rocm.download import REQUEST_ERRORS, TIMEOUT, download
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    url, headers = file_url(address), build_hf_headers(headers={"Accept": "*/*"})  # Not Xet.
+    if not re.fullmatch(r"[!-~]*", os.environ.get("HF_TOKEN", "").strip()):
         raise SettingError("HF_TOKEN holds a character that no token has.", "Copy it again.")
-    return token
+    try:
+        metadata = get_hf_file_metadata(url, headers=headers, timeout=TIMEOUT)  # type: ignore[arg-type]
+    except REQUEST_ERRORS as error:
+        raise _explain(error, address, url, "authorization" in headers) from None
+    if not (metadata.etag and _HASH.fullmatch(metadata.etag)):
+        raise ModelError(
+            f"The server gave no hash for {address}, so a download cannot be checked.",
+            "Check any proxy or HF_ENDPOINT mirror, or pass a local file with --model.",
+        )
+    # hf_hub_download checks no hash, logs signed URLs, and keeps Xet's state outside our cache.
+    hint = "Try again, and check any proxy or HF_ENDPOINT mirror."
+    download(url, metadata.etag, target, hint, headers)
+    return metadata.commit_hash or address.revision
 
 
-def _reported_hash(hops: list[Message]) -> str | None:
-    """Only the hub's counts: a storage server's ETag can look like a SHA-256 and not be one."""
-    tags = [hop["X-Linked-Etag"] for hop in hops]
-    if hops[-1]["X-Repo-Commit"]:
-        tags.append(hops[-1]["ETag"])
-    match = _HASH_ETAG.fullmatch(next(filter(None, tags), ""))
-    return match[1] if match else None
+def _explain(error: Exception, address: HubAddress, url: str, has_token: bool) -> ModelError:
+    from huggingface_hub import errors
 
+    from yolo_rocm.download import download_error
 
-def _explained(error: "RefusedError", address: HubAddress, has_token: bool) -> ModelError:
-    page = f"{endpoint()}/{address.repo}"
+    page = f"{_endpoint()}/{address.repo}"
     access = "check that HF_TOKEN is valid and may read it" if has_token else "set HF_TOKEN"
-    code = error.headers["X-Error-Code"]
-    if code == "GatedRepo":
+    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+    if isinstance(error, errors.GatedRepoError):
         return ModelError(f"{address.repo} is gated.", f"Accept its terms at {page}, and {access}.")
-    if code == "RevisionNotFound":
+    if isinstance(error, errors.RevisionNotFoundError):
         return ModelError(
             f'{address.repo} has no revision "{address.revision}".',
             f"Give a branch, tag or commit from {page}.",
         )
     # The hub answers 401 for a missing repository too, so as not to reveal the private ones.
-    if code == "RepoNotFound" or error.status in (401, 403):
+    if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
         return ModelError(
             f"The repository {address.repo} does not exist, or is closed to you.",
             f"Check its name. If it is private, {access}.",
         )
-    if error.status == 404:
+    if status == 404:
         return ModelError(f"There is no file {address}.", f"Check its path at {page}.")
-    return error
+    return download_error(url, error)
 
 
 def pull(address: HubAddress) -> Path:
@@ -158,7 +155,7 @@ def pull(address: HubAddress) -> Path:
         check_online(str(address))
         with locked(folder.name):
             if not path.is_file():
-                log.info("Fetching %s (licence: see %s/%s).", address, endpoint(), address.repo)
+                log.info("Fetching %s (licence: see %s/%s).", address, _endpoint(), address.repo)
                 _download(address, folder)
     return path
 
@@ -200,32 +197,27 @@ def _download(address: HubAddress, folder: Path) -> None:
     file = PurePosixPath(address.file)
     model = scratch / _FILES / file.name
     try:
-        commit = fetch(address, model)  # The branch may move before the weights are fetched.
-        for name in _weight_files(model, address):
+        commit = _fetch(address, model)  # The branch may move before the weights are fetched.
+        for name in _checked_weight_files(model, address):
             weights = replace(address, revision=commit, file=str(file.parent / name))
-            fetch(weights, model.parent / name)
+            _fetch(weights, model.parent / name)
         (scratch / _ADDRESS_FILE).write_text(str(address), "utf-8")
         scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _weight_files(path: Path, address: HubAddress) -> list[str]:
-    import onnx
+def _checked_weight_files(path: Path, address: HubAddress) -> list[str]:
+    from yolo_rocm.models.inspect import weight_files
 
     try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-        if not graph.node:
-            raise ValueError("it holds no graph")
-    except Exception as error:  # Each protobuf backend has its own.
+        names = sorted({name.removeprefix("./") for name in weight_files(path)})
+    except ModelError as error:
         raise ModelError(
             f"{address} is not an ONNX model, so it was discarded.", "Choose another file."
         ) from error
-    tensors = [*graph.initializer, *(item.t for node in graph.node for item in node.attribute)]
-    entries = (entry for tensor in tensors for entry in tensor.external_data)
-    names = sorted({entry.value.removeprefix("./") for entry in entries if entry.key == "location"})
     for name in names:
-        if not stays_inside(name) or name == path.name:
+        if not _is_subpath(name) or name == path.name:
             raise ModelError(
                 f"{address} keeps its weights in {name!r}, which is not another file in its "
                 "folder, so it was discarded.",

@@ -71,7 +71,9 @@ def _load_weights(model: onnx.ModelProto, folder: Path) -> None:
 
 def weight_files(path: Path) -> list[str]:
     """The files beside the model that hold its weights."""
-    tensors = filter(uses_external_data, read_onnx(path, with_weights=False).graph.initializer)
+    graph = read_onnx(path, with_weights=False).graph
+    constants = (attribute.t for node in graph.node for attribute in node.attribute)
+    tensors = filter(uses_external_data, [*graph.initializer, *constants])
     return sorted({e.value for t in tensors for e in t.external_data if e.key == "location"})
 
 

@@ -1,7 +1,6 @@
 """Reads class names from plain, numbered, YAML and JSON files, however an editor saved them."""
 
 import ast
-import codecs
 import csv
 import itertools
 import json
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import ModelError, reason
+from yolo_rocm.storage import UNICODE_ENCODINGS, text_encoding
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
     try:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
-        return _parse(_decode(data, path), path.suffix.lower())
+        return _parse(_plain_text(data, path), path.suffix.lower())
     except (ValueError, SyntaxError, RecursionError, csv.Error) as error:
         raise ModelError(f'"{path}" is not a label file: {reason(error)}.', _FORMATS) from error
 
@@ -58,24 +58,17 @@ def names_from(document: Any) -> tuple[str, ...]:
     raise ValueError('it has no "names" list')
 
 
-def _decode(data: bytes, path: Path) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data.count(0) * 4 > len(data):
-        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
-    else:
-        encoding = "utf-8"
-    guessed = False
+def _plain_text(data: bytes, path: Path) -> str:
+    # DOS's end-of-file mark would make a short file look binary.
+    encoding = text_encoding(data.replace(b"\x1a", b" "), ("ascii", *UNICODE_ENCODINGS, "cp1252"))
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text, guessed = data.decode("cp1252", errors="replace"), True
+        text = data.decode(encoding, errors="replace" if encoding == "cp1252" else "strict")
+    except UnicodeDecodeError as error:
+        raise ValueError("it is not text") from error
     text = text.replace("\ufeff", "").replace("\xa0", " ").rstrip("\x1a")
     if _CONTROL_CHARACTERS.search(text):
         raise ValueError("it is not text")
-    if guessed:
+    if encoding == "cp1252":
         log.warning('"%s" is not UTF-8, so it was read as Windows-1252.', path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
