@@ -75,5 +75,5 @@ def test_an_earlier_picture_does_not_stay_in_the_padding(detector):
     detector(np.full((96, 128, 3), 255, np.uint8))
     assert len(detector(np.zeros((32, 128, 3), np.uint8))) == 0
     assert len(detector(np.zeros((32, 128, 3), np.uint8))) == 0
-    with detector._pool.borrow(detector._pool.plan()) as runner:
-        assert runner.session.input.max() == 114
+    with detector.predictor() as predictor:
+        assert predictor.session.input.max() == 114

@@ -13,6 +13,7 @@ from yolo_rocm import Detector, InputError
 from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.inputs.images import read_reduced
+from yolo_rocm.types import Frame
 
 
 def columns(results):
@@ -119,7 +120,8 @@ def test_a_folder_of_images_is_tracked_as_a_sequence(detector):
 )
 def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, size):
     with Detector(yolov8n, device="cpu", **settings) as detector:
-        assert detector._pool.video_size(frame) == size
+        video_frame = Frame("clip.mp4", 0, 0.0, frame[1], frame[0], 0, None)
+        assert detector.model.input_size(video_frame, detector.options) == size
 
 
 def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):

@@ -52,11 +52,11 @@ def read(fields):
 )
 def test_every_released_format_opens_whole(fields, spec, provenance):
     labels = Labels(("pet", "pet", "other"), ((0, 1),))
-    assert read(fields) == Sidecar(spec, ("cat", "dog", "car"), labels, *provenance)
+    assert read(fields) == Sidecar(SHA256, spec, ("cat", "dog", "car"), labels, *provenance)
 
 
 def test_the_current_format_is_what_is_written():
-    assert json.loads(read(FORMAT_2).to_json(SHA256)) == FORMAT_2
+    assert json.loads(read(FORMAT_2).to_json()) == FORMAT_2
 
 
 @pytest.mark.parametrize("damage", [{"keypoint_shape": None}, {"normalisation": {"mean": "x"}}])

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ def written(form, task, found=None):
         Result("3.png", (frame("3.png"), found)),
     ]
     path = Path(f"out.{form}")
-    model = Mock(labels=Labels(found.names), spec=Mock(task=task))
+    model = SimpleNamespace(labels=Labels(found.names), spec=SimpleNamespace(task=task))
     options = Options(format=form, results=path)
     with open_sink(options, model, OutputPaths([], False, []), {}, True) as (sink, _):
         for result in results:
@@ -100,10 +100,10 @@ def test_csv_adds_columns_at_the_end(task, expected):
 )
 def test_pycocotools_gives_a_perfect_score(task, kind, shape):
     truth = COCO()
-    annotation = {"id": 1, "image_id": 3, "category_id": 1, "bbox": [20, 10, 60, 40], "area": 2400}
+    annotation = {"id": 1, "image_id": 3, "category_id": 0, "bbox": [20, 10, 60, 40], "area": 2400}
     truth.dataset = {
         "images": [{"id": 3, "width": 200, "height": 100}],
-        "categories": [{"id": 1}],
+        "categories": [{"id": 0}],
         "annotations": [annotation | {"iscrowd": 0, "num_keypoints": 17} | shape],
     }
     truth.createIndex()

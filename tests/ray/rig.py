@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 KEY, SECRET = "test-key", "test-secret-value"
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # A started cluster reports that statistics are off.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only.
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_REGION": "us-east-1",
@@ -102,13 +103,13 @@ def holder_of(path, ancestor):
 def _serve_until_stdin_closes():
     from ray.cluster_utils import Cluster
 
-    from yolo_rocm.ray.cluster import without_api_server
+    from yolo_rocm.ray.cluster import starting_offline
 
     # The GPU is only a count. It lets a test ask for one that does not work.
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster()
     try:
-        with without_api_server():
+        with starting_offline():
             cluster.add_node(include_dashboard=False, **node)
         cluster.add_node(num_gpus=1, **node)
         Path("starting").write_text(cluster.address)

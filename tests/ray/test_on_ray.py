@@ -2,8 +2,10 @@
 
 import os
 import re
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -104,6 +106,21 @@ def held_at(photo, cluster, *arguments):
     finally:
         driver.kill()
         os.close(pipe)
+
+
+def test_a_private_ray_contacts_nobody_and_its_workers_keep_the_users_home(photo, monkeypatch):
+    """Ray's own requests honour the proxy variables, so this proxy would get every one."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        for name in ("YOLO_ROCM_CACHE", "XDG_CACHE_HOME"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HOME", str(Path("home").absolute()))
+        finish(start("detect", photo, "--ray", "local", "--results", "out"))
+        assert not select.select([proxy], [], [], 0)[0]
+    assert rows(pq.read_table("out")) == single_process(photo)
+    assert list(Path("home/.cache/yolo-rocm/shipped").iterdir())
 
 
 def test_s3_with_a_worker_killed_midway_gives_the_single_process_result(cluster, s3, photos, model):

@@ -15,6 +15,7 @@ import pytest
 from tests.support import scenes
 from tests.support.cli import error_of
 from yolo_rocm import BatchDetector, Detector, YoloRocmError
+from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.parquet import schema_for
 from yolo_rocm.ray.cluster import Placement, place
@@ -168,13 +169,13 @@ def test_workers_differ_where_ray_numbers_gpus_without_reading_hips_list(monkeyp
     assert [own_device("rocm", [name]) for name in ("1", "2")] == ["rocm:0", "rocm:1"]
 
 
-def test_a_shipment_needs_none_of_the_originals(model, photo):
+def test_packed_model_files_need_none_of_the_originals(model, photo):
     Path("names.txt").write_text("a\nb\nc\n")
     scenes.save(scenes.two_squares(), "samples/one.png")
     given = {"model": model, "labels": "names.txt", "calibrate": "samples", "precision": "int8"}
-    shipment = pack(given)
+    packed = pack(Options.parse(device="cpu", **given))
     for path in (model, Path("names.txt"), Path("samples/one.png")):
         path.unlink()
-    with shipment.unpacked() as settings:
-        detector = Detector(device="cpu", **settings)
+    with packed.unpacked() as options:
+        detector = Detector.from_options(options)
     assert detector(photo).labels == ["a", "c"]

@@ -21,7 +21,7 @@ from yolo_rocm.options import Options
 from yolo_rocm.serve import http_server
 from yolo_rocm.serve.http_server import HttpServer
 from yolo_rocm.serve.options import ServerOptions
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"

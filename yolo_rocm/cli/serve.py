@@ -108,7 +108,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
         )
     try:
         from yolo_rocm.serve.http_server import HttpServer
-        from yolo_rocm.serve.services import Services
+        from yolo_rocm.serve.service import Services
         from yolo_rocm.serve.zmq_server import ZmqServer
     except ModuleNotFoundError as error:
         raise YoloRocmError(

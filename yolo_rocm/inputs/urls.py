@@ -8,12 +8,11 @@ from urllib.parse import quote, unquote, urljoin
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.images import looks_like_image
+from yolo_rocm.types import is_url
 
 MAX_IMAGE_BYTES = 256_000_000
 _MAX_PLAYLIST_BYTES = 4_000_000
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-
-from yolo_rocm.types import is_url
 
 # Up to the last "@", since people paste passwords that hold "@", "/" or "#" unescaped.
 _USER_PASSWORD = re.compile(r"^([^:]+://[^:/]*:)(.*)(@[^@]*)$", re.DOTALL)

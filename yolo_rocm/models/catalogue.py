@@ -131,7 +131,7 @@ def _assemble(weights: Path, target: Path) -> None:
     from yolo_rocm.models.detr import assemble_detr
 
     try:
-        with replacing(target) as scratch:
+        with writing(target), replacing(target) as scratch:
             assemble_detr(weights, scratch)
     finally:
         weights.unlink()

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from yolo_rocm.cache import locked, state_folder
 from yolo_rocm.errors import ModelError, SettingError, UnreachableError
-from yolo_rocm.storage import writing
+from yolo_rocm.storage import replacing, writing
 
 log = logging.getLogger(__name__)
 
@@ -196,15 +196,12 @@ def _download(address: HubAddress, folder: Path) -> None:
         shutil.rmtree(stale, ignore_errors=True)
     file = PurePosixPath(address.file)
     model = scratch / _FILES / file.name
-    try:
+    with replacing(folder, scratch):
         commit = _fetch(address, model)  # The branch may move before the weights are fetched.
         for name in _checked_weight_files(model, address):
             weights = replace(address, revision=commit, file=str(file.parent / name))
             _fetch(weights, model.parent / name)
         (scratch / _ADDRESS_FILE).write_text(str(address), "utf-8")
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _checked_weight_files(path: Path, address: HubAddress) -> list[str]:

@@ -2,16 +2,17 @@
 
 import logging
 import os
+import site
 import socket
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from unittest import mock
 
+from yolo_rocm.cache import state_folder
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
 from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
@@ -19,6 +20,7 @@ from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError, reason
 from yolo_rocm.extras import pip_command
 from yolo_rocm.inputs.urls import redact
+from yolo_rocm.storage import write_file
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ HOW_RAY_COUNTS_GPUS = (
 _CORES_PER_DETECTOR = (4, 3, 2, 1)
 
 LOCAL = "local"
+_OWN_HOME = "YOLO_ROCM_OWN_HOME"
 _CONNECT_SECONDS = 10
 
 _VISIBILITY = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -102,14 +105,27 @@ def prepare(address: str) -> str:
 
 
 @contextmanager
-def without_api_server() -> Iterator[None]:
-    """For starting a head node.
+def starting_offline() -> Iterator[None]:
+    """For starting a head node that contacts nobody. Its workers must call `adopt_environment`.
 
-    Even with the dashboard and the statistics off, that server asks the clouds' metadata addresses
-    where it runs. Ray has no setting for this, and Ray Data does not need the server.
+    Even with statistics off, Ray asks the clouds' metadata addresses where it runs, unless its home
+    folder holds a cluster's configuration. It has no setting for this.
     """
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    home = state_folder().absolute() / "ray-home"
+    write_file(home / "ray_bootstrap_config.yaml", b"{}\n")
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()  # By default it follows HOME.
+    os.environ[_OWN_HOME], os.environ["HOME"] = os.path.expanduser("~"), str(home)  # noqa: PTH111
+    try:
         yield
+    finally:
+        adopt_environment({})
+
+
+def adopt_environment(variables: Mapping[str, str]) -> None:
+    """In a worker: takes the driver's variables, and the user's own home folder again."""
+    os.environ.update(variables)
+    if _OWN_HOME in os.environ:
+        os.environ["HOME"] = os.environ.pop(_OWN_HOME)
 
 
 @contextmanager
@@ -137,7 +153,7 @@ def _join(address: str, kind: str) -> None:
         host, _, port = address.rpartition(":")
         if host:  # Ray itself would keep trying for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        with without_api_server():
+        with starting_offline() if address == LOCAL else nullcontext():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         action = "start Ray" if address == LOCAL else f'join Ray at "{address}"'

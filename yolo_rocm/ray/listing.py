@@ -15,6 +15,7 @@ from yolo_rocm.inputs.sources import expand
 from yolo_rocm.inputs.urls import redact
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import S3, only_still, still_source, suffix_of
+from yolo_rocm.ray.cluster import adopt_environment
 from yolo_rocm.types import Source, is_url
 
 PACKET_INPUTS = 32
@@ -69,7 +70,7 @@ def _on_s3(url: str) -> Iterator[Source]:
 
 def _list(url: str, variables: dict[str, str]) -> Iterator[list[str] | InputError]:
     """Runs on a worker, as pyarrow holds a whole folder's listing in memory."""
-    os.environ.update(variables)
+    adopt_environment(variables)
     names = s3.objects_under(url)
     try:
         while some := list(itertools.islice(names, _NAMES_PER_MESSAGE)):

@@ -19,7 +19,7 @@ from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.outputs.resume import Settings, run_settings
 from yolo_rocm.ray.batch import limit_cores, table_for
-from yolo_rocm.ray.cluster import GPU_DEVICES, Placement
+from yolo_rocm.ray.cluster import GPU_DEVICES, Placement, adopt_environment
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.listing import unpack
 from yolo_rocm.ray.model_files import ModelFiles
@@ -54,6 +54,7 @@ class Report:
 
 def try_out(assignment: Assignment) -> Trial | YoloRocmError:
     """Errors are returned here and below, because Ray would wrap them in its tracebacks."""
+    adopt_environment(assignment.variables)
     try:
         device = assignment.device
         if device == "auto":
@@ -68,6 +69,7 @@ def try_out(assignment: Assignment) -> Trial | YoloRocmError:
 class Worker:
     def __init__(self, references: list[Any], trial: Trial, data_set: DataSet) -> None:
         self._assignment = replace(ray.get(references[0]), device=trial.device)
+        adopt_environment(self._assignment.variables)
         self._trial = trial
         self._data_set = data_set
         self._detector: Detector | None = None
@@ -101,7 +103,6 @@ class Worker:
 
 
 def _open(assignment: Assignment) -> Detector:
-    os.environ.update(assignment.variables)
     Pillow.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit.
     cores = max(1, assignment.placement.cores)
     cv2.setNumThreads(cores)

@@ -17,8 +17,7 @@ import numpy as np
 from yolo_rocm.errors import InputError, expected
 from yolo_rocm.models.coco import are_coco_names
 from yolo_rocm.serve.options import ServerOptions
-from yolo_rocm.serve.service import Service
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Service, Services
 from yolo_rocm.serve.uploads import MOST_MODELS, Uploads
 from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Array, Image

@@ -27,7 +27,7 @@ from yolo_rocm.errors import YoloRocmError, reason
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.routes import TEXT_BYTES, Form, RefusedError, Routes
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Services
 
 log = logging.getLogger(__name__)
 

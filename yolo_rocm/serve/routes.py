@@ -19,8 +19,7 @@ from prometheus_client import generate_latest
 from yolo_rocm import __version__
 from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.outputs.records import json_record
-from yolo_rocm.serve.service import Service, UnavailableError
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Service, Services, UnavailableError
 from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Frame, Result
 

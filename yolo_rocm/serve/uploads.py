@@ -11,8 +11,7 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 
 from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import ModelError
-from yolo_rocm.serve.service import Service
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Service, Services
 from yolo_rocm.storage import write_file
 
 MOST_MODELS = 4

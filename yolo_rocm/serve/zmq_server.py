@@ -15,7 +15,7 @@ import zmq
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
 from yolo_rocm.serve.frigate import Frames, Protocol
 from yolo_rocm.serve.options import ServerOptions
-from yolo_rocm.serve.services import Services
+from yolo_rocm.serve.service import Services
 
 log = logging.getLogger(__name__)
 
