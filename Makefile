@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TORCH ?= torch==2.13.0
 PEER_PYTHON ?= $(VENV)/peers/bin/python
+JOBS ?= auto
+PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal
 EXPORTS ?= build/exports
 PHOTOS = "$(YOLO_ROCM_TEST_DATA)/photos"
 LAVAPIPE := $(abspath $(VENV))/lavapipe
@@ -11,7 +13,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
-.PHONY: emulator mediamtx
+.PHONY: emulator engines mediamtx programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
 .PHONY: check-families check-lowering exports
 
@@ -19,19 +21,19 @@ demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
 
 test: $(INSTALLED)
-	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" $(BIN)/python -m pytest $(ARGS)
+	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" $(BIN)/python $(PYTEST) $(ARGS)
 
 test-migraphx: emulator
-	$(BIN)/python-emulated -m pytest -m migraphx $(ARGS)
+	$(BIN)/python-emulated $(PYTEST) -m migraphx $(ARGS)
 
 test-amd: emulator $(PEER_PYTHON)
 	$(PEER_PYTHON) -m conformance.run_ultralytics $(PHOTOS) "$(EXPORTS)" yolov10n yolov8n-obb
-	EXPORTS="$(EXPORTS)" $(BIN)/python-emulated -m pytest -m 'migraphx or amd' $(ARGS)
+	EXPORTS="$(EXPORTS)" $(BIN)/python-emulated $(PYTEST) -m 'migraphx or amd' $(ARGS)
 
 test-engines: $(VENV)/.engines $(LAVAPIPE)
 	LD_LIBRARY_PATH=$(LAVAPIPE)/loader \
 	VK_DRIVER_FILES=$(LAVAPIPE)/share/vulkan/icd.d/lvp_icd.x86_64.json \
-	$(BIN)/python -m pytest -m 'engines and not gpu' $(ARGS)
+	$(BIN)/python $(PYTEST) -m 'engines and not gpu' $(ARGS)
 
 test-ray: $(INSTALLED) $(VENV)/seaweedfs
 	PATH="$(abspath $(VENV))/seaweedfs/bin:$$PATH" $(BIN)/python -m pytest -m ray $(ARGS)
@@ -84,6 +86,8 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+programs: mediamtx $(VENV)/seaweedfs $(LAVAPIPE)
+
 # The RTSP server for the camera tests, which skip without it.
 mediamtx: $(VENV)/mediamtx
 $(VENV)/mediamtx: | $(INSTALLED)
@@ -98,6 +102,7 @@ emulator: $(INSTALLED)
 	$(BIN)/python tests/emulator/install.py $(VENV)/emulator
 
 # A PyTorch that is already there, such as the ROCm build, is kept.
+engines: $(VENV)/.engines
 $(VENV)/.engines: $(INSTALLED)
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install --quiet '$(TORCH)'
 	$(BIN)/python -m pip install --quiet --editable '.[openvino,vulkan]'
