@@ -61,6 +61,24 @@ def test_it_reads_ahead_only_so_far(item_bytes, most_ahead):
     assert next(counter) == most_ahead
 
 
+def test_only_so_many_workers_hold_pixels():
+    busy, release = [], threading.Event()
+
+    def work(batch):
+        busy.append(batch[0])
+        release.wait()
+        return batch
+
+    sizes = iter([0, 0, 5, 5, 5, 0])
+    with Pipeline() as pipeline:
+        stage = Stage(pipeline, lambda: list(itertools.islice(sizes, 1)), work, 6, 6, int, 2)
+        wait_until(lambda: len(busy) == 4)
+        time.sleep(0.05)
+        assert sorted(busy) == [0, 0, 5, 5]
+        release.set()
+        assert list(stage) == [0, 0, 5, 5, 5, 0]
+
+
 def test_workers_overlap():
     together = threading.Barrier(3, timeout=30)
     with Pipeline() as pipeline:

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import threading
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 from tests.support import scenes, videos
 from tests.support.checks import assert_same, rows
 from tests.support.cli import wait_until
+from tests.support.servers import serving
 from yolo_rocm import Detector, InputError
 from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
@@ -148,3 +150,18 @@ def test_a_subfolder_does_not_reset_its_parents_tracks(detector):
     for name, box in (("a", scenes.RED_BOX), ("b/x", scenes.RED_BOX), ("c", scenes.BLUE_BOX)):
         scenes.save(scenes.squares((box, (255, 0, 0))), f"in/{name}.png")
     assert [r.detections.track_ids[0] for r in detector.stream("in", track=True)] == [1, 1, 2]
+
+
+def test_a_pickled_result_holds_no_password(detector, photo):
+    with serving({"/a.png": photo.read_bytes()}) as (url, _):
+        address = url.replace("//", "//admin:hunter22@")
+        results = list(detector.stream([f"{address}/a.png", f"{address}/missing.png"]))
+    stored = pickle.dumps(results)
+    assert b"hunter22" not in stored
+    found, failed = pickle.loads(stored)
+    assert (found.detections.labels, failed.source) == (["red", "blue"], results[1].source)
+
+
+def test_only_a_video_has_a_frame_rate(detector, photo):
+    clip = videos.save(videos.moving_square(1), "clip.mp4")
+    assert [r.frame.frames_per_second for r in detector.stream([photo, clip])] == [None, 25]

@@ -1,4 +1,4 @@
-"""The only owner of worker threads: bounded, ordered, cancellable, and errors are forwarded."""
+"""Stages of worker threads: bounded, ordered and cancellable, with errors passed to the reader."""
 
 import atexit
 import math
@@ -191,6 +191,6 @@ def has_running_threads() -> bool:
 
 @atexit.register
 def _stop_all() -> None:
-    """Native code that is still running when Python shuts down can abort the process."""
+    """Stops the threads first: native code that runs while Python exits can abort the process."""
     for pipeline in set(_running.copy().values()):
         pipeline.stop(_EXIT_SECONDS)

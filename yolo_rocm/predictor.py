@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 
 DEFAULT_NMS_THRESHOLD = 0.4
 _SAME_OBJECT_IOU = 0.7
-"""A model that needs no NMS can still see one object as a car and a truck, which then merge."""
+"""Merged classes need NMS on any model: one object can be both a car and a truck."""
 
 
 def check_thresholds(options: Options, spec: ModelSpec) -> None:
-    """A graph with NMS built in cannot give back what it has already dropped."""
+    """Refuses thresholds that are looser than those built into the graph."""
     is_lower = options.score_threshold < spec.built_in_score
     is_default = options.score_threshold == Options.score_threshold
     if is_lower and is_default:
@@ -73,7 +73,7 @@ class Predictor:
         found = []
         batch = len(self.session.input)
         for start in range(0, len(images), batch):
-            # Spare slots keep what they held, so a short batch needs no other program.
+            # A short batch runs at full size, and the unused slots' outputs are ignored.
             slots = list(enumerate(images[start : start + batch]))
             placements = [self.preprocess(image, slot) for slot, image in slots]
             outputs = self.session.run()
@@ -112,7 +112,7 @@ class Predictor:
             boxes = upright_boxes(polygons)
         source_boxes = placement.to_source(boxes)
         left, top, right, bottom = source_boxes.T
-        usable = (right > left) & (bottom > top)  # Not all in the padding.
+        usable = (right > left) & (bottom > top)  # False for a box that is all in the padding.
         if options.classes:
             usable &= self._class_mask(options.classes)[class_ids]
         rows = usable.nonzero()[0]

@@ -60,7 +60,7 @@ def replacing(path: Path, scratch: Path | None = None, durable: bool = False) ->
 
 
 def write_file(path: Path, data: bytes, scratch: Path | None = None, durable: bool = False) -> None:
-    """Whole or not at all."""
+    """Writes the whole file or nothing."""
     with writing(path), replacing(path, scratch, durable) as new:
         new.write_bytes(data)
 
@@ -117,7 +117,7 @@ UNICODE_ENCODINGS = (
 def text_encoding(
     data: bytes, candidates: tuple[str, ...] = UNICODE_ENCODINGS, default: str = "utf-8"
 ) -> str:
-    """The candidate that `data` is in. A choice among all encodings is wrong for short files."""
+    """Which candidate `data` is encoded in. Choosing among all encodings misreads short files."""
     import chardet
 
     # chardet needs ten bytes to find UTF-16, and can take a final "ß" for cut-off UTF-8.

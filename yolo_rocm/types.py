@@ -128,7 +128,7 @@ class Source:
         return self.kind in ("image", "video") and bool(self.location) and not is_url(self.location)
 
     def __getstate__(self) -> dict[str, Any]:
-        """So that a pickled Result holds no password."""
+        """Leaves out a URL, so that a pickled Result holds no password."""
         return vars(self) | {"content": None, "location": self.location if self.is_file else ""}
 
 
@@ -173,7 +173,7 @@ class Frame:
 
 
 class Result:
-    """What became of one frame. If its input failed, `frame` and `detections` raise `error`."""
+    """The detections in one frame. If its input failed, `frame` and `detections` raise `error`."""
 
     def __init__(self, source: str, outcome: tuple[Frame, Detections] | InputError) -> None:
         self.source = source
@@ -243,7 +243,7 @@ class ModelSpec:
 
     @property
     def task(self) -> str:
-        """detect, segment, pose or obb: what a family's name ends in."""
+        """detect, segment, pose or obb, from the suffix of the family's name."""
         return TASK_OF_SUFFIX.get(self.family.rpartition("-")[2], "detect")
 
 
@@ -257,7 +257,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class Plan:
-    """What one session is opened for."""
+    """The input size, batch size and threads that a session is opened with."""
 
     size: Size
     batch: int = 1

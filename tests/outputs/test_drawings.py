@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.support import scenes, videos
-from tests.support.cli import error_of, records, run, start
+from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm import Detections
 from yolo_rocm.vision.draw import Trails, class_colour, draw
 
@@ -131,3 +131,12 @@ def test_results_cannot_replace_a_picture(photo):
 def test_the_longest_file_name_gets_its_crops(photo):
     run("detect", photo.rename("x" * 251 + ".png"), "--crops", "crops")
     assert len(files_in("crops")) == 2
+
+
+def test_a_drawing_does_not_wait_for_the_next_input(photo):
+    with start("detect", "-", "--output", "out", stdin=-1) as process:
+        process.stdin.write(f"{photo}\n")
+        process.stdin.flush()
+        wait_until(Path("out/photo.png").exists)
+        process.stdin.close()
+        assert process.wait(30) == 0

@@ -60,18 +60,20 @@ def test_kills_at_seeded_random_points_lose_and_double_nothing(form, flags):
         scenes.save(scenes.two_squares(), "in/a/0007.jpg")  # Its label's name is taken.
     for name in ("b", "c", "d"):
         videos.save(videos.moving_square(700), f"in/{name}.mp4")
-    chance, kills = random.Random(f"{form} {flags}"), 0
-    for _ in range(4):
+    chance, statuses = random.Random(f"{form} {flags}"), []
+    for _ in range(3):
         goal = progress(form) + (1 if form == "parquet" else chance.randint(1, 600))
         with start(*command(form, *flags)) as process:
             wait_until(lambda: progress(form) >= goal or process.poll() is not None)  # noqa: B023
             time.sleep(chance.random() / 100)
             process.kill()
-        kills += process.returncode == -signal.SIGKILL
-    assert kills
+        statuses.append(process.returncode)
+        if len(statuses) == 1:  # The first kill must land in the middle of the run.
+            assert (statuses, progress(form) > 0) == ([-signal.SIGKILL], True)
+    assert set(statuses) <= {0, -signal.SIGKILL}
     run(*command(form, *flags))
     assert stored(form) == uninterrupted(form, *flags)
-    assert "0 frames" in run(*command(form, *flags)).stderr
+    assert "\n0 frames" in run(*command(form, *flags)).stderr
     assert stored(form) == stored(form, f"whole-{form}")
 
 

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from yolo_rocm import child
+
 CPUS = ["cpu", "cpu"]
 """No --device stands for these."""
 
@@ -13,7 +15,7 @@ def workers_of(parent):
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             is_child = f"\nPPid:\t{parent}\n" in (folder / "status").read_text()
-            if is_child and b"yolo-rocm-worker" in (folder / "cmdline").read_bytes():
+            if is_child and child.__name__.encode() in (folder / "cmdline").read_bytes():
                 found.append(int(folder.name))
     return sorted(found)
 

@@ -43,7 +43,7 @@ class Inputs:
         return all(name != STDIN and os.path.isfile(name) for name in self._lists)
 
     def check_lists(self) -> None:
-        """If there are files to overwrite, no list may name one, so read each to its end first."""
+        """Refuses a list that names a file which the output would overwrite."""
         if not self._lists or not self.paths.has_earlier_output():
             return
         for name in self._lists:

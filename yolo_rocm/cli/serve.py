@@ -130,7 +130,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
 
 @contextmanager
 def _closing_together() -> Iterator[list[Callable[[], None]]]:
-    """So that one listener does not go on accepting while another drains."""
+    """Closes the listeners in parallel, so that none accepts requests while another drains."""
     closers: list[Callable[[], None]] = []
     try:
         yield closers

@@ -129,7 +129,7 @@ def run_as_process(command: Callable[[], None]) -> None:
     try:
         command()
     except SystemExit as stop:
-        # Every file is closed: do not wait for a read, a slow frame or a GPU that hangs.
+        # Our files are closed by now, so do not wait for a blocked read or a hung GPU.
         if has_running_threads() or has_unfinished_calls():
             os._exit(stop.code if isinstance(stop.code, int) else 1)
         raise
@@ -146,7 +146,7 @@ def _reserve_stdout_for_results() -> None:
 
 
 def _stop_when_asked() -> None:
-    """Turns each way of being told to stop into a clean exit, or a forced one if that hangs.
+    """Makes SIGTERM and SIGHUP act as Ctrl-C, and forces an exit if the clean one hangs.
 
     Python's handlers cannot run while the main thread is inside a library's long call.
     """

@@ -42,7 +42,7 @@ class Camera:
         self._last_seconds = -1.0
 
     def pictures(self, retry_seconds: float | None) -> Iterator[Picture]:
-        """By default a camera that has worked is retried for ever, and one that has not, never."""
+        """With no `retry_seconds`, it reconnects for ever, but only if it has had a frame."""
         pause = _FIRST_PAUSE_SECONDS
         while not self._stopped.is_set():
             connected = time.monotonic()
@@ -65,14 +65,14 @@ class Camera:
         cause = "it ended"
         with open_video(self._source, self._timeout_seconds) as container:
             stream = video_stream(container, self._source, self._max_pixels)
-            stream.thread_type = "SLICE"  # Frame threads would each hold a frame back.
+            stream.thread_type = "SLICE"  # Frame threading delays output by a frame per thread.
             is_timed = container.format.name not in _UNTIMED_FORMATS
             offset = None
             try:
                 for frame in self._decode(container.demux(stream), is_timed):
                     seconds = self._clock()
                     if is_timed and frame.time is not None:
-                        # The camera's own spacing, continuing from our clock after a reconnect.
+                        # Use the camera's timestamps, shifted to continue after a reconnect.
                         if offset is None or frame.time + offset <= self._last_seconds:
                             offset = max(seconds, self._last_seconds + 0.001) - frame.time
                         seconds = frame.time + offset

@@ -16,6 +16,7 @@ from PIL import Image as Pillow
 from PIL.JpegImagePlugin import JpegImageFile
 
 from yolo_rocm.errors import InputError, reason
+from yolo_rocm.extras import pip_command
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Image, ImageLike, Size
 
@@ -40,7 +41,7 @@ _REDUCTIONS = {
     2: cv2.IMREAD_REDUCED_COLOR_2,
 }
 
-TURNED = (5, 6, 7, 8)
+_TURNED = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
@@ -59,7 +60,7 @@ def read_reduced(
 ) -> tuple[Image, Size]:
     """The pixels and the full size. A JPEG may shrink while its long side stays `least_side`."""
     if isinstance(source, np.ndarray):
-        return checked_array(source), source.shape[:2]
+        return _checked_array(source), source.shape[:2]
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
     subject = f'"{name}"' if name else "The image"
@@ -107,9 +108,9 @@ def _decode(
     orientation = _orientation(header)
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
-    pixels = decode_jpeg(file.read(), spare)
-    size = header.size if orientation in TURNED else header.size[::-1]
-    return upright(pixels, orientation), size
+    pixels = _decode_jpeg(file.read(), spare)
+    size = header.size if orientation in _TURNED else header.size[::-1]
+    return _upright(pixels, orientation), size
 
 
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
@@ -151,7 +152,7 @@ def _open_heif(file: IO[bytes], subject: str) -> Pillow.Image:
     except ImportError as error:
         raise InputError(
             f"{subject} is a HEIC image, which needs the extra yolo-rocm[heic].",
-            "Install it with: pip install pillow-heif",
+            f"Install it with: {pip_command('install', 'pillow-heif')}",
         ) from error
     file.seek(0)
     return HeifImageFile(file, "")  # type: ignore[no-untyped-call]
@@ -167,7 +168,7 @@ def _check_size(image: Pillow.Image, max_pixels: int, subject: str) -> None:
 
 def _from_pillow(image: Pillow.Image) -> tuple[Image, Size]:
     image.load()  # A TIFF turns itself upright here, and drops its orientation tag.
-    pixels = upright(pillow_to_bgr(image), _orientation(image))
+    pixels = _upright(_pillow_to_bgr(image), _orientation(image))
     return pixels, pixels.shape[:2]
 
 
@@ -177,8 +178,8 @@ def _orientation(image: Pillow.Image) -> object:
     return None
 
 
-def decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
-    """As stored: EXIF rotation is not applied."""
+def _decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
+    """Decodes straight to BGR, without EXIF rotation. Raises ValueError for a partial picture."""
     fitting = (flag for factor, flag in _REDUCTIONS.items() if factor <= max_reduction)
     flags = next(fitting, cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
     # Some cameras leave the end marker out, and OpenCV's releases differ in what they do then.
@@ -196,7 +197,7 @@ def decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
 
 
 def _holds_every_block(data: bytes) -> bool:
-    """If it does, what follows the data cannot change the picture."""
+    """Decodes it with two paddings. They give the same picture only if no block is missing."""
 
     def decoded(padding: bytes) -> bytes:
         return JpegImageFile(io.BytesIO(data + padding * 256 + _END)).tobytes()
@@ -207,15 +208,15 @@ def _holds_every_block(data: bytes) -> bool:
         return False
 
 
-def upright(pixels: Array, exif_orientation: object) -> Image:
-    if exif_orientation in TURNED:
+def _upright(pixels: Array, exif_orientation: object) -> Image:
+    if exif_orientation in _TURNED:
         pixels = cv2.transpose(pixels)
     if exif_orientation in _FLIPS:
         pixels = cv2.flip(pixels, _FLIPS[exif_orientation])
     return pixels
 
 
-def checked_array(array: Array) -> Image:
+def _checked_array(array: Array) -> Image:
     """A caller's grey, BGR or BGRA array as BGR."""
     channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
     if array.dtype != np.uint8 or channels not in (1, 3, 4) or array.size == 0:
@@ -229,13 +230,13 @@ def checked_array(array: Array) -> Image:
     return array if channels == 3 else np.ascontiguousarray(array[..., :3])
 
 
-def pillow_to_bgr(image: Pillow.Image) -> Image:
+def _pillow_to_bgr(image: Pillow.Image) -> Image:
     if image.mode.startswith("I") or image.mode == "F":
         image = Pillow.fromarray(_to_eight_bits(np.asarray(image)))
     elif image.mode in ("CMYK", "LAB"):
         image = _to_srgb(image)
     elif image.has_transparency_data:
-        # As a viewer shows it: the colours under transparent pixels are arbitrary.
+        # Composite on white, as viewers do: the colours under transparent pixels are arbitrary.
         page = Pillow.new("RGBA", image.size, "white")
         image = Pillow.alpha_composite(page, image.convert("RGBA"))
     rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -255,7 +256,7 @@ def _to_srgb(image: Pillow.Image) -> Pillow.Image:
     from PIL import ImageCms
 
     if profile := image.info.get("icc_profile"):
-        with suppress(ImageCms.PyCMSError):  # Without a usable profile, the plain formula serves.
+        with suppress(ImageCms.PyCMSError):  # With a bad profile, Pillow's own conversion is used.
             srgb = ImageCms.createProfile("sRGB")
             source = io.BytesIO(profile)
             return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image

@@ -79,7 +79,7 @@ def _glob(pattern: str, skipped: set[str]) -> Iterator[Source]:
         if skipped and (os.path.realpath(path) + os.sep).startswith(inside_skipped):
             continue
         if os.path.isdir(path):
-            if not re.search(r"\*\*(/\*)?$", pattern):  # Those already list what is inside.
+            if not re.search(r"\*\*(/\*)?$", pattern):  # ** already lists a folder's contents.
                 yield from _walk(path, skipped, ())
         elif kind := _kind_by_suffix(path):
             yield Source(kind, path, path)
@@ -87,7 +87,7 @@ def _glob(pattern: str, skipped: set[str]) -> Iterator[Source]:
 
 def _walk(folder: str, skipped: set[str], ancestors: tuple[str, ...]) -> Iterator[Source]:
     real = os.path.realpath(folder)
-    if real in ancestors or real in skipped:  # An ancestor means a link back up.
+    if real in ancestors or real in skipped:  # An ancestor means a loop of links.
         return
     try:
         with os.scandir(folder) as entries:

@@ -90,7 +90,7 @@ def video_stream(container: InputContainer, source: Source, max_pixels: int) -> 
 
 
 def frame_rate(stream: av.VideoStream) -> float:
-    if stream.container.format.name in _RAW_FORMATS:  # Their average is only FFmpeg's default.
+    if stream.container.format.name in _RAW_FORMATS:  # FFmpeg gives these a made-up average rate.
         return float(stream.guessed_rate or _FALLBACK_RATE)
     return float(stream.average_rate or stream.guessed_rate or _FALLBACK_RATE)
 

@@ -48,7 +48,7 @@ class _File:
                 self._write(data + self._closing)
                 self._end += len(data)
             except BaseException:
-                with suppress(OSError):  # This space is already ours.
+                with suppress(OSError):  # The closing text fits, as it was there before.
                     self._file.truncate(self._end + len(self._closing))
                     self._file.seek(self._end)
                     self._write(self._closing)
@@ -70,7 +70,7 @@ class _Stdout:
         self.append(opening)
 
     def append(self, text: str) -> None:
-        if not text:  # A quiet camera may have nothing to write for hours.
+        if not text:  # With nothing to write, a closed pipe would go unnoticed.
             _check_for_a_reader()
             return
         size = _redirected_size()
@@ -114,7 +114,7 @@ def _redirected_size() -> int | None:
 
 
 def _abandon_stdout(whole_size: int | None) -> None:
-    """Cuts off a torn record, and keeps Python from trying to flush the rest at exit."""
+    """Removes an incomplete record, and keeps Python from trying to flush the rest at exit."""
     with suppress(OSError, ValueError):
         if whole_size is not None:
             os.ftruncate(sys.stdout.fileno(), whole_size)

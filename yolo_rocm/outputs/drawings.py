@@ -129,7 +129,7 @@ class DrawingWriter:
             return output
         target = output / self._paths.relative_path(source)
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
-        # Added, not swapped, so that a.heic and a.jpg stay apart.
+        # The suffix is appended, so that a.heic and a.jpg get different files.
         return target if target.suffix.lower() in suffixes else _extended(target, suffixes[0])
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
@@ -143,7 +143,7 @@ class DrawingWriter:
         if source not in self._videos:
             target = self._target(source)
             while any(target == taken for taken, _ in self._videos.values()):
-                target = target.with_stem(f"{target.stem}+")  # Cameras that differ in a password.
+                target = target.with_stem(f"{target.stem}+")  # Two cameras can have one name.
             self._paths.check_not_input(target, source)
             rate = (result.frame.frames_per_second or 1) / self._options.every
             self._videos[source] = target, VideoWriter(target, source, first, rate)

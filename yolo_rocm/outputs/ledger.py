@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 class Ledger:
-    """A video's rows do not show whether it ended, so that goes in a file of its own.
+    """What is finished. Rows do not show that a video has ended, so videos.jsonl records that.
 
     Each line there gives the video's last frame, and counts only if the results hold that frame.
     So it does not matter which of the two files a kill leaves behind the other.
@@ -56,7 +56,7 @@ class Ledger:
         self._video: tuple[Source, int] | None = None
 
     def read(self, rows: Iterable[Row]) -> bool:
-        """Returns whether any row has to go."""
+        """Returns whether any row must be removed."""
         images, failures = bytearray(), 0
         for source, frame, is_video in rows:
             if frame is None:
@@ -114,7 +114,7 @@ class Ledger:
         if self._video:
             source, frame = self._video
             with writing(self._path), self._path.open("a", encoding="ascii") as file:
-                # The line break comes first, to end a line that a kill tore.
+                # The line break comes first, in case a kill left the last line incomplete.
                 file.write("\n" + json.dumps({"source": source.name, "last_frame": frame}))
         self._video = None
 
@@ -128,16 +128,18 @@ class Ledger:
 
 
 def name_key(name: str, folder: str | None = None) -> bytes:
-    """The same for each way of spelling a path. `folder` is the working folder, if it is known."""
+    """A hash that is the same for every spelling of a path. `folder` is the working folder."""
     if "://" not in name:
         start = "" if name.startswith("/") else f"{folder or Path.cwd()}".rstrip("/") + "/"
         name = os.path.normpath(start + name)
-    # As Parquet stores a name that is not valid UTF-8.
+    # Parquet stores a name that is not valid UTF-8 in this form.
     data = name.encode(errors="backslashreplace")
     return hashlib.blake2b(data, digest_size=_KEY_BYTES).digest()
 
 
 class NameSet:
+    """The finished inputs, in 13 bytes each."""
+
     def __init__(self, keys: bytes | bytearray = b"") -> None:
         """`keys` are those of `name_key`, joined."""
         self._keys = np.sort(np.frombuffer(keys, f"S{_KEY_BYTES}"))
@@ -154,7 +156,7 @@ class NameSet:
 
     def claim(self, key: bytes) -> bool:
         """True once for each time that it was stored, so an input listed twice is done twice."""
-        index, stored = int(self._keys.searchsorted(key)), key.rstrip(b"\0")  # As NumPy gives it.
+        index, stored = int(self._keys.searchsorted(key)), key.rstrip(b"\0")  # NumPy strips NULs.
         while index < len(self._keys) and self._keys[index] == stored:
             if not self._is_claimed[index]:
                 self._is_claimed[index] = True

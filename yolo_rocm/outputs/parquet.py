@@ -43,7 +43,7 @@ _MASK_CHARACTERS_PER_VALUE = 500
 _LAST_PART = b"yolo_rocm.last_part"
 _PART_SECONDS = (0.5, 60)
 _PART_SHARE = 0.05
-"""A part covers this share of the run so far, within those limits: the most that a kill loses."""
+"""A part lasts this share of the run's time so far, within `_PART_SECONDS`. A kill loses one."""
 _ROWS_PER_GROUP = 8192
 
 
@@ -128,7 +128,7 @@ def _row(result: Result) -> dict[str, Any]:
 
 
 def _values_in(detection: dict[str, Any]) -> int:
-    """The memory that it takes, in plain detections."""
+    """Its memory, as a multiple of that of a detection with only a box."""
     characters = len(detection["mask"]["counts"]) if "mask" in detection else 0
     points = len(detection.get("keypoints", ()))
     return 1 + characters // _MASK_CHARACTERS_PER_VALUE + points // _POINTS_PER_VALUE

@@ -1,4 +1,4 @@
-"""Where each source's output goes in a tree that mirrors the input, and never onto an input."""
+"""Chooses each source's output path, and refuses one that would overwrite an input."""
 
 import glob
 import hashlib
@@ -40,7 +40,7 @@ class OutputPaths:
 
     @property
     def root(self) -> str:
-        """From the working folder, so that it stays the same when a whole tree moves."""
+        """Relative to the working folder, so that it stays the same when a whole tree moves."""
         return os.path.relpath(self._root)
 
     def protect(self, inputs: Sequence[Path]) -> None:
@@ -79,7 +79,7 @@ class OutputPaths:
         return Path(_OUTSIDE, *path.parts[1:])
 
     def check_not_input(self, target: Path, source: Source | None = None) -> None:
-        """With a `source`, the target is media, and so is an input if it lies among the inputs."""
+        """With a `source`, the target is a picture, so any file in an input folder is an input."""
         identity = _identity(target)
         if identity is None:
             return

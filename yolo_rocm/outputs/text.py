@@ -21,7 +21,7 @@ _TASK_COLUMNS = {
     "pose": ("keypoints",),
     "obb": ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
 }
-"""They come last, so that the other columns are in the same place for every model."""
+"""These columns come last, so that the other columns are in the same place for every model."""
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 

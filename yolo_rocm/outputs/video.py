@@ -129,7 +129,7 @@ class _Audio:
                 packet.stream = self._track
                 self._file.mux(packet)
                 continue
-            with suppress(av.InvalidDataError):  # A damaged packet is a moment of silence.
+            with suppress(av.InvalidDataError):  # A damaged packet is skipped.
                 for frame in packet.decode():
                     self._file.mux(self._track.encode(frame))
 

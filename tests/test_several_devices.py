@@ -36,8 +36,9 @@ def cpus_for_gpus(monkeypatch):
 
 
 @pytest.fixture
-def fleet(model):
+def several(model):
     with Detector(model, device=SEVERAL) as opened:
+        assert len(workers_of(os.getpid())) == 1
         yield opened
     assert workers_of(os.getpid()) == []
 
@@ -51,23 +52,23 @@ def columns(results):
     return [round(result.detections.boxes[0, 0] / 32) for result in results]
 
 
-def test_mixed_sources_come_back_in_order(fleet):
+def test_mixed_sources_come_back_in_order(several):
     paths = frames(21)
     clip = videos.save(videos.moving_square(6), "clip.mp4")
     sources = ["in", clip, videos.moving_square(4)[3], Path(paths[1]).read_bytes()]
-    results = list(fleet.stream(sources))
+    results = list(several.stream(sources))
     assert columns(results) == [n % 4 for n in range(21)] + [0, 1, 2, 3, 0, 1, 3, 1]
     assert [result.source for result in results[:21]] == paths
     np.testing.assert_array_equal(results[2].frame.image, videos.moving_square(3)[2])
     assert len(workers_of(os.getpid())) == 2
 
 
-def test_bad_inputs_fail_alone_and_a_pipe_is_read_once(fleet, photo):
+def test_bad_inputs_fail_alone_and_a_pipe_is_read_once(several, photo):
     Path("cut.png").write_bytes(photo.read_bytes()[:60])
     reader, writer = os.pipe()
     os.write(writer, photo.read_bytes())
     os.close(writer)
-    cut, missing, piped = fleet.stream(["cut.png", "missing.jpg", f"/dev/fd/{reader}"])
+    cut, missing, piped = several.stream(["cut.png", "missing.jpg", f"/dev/fd/{reader}"])
     os.close(reader)
     assert '"cut.png" is damaged' in cut.error.message
     assert 'Cannot read "missing.jpg"' in missing.error.message
@@ -75,9 +76,9 @@ def test_bad_inputs_fail_alone_and_a_pipe_is_read_once(fleet, photo):
     np.testing.assert_array_equal(piped.frame.image, scenes.two_squares())
 
 
-def test_calls_from_threads_get_their_own_answers(fleet):
+def test_calls_from_threads_get_their_own_answers(several):
     with ThreadPoolExecutor(8) as threads:
-        found = list(threads.map(fleet, videos.moving_square(40)))
+        found = list(threads.map(several, videos.moving_square(40)))
     assert [round(f.boxes[0, 0] / 32) for f in found] == [n % 4 for n in range(40)]
 
 
@@ -94,7 +95,7 @@ def test_detect_equals_one_device(model, flag):
 
 
 @pytest.mark.parametrize("name", ["yolov8n-seg-320.onnx", "yolo11n-pose.onnx"])
-def test_masks_and_poses_cross(data, name):
+def test_masks_and_poses_come_back_whole(data, name):
     model, photo = data / "models" / name, data / "photos/zidane.jpg"
     with Detector(model, device="cpu") as one, Detector(model, device=SEVERAL) as several:
         (result,) = several.stream(photo)
@@ -109,23 +110,23 @@ def test_evals_thresholds_reach_the_processes(model, photo):
     assert "red          1    1.000" in several
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_lost_process_loses_no_input(model, blow, caplog, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_process_loses_no_input(model, number, caplog, monkeypatch):
     monkeypatch.setenv("YOLO_ROCM_GPU_TIMEOUT", "1")
     paths = frames(120)
-    with Detector(model, device=SEVERAL) as fleet:
-        stream = fleet.stream("in")
+    with Detector(model, device=SEVERAL) as several:
+        stream = several.stream("in")
         results = list(itertools.islice(stream, 30))
-        os.kill(workers_of(os.getpid())[0], blow)
+        os.kill(workers_of(os.getpid())[0], number)
         results += stream
     assert [result.source for result in results] == paths
     assert columns(results) == [n % 4 for n in range(120)]
     assert caplog.text.count("Dropping cpu") == 1
 
 
-def test_losing_every_process_is_an_error(fleet):
+def test_losing_every_process_is_an_error(several):
     frames(60)
-    stream = fleet.stream("in")
+    stream = several.stream("in")
     list(itertools.islice(stream, 30))
     for pid in workers_of(os.getpid()):
         os.kill(pid, signal.SIGKILL)
@@ -149,11 +150,11 @@ def test_closing_or_dropping_it_ends_the_processes(model, photo):
     del dropped
     gc.collect()
     assert workers_of(os.getpid()) == []
-    wait_until(lambda: "yolo-rocm-gpu" not in [thread.name for thread in threading.enumerate()])
+    wait_until(lambda: "worker" not in [thread.name for thread in threading.enumerate()])
 
 
-@pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_no_process_outlives_the_parent(model, blow, status):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_no_process_outlives_the_parent(model, number, status):
     Path("list.txt").write_text("\n".join(frames(4) * 50_000))
     program = (
         "import runpy, signal, yolo_rocm.detector as d;"
@@ -164,7 +165,7 @@ def test_no_process_outlives_the_parent(model, blow, status):
     with subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=-1) as parent:
         assert json.loads(parent.stdout.readline())["source"] == "in/000.png"
         workers = wait_until(lambda: len(found := workers_of(parent.pid)) == 2 and found)
-        parent.send_signal(blow)
+        parent.send_signal(number)
         parent.communicate()
     assert parent.returncode == status
     wait_until(lambda: not any(map(is_running, workers)))
