@@ -10,12 +10,32 @@ def test_the_option_reference_is_current():
     assert (CHECKOUT / "docs/options.md").read_text() == option_reference(), "run `make docs`"
 
 
-def test_links_between_pages_lead_somewhere():
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_page_and_a_heading():
     pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), CHECKOUT / "models/README.md"]
     links = [
-        page.parent / target
+        (page.parent / file if file else page, anchor)
         for page in pages
-        for target in re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text())
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [page for page, _ in links if not page.exists()] == []
+    assert [(page, anchor) for page, anchor in links if anchor not in {"", *anchors(page)}] == []
+
+
+def test_pages_that_the_source_names_exist():
+    source = "".join(file.read_text() for file in CHECKOUT.glob("yolo_rocm/**/*.py"))
+    pages = set(re.findall(r"docs/\w+\.md", source))
+    assert pages
+    assert [page for page in pages if not (CHECKOUT / page).exists()] == []
+
+
+def test_files_that_the_architecture_names_exist():
+    files = re.findall(r"`([\w/]+\.py)`", (CHECKOUT / "docs/architecture.md").read_text())
+    assert files
+    assert [file for file in files if not (CHECKOUT / "yolo_rocm" / file).exists()] == []

@@ -64,7 +64,7 @@ def test_the_wheels_are_those_for_this_machines_gpus(cards, extras):
     assert [line.strip() for line in as_text(diagnosis).splitlines()[-2:]] == finding.commands
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/amd.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/devices.md"])
 def test_the_docs_give_the_same_commands(page):
     for command in wheel_commands(["gfx1100"]):
         arguments = command[command.index("--index-url") :]

@@ -27,7 +27,7 @@ class BatchDetector:
     ...     BatchDetector, fn_constructor_kwargs={"model": "yolov8n", "device": "rocm"}, num_gpus=1
     ... )
 
-    `cores` limits a CPU engine's threads. The other options are Detector's; see docs/ray.md.
+    `cores` limits a CPU engine's threads. The other options are Detector's; see docs/library.md.
     """
 
     def __init__(
