@@ -1,4 +1,4 @@
-"""Decides which of the data set's classes is which of the model's."""
+"""Matches the data set's classes to the model's."""
 
 import logging
 import re
@@ -36,7 +36,7 @@ def match_classes(
     unmerged_names: Sequence[Sequence[str]] = (),
     wanted: Sequence[str | int] | None = None,
 ) -> Matching:
-    """`unmerged_names` are other names for every class id, by which the labels merge too."""
+    """`unmerged_names` are lists of the model's class names before merging, which also match."""
     counts = Counter(annotation.category for annotation in dataset.annotations)
     if not counts:
         raise InputError("The data set has no labelled objects.", "Choose a split with labels.")
@@ -46,8 +46,8 @@ def match_classes(
     unmatched = tuple(their_names[index] for index in sorted(counts) if index not in class_ids)
     if len(unmatched) == len(counts):
         raise InputError(
-            f"The data set's classes ({_some(unmatched)}) are not the model's "
-            f"({_some(labels.names)}).",
+            f"The data set's classes ({_short_list(unmatched)}) are not the model's "
+            f"({_short_list(labels.names)}).",
             _RENAME,
         )
 
@@ -55,21 +55,21 @@ def match_classes(
     scored = {name_of[i] for category, i in class_ids.items() if i in name_of and counts[category]}
     if not scored:
         raise InputError(
-            f"Nothing is labelled as {_some(name_of.values())}.", "Choose other classes."
+            f"Nothing is labelled as {_short_list(name_of.values())}.", "Choose other classes."
         )
     if unmatched and not wanted:
         log.warning(
             "Warning: the model has no class for %s, so %d of the %d labelled objects are not "
             "scored. If only the names differ: %s",
-            _some(unmatched),
+            _short_list(unmatched),
             sum(count for category, count in counts.items() if category not in class_ids),
             counts.total(),
             _RENAME.replace("Pass", "pass"),
         )
-    # A class that the data set knows but never shows has no AP, but can have false alarms.
+    # A class that the data set knows but never labels has no AP, but can have false positives.
     known = {name_of[class_id] for class_id in class_ids.values() if class_id in name_of}
     if unknown := [name for name in name_of.values() if name not in known]:
-        log.info("The data set has no class for %s, so those are not scored.", _some(unknown))
+        log.info("The data set has no class for %s, so those are not scored.", _short_list(unknown))
     names = tuple(dict.fromkeys(name for name in name_of.values() if name in known))
     index_of = {name: index for index, name in enumerate(names)}
     of_class_id = {i: index_of[name] for i, name in name_of.items() if name in known}
@@ -118,8 +118,8 @@ def _class_ids(
         for class_id, name in enumerate(naming):
             if not _is_placeholder(name, naming):
                 exact.setdefault(name, class_id)
-                loose.setdefault(_plain(name), class_id)
-    found = (exact.get(name, loose.get(_plain(name))) for name in theirs)
+                loose.setdefault(_normalised(name), class_id)
+    found = (exact.get(name, loose.get(_normalised(name))) for name in theirs)
     return {index: class_id for index, class_id in enumerate(found) if class_id is not None}
 
 
@@ -130,17 +130,17 @@ def _is_placeholder(name: str, naming: Sequence[str]) -> bool:
 
 def _are_numbers(names: Sequence[str]) -> bool:
     return all(
-        _plain(name) in (f"{index}", f"class{index}", f"label{index}")
+        _normalised(name) in (f"{index}", f"class{index}", f"label{index}")
         for index, name in enumerate(names)
     )
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     joined = re.sub(r"(?<=\S)[\s_-]+(?=\S)", "", unicodedata.normalize("NFKC", name).casefold())
     return coco.DARKNET_SPELLINGS.get(joined, joined)
 
 
-def _some(names: Iterable[str]) -> str:
+def _short_list(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - _NAMES_SHOWN} more" if distinct[_NAMES_SHOWN:] else ""
     return ", ".join(distinct[:_NAMES_SHOWN]) + more

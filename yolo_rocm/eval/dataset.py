@@ -15,7 +15,7 @@ from yolo_rocm.types import Array, Size
 
 _SECTIONS = ("images", "annotations", "categories")
 _IMAGES_TRIED = 50
-Entry = dict[str, Any]
+_Entry = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,7 +47,7 @@ class Sample:
     path: Path
     annotations: list[Annotation] = field(default_factory=list)
     size: Size | None = None
-    """What the annotations say that it is."""
+    """According to the annotations."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +68,14 @@ class Dataset:
 
 def read_coco_json(path: Path, images: Path | None) -> Dataset:
     document = _load(path)
-    categories, pictures = (_by_id(path, document, key) for key in ("categories", "images"))
+    categories, image_entries = (_by_id(path, document, key) for key in ("categories", "images"))
     if all(key.isdecimal() for key in categories):
         categories = dict(sorted(categories.items(), key=lambda item: int(item[0])))
     index_of = {key: index for index, key in enumerate(categories)}
     names = tuple(_name(entry) or key for key, entry in categories.items())
 
     files, sizes = {}, {}
-    for key, entry in pictures.items():
+    for key, entry in image_entries.items():
         with _reading(path, f"image {key}"):
             files[key], sizes[key] = Path(entry["file_name"].replace("\\", "/")), _size(entry)
     paths = _locate(path, images, list(files.values()))
@@ -94,7 +94,7 @@ def read_coco_json(path: Path, images: Path | None) -> Dataset:
     return Dataset(names, [samples[key] for key in order], [path])
 
 
-def _load(path: Path) -> Entry:
+def _load(path: Path) -> _Entry:
     hint = "Give COCO JSON, a data.yaml, or a folder of YOLO labels."
     try:
         document = json.loads(path.read_bytes())
@@ -123,8 +123,8 @@ def _key(identifier: object) -> str:
     return f"{identifier:.0f}" if is_whole else str(identifier)
 
 
-def _by_id(path: Path, document: Entry, section: str) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def _by_id(path: Path, document: _Entry, section: str) -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
     for number, entry in enumerate(document[section], start=1):
         with _reading(path, f'entry {number} of "{section}"'):
             if entries.setdefault(_key(entry["id"]), entry) != entry:
@@ -132,11 +132,11 @@ def _by_id(path: Path, document: Entry, section: str) -> dict[str, Entry]:
     return entries
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: _Entry) -> str:
     return "" if entry.get("name") is None else " ".join(str(entry["name"]).split())
 
 
-def _size(entry: Entry) -> Size | None:
+def _size(entry: _Entry) -> Size | None:
     height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
     return (height, width) if height > 0 and width > 0 else None
 
@@ -145,7 +145,7 @@ def _locate(path: Path, images: Path | None, files: list[Path]) -> list[Path]:
     here, above, split = path.parent, path.absolute().parent.parent, path.stem.rpartition("_")[2]
     usual = [here / split, here / "images", here / "data", here]
     usual += [above / split, above / "images" / split, above / "images", above]
-    # A file name may still carry the folders of the machine that it was labelled on.
+    # A file name may include folders from the computer on which it was labelled.
     bare = [Path(file.name) for file in files]
     spellings = [files, bare] if len(set(bare)) == len(bare) else [files]
     step = max(1, len(files) // _IMAGES_TRIED)
@@ -162,7 +162,7 @@ def _locate(path: Path, images: Path | None, files: list[Path]) -> list[Path]:
     )
 
 
-def _annotation(entry: Entry, category: int) -> Annotation:
+def _annotation(entry: _Entry, category: int) -> Annotation:
     mask = _mask(entry.get("segmentation"))
     if entry.get("bbox") or not isinstance(mask, list):
         box = _numbers(entry["bbox"])
@@ -177,7 +177,7 @@ def _annotation(entry: Entry, category: int) -> Annotation:
     return Annotation(category, box, mask, keypoints, area if area > 0 else None, is_crowd)
 
 
-def _mask(segmentation: Any) -> list[Array] | Entry | None:
+def _mask(segmentation: Any) -> list[Array] | _Entry | None:
     if not segmentation:
         return None
     if isinstance(segmentation, dict):

@@ -1,4 +1,4 @@
-"""What an evaluation found: as JSON, as a table and as a plot."""
+"""An evaluation's results as JSON, a table and a plot."""
 
 import io
 import logging
@@ -15,12 +15,11 @@ from yolo_rocm.eval.scores import RECALLS, ClassScore, Scores, Shape
 from yolo_rocm.extras import require
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.storage import write_file
 
 log = logging.getLogger(__name__)
 
 _HEADINGS = ("objects", "AP50-95", "AP50", "best F1", "threshold", "precision", "recall")
-
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _CLASSES_NAMED = 8
 _LONGEST_NAME = 28
@@ -156,8 +155,7 @@ def save_plot(report: Report, path: Path) -> None:
         figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
     if path.suffix.lower() != ".svg" and any("Glyph" in str(w.message) for w in caught):
         log.warning("The plot's font lacks letters of some class names. An .svg plot has them.")
-    with writing(path), replacing(path) as scratch:
-        scratch.write_bytes(content.getvalue())
+    write_file(path, content.getvalue())
 
 
 def _draw_curves(axes: Any, scores: Scores, baseline: Scores | None) -> None:

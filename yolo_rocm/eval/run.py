@@ -4,26 +4,27 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, ModelError
 from yolo_rocm.eval.classes import Matching, match_classes
-from yolo_rocm.eval.dataset import Annotation, Dataset, read_coco_json
+from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, read_coco_json
 from yolo_rocm.eval.report import Report
 from yolo_rocm.eval.scores import (
     COCO_POINTS,
-    MOST_SCORED,
-    Scene,
+    MAX_DETECTIONS,
+    EvalImage,
     Scores,
     Shape,
-    detect_scenes,
-    match,
-    summarise,
+    score_images,
 )
 from yolo_rocm.eval.yolo import read_data_yaml, read_label_folder
+from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models import coco
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import class_names
@@ -32,36 +33,77 @@ from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile
 from yolo_rocm.options import Options
 from yolo_rocm.types import ModelSpec, Result
+from yolo_rocm.vision.masks import encode_masks
 
 log = logging.getLogger(__name__)
 
 Observer = Callable[[Result], None]
-"""Told of each image as it is done."""
+"""Called with each image's result."""
 
 SCORE_THRESHOLD = 0.001
 NMS_THRESHOLD = 0.7
+
+
+@contextmanager
+def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector]:
+    """A detector whose unset thresholds are those that published figures use."""
+    iou = options.nms_threshold
+    # The defaults depend on the model, so it is loaded with a threshold that suits any.
+    options = replace(options, score_threshold=1 if score is None else score)
+    with Detector.from_options(options) as detector:
+        spec = detector.model.spec
+        if spec.task == "obb":
+            raise ModelError(
+                "eval cannot score oriented boxes.",
+                "Write them with `detect --format jsonl`, and score them with DOTA's tools.",
+            )
+        if score is None:
+            score = max(SCORE_THRESHOLD, spec.built_in_score)
+            if score > SCORE_THRESHOLD:
+                log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
+        if iou is None and (FAMILIES[spec.family].needs_nms or options.agnostic_nms):
+            iou = min(NMS_THRESHOLD, spec.built_in_iou)
+        detector.options = replace(options, score_threshold=score, nms_threshold=iou)
+        yield detector
+
+
+def read_dataset(
+    path: Path,
+    images: Path | None = None,
+    split: str | None = None,
+    model_points: int | None = None,
+) -> Dataset:
+    if os.path.isfile(path / "data.yaml"):
+        path = path / "data.yaml"
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_data_yaml(path, images, split or "val", model_points)
+    if split is not None:
+        raise InputError(f'"{path}" has no splits.', "Give a data.yaml, or leave out --split.")
+    if os.path.isdir(path):
+        return read_label_folder(path, images, model_points)
+    return read_coco_json(path, images)
 
 
 class Evaluation:
     def __init__(self, detector: Detector, dataset: Dataset) -> None:
         """`detector` comes from `open_for_scoring`."""
         self._detector, self._dataset, model = detector, dataset, detector.model
-        earlier_names = _unmerged_names(model, detector.options)
+        unmerged_names = _unmerged_names(model, detector.options)
         classes = detector.options.classes
-        self._matching = match_classes(dataset, model.labels, earlier_names, classes)
+        self._matching = match_classes(dataset, model.labels, unmerged_names, classes)
         self._shapes = _shapes(model.spec, dataset, self._matching)
 
     def run(self, observe: Observer) -> Report:
-        scenes, failures = self._detect(self._detector, observe)
+        images, failures = self._detect(self._detector, observe)
         for shape in self._shapes:
-            _warn_of_crowding(scenes, shape)
+            _warn_of_crowding(images, shape)
         return Report(
             self._detector.model.description,
             self._detector.options,
-            len(scenes),
+            len(images),
             [*self._dataset.failures, *failures],
             self._matching.unmatched,
-            self._score(scenes),
+            self._score(images),
         )
 
     def with_baseline(self, report: Report, observe: Observer) -> Report:
@@ -77,42 +119,97 @@ class Evaluation:
         options = replace(self._detector.options, model=model.files[0], classes=members)
         options = replace(options, aggregate_labels=False, groups=None)
         with Detector.from_options(options) as detector:
-            scenes, _ = self._detect(detector, observe)
-        if len(scenes) != report.images:
+            images, _ = self._detect(detector, observe)
+        if len(images) != report.images:
             raise InputError("The images changed between the two runs.", "Run it again.")
-        return replace(report, without_merging=self._score(scenes))
+        return replace(report, without_merging=self._score(images))
 
     def _detect(
         self, detector: Detector, observe: Observer
-    ) -> tuple[list[Scene], list[InputError]]:
-        scenes, failures = [], []
-        for result, scene in detect_scenes(detector, self._dataset, self._matching):
-            observe(result)
-            if scene is not None:
-                scenes.append(scene)
-            elif result.error is not None:
-                failures.append(result.error)
-        if all(annotation.is_crowd for scene in scenes for annotation in scene.truth):
+    ) -> tuple[list[EvalImage], list[InputError]]:
+        images, failures, readable = [], [], []
+
+        def fail(source: str, error: InputError) -> None:
+            observe(Result(source, error))
+            failures.append(error)
+
+        for sample in self._dataset.samples:
+            if error := _not_an_image(str(sample.path)):
+                fail(str(sample.path), error)
+            else:
+                readable.append(sample)
+        with closing(detector.stream([sample.path for sample in readable])) as results:
+            for sample, result in zip(readable, results, strict=True):
+                if error := result.error or _size_conflict(sample, result):
+                    fail(result.source, error)
+                else:
+                    images.append(
+                        _eval_image(sample, result, self._matching, self._dataset.is_in_fractions)
+                    )
+                    observe(result)
+        if all(annotation.is_crowd for image in images for annotation in image.truth):
             raise InputError(
                 "There is nothing to score: no usable image has a labelled object.",
                 "Check --images and the labels.",
             )
-        return scenes, failures
+        return images, failures
 
-    def _score(self, scenes: Sequence[Scene]) -> dict[Shape, Scores]:
+    def _score(self, images: Sequence[EvalImage]) -> dict[Shape, Scores]:
         names, lowest = self._matching.names, self._detector.options.score_threshold
         scores = {}
         for shape in self._shapes:
-            matches = match(scenes, len(names), shape)
-            if matches.objects.any():
-                scores[shape] = summarise(matches, names, lowest)
+            if found := score_images(images, names, shape, lowest):
+                scores[shape] = found
             else:
                 log.warning("Warning: no usable image has labelled %s.", shape)
         return scores
 
 
+def _not_an_image(path: str) -> InputError | None:
+    """Checked first, because `stream` would take these for a folder, glob, camera or video."""
+    if not os.path.isfile(path):
+        return InputError(f'The image "{path}" is missing.', "Restore it, or check --images.")
+    source = single_source(path)
+    if source is None or source.kind != "image":
+        return InputError(f'"{path}" is not an image.', "Remove it from the data set.")
+    return None
+
+
+def _size_conflict(sample: Sample, result: Result) -> InputError | None:
+    height, width = size = result.frame.height, result.frame.width
+    masks = [a.mask for a in sample.annotations if isinstance(a.mask, dict)]
+    for claimed in [sample.size or size, *(tuple(mask["size"]) for mask in masks)]:
+        if claimed != size:
+            return InputError(
+                f'"{sample.path}" is {width} wide and {height} high, but was labelled as '
+                f"{claimed[-1]} wide and {claimed[0]} high.",
+                "It was probably labelled without its EXIF rotation: remove that tag."
+                if claimed == size[::-1]
+                else "Use the images that were labelled, at their original size.",
+            )
+    return None
+
+
+def _eval_image(
+    sample: Sample, result: Result, matching: Matching, is_in_fractions: bool
+) -> EvalImage:
+    size = result.frame.height, result.frame.width
+    truth = [
+        replace(a.in_pixels(size) if is_in_fractions else a, category=category)
+        for a in sample.annotations
+        if (category := matching.of_category.get(a.category)) is not None
+    ]
+    found = result.detections
+    classes = np.array([matching.of_class_id.get(i, -1) for i in found.class_ids.tolist()], int)
+    found, classes = found[classes >= 0], classes[classes >= 0]
+    boxes = found.boxes.astype(float)
+    boxes[:, 2:] -= boxes[:, :2]
+    masks = None if found.masks is None else encode_masks(found.masks)
+    return EvalImage(size, truth, classes, found.scores, boxes, masks, found.keypoints)
+
+
 def _shapes(spec: ModelSpec, dataset: Dataset, matching: Matching) -> list[Shape]:
-    """What both the model and the labels have."""
+    """The shapes that both the model and the labels have."""
     truth = [a for a in dataset.annotations if a.category in matching.of_category]
     if spec.task == "segment" and _have_masks([a for a in truth if not a.is_crowd]):
         return ["boxes", "masks"]
@@ -144,39 +241,16 @@ def _have_keypoints(truth: Sequence[Annotation], points: int) -> bool:
     return counts == {points}
 
 
-def _warn_of_crowding(scenes: Sequence[Scene], shape: Shape) -> None:
-    counts = (Counter(annotation.category for annotation in scene.truth) for scene in scenes)
-    if crowded := sum(max(count.values(), default=0) > MOST_SCORED[shape] for count in counts):
+def _warn_of_crowding(images: Sequence[EvalImage], shape: Shape) -> None:
+    counts = (Counter(annotation.category for annotation in image.truth) for image in images)
+    if crowded := sum(max(count.values(), default=0) > MAX_DETECTIONS[shape] for count in counts):
         log.warning(
             "Warning: COCO's rules score only the best %d %s of a class in an image. "
             "Images with more objects than that, which lower recall: %d.",
-            MOST_SCORED[shape],
+            MAX_DETECTIONS[shape],
             "poses" if shape == "keypoints" else shape,
             crowded,
         )
-
-
-@contextmanager
-def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector]:
-    """Unset thresholds become those of published figures."""
-    iou = options.nms_threshold
-    # The defaults depend on the model, so it is loaded with a threshold that suits any.
-    options = replace(options, score_threshold=1 if score is None else score)
-    with Detector.from_options(options) as detector:
-        spec = detector.model.spec
-        if spec.task == "obb":
-            raise ModelError(
-                "eval cannot score oriented boxes.",
-                "Write them with `detect --format jsonl`, and score them with DOTA's tools.",
-            )
-        if score is None:
-            score = max(SCORE_THRESHOLD, spec.built_in_score)
-            if score > SCORE_THRESHOLD:
-                log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
-        if iou is None and (FAMILIES[spec.family].needs_nms or options.agnostic_nms):
-            iou = min(NMS_THRESHOLD, spec.built_in_iou)
-        detector.options = replace(options, score_threshold=score, nms_threshold=iou)
-        yield detector
 
 
 def _unmerged_names(model: Model, options: Options) -> list[Sequence[str]]:
@@ -193,20 +267,3 @@ def _unmerged_names(model: Model, options: Options) -> list[Sequence[str]]:
     if own := own or (coco.NAMES if count == len(coco.NAMES) else None):
         namings.append(own)
     return namings
-
-
-def read_dataset(
-    path: Path,
-    images: Path | None = None,
-    split: str | None = None,
-    model_points: int | None = None,
-) -> Dataset:
-    if os.path.isfile(path / "data.yaml"):
-        path = path / "data.yaml"
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return read_data_yaml(path, images, split or "val", model_points)
-    if split is not None:
-        raise InputError(f'"{path}" has no splits.', "Give a data.yaml, or leave out --split.")
-    if os.path.isdir(path):
-        return read_label_folder(path, images, model_points)
-    return read_coco_json(path, images)

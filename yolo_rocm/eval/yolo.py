@@ -1,7 +1,5 @@
 """Reads a YOLO-format data set: its images, names and label files."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable
@@ -23,29 +21,39 @@ log = logging.getLogger(__name__)
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
 _NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme")
-Pair = tuple[Path, Path]
+_Pair = tuple[Path, Path]
 """An image, and where its labels are if it has any."""
-
-_FARTHEST = 1.5
+_MAX_FRACTION = 1.5
 """A shape may overhang its image, but a number beyond this is in pixels."""
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    class_count: int | None = None
+    keypoint_shape: tuple[int, int] | None = None
+    """What the data set declares."""
+    model_points: int | None = None
+    """The model's keypoint count, which tells x y keypoints from a polygon if none is declared."""
 
 
 def read_data_yaml(
     path: Path, images: Path | None, split: str, model_points: int | None
 ) -> Dataset:
     document, names, shape = _load_yaml(path)
-    pairs: list[Pair] = []
+    pairs: list[_Pair] = []
     files, label_folders = [path], []
-    for place in [images] if images else _split_places(path, document, split):
+    for place in [images] if images else _split_paths(path, document, split):
         if os.path.isdir(place):
-            label_folders.append(_swapped(place, "images", "labels"))
-            pairs += _pairs(place, label_folders[-1])
+            label_folders.append(_parallel_folder(place, "images", "labels"))
+            pairs += _find_pairs(place, label_folders[-1])
             continue
         files.append(place)
-        for image in _listed(place):
-            pairs.append((image, _label_of(image, _swapped(image.parent, "images", "labels"))))
+        for image in _listed_images(place):
+            pairs.append(
+                (image, _label_path(image, _parallel_folder(image.parent, "images", "labels")))
+            )
     form = LineFormat(len(names) if names else None, shape, model_points)
-    return _dataset(names, pairs, label_folders, files, form)
+    return _read_pairs(names, pairs, label_folders, files, form)
 
 
 def read_label_folder(folder: Path, images: Path | None, model_points: int | None) -> Dataset:
@@ -62,10 +70,31 @@ def read_label_folder(folder: Path, images: Path | None, model_points: int | Non
         else:
             names = read_labels(source)
     if images is None:
-        beside = _swapped(folder, "labels", "images")
+        beside = _parallel_folder(folder, "labels", "images")
         images = beside if os.path.isdir(beside) else folder
     form = LineFormat(len(names) if names else None, shape, model_points)
-    return _dataset(names, _pairs(images, folder), [folder], [source] if source else [], form)
+    return _read_pairs(
+        names, _find_pairs(images, folder), [folder], [source] if source else [], form
+    )
+
+
+def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
+    try:
+        data = path.read_bytes()
+        text = data.decode(text_encoding(data), errors="replace")
+    except OSError as error:
+        raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
+    annotations = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        try:
+            if fields := line.partition("#")[0].strip("\x1a\ufeff").split():
+                annotations.append(_annotation(np.array(fields, float), form))
+        except ValueError as error:
+            raise InputError(
+                f'Line {number} of "{path}" is not a YOLO label: {reason(error)}.',
+                'Write "class x y width height", a polygon or a pose, in fractions of the image.',
+            ) from error
+    return annotations
 
 
 def _load_yaml(
@@ -97,7 +126,7 @@ def _load_yaml(
     return document, names, shape
 
 
-def _split_places(path: Path, document: dict[str, Any], split: str) -> list[Path]:
+def _split_paths(path: Path, document: dict[str, Any], split: str) -> list[Path]:
     entries = document.get(split)
     if not entries or isinstance(entries, dict):
         raise InputError(f'"{path}" has no "{split}" split.', "Choose another with --split.")
@@ -125,13 +154,13 @@ def _path(text: object) -> Path:
     return Path(os.path.expanduser(str(text).replace("\\", "/")))  # noqa: PTH111 (never raises)
 
 
-def _listed(path: Path) -> Iterable[Path]:
+def _listed_images(path: Path) -> Iterable[Path]:
     for entry in map(_path, read_path_list(str(path))):
         yield next(filter(os.path.isfile, [entry, path.parent / entry]), path.parent / entry)
 
 
-def _swapped(folder: Path, old: str, new: str) -> Path:
-    """The parallel folder, or this one if there is none: labels may lie beside their images."""
+def _parallel_folder(folder: Path, old: str, new: str) -> Path:
+    """`folder` with `old` replaced by `new` if that exists, else `folder` itself."""
     parts = Path(os.path.abspath(folder)).parts  # noqa: PTH100 (links must stay as they are)
     for index in reversed(range(len(parts))):
         parallel = Path(*parts[:index], new, *parts[index + 1 :])
@@ -140,7 +169,7 @@ def _swapped(folder: Path, old: str, new: str) -> Path:
     return folder
 
 
-def _pairs(images: Path, labels: Path) -> list[Pair]:
+def _find_pairs(images: Path, labels: Path) -> list[_Pair]:
     sources = list(expand([images.absolute()])) if os.path.isdir(images) else []
     found = [Path(s.location).relative_to(images.absolute()) for s in sources if s.kind == "image"]
     if not found:
@@ -148,18 +177,18 @@ def _pairs(images: Path, labels: Path) -> list[Pair]:
     for source in sources:
         if source.error is not None:
             raise source.error
-    return [(images / name, _label_of(name, labels / name.parent)) for name in found]
+    return [(images / name, _label_path(name, labels / name.parent)) for name in found]
 
 
-def _label_of(image: Path, folder: Path) -> Path:
+def _label_path(image: Path, folder: Path) -> Path:
     """`detect` keeps the image's suffix where two images share a stem."""
     with_suffix = folder / f"{image.name}.txt"
     return with_suffix if os.path.isfile(with_suffix) else folder / f"{image.stem}.txt"
 
 
-def _dataset(
+def _read_pairs(
     names: tuple[str, ...] | None,
-    pairs: list[Pair],
+    pairs: list[_Pair],
     label_folders: list[Path],
     files: list[Path],
     form: LineFormat,
@@ -185,34 +214,6 @@ def _dataset(
         if label not in present and label.name.lower().partition(".")[0] not in _NOT_LABELS
     ]
     return Dataset(names, samples, [*files, *present], is_in_fractions=True, failures=failures)
-
-
-@dataclass(frozen=True)
-class LineFormat:
-    class_count: int | None = None
-    keypoint_shape: tuple[int, int] | None = None
-    """What the data set declares."""
-    model_points: int | None = None
-    """Tells keypoints with no visibility from a polygon, where nothing is declared."""
-
-
-def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
-    try:
-        data = path.read_bytes()
-        text = data.decode(text_encoding(data), errors="replace")
-    except OSError as error:
-        raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
-    annotations = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        try:
-            if fields := line.partition("#")[0].strip("\x1a\ufeff").split():
-                annotations.append(_annotation(np.array(fields, float), form))
-        except ValueError as error:
-            raise InputError(
-                f'Line {number} of "{path}" is not a YOLO label: {reason(error)}.',
-                'Write "class x y width height", a polygon or a pose, in fractions of the image.',
-            ) from error
-    return annotations
 
 
 def _annotation(numbers: Array, form: LineFormat) -> Annotation:
@@ -260,6 +261,6 @@ def _box(values: Array) -> Array:
 
 
 def _fractions(values: Array) -> Array:
-    if (np.abs(values) > _FARTHEST).any():
+    if (np.abs(values) > _MAX_FRACTION).any():
         raise ValueError(f"{np.abs(values).max():g} is not between 0 and 1")
     return values

@@ -1,1 +1,1 @@
-"""Knows YOLO, not devices."""
+"""Model files, families and graphs. Nothing here is specific to a device."""

@@ -1,4 +1,4 @@
-"""Whether two runs gave the same tensors. Every anchor counts, so an empty scene cannot pass."""
+"""Compares the output tensors of two runs, anchor by anchor, within limits for each precision."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 
 from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
-from yolo_rocm.models.layouts import Sample
+from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.types import Array, Labels, ModelSpec
 from yolo_rocm.vision.letterbox import fill_plain_input
 from yolo_rocm.vision.sample_image import sample_image
 
 _PERCENTILE = 98
-"""Rounding throws a few anchors far. The coarsest grid, 5% of them, still cannot hide."""
+"""Ignores a few outliers from rounding, but not a fault in the coarsest grid (5% of anchors)."""
 SMALLEST_SCORE = 1e-5
 _SMALLEST_BOX_PIXELS = 16
 _SMALLEST_SPREAD = 0.25
@@ -22,13 +22,13 @@ _USUAL_LOGIT = 20
 """Rounding grows with the logits, so a class with larger ones is allowed more."""
 
 
-class Errors(NamedTuple):
+class _Errors(NamedTuple):
     log_score: float
-    """Weak anchors count as much as strong ones."""
+    """On a log scale, so that low scores count as much as high ones."""
     median_log_score: float
-    """Rounding leaves most anchors close, so this can be held tighter."""
+    """Rounding moves few anchors far, so this has a tighter limit."""
     score: float
-    """The largest, rank for rank, as a neighbouring anchor may take over an object."""
+    """The largest between sorted scores, since an object may move to a neighbouring anchor."""
     box: float
     """As a share of the box's size."""
     class_id: float
@@ -37,14 +37,14 @@ class Errors(NamedTuple):
     """Of keypoints, angles and masks, as a share of their spread."""
     class_mean: float
     class_peak: float
-    """The largest in any one class's mean and peak log score, whether or not it ever leads."""
+    """The largest errors in the mean and the peak log score of any class."""
 
 
-LIMITS = {
-    "fp32": Errors(0.05, 0.05, 0.01, 0.01, 0.05, 0.01, 0.02, 0.05),
-    "fp16": Errors(0.7, 0.2, 0.15, 0.1, 0.3, 0.15, 0.5, 1),
-    "bf16": Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
-    "int8": Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
+_LIMITS = {
+    "fp32": _Errors(0.05, 0.05, 0.01, 0.01, 0.05, 0.01, 0.02, 0.05),
+    "fp16": _Errors(0.7, 0.2, 0.15, 0.1, 0.3, 0.15, 0.5, 1),
+    "bf16": _Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
+    "int8": _Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
 }
 _NOUNS = (
     *("weak scores", "typical scores", "scores", "boxes", "classes", "keypoints, angles or masks"),
@@ -56,10 +56,28 @@ class _Anchors(NamedTuple):
     corners: Array
     scores: Array
     class_ids: Array
-    """These two are [ranks, anchors], the best class first."""
+    """`scores` and `class_ids` are [ranks, anchors], the best class first."""
     extras: list[Array]
     class_summary: Array | None
-    """[classes, 2]. A graph that picks its own rows has none, nor has an older .mxr."""
+    """[classes, 2]. None for a graph with post-processing built in, and for an older .mxr."""
+
+
+def problems(session: Session, reference: Session, spec: ModelSpec, labels: Labels) -> list[str]:
+    """How two sessions differ on the sample image. They share `spec`, except for its precision,
+    and a batch size.
+    """
+    class_count = len(labels.groups if spec.tuned and labels.groups else labels.names)
+    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count)
+
+
+def _run(session: Session, spec: ModelSpec) -> list[Array]:
+    for number, slot in enumerate(session.input):
+        image = sample_image(spec.size, variant=number)
+        if spec.tuned:
+            slot[...] = image
+        else:
+            fill_plain_input(slot, image, spec.normalisation)
+    return session.run()
 
 
 def disagreements(
@@ -76,8 +94,8 @@ def disagreements(
     if [a.shape[1:] for a in ours] != [a.shape[1:] for a in theirs]:
         return ["its output has another shape"]
     slots = range(len(ours[0]) if ours[0].ndim > 2 else 1)
-    worst = np.max([errors(ours, theirs, spec, class_count, slot) for slot in slots], axis=0)
-    limits = LIMITS.get(spec.precision, LIMITS["fp16"])  # Another tool's .mxr does not say.
+    worst = np.max([_errors(ours, theirs, spec, class_count, slot) for slot in slots], axis=0)
+    limits = _LIMITS.get(spec.precision, _LIMITS["fp16"])  # Another tool's .mxr does not say.
     return [
         f"its {noun} are off by {error:.3g} (limit {limit:g})"
         for noun, error, limit in zip(_NOUNS, worst, limits, strict=True)
@@ -85,25 +103,25 @@ def disagreements(
     ]
 
 
-def errors(
+def _errors(
     ours: Sequence[Array], theirs: Sequence[Array], spec: ModelSpec, class_count: int, slot: int
-) -> Errors:
+) -> _Errors:
     found, expected = (_anchors(outputs, spec, class_count, slot) for outputs in (ours, theirs))
     if found.scores.shape != expected.scores.shape or not found.scores.size:
         differ = float(found.scores.shape != expected.scores.shape)
-        return Errors(0, 0, differ, 0, 0, 0, 0, 0)
+        return _Errors(0, 0, differ, 0, 0, 0, 0, 0)
     if not _keeps_anchor_order(spec):
-        found, expected = _distribution(found), _distribution(expected)
+        found, expected = _unordered(found), _unordered(expected)
     logs = [np.log(np.maximum(side.scores, SMALLEST_SCORE)) for side in (found, expected)]
     ratios = logs[0] - logs[1]
     sizes = np.abs(expected.corners[2:] - expected.corners[:2]).max(axis=0)
     shifts = np.abs(found.corners - expected.corners).max(axis=0)
     class_mean, class_peak = _summary_errors(found.class_summary, expected.class_summary)
-    return Errors(
-        log_score=max(_typical_worst(ratios[0]), _typical_worst(ratios)),
+    return _Errors(
+        log_score=max(_high_percentile(ratios[0]), _high_percentile(ratios)),
         median_log_score=float(np.median(np.abs(ratios[0]))),
         score=float(np.abs(np.sort(found.scores) - np.sort(expected.scores)).max()),
-        box=_typical_worst(shifts / np.maximum(sizes, _SMALLEST_BOX_PIXELS)),
+        box=_high_percentile(shifts / np.maximum(sizes, _SMALLEST_BOX_PIXELS)),
         class_id=_class_error(found, expected),
         extra=_extra_error(found, expected),
         class_mean=class_mean,
@@ -119,7 +137,7 @@ def _anchors(outputs: Sequence[Array], spec: ModelSpec, class_count: int, slot: 
         summary = outputs[-1][slot] if len(outputs) > _summary_index(spec) else None
         extras = [table[end:], *prototypes]
         return _Anchors(table[:4], table[4:end:2], table[5:end:2], extras, summary)
-    sample = Sample(outputs, slot, class_count, spec.size)
+    sample = RawOutputs(outputs, slot, class_count, spec.size)
     corners, scores, rows, class_ids = family.layout.read(sample)
     summary = None
     if class_ids is None:
@@ -134,22 +152,22 @@ def _summary_index(spec: ModelSpec) -> int:
 
 
 def _keeps_anchor_order(spec: ModelSpec) -> bool:
-    """Otherwise a TopK orders them, and the least rounding shuffles that."""
+    """False if a TopK sorts the anchors, since any rounding changes that order."""
     family = FAMILIES[spec.family]
     return family.has_head and (spec.tuned or family.layout.has_class_scores)
 
 
-def _distribution(anchors: _Anchors) -> _Anchors:
+def _unordered(anchors: _Anchors) -> _Anchors:
     """What does not depend on the order: sorted scores and corners, and the best one's class."""
     corners = np.sort(anchors.corners, axis=1)
     best_class = np.full_like(anchors.class_ids, anchors.class_ids.flat[anchors.scores.argmax()])
-    if anchors.scores.max() < 0.5:  # Among weak ones, even the best is a matter of rounding.
+    if anchors.scores.max() < 0.5:  # With only low scores, rounding decides the best class.
         best_class[:] = 0
     scores, extras = np.sort(anchors.scores), anchors.extras[1:]
     return _Anchors(corners, scores, best_class, extras, anchors.class_summary)
 
 
-def _typical_worst(differences: Array) -> float:
+def _high_percentile(differences: Array) -> float:
     return float(np.percentile(np.abs(differences), _PERCENTILE))
 
 
@@ -169,7 +187,7 @@ def _summary_errors(ours: Array | None, theirs: Array | None) -> list[float]:
 
 
 def _extra_error(found: _Anchors, expected: _Anchors) -> float:
-    """Each row is judged by its own spread, and the few anchors on objects also by themselves."""
+    """RMS error relative to each row's spread, over all anchors and over the strongest alone."""
     worst, best = 0.0, expected.scores[0]
     for ours, theirs in zip(found.extras, expected.extras, strict=True):
         if ours.size:
@@ -180,19 +198,3 @@ def _extra_error(found: _Anchors, expected: _Anchors) -> float:
             strongest = np.argsort(best)[-_STRONGEST:] if is_per_anchor else slice(None)
             worst = max(worst, squares.mean(), squares[strongest].mean())
     return float(np.sqrt(worst))
-
-
-def problems(session: Session, reference: Session, spec: ModelSpec, labels: Labels) -> list[str]:
-    """Both must be opened for `spec`, at the same batch size. Their precisions may differ."""
-    class_count = len(labels.groups if spec.tuned and labels.groups else labels.names)
-    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count)
-
-
-def _run(session: Session, spec: ModelSpec) -> list[Array]:
-    for number, slot in enumerate(session.input):
-        image = sample_image(spec.size, variant=number)
-        if spec.tuned:
-            slot[...] = image
-        else:
-            fill_plain_input(slot, image, spec.normalisation)
-    return session.run()

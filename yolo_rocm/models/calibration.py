@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MAX_IMAGES = 256
+_MAX_IMAGES = 256
 _FEW_IMAGES = 16
 
 
 @dataclass(frozen=True)
-class Samples:
+class CalibrationSet:
     files: tuple[Path, ...]
     digest: str
 
 
-def find_samples(folder: Path) -> Samples:
+def find_samples(folder: Path) -> CalibrationSet:
     if not os.path.isdir(folder):
         raise InputError(f'--calibrate: "{folder}" is not a folder.', "Give a folder of images.")
     files = [Path(source.location) for source in expand([folder]) if source.kind == "image"]
@@ -42,21 +42,21 @@ def find_samples(folder: Path) -> Samples:
         raise InputError(f'--calibrate: "{folder}" holds no images.', "Give a folder that does.")
     if len(files) < _FEW_IMAGES:
         log.warning("Calibrating on only %d images, so int8 may lose more accuracy.", len(files))
-    spread = np.linspace(0, len(files) - 1, min(len(files), MAX_IMAGES)).round().astype(int)
+    spread = np.linspace(0, len(files) - 1, min(len(files), _MAX_IMAGES)).round().astype(int)
     chosen = tuple(files[index] for index in spread)
     try:
-        return Samples(chosen, hashlib.sha256("".join(map(sha256, chosen)).encode()).hexdigest())
+        return CalibrationSet(
+            chosen, hashlib.sha256("".join(map(sha256, chosen)).encode()).hexdigest()
+        )
     except OSError as error:
         raise InputError(f'Cannot read "{error.filename}".', "Check its permissions.") from error
 
 
 def measure_ranges(
-    original: "onnx.ModelProto", info: ModelInfo, spec: ModelSpec, samples: Samples
+    original: "onnx.ModelProto", info: ModelInfo, spec: ModelSpec, samples: CalibrationSet
 ) -> dict[str, float]:
     """The range of each convolution's input, by the name of its output."""
-    import onnx
-
-    from yolo_rocm.models.graph import Builder, replace_all
+    from yolo_rocm.models.graph import Builder, cut_at
     from yolo_rocm.models.precision import quantised_inputs
     from yolo_rocm.models.rewrite import Recipe, rewrite
 
@@ -68,7 +68,7 @@ def measure_ranges(
         raise ModelError("This model has no convolutions to run in int8.", "Use --precision fp16.")
     builder = Builder(model, "range")
     largest = [builder.op("ReduceMax", builder.op("Abs", t), keepdims=0) for t in inputs.values()]
-    replace_all(model.graph.output, map(onnx.helper.make_empty_tensor_value_info, largest))
+    cut_at(model.graph, largest)
 
     session = open_on_cpu(model.SerializeToString(), (batch, *spec.size, 3))
     family, peaks = info.family, []
@@ -79,5 +79,5 @@ def measure_ranges(
                 letterbox(image, slot, family.letterbox, None, family.corner_padding)
             peaks.append(session.run())
             tick(0)
-    # The median peak clips a few rare values, and in return gives all the others finer steps.
+    # The median of the peaks clips a few outliers, and gives all other values finer steps.
     return dict(zip(inputs, np.median(peaks, axis=0).tolist(), strict=True))

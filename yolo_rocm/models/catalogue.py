@@ -7,6 +7,7 @@ from pathlib import Path
 from yolo_rocm.cache import locked, state_folder
 from yolo_rocm.models.hub import HubAddress, check_online, file_url
 from yolo_rocm.storage import replacing, writing
+from yolo_rocm.types import TASK_OF_SUFFIX
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +63,10 @@ _MISMATCH_HINT = (
     "Its publisher may have replaced it. If you trust the new file, "
     "download it yourself and pass it with --model."
 )
-_TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
 
 
 @dataclass(frozen=True)
-class Listing:
+class CatalogueEntry:
     name: str
     source: str | HubAddress
     sha256: str
@@ -74,56 +74,56 @@ class Listing:
 
     @property
     def task(self) -> str:
-        return _TASK_OF_SUFFIX.get(self.name.rpartition("-")[2], "detect")
+        return TASK_OF_SUFFIX.get(self.name.rpartition("-")[2], "detect")
 
     @property
     def path(self) -> Path:
         return state_folder() / "downloads" / f"{self.name}.onnx"
 
 
-def catalogue() -> dict[str, Listing]:
+def catalogue() -> dict[str, CatalogueEntry]:
     releases = [
         (_ULTRALYTICS_RELEASE, _ULTRALYTICS_SHA256, "AGPL-3.0"),
         (_YOLOX_RELEASE, _YOLOX_SHA256, "Apache-2.0"),
         (_V10_RELEASE, _V10_SHA256, "AGPL-3.0"),
         (_V5_RELEASE, _V5_SHA256, "GPL-3.0"),  # It moved to the AGPL after this release.
     ]
-    listings = [
-        Listing(name, f"{release}/{name}.onnx", sha256, licence)
+    entries = [
+        CatalogueEntry(name, f"{release}/{name}.onnx", sha256, licence)
         for release, hashes, licence in releases
         for name, sha256 in hashes.items()
     ]
-    listings.append(Listing(SECOND_CHOICE, _DETR_FILE, _DETR_SHA256, "Apache-2.0"))
-    return {listing.name: listing for listing in listings}
+    entries.append(CatalogueEntry(SECOND_CHOICE, _DETR_FILE, _DETR_SHA256, "Apache-2.0"))
+    return {entry.name: entry for entry in entries}
 
 
-def pull(listing: Listing) -> Path:
+def pull(entry: CatalogueEntry) -> Path:
     """The model's ONNX file, downloaded unless it is already here."""
-    with locked(listing.name):
-        if listing.path.is_file():
-            return listing.path
+    with locked(entry.name):
+        if entry.path.is_file():
+            return entry.path
         from yolo_rocm.download import download
 
-        url = listing.source
+        url = entry.source
         if isinstance(url, HubAddress):
-            check_online(listing.name)
+            check_online(entry.name)
             url = file_url(url)
-        log.info("Fetching %s (licence: %s).", listing.name, listing.licence)
-        fetched = listing.path.with_suffix(Path(url).suffix)
-        download(url, listing.sha256, fetched, _MISMATCH_HINT)
-        if fetched != listing.path:
-            _assemble(fetched, listing.path)
-    return listing.path
+        log.info("Fetching %s (licence: %s).", entry.name, entry.licence)
+        fetched = entry.path.with_suffix(Path(url).suffix)
+        download(url, entry.sha256, fetched, _MISMATCH_HINT)
+        if fetched != entry.path:
+            _assemble(fetched, entry.path)
+    return entry.path
 
 
 def remove_downloads() -> int:
     """Returns the bytes freed."""
     freed_bytes = 0
-    for listing in catalogue().values():
-        if listing.path.is_file():
-            freed_bytes += listing.path.stat().st_size
-            with writing(listing.path):
-                listing.path.unlink()
+    for entry in catalogue().values():
+        if entry.path.is_file():
+            freed_bytes += entry.path.stat().st_size
+            with writing(entry.path):
+                entry.path.unlink()
     return freed_bytes
 
 

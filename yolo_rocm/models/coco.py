@@ -23,13 +23,13 @@ GROUPED_NAMES = ("person", *["vehicle"] * 8, *["other"] * 5, *["animal"] * 10, *
 """What `--aggregate-labels` calls each class when there is no label file."""
 
 
-def by_category_id(names: Sequence[str], unused: str) -> tuple[str, ...]:
-    """For the DETR kin, whose 91 classes are COCO's own numbers."""
+def _by_category_id(names: Sequence[str], unused: str) -> tuple[str, ...]:
+    """For the DETR variants, whose 91 classes are COCO's own numbers."""
     name_of = dict(zip(CATEGORY_IDS, names, strict=True))
     return tuple(name_of.get(number, unused.format(number)) for number in range(91))
 
 
-NAMES_BY_CATEGORY_ID = by_category_id(NAMES, unused="{}")
+NAMES_BY_CATEGORY_ID = _by_category_id(NAMES, unused="{}")
 
 DARKNET_SPELLINGS = {
     "motorbike": "motorcycle",
@@ -50,9 +50,9 @@ def are_coco_names(names: Sequence[str]) -> bool:
 
 
 def grouped(names: Sequence[str]) -> tuple[str, ...] | None:
-    """None unless these are COCO's names."""
+    """The name of each class's group, or None unless these are COCO's names."""
     if tuple(names) == NAMES_BY_CATEGORY_ID:
-        return by_category_id(GROUPED_NAMES, unused="other")
+        return _by_category_id(GROUPED_NAMES, unused="other")
     return GROUPED_NAMES if are_coco_names(names) else None
 
 

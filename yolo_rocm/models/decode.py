@@ -8,11 +8,11 @@ import numpy as np
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.models.families import FAMILIES, ROUNDING
 from yolo_rocm.models.labels import group_matrix
-from yolo_rocm.models.layouts import Reading, Sample
+from yolo_rocm.models.layouts import Predictions, RawOutputs
 from yolo_rocm.types import Array, Labels, ModelSpec
 
 _FARTHEST_CENTRE = 16
-"""In input sides."""
+"""As a multiple of the input's longer side."""
 
 
 class Candidates(NamedTuple):
@@ -50,7 +50,7 @@ class Decoder:
         batched = all(np.ndim(output) > 2 for output in outputs)
         parts = [output[slot : slot + 1] for output in outputs] if batched else outputs
         floats = [np.asarray(part, np.float32) for part in parts]
-        # NaN fails every comparison, so it would pass for an empty scene.
+        # NaN fails every comparison, so it would look like an image with no objects.
         if not all(np.isfinite(output).all() for output in floats):
             raise DeviceError(
                 "The model's output holds NaN or infinity.",
@@ -59,8 +59,8 @@ class Decoder:
         if self._spec.tuned:
             found = self._tuned(floats[0][0], threshold)
         else:
-            sample = Sample(floats, 0 if batched else slot, self._class_count, self._spec.size)
-            found = self._plain(self._family.layout.read(sample), threshold)
+            raw = RawOutputs(floats, 0 if batched else slot, self._class_count, self._spec.size)
+            found = self._plain(self._family.layout.read(raw), threshold)
         return found._replace(class_ids=self._reported_ids[found.class_ids.astype(np.intp)])
 
     def _tuned(self, table: Array, threshold: float) -> Candidates:
@@ -72,9 +72,9 @@ class Decoder:
         scores, class_ids = survivors[4 + 2 * ranks, columns], survivors[5 + 2 * ranks, columns]
         return Candidates(survivors[:4, columns].T, scores, class_ids, survivors[end:, columns].T)
 
-    def _plain(self, reading: Reading, threshold: float) -> Candidates:
-        self._check_layout(reading)
-        corners, scores, extras, named_ids = reading
+    def _plain(self, predictions: Predictions, threshold: float) -> Candidates:
+        self._check_layout(predictions)
+        corners, scores, extras, named_ids = predictions
         if self._matrix is not None:
             scores = self._matrix @ scores
         columns = np.flatnonzero(scores.max(axis=0) > threshold)
@@ -86,9 +86,9 @@ class Decoder:
             corners[:, columns].T, scores[rows, columns], class_ids, extras[:, columns].T
         )
 
-    def _check_layout(self, reading: Reading) -> None:
-        """Shapes alone can fit the wrong family."""
-        corners, scores, _, class_ids = reading
+    def _check_layout(self, predictions: Predictions) -> None:
+        """Checks the values, since the output shapes may also fit the wrong family."""
+        corners, scores, _, class_ids = predictions
         if not scores.size:
             return
         farthest_centre = (corners[:2] + corners[2:]).max() / 2

@@ -110,7 +110,7 @@ class _Network(Builder):
         embeddings = self._weights["model.query_position_embeddings.weight"][None]
         queries = self.constant(embeddings)
         keys = self.op("Add", memory, positions)
-        # The first layer is the same for every image until it meets the memory and broadcasts.
+        # Batch size 1 is enough: the first cross-attention broadcasts it.
         x = self.constant(np.zeros_like(embeddings))
         for layer in range(_LAYERS):
             name = f"model.decoder.layers.{layer}"

@@ -1,4 +1,4 @@
-"""The model families as rows of data, and the clues that tell them apart."""
+"""The table of model families, and the tests that tell them apart."""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,17 +21,15 @@ _BACKGROUND = 0.05
 _DEFAULT_SIZE = (640, 640)
 _LARGEST_OFFSET = 8
 """In cells. YOLOX's raw centres stay below this, and any decoded ones go beyond it."""
-
-
 _IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _RAW_BGR = Normalisation(std=(1 / 255, 1 / 255, 1 / 255), channel_order="bgr")
 _TASK_SUFFIXES = {task: suffix for suffix, task in TASK_OF_SUFFIX.items()}
-_RANKED = 5
-"""With fewer classes for each box, yolo26n loses AP: 0.407 with one, and 0.432 with three."""
+_RANKED_CLASSES = 5
+"""Classes kept for each box. With fewer, yolo26n loses AP: 0.407 with one, 0.432 with three."""
 
 
 class Metadata:
-    """Ultralytics stores its facts as Python literals."""
+    """An ONNX file's metadata, in which Ultralytics writes values as Python literals."""
 
     def __init__(self, entries: Mapping[str, str] | None = None) -> None:
         self.text = dict(entries or {})
@@ -64,7 +62,7 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A compiled program shows only the first three."""
+    """What a model's family is recognised from. A .mxr gives only the first three fields."""
 
     size: Size
     takes_bytes: bool
@@ -79,118 +77,18 @@ class Evidence:
         """The first image of the first output."""
         return np.asarray(self.outputs[0][0], np.float32)
 
-    def says(self, task: str) -> bool:
+    def states_task(self, task: str) -> bool:
         return self.metadata.text.get("task") == task
-
-
-def are_fractions(values: Array) -> bool:
-    return not ((values < -ROUNDING) | (values > 1 + ROUNDING)).any()
-
-
-def anything(evidence: Evidence) -> bool:
-    return True
-
-
-def nothing(evidence: Evidence) -> bool:
-    """For a family that only --family can choose."""
-    return False
-
-
-def only_scores_follow(evidence: Evidence) -> bool:
-    scores = evidence.table[4:]
-    # Nearly every anchor sees nothing, so a last row that is mostly not 0 may be an angle.
-    may_be_angle = not evidence.ops and len(scores) > 1 and np.median(scores[-1]) > _BACKGROUND
-    looks_right = are_fractions(scores) and not rotates(evidence) and not may_be_angle
-    return evidence.says("detect") or looks_right
-
-
-def keypoints_follow(evidence: Evidence) -> bool:
-    pixel_rows = (evidence.table[4:].max(axis=1) > 1 + ROUNDING).sum()
-    return evidence.says("pose") or (pixel_rows >= 2 and not rotates(evidence))
-
-
-def rotates(evidence: Evidence) -> bool:
-    return evidence.says("obb") or {"Sin", "Cos"} <= evidence.ops
-
-
-def objectness_is_one(evidence: Evidence) -> bool:
-    return bool((evidence.table[:, 4] == 1).all())
-
-
-def centres_are_offsets(evidence: Evidence) -> bool:
-    return bool(0 < np.abs(evidence.table[:, :2]).max() < _LARGEST_OFFSET)
-
-
-def decodes_like_yolox(evidence: Evidence) -> bool:
-    is_decoded = not centres_are_offsets(evidence) and not objectness_is_one(evidence)
-    return is_decoded and {"Exp", "Slice"} <= evidence.ops
-
-
-def suppresses(evidence: Evidence) -> bool:
-    arguments = evidence.metadata.value("args")
-    was_asked = isinstance(arguments, dict) and arguments.get("nms") is True
-    is_end_to_end = evidence.metadata.value("end2end") is True
-    return "NonMaxSuppression" in evidence.ops or (was_asked and not is_end_to_end)
-
-
-def ranks_anchors(evidence: Evidence) -> bool:
-    is_yolo = not suppresses(evidence) and not _is_rtdetr(evidence)
-    return is_yolo and "TopK" in evidence.ops and _names_classes(evidence)
-
-
-def ranks_queries(evidence: Evidence) -> bool:
-    return _is_rtdetr(evidence) and evidence.table.shape[1] == 6 and _names_classes(evidence)
-
-
-def scores_queries(evidence: Evidence) -> bool:
-    return _is_rtdetr(evidence) and not ranks_queries(evidence) and are_fractions(evidence.table)
-
-
-def is_v7_export(evidence: Evidence) -> bool:
-    return not evidence.takes_bytes and list(evidence.output_names) == ["output"]
-
-
-def is_nas_export(evidence: Evidence) -> bool:
-    return evidence.takes_bytes or "flat_predictions" in "".join(evidence.output_names)
-
-
-def gives_pixel_boxes(evidence: Evidence) -> bool:
-    return not are_fractions(evidence.outputs[0]) and are_fractions(evidence.outputs[1])
-
-
-def is_original_detr(evidence: Evidence) -> bool:
-    """100 queries over COCO's 91 ids and "no object". Its successors have 300 and a sigmoid."""
-    is_ours = evidence.metadata.text.get(FAMILY_KEY) == "detr"
-    return is_ours or any(output.shape[1:] == (100, 92) for output in evidence.outputs)
-
-
-def is_rfdetr_export(evidence: Evidence) -> bool:
-    return list(evidence.output_names) == ["dets", "labels"]
-
-
-def is_dfine_export(evidence: Evidence) -> bool:
-    return list(evidence.output_names) == ["labels", "boxes", "scores"]
-
-
-def _is_rtdetr(evidence: Evidence) -> bool:
-    has_queries = len(evidence.table) not in anchor_counts(evidence.size)
-    samples = "GridSample" in evidence.ops or evidence.metadata.text.get("head") == "RTDETRDecoder"
-    return samples and (has_queries or are_fractions(evidence.table[:, :4]))
-
-
-def _names_classes(evidence: Evidence) -> bool:
-    class_ids = evidence.table[:, 5]
-    return bool((class_ids == class_ids.round()).all())
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
     layout: Layout
-    clue: Callable[[Evidence], bool]
+    matches: Callable[[Evidence], bool]
     """Whether a model whose shapes fit also looks like this family."""
-    tail: str | None = None
-    """How the rewrite decodes it: see `tails`. None if only the plain path can run it."""
+    decoding: str | None = None
+    """How the rewrite decodes it: see `HeadDecoder`. None if only the plain path can run it."""
     task: str = "detect"
     letterbox: str = "center"
     corner_padding: int = 0
@@ -200,81 +98,195 @@ class Family:
     classes_per_box: int = 1
     """Above 1 for models that rank pairs of box and class."""
     min_reliable_side: int = 0
-    """Below this it gives confident nonsense, not just fewer detections."""
+    """Below this input size it reports wrong boxes with high scores."""
 
     @property
     def has_head(self) -> bool:
         """Whether it ends in convolutions over a grid, where the rewrite cuts it."""
-        return self.tail in ("distances", "offsets", "anchors")
+        return self.decoding in ("distances", "offsets", "anchors")
 
 
-def _for_task(family: Family, task: str, clue: Callable[[Evidence], bool] | None = None) -> Family:
+def are_fractions(values: Array) -> bool:
+    return not ((values < -ROUNDING) | (values > 1 + ROUNDING)).any()
+
+
+def _always(evidence: Evidence) -> bool:
+    return True
+
+
+def _never(evidence: Evidence) -> bool:
+    """For a family that only --family can choose."""
+    return False
+
+
+def _has_only_scores(evidence: Evidence) -> bool:
+    scores = evidence.table[4:]
+    # Most anchors score near 0, so a last row that is mostly higher may be an angle.
+    may_be_angle = not evidence.ops and len(scores) > 1 and np.median(scores[-1]) > _BACKGROUND
+    looks_right = are_fractions(scores) and not _has_angle(evidence) and not may_be_angle
+    return evidence.states_task("detect") or looks_right
+
+
+def _has_keypoints(evidence: Evidence) -> bool:
+    pixel_rows = (evidence.table[4:].max(axis=1) > 1 + ROUNDING).sum()
+    return evidence.states_task("pose") or (pixel_rows >= 2 and not _has_angle(evidence))
+
+
+def _has_angle(evidence: Evidence) -> bool:
+    return evidence.states_task("obb") or {"Sin", "Cos"} <= evidence.ops
+
+
+def _objectness_is_one(evidence: Evidence) -> bool:
+    return bool((evidence.table[:, 4] == 1).all())
+
+
+def _centres_are_offsets(evidence: Evidence) -> bool:
+    return bool(0 < np.abs(evidence.table[:, :2]).max() < _LARGEST_OFFSET)
+
+
+def _decodes_like_yolox(evidence: Evidence) -> bool:
+    is_decoded = not _centres_are_offsets(evidence) and not _objectness_is_one(evidence)
+    return is_decoded and {"Exp", "Slice"} <= evidence.ops
+
+
+def _has_nms(evidence: Evidence) -> bool:
+    arguments = evidence.metadata.value("args")
+    was_asked = isinstance(arguments, dict) and arguments.get("nms") is True
+    is_end_to_end = evidence.metadata.value("end2end") is True
+    return "NonMaxSuppression" in evidence.ops or (was_asked and not is_end_to_end)
+
+
+def _ranks_anchors(evidence: Evidence) -> bool:
+    is_yolo = not _has_nms(evidence) and not _is_rtdetr(evidence)
+    return is_yolo and "TopK" in evidence.ops and _has_class_ids(evidence)
+
+
+def _ranks_queries(evidence: Evidence) -> bool:
+    return _is_rtdetr(evidence) and evidence.table.shape[1] == 6 and _has_class_ids(evidence)
+
+
+def _scores_queries(evidence: Evidence) -> bool:
+    return _is_rtdetr(evidence) and not _ranks_queries(evidence) and are_fractions(evidence.table)
+
+
+def _is_v7_export(evidence: Evidence) -> bool:
+    return not evidence.takes_bytes and list(evidence.output_names) == ["output"]
+
+
+def _is_nas_export(evidence: Evidence) -> bool:
+    return evidence.takes_bytes or "flat_predictions" in "".join(evidence.output_names)
+
+
+def _gives_pixel_boxes(evidence: Evidence) -> bool:
+    return not are_fractions(evidence.outputs[0]) and are_fractions(evidence.outputs[1])
+
+
+def _is_original_detr(evidence: Evidence) -> bool:
+    """100 queries over COCO's 91 ids and "no object". Its successors have 300 and a sigmoid."""
+    is_ours = evidence.metadata.text.get(FAMILY_KEY) == "detr"
+    return is_ours or any(output.shape[1:] == (100, 92) for output in evidence.outputs)
+
+
+def _is_rfdetr_export(evidence: Evidence) -> bool:
+    return list(evidence.output_names) == ["dets", "labels"]
+
+
+def _is_dfine_export(evidence: Evidence) -> bool:
+    return list(evidence.output_names) == ["labels", "boxes", "scores"]
+
+
+def _is_rtdetr(evidence: Evidence) -> bool:
+    has_queries = len(evidence.table) not in anchor_counts(evidence.size)
+    is_transformer = (
+        "GridSample" in evidence.ops or evidence.metadata.text.get("head") == "RTDETRDecoder"
+    )
+    return is_transformer and (has_queries or are_fractions(evidence.table[:, :4]))
+
+
+def _has_class_ids(evidence: Evidence) -> bool:
+    class_ids = evidence.table[:, 5]
+    return bool((class_ids == class_ids.round()).all())
+
+
+def _for_task(
+    family: Family, task: str, matches: Callable[[Evidence], bool] | None = None
+) -> Family:
     layout = layouts.CENTRED_ROWS if (family.layout, task) == (layouts.ROWS, "obb") else None
     name = f"{family.name}-{_TASK_SUFFIXES[task]}"
     return replace(
-        family, name=name, task=task, clue=clue or family.clue, layout=layout or family.layout
+        family,
+        name=name,
+        task=task,
+        matches=matches or family.matches,
+        layout=layout or family.layout,
     )
 
 
-def _rows() -> Iterator[Family]:
-    v8 = Family("v8", layouts.COLUMNS, only_scores_follow, "distances")
+def _families() -> Iterator[Family]:
+    v8 = Family("v8", layouts.COLUMNS, _has_only_scores, "distances")
     yield v8
-    yield _for_task(v8, "segment", anything)
-    yield _for_task(v8, "pose", keypoints_follow)
-    yield _for_task(v8, "obb", rotates)
+    yield _for_task(v8, "segment", _always)
+    yield _for_task(v8, "pose", _has_keypoints)
+    yield _for_task(v8, "obb", _has_angle)
 
-    nms = Family("nms", layouts.ROWS, suppresses, "distances")
+    nms = Family("nms", layouts.ROWS, _has_nms, "distances")
     end_to_end = replace(
-        nms, name="end2end", clue=ranks_anchors, needs_nms=False, classes_per_box=_RANKED
+        nms,
+        name="end2end",
+        matches=_ranks_anchors,
+        needs_nms=False,
+        classes_per_box=_RANKED_CLASSES,
     )
     for family in (end_to_end, nms):
         yield family
         yield from (_for_task(family, task) for task in _TASK_SUFFIXES)
 
-    v5 = Family("v5", layouts.ANCHORED, anything, "anchors")
+    v5 = Family("v5", layouts.ANCHORED, _always, "anchors")
     yield v5
     yield _for_task(v5, "segment")
-    yield Family("v6", layouts.CELLS, objectness_is_one, "distances")
-    yield Family("v7-end2end", layouts.FLAT_CLASS_FIRST, is_v7_export)
+    yield Family("v6", layouts.CELLS, _objectness_is_one, "distances")
+    yield Family("v7-end2end", layouts.FLAT_CLASS_FIRST, _is_v7_export)
 
-    yolox = Family("yolox", layouts.OFFSETS, centres_are_offsets, "offsets")
+    yolox = Family("yolox", layouts.OFFSETS, _centres_are_offsets, "offsets")
     yolox = replace(yolox, letterbox="top-left", corner_padding=114, normalisation=_RAW_BGR)
     yield yolox
-    yield replace(yolox, name="yolox-decoded", layout=layouts.CELLS, clue=decodes_like_yolox)
+    yield replace(yolox, name="yolox-decoded", layout=layouts.CELLS, matches=_decodes_like_yolox)
 
-    yield Family("nas", layouts.FLAT_SCORE_FIRST, is_nas_export)
-    yield Family("nas-batch", layouts.COUNTED, anything)
-    yield Family("nas-raw", layouts.CORNER_PAIR, gives_pixel_boxes, "corner pair")
+    yield Family("nas", layouts.FLAT_SCORE_FIRST, _is_nas_export)
+    yield Family("nas-batch", layouts.COUNTED, _always)
+    yield Family("nas-raw", layouts.CORNER_PAIR, _gives_pixel_boxes, "corner pair")
 
-    rtdetr = Family("rtdetr", layouts.QUERIES, scores_queries, "queries")
+    rtdetr = Family("rtdetr", layouts.QUERIES, _scores_queries, "queries")
     rtdetr = replace(rtdetr, letterbox="stretch", needs_nms=False)
     yield rtdetr
-    ranking = replace(rtdetr, classes_per_box=_RANKED)
+    ranking = replace(rtdetr, classes_per_box=_RANKED_CLASSES)
     yield replace(
         ranking,
         name="rtdetr-topk",
         layout=layouts.FRACTION_ROWS,
-        clue=ranks_queries,
-        tail="ranked queries",
+        matches=_ranks_queries,
+        decoding="ranked queries",
     )
     dfine = replace(
-        ranking, name="dfine", layout=layouts.SIGMOID_PAIR, clue=nothing, tail="sigmoid pair"
+        ranking, name="dfine", layout=layouts.SIGMOID_PAIR, matches=_never, decoding="sigmoid pair"
     )
     yield dfine
-    yield replace(dfine, name="dfine-topk", layout=layouts.TRIPLE, clue=is_dfine_export, tail=None)
-    yield replace(dfine, name="rfdetr", clue=is_rfdetr_export, normalisation=_IMAGENET)
+    yield replace(
+        dfine, name="dfine-topk", layout=layouts.TRIPLE, matches=_is_dfine_export, decoding=None
+    )
+    yield replace(dfine, name="rfdetr", matches=_is_rfdetr_export, normalisation=_IMAGENET)
     yield replace(
         rtdetr,
         name="detr",
         layout=layouts.SOFTMAX_PAIR,
-        clue=is_original_detr,
-        tail="softmax pair",
+        matches=_is_original_detr,
+        decoding="softmax pair",
         normalisation=_IMAGENET,
         min_reliable_side=256,
     )
 
 
-FAMILIES = {family.name: family for family in _rows()}
+FAMILIES = {family.name: family for family in _families()}
 _ALIASES = {
     **dict.fromkeys(("v5u", "v9", "11", "v11", "12", "v12"), ("v8",)),
     **dict.fromkeys(("26", "v26"), ("v8", "end2end")),

@@ -45,13 +45,13 @@ def find_head(
 
 
 def _roles(info: ModelInfo, extra_count: int, bins: int) -> dict[str, int]:
-    """The channels of each convolution at one stride, in the order that the walk meets them."""
+    """The channel count of each role at one stride, in the order of `_last_convolutions`."""
     classes = info.class_count
-    if info.family.tail == "anchors":
+    if info.family.decoding == "anchors":
         return {"all": ANCHORS_PER_CELL * (5 + classes + extra_count)}
-    if info.family.tail == "offsets":
+    if info.family.decoding == "offsets":
         return {"box": 4, "objectness": 1, "class": classes}
-    if info.family.task == "obb":  # The angle moves the centre, so it is met with the box.
+    if info.family.task == "obb":  # The box depends on the angle, so the angle comes second.
         return {"box": 4 * bins, "extra": extra_count, "class": classes}
     return {"box": 4 * bins, "class": classes} | ({"extra": extra_count} if extra_count else {})
 
@@ -107,8 +107,8 @@ class Decoded(NamedTuple):
     extras: str | None = None
 
 
-class Tail:
-    """`tensors` maps each role to what the network gives for it."""
+class HeadDecoder:
+    """Appends the nodes that decode boxes. `tensors` has the network's outputs, by role."""
 
     def __init__(
         self, builder: Builder, info: ModelInfo, size: Size, tensors: dict[str, Sequence[str]]
@@ -121,7 +121,7 @@ class Tail:
         self._head = info.head or Head((1,), {})
 
     def build(self) -> Decoded:
-        tails: dict[str | None, Callable[[], Decoded]] = {
+        decodings: dict[str | None, Callable[[], Decoded]] = {
             "distances": self._from_distances,
             "offsets": self._from_offsets,
             "anchors": self._from_anchors,
@@ -131,37 +131,39 @@ class Tail:
             "softmax pair": lambda: self._from_pair("Softmax"),
             "corner pair": lambda: Decoded(self._columns("box"), self._columns("class")),
         }
-        return tails[self._info.family.tail]()
+        return decodings[self._info.family.decoding]()
 
     def _from_distances(self) -> Decoded:
         op, bin_values = self._op, self._head.bin_values
         if bin_values is None:
-            distances = self._joined("box", 4)
+            distances = self._concat_levels("box", 4)
         else:
-            bins = op("Softmax", self._joined("box", 4, len(bin_values)), axis=2)
+            bins = op("Softmax", self._concat_levels("box", 4, len(bin_values)), axis=2)
             # Not a MatMul, which an engine that chooses its own precision would run in 16 bits.
             weighted = op("Mul", bins, floats(bin_values)[:, None])
             distances = op("ReduceSum", weighted, ints(2), keepdims=0)
-        origins, strides = self._cells()
+        origins, strides = cells(self._size, self._head.strides)
         offsets = op("Mul", distances, floats(np.outer([-1, -1, 1, 1], strides)))
         extras = self._extras(origins, strides)
         if extras and self._info.family.task == "obb":
-            offsets = self._turned(offsets, extras)
+            offsets = self._rotated(offsets, extras)
         corners = op("Add", offsets, floats(np.tile((origins + 0.5) * strides, (2, 1))))
-        return Decoded(corners, self._joined("class", self._info.class_count), True, None, extras)
+        return Decoded(
+            corners, self._concat_levels("class", self._info.class_count), True, None, extras
+        )
 
     def _extras(self, origins: Array, strides: Array) -> str | None:
         op, task, is_direct = self._op, self._info.family.task, self._head.direct_extras
         if task == "segment":
-            return self._joined("extra", 0)
+            return self._concat_levels("extra", 0)
         if task == "obb":
-            raw = self._joined("extra", 1)
+            raw = self._concat_levels("extra", 1)
             turns = op("Sub", op("Sigmoid", raw), floats(0.25))
             return raw if is_direct else op("Mul", turns, floats(math.pi))
         if self._info.keypoint_shape is None:
             return None
         count, values = self._info.keypoint_shape
-        raw = self._joined("extra", count, values)
+        raw = self._concat_levels("extra", count, values)
         gain, start = (1, 0.5) if is_direct else (2, 0)
         points = op("Mul", self._slice(raw, 0, 2, axis=2), floats(gain * strides))
         points = op("Add", points, floats((origins + start) * strides))
@@ -169,24 +171,24 @@ class Tail:
             points = op("Concat", points, op("Sigmoid", self._slice(raw, 2, 3, axis=2)), axis=2)
         return self._builder.reshape(points, 0, count * values, -1)
 
-    def _turned(self, offsets: str, angle: str) -> str:
+    def _rotated(self, offsets: str, angle: str) -> str:
         """An oriented box's distances run along its own axes, so its centre turns with it."""
         op = self._op
         near, far = self._slice(offsets, 0, 2), self._slice(offsets, 2, 4)
         middle = op("Mul", op("Add", near, far), floats(0.5))
         x, y = self._slice(middle, 0, 1), self._slice(middle, 1, 2)
         cos, sin = op("Cos", angle), op("Sin", angle)
-        turned_x = op("Sub", op("Mul", x, cos), op("Mul", y, sin))
-        turned_y = op("Add", op("Mul", x, sin), op("Mul", y, cos))
-        return self._corners(op("Concat", turned_x, turned_y, axis=1), op("Sub", far, middle))
+        rotated_x = op("Sub", op("Mul", x, cos), op("Mul", y, sin))
+        rotated_y = op("Add", op("Mul", x, sin), op("Mul", y, cos))
+        return self._corners(op("Concat", rotated_x, rotated_y, axis=1), op("Sub", far, middle))
 
     def _from_offsets(self) -> Decoded:
-        op, raw = self._op, self._joined("box", 4)
-        origins, strides = self._cells()
+        op, raw = self._op, self._concat_levels("box", 4)
+        origins, strides = cells(self._size, self._head.strides)
         centres = op("Mul", op("Add", self._slice(raw, 0, 2), origins), strides)
         halves = op("Mul", op("Exp", self._slice(raw, 2, 4)), strides / 2)
-        scores = self._joined("class", self._info.class_count)
-        objectness = op("Sigmoid", self._joined("objectness", 1))
+        scores = self._concat_levels("class", self._info.class_count)
+        objectness = op("Sigmoid", self._concat_levels("objectness", 1))
         return Decoded(self._corners(centres, halves), scores, True, objectness)
 
     def _from_anchors(self) -> Decoded:
@@ -204,17 +206,17 @@ class Tail:
             strides.append(np.tile(cell_strides, ANCHORS_PER_CELL))
             sizes.append(np.repeat(floats(anchor_sizes).reshape(-1, 2).T, count, axis=1))
         raw = self._as_float(op("Concat", *flat, axis=2))
-        squashed, steps = op("Sigmoid", self._slice(raw, 0, 5)), np.hstack(strides)
-        centres = op("Mul", self._slice(squashed, 0, 2), 2 * steps)
+        activated, steps = op("Sigmoid", self._slice(raw, 0, 5)), np.hstack(strides)
+        centres = op("Mul", self._slice(activated, 0, 2), 2 * steps)
         centres = op("Add", centres, (np.hstack(origins) - 0.5) * steps)
-        roots = self._slice(squashed, 2, 4)
+        roots = self._slice(activated, 2, 4)
         halves = op("Mul", op("Mul", roots, roots), 2 * np.hstack(sizes))
         end = 5 + self._info.class_count
         return Decoded(
             self._corners(centres, halves),
             self._slice(raw, 5, end),
             are_logits=True,
-            objectness=self._slice(squashed, 4, 5),
+            objectness=self._slice(activated, 4, 5),
             extras=self._slice(raw, end, 2**31) if self._info.family.task == "segment" else None,
         )
 
@@ -238,10 +240,7 @@ class Tail:
         near, far = self._op("Sub", centres, halves), self._op("Add", centres, halves)
         return self._op("Concat", near, far, axis=1)
 
-    def _cells(self) -> tuple[Array, Array]:
-        return cells(self._size, self._head.strides)
-
-    def _joined(self, role: str, *channels: int) -> str:
+    def _concat_levels(self, role: str, *channels: int) -> str:
         flat = [self._builder.reshape(tensor, 0, *channels, -1) for tensor in self._tensors[role]]
         return self._as_float(self._op("Concat", *flat, axis=len(channels) + 1))
 

@@ -63,9 +63,35 @@ def parse_hub_address(text: str) -> HubAddress:
     return HubAddress(match["repo"], revision, match["file"])
 
 
-def _is_subpath(path: str) -> bool:
-    """Whether it names something below the folder that it is joined to."""
-    return path.isprintable() and "\\" not in path and not {"", ".", ".."} & {*path.split("/")}
+def pull(address: HubAddress) -> Path:
+    """The model's file, downloaded unless it is already here."""
+    path, folder = _path(address), _folder(address)
+    with writing(folder):
+        if path.is_file():
+            return path
+        check_online(str(address))
+        with locked(folder.name):
+            if not path.is_file():
+                log.info("Fetching %s (licence: see %s/%s).", address, _endpoint(), address.repo)
+                _download(address, folder)
+    return path
+
+
+def downloads() -> dict[HubAddress, Path]:
+    records = _root().glob(f"{_FOLDER_PATTERN}/{_ADDRESS_FILE}")
+    addresses = map(parse_hub_address, sorted(record.read_text("utf-8") for record in records))
+    return {address: _path(address) for address in addresses if _path(address).is_file()}
+
+
+def remove_downloads() -> int:
+    """Returns the bytes freed."""
+    freed_bytes = 0
+    for folder in [*_root().glob(_FOLDER_PATTERN), *_root().glob(f"{_FOLDER_PATTERN}.partial")]:
+        with locked(folder.stem), writing(folder):
+            if folder.exists():  # A download that held the lock may have renamed it.
+                freed_bytes += sum(f.stat().st_size for f in folder.rglob("*") if f.is_file())
+                shutil.rmtree(folder)
+    return freed_bytes
 
 
 def check_online(name: str) -> None:
@@ -88,10 +114,38 @@ def file_url(address: HubAddress) -> str:
         raise ModelError(f"The repository {repo} does not exist.", "Check its name.") from error
 
 
-def _endpoint() -> str:
-    from huggingface_hub import constants
+def _download(address: HubAddress, folder: Path) -> None:
+    """`folder` appears only when the model and all its weights are in it."""
+    scratch = folder.with_suffix(".partial")
+    for stale in (folder, scratch):
+        shutil.rmtree(stale, ignore_errors=True)
+    file = PurePosixPath(address.file)
+    model = scratch / _FILES / file.name
+    with replacing(folder, scratch):
+        commit = _fetch(address, model)  # The branch may move before the weights are fetched.
+        for name in _checked_weight_files(model, address):
+            weights = replace(address, revision=commit, file=str(file.parent / name))
+            _fetch(weights, model.parent / name)
+        (scratch / _ADDRESS_FILE).write_text(str(address), "utf-8")
 
-    return constants.ENDPOINT or "https://huggingface.co"  # HF_ENDPOINT may be set but empty.
+
+def _checked_weight_files(path: Path, address: HubAddress) -> list[str]:
+    from yolo_rocm.models.graph import weight_files
+
+    try:
+        names = sorted({name.removeprefix("./") for name in weight_files(path)})
+    except ModelError as error:
+        raise ModelError(
+            f"{address} is not an ONNX model, so it was discarded.", "Choose another file."
+        ) from error
+    for name in names:
+        if not _is_subpath(name) or name == path.name:
+            raise ModelError(
+                f"{address} keeps its weights in {name!r}, which is not another file in its "
+                "folder, so it was discarded.",
+                "Choose another file.",
+            )
+    return names
 
 
 def _fetch(address: HubAddress, target: Path) -> str:
@@ -146,35 +200,10 @@ def _explain(error: Exception, address: HubAddress, url: str, has_token: bool) -
     return download_error(url, error)
 
 
-def pull(address: HubAddress) -> Path:
-    """The model's file, downloaded unless it is already here."""
-    path, folder = _path(address), _folder(address)
-    with writing(folder):
-        if path.is_file():
-            return path
-        check_online(str(address))
-        with locked(folder.name):
-            if not path.is_file():
-                log.info("Fetching %s (licence: see %s/%s).", address, _endpoint(), address.repo)
-                _download(address, folder)
-    return path
+def _endpoint() -> str:
+    from huggingface_hub import constants
 
-
-def downloads() -> dict[HubAddress, Path]:
-    notes = _root().glob(f"{_FOLDER_PATTERN}/{_ADDRESS_FILE}")
-    addresses = map(parse_hub_address, sorted(note.read_text("utf-8") for note in notes))
-    return {address: _path(address) for address in addresses if _path(address).is_file()}
-
-
-def remove_downloads() -> int:
-    """Returns the bytes freed."""
-    freed_bytes = 0
-    for folder in [*_root().glob(_FOLDER_PATTERN), *_root().glob(f"{_FOLDER_PATTERN}.partial")]:
-        with locked(folder.stem), writing(folder):
-            if folder.exists():  # A download that we waited for has renamed it.
-                freed_bytes += sum(f.stat().st_size for f in folder.rglob("*") if f.is_file())
-                shutil.rmtree(folder)
-    return freed_bytes
+    return constants.ENDPOINT or "https://huggingface.co"  # HF_ENDPOINT may be set but empty.
 
 
 def _root() -> Path:
@@ -189,35 +218,6 @@ def _path(address: HubAddress) -> Path:
     return _folder(address) / _FILES / PurePosixPath(address.file).name
 
 
-def _download(address: HubAddress, folder: Path) -> None:
-    """`folder` appears only when the model and all its weights are in it."""
-    scratch = folder.with_suffix(".partial")
-    for stale in (folder, scratch):
-        shutil.rmtree(stale, ignore_errors=True)
-    file = PurePosixPath(address.file)
-    model = scratch / _FILES / file.name
-    with replacing(folder, scratch):
-        commit = _fetch(address, model)  # The branch may move before the weights are fetched.
-        for name in _checked_weight_files(model, address):
-            weights = replace(address, revision=commit, file=str(file.parent / name))
-            _fetch(weights, model.parent / name)
-        (scratch / _ADDRESS_FILE).write_text(str(address), "utf-8")
-
-
-def _checked_weight_files(path: Path, address: HubAddress) -> list[str]:
-    from yolo_rocm.models.inspect import weight_files
-
-    try:
-        names = sorted({name.removeprefix("./") for name in weight_files(path)})
-    except ModelError as error:
-        raise ModelError(
-            f"{address} is not an ONNX model, so it was discarded.", "Choose another file."
-        ) from error
-    for name in names:
-        if not _is_subpath(name) or name == path.name:
-            raise ModelError(
-                f"{address} keeps its weights in {name!r}, which is not another file in its "
-                "folder, so it was discarded.",
-                "Choose another file.",
-            )
-    return names
+def _is_subpath(path: str) -> bool:
+    """Whether joining it to a folder gives a path inside that folder."""
+    return path.isprintable() and "\\" not in path and not {"", ".", ".."} & {*path.split("/")}

@@ -1,4 +1,4 @@
-"""What is known about an ONNX file without opening it again."""
+"""The facts about an ONNX file that are cached, so that later runs need not import `onnx`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Head:
     bin_values: tuple[float, ...] | None = None
     """The distance that each DFL bin stands for. None if the head gives distances directly."""
     direct_extras: bool = False
-    """YOLO26 gives keypoints and angles as they are. Its forerunners rescale them."""
+    """YOLO26 gives keypoints and angles as they are. Earlier versions rescale them."""
     anchor_sizes: tuple[tuple[float, ...], ...] | None = None
     """For each stride, the width and height of each of its anchors in turn."""
 
@@ -41,10 +41,10 @@ class ModelInfo:
     dynamic_size: bool
     dynamic_batch: bool
     needs_copy: bool
-    """Even the plain path runs a copy: one that is normalised, or holds its own weights."""
+    """The plain path cannot use the file itself: it needs normalising, or has external weights."""
     description: str | None = None
     likelier_family: str | None = None
-    """What it would be taken for, if --family overruled that."""
+    """The family that was recognised, if --family overruled it."""
     keypoint_shape: tuple[int, int] | None = None
     has_varying_shapes: bool = False
     """The untouched graph's shapes depend on what is in the image, as after NMS."""
@@ -55,6 +55,7 @@ class ModelInfo:
     box_output: int = 0
     """Which output holds the boxes, where the scores are in another."""
     rewrite_obstacle: str | None = None
+    """Why it cannot be rewritten."""
     resize_obstacle: str | None = None
     """Why even the rewritten graph is tied to the exported size and batch."""
 

@@ -1,4 +1,4 @@
-"""Opens an ONNX file to learn what it is, and whether the rewrite is faithful to it.
+"""Finds out what an ONNX file is, and whether its rewrite gives the same results.
 
 Importing `onnx` is slow, so only a cache miss imports this module.
 """
@@ -7,90 +7,61 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.errors import ModelError, YoloRocmError, reason
 from yolo_rocm.models import coco, layouts
 from yolo_rocm.models.families import Evidence, Metadata
 from yolo_rocm.models.graph import (
+    Builder,
     NotRewritableError,
-    built_in_thresholds,
-    class_axis,
-    has_varying_shapes,
-    normalise_graph,
-    pin_side_inputs,
-    prune,
-    replace_all,
-    with_score_threshold,
+    constant_value,
+    copy_of,
+    cut_at,
+    producers,
+    read_onnx,
+    weight_files,
 )
 from yolo_rocm.models.head import find_head
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Reading, Sample, Shape, cells
+from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Predictions, RawOutputs, Shape, cells
 from yolo_rocm.models.precision import stored_precision
 from yolo_rocm.models.recognise import recognise, stale_metadata
-from yolo_rocm.models.rewrite import Recipe, check_rewritable, rewrite
+from yolo_rocm.models.rewrite import Recipe, normalise_graph, pin_side_inputs, rewrite
 from yolo_rocm.types import STRIDE, Array, Normalisation
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
 
-_FAILURES = (YoloRocmError, RuntimeError, ValueError, onnx.shape_inference.InferenceError)
+_REWRITE_ERRORS = (
+    NotRewritableError,
+    YoloRocmError,
+    RuntimeError,
+    ValueError,
+    onnx.shape_inference.InferenceError,
+)
 _ROWS_TO_COMPARE = 200
-
-
-def read_onnx(path: Path, *, with_weights: bool = True) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        if with_weights:
-            _load_weights(model, path.parent)
-        if not model.graph.node or not model.opset_import:
-            raise ValueError("it holds no graph")
-    except Exception as error:  # From protobuf, onnx's checker or the file system.
-        raise ModelError(
-            f'"{path}" is not an ONNX model, or is cut short: {reason(error)}.',
-            "Export or download it again.",
-        ) from error
-    return model
-
-
-def _load_weights(model: onnx.ModelProto, folder: Path) -> None:
-    """onnx refuses a weights file that is a link, as each file in a Hugging Face cache is."""
-    for tensor in filter(uses_external_data, model.graph.initializer):
-        location = next(entry for entry in tensor.external_data if entry.key == "location")
-        weights = folder / location.value
-        if weights.is_symlink() and location.value == weights.name:
-            location.value = weights.resolve().name
-            load_external_data_for_tensor(tensor, str(weights.resolve().parent))
-            tensor.data_location = onnx.TensorProto.DEFAULT
-            del tensor.external_data[:]
-    onnx.load_external_data_for_model(model, str(folder))
-
-
-def weight_files(path: Path) -> list[str]:
-    """The files beside the model that hold its weights."""
-    graph = read_onnx(path, with_weights=False).graph
-    constants = (attribute.t for node in graph.node for attribute in node.attribute)
-    tensors = filter(uses_external_data, [*graph.initializer, *constants])
-    return sorted({e.value for t in tensors for e in t.external_data if e.key == "location"})
+_VARYING_OPS = {"NonMaxSuppression", "NonZero", "Compress", "Unique"}
+_THRESHOLD_INPUTS = {"Greater": {1: "score"}, "NonMaxSuppression": {3: "iou", 4: "score"}}
 
 
 def examine(path: Path, family: str | None = None) -> ModelInfo:
-    original, normalised = read_onnx(path), onnx.ModelProto()
+    original = read_onnx(path)
     has_side_inputs = pin_side_inputs(original)
-    normalised.CopyFrom(original)
+    normalised = copy_of(original)
     needs_copy = normalise_graph(normalised) or has_side_inputs or bool(weight_files(path))
     info = _describe(original, family, needs_copy)
-    if has_side_inputs:  # They are pinned for one image.
+    if has_side_inputs:  # Their constants have batch size 1.
         info = replace(info, dynamic_batch=False)
     if not info.family.layout.has_class_scores:
-        info = _with_selection(normalised, info, overruled=family is not None)
+        info = _with_postprocessing(normalised, info, overruled=family is not None)
     if info.names is None and info.class_count == len(coco.NAMES_BY_CATEGORY_ID):
-        is_detr_kin = not info.family.needs_nms and info.family.letterbox == "stretch"
-        info = replace(info, names=coco.NAMES_BY_CATEGORY_ID if is_detr_kin else None)
-    return with_checked_rewrite(original, normalised, info)
+        is_detr_variant = not info.family.needs_nms and info.family.letterbox == "stretch"
+        info = replace(info, names=coco.NAMES_BY_CATEGORY_ID if is_detr_variant else None)
+    return _with_checked_rewrite(original, normalised, info)
 
 
 def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> ModelInfo:
@@ -108,15 +79,15 @@ def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> M
     evidence = Evidence(
         size=input_size(shape, dtype),
         takes_bytes=dtype.name == "uint8",
-        outputs=run_plain(model, shape, Normalisation()),
+        outputs=_run_plain(model, shape, Normalisation()),
         output_names=[output.name for output in model.graph.output],
         ops=frozenset(node.op_type for node in model.graph.node),
         metadata=metadata,
     )
     family, class_count, keypoint_shape, names = recognise(evidence, wanted)
-    unaided = family
+    likeliest = family
     with suppress(ModelError):
-        unaided = recognise(evidence).family
+        likeliest = recognise(evidence).family
     is_pair = family.layout in (layouts.SOFTMAX_PAIR, layouts.SIGMOID_PAIR)
     return ModelInfo(
         family_name=family.name,
@@ -131,9 +102,9 @@ def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> M
         dynamic_batch=not declared[0],
         needs_copy=needs_copy,
         description=metadata.text.get("description", "").strip() or None,
-        likelier_family=None if unaided is family else unaided.name,
+        likelier_family=None if likeliest is family else likeliest.name,
         keypoint_shape=keypoint_shape,
-        has_varying_shapes=has_varying_shapes(model.graph),
+        has_varying_shapes=any(node.op_type in _VARYING_OPS for node in model.graph.node),
         box_output=layouts.box_output(evidence.outputs) if is_pair else 0,
     )
 
@@ -153,74 +124,143 @@ def _image_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     return inputs[0]
 
 
-def _with_selection(model: onnx.ModelProto, info: ModelInfo, overruled: bool) -> ModelInfo:
-    """Adds what only the inside of a graph that chooses its own detections can tell."""
-    if found := class_axis(model.graph):
+def _with_postprocessing(model: onnx.ModelProto, info: ModelInfo, overruled: bool) -> ModelInfo:
+    """Adds the class count and thresholds of a graph with post-processing built in."""
+    if found := _class_axis(model.graph):
         tensor, axis = found
-        count = shapes_of(model, info, [tensor])[0][axis]
+        count = _shapes_of(model, info, [tensor])[0][axis]
         if info.names and count > len(info.names) and not overruled:
             raise stale_metadata(_metadata(model), info.family, count)
         if count > info.class_count:
             info = replace(info, class_count=count, names=None)
     if not info.family.needs_nms:
         return info
-    score, iou = built_in_thresholds(model.graph)
-    return replace(info, built_in_score=score, built_in_iou=iou)
+    # Through str, which gives 0.7 where float() gives 0.699999988.
+    limits = {k: float(str(t.constant.ravel()[0])) for k, t in _thresholds(model.graph).items()}
+    return replace(
+        info, built_in_score=limits.get("score", 0.0), built_in_iou=limits.get("iou", 1.0)
+    )
 
 
-def with_checked_rewrite(
+def _class_axis(graph: onnx.GraphProto) -> tuple[str, int] | None:
+    """A tensor that has a class axis, and that axis, for a graph that outputs only class ids."""
+    for op_type in ("ArgMax", "ReduceMax"):
+        for node in reversed(graph.node):
+            if node.op_type == op_type and (axis := _reduced_axis(graph, node)) is not None:
+                return node.input[0], axis
+    suppressions = (node for node in graph.node if node.op_type == "NonMaxSuppression")
+    return next(((node.input[1], 1) for node in suppressions), None)
+
+
+def _reduced_axis(graph: onnx.GraphProto, node: onnx.NodeProto) -> int | None:
+    for attribute in node.attribute:
+        if attribute.name == "axis":
+            return int(attribute.i)
+        if attribute.name == "axes" and len(attribute.ints) == 1:
+            return int(attribute.ints[0])
+    axes = constant_value(graph, node.input[1]) if len(node.input) > 1 else None
+    return int(axes.item()) if axes is not None and axes.size == 1 else None
+
+
+class _Threshold(NamedTuple):
+    node: onnx.NodeProto
+    position: int
+    constant: Array
+
+
+def with_score_threshold(original: onnx.ModelProto, threshold: float) -> onnx.ModelProto:
+    model = copy_of(original)
+    node, position, old = _thresholds(model.graph)["score"]
+    node.input[position] = Builder(model, "threshold").constant(np.full_like(old, threshold))
+    return model
+
+
+def _thresholds(graph: onnx.GraphProto) -> dict[str, _Threshold]:
+    producer_of = producers(graph)
+    found: dict[str, _Threshold] = {}
+    for node in graph.node:
+        for position, kind in _THRESHOLD_INPUTS.get(node.op_type, {}).items():
+            name = node.input[position] if position < len(node.input) else ""
+            value = constant_value(graph, name) if name else None
+            if value is not None and value.size == 1 and 0 < value.item() < 1:
+                # Oriented boxes get a hand-built NMS, which compares a triangle of overlaps.
+                source = producer_of.get(node.input[0])
+                is_overlap = source is not None and source.op_type == "Trilu"
+                found.setdefault("iou" if is_overlap else kind, _Threshold(node, position, value))
+    return found
+
+
+def _with_checked_rewrite(
     original: onnx.ModelProto, normalised: onnx.ModelProto, info: ModelInfo
 ) -> ModelInfo:
     try:
-        info = _faithful(original, normalised, info)
-    except (NotRewritableError, *_FAILURES) as error:
-        return replace(info, rewrite_obstacle=_obstacle(error), resize_obstacle=_obstacle(error))
+        info = _with_matching_head(original, normalised, info)
+    except _REWRITE_ERRORS as error:
+        return replace(info, rewrite_obstacle=_explain(error), resize_obstacle=_explain(error))
     if info.dynamic:
         return info
+    if info.head is None:
+        return replace(info, resize_obstacle="it was exported that way, and has no head to cut at")
     try:
-        if info.head is None:
-            raise NotRewritableError("it was exported that way, and has no head to cut at")
         size = 2 * STRIDE, 4 * STRIDE
         run_rewritten(normalised, info, Recipe(size, batch=info.input_shape[0] + 1))
-    except (NotRewritableError, *_FAILURES) as error:
-        return replace(info, resize_obstacle=_obstacle(error))
+    except _REWRITE_ERRORS as error:
+        return replace(info, resize_obstacle=_explain(error))
     return info
 
 
-def _obstacle(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     if isinstance(error, NotRewritableError):
         return str(error)
     return f"the rewritten graph is not valid ({reason(error)})"
 
 
-def _faithful(original: onnx.ModelProto, normalised: onnx.ModelProto, info: ModelInfo) -> ModelInfo:
-    check_rewritable(info)
-    expected, expected_prototypes = read_original(original, info)
+def _with_matching_head(
+    original: onnx.ModelProto, normalised: onnx.ModelProto, info: ModelInfo
+) -> ModelInfo:
+    """Adds the first head with which the rewritten graph matches the original."""
+    _check_rewritable(info)
+    expected, expected_prototypes = _read_original(original, info)
     for head in _possible_heads(normalised, info, expected):
         attempt = replace(info, head=head)
         table, *prototypes, _ = run_rewritten(
             normalised, attempt, Recipe(info.size, info.input_shape[0])
         )
-        if info.built_in_score:  # Few rows would pass it, or none.
+        if info.built_in_score:  # Lower it, or too few rows would be left to compare.
             threshold = np.sort(table[4])[-_ROWS_TO_COMPARE:][0] * 0.9
-            expected, _ = read_original(with_score_threshold(original, threshold), info)
+            expected, _ = _read_original(with_score_threshold(original, threshold), info)
         check = _Comparison(info, table, len(expected.extras))
-        rows_agree = check.every_anchor if expected.class_ids is None else check.chosen_rows
-        if rows_agree(expected) and all(map(check.alike, prototypes, expected_prototypes)):
+        rows_agree = (
+            check.matches_every_anchor
+            if expected.class_ids is None
+            else check.matches_reported_rows
+        )
+        if rows_agree(expected) and all(map(check.is_close, prototypes, expected_prototypes)):
             return attempt
     raise NotRewritableError("the rewritten graph's results differ from the original's")
 
 
+def _check_rewritable(info: ModelInfo) -> None:
+    if info.family.decoding is None:
+        raise NotRewritableError("it has its own post-processing built in")
+    if info.precision == "int8":
+        raise NotRewritableError("it is quantised")
+    if info.input_shape[1] != 3 or info.input_dtype == "uint8":
+        raise NotRewritableError("its input is not float with channels first")
+    if not info.class_count:
+        raise NotRewritableError("its graph does not show how many classes it has")
+
+
 def _possible_heads(
-    model: onnx.ModelProto, info: ModelInfo, expected: Reading
+    model: onnx.ModelProto, info: ModelInfo, expected: Predictions
 ) -> Iterator[Head | None]:
     if not info.family.has_head:
         yield None
         return
     head = find_head(
-        model, info, len(expected.extras), lambda tensors: shapes_of(model, info, tensors)
+        model, info, len(expected.extras), lambda tensors: _shapes_of(model, info, tensors)
     )
-    if info.family.tail == "anchors":
+    if info.family.decoding == "anchors":
         yield _with_anchor_sizes(model, replace(info, head=head), head, expected)
     elif info.family.task in ("pose", "obb"):
         likely = head.bin_values is None
@@ -230,9 +270,9 @@ def _possible_heads(
 
 
 def _with_anchor_sizes(
-    model: onnx.ModelProto, info: ModelInfo, head: Head, expected: Reading
+    model: onnx.ModelProto, info: ModelInfo, head: Head, expected: Predictions
 ) -> Head:
-    """Exporters fold anchors into other constants, so they are measured against anchors of 1."""
+    """Exporters fold anchor sizes into other constants, so compare with a run at size 1."""
     table, *_ = run_rewritten(model, info, Recipe(info.size, info.input_shape[0]))
     sizes, unit_sizes = expected.corners[2:] - expected.corners[:2], table[2:4] - table[:2]
     ratios = sizes / np.maximum(unit_sizes, 1e-9)
@@ -243,21 +283,21 @@ def _with_anchor_sizes(
 
 
 class _Comparison:
-    """Compares tensors, not detections, so that an empty scene cannot pass for agreement."""
+    """Compares tensors, because comparing detections would pass whenever nothing is found."""
 
     def __init__(self, info: ModelInfo, table: Array, extra_count: int) -> None:
         self._pixels, self._relative = (3.0, 0.1) if info.precision == "fp16" else (0.25, 0.01)
         end = len(table) - extra_count
         self._corners, self._extras = table[:4], table[end:]
         self._scores, self._class_ids = table[4:end:2], table[5:end:2]
-        self._extra_slack = np.full(extra_count, self._relative)
+        self._extra_tolerance = np.full(extra_count, self._relative)
         if info.keypoint_shape is not None:  # Their x and y are pixels, as the boxes are.
-            self._extra_slack.reshape(info.keypoint_shape)[:, :2] = self._pixels
+            self._extra_tolerance.reshape(info.keypoint_shape)[:, :2] = self._pixels
 
-    def alike(self, ours: Array, theirs: Array) -> bool:
+    def is_close(self, ours: Array, theirs: Array) -> bool:
         return bool(np.allclose(ours, theirs, rtol=self._relative / 10, atol=self._relative))
 
-    def every_anchor(self, expected: Reading) -> bool:
+    def matches_every_anchor(self, expected: Predictions) -> bool:
         if expected.corners.shape != self._corners.shape:
             return False
         chosen = np.take_along_axis(expected.scores, self._class_ids.astype(np.intp), axis=0)
@@ -268,13 +308,13 @@ class _Comparison:
             and self._same_extras(self._extras, expected.extras)
         )
 
-    def chosen_rows(self, expected: Reading) -> bool:
-        """Every row that the original reports is one of our anchors, and its best is our best."""
+    def matches_reported_rows(self, expected: Predictions) -> bool:
+        """Every row that the original reports is among our anchors, and the top scores match."""
         rows = np.flatnonzero(expected.scores[0] > 0).tolist()
         same_best = self._same_score(self._scores.max(), expected.scores.max(initial=0))
-        return bool(len(rows) and same_best) and all(self._has(expected, row) for row in rows)
+        return bool(len(rows) and same_best) and all(self._has_row(expected, row) for row in rows)
 
-    def _has(self, expected: Reading, row: int) -> bool:
+    def _has_row(self, expected: Predictions, row: int) -> bool:
         assert expected.class_ids is not None
         distances = np.abs(self._corners - expected.corners[:, row, None]).max(axis=0)
         score = expected.scores[0, row]
@@ -290,14 +330,14 @@ class _Comparison:
         return False
 
     def _same_extras(self, ours: Array, theirs: Array) -> bool:
-        slack = self._extra_slack + np.abs(theirs.T) * self._relative / 10
-        return bool((slack >= np.abs(ours - theirs).T).all())
+        tolerance = self._extra_tolerance + np.abs(theirs.T) * self._relative / 10
+        return bool((tolerance >= np.abs(ours - theirs).T).all())
 
     def _same_score(self, ours: Array, theirs: Array) -> Array:
         return np.asarray(np.isclose(ours, theirs, rtol=self._relative, atol=1e-6))
 
 
-def run_plain(model: onnx.ModelProto, shape: Shape, normalisation: Normalisation) -> list[Array]:
+def _run_plain(model: onnx.ModelProto, shape: Shape, normalisation: Normalisation) -> list[Array]:
     session = open_on_cpu(model.SerializeToString(), shape)
     image = sample_image(input_size(shape, session.input.dtype))
     for slot in session.input:
@@ -305,12 +345,12 @@ def run_plain(model: onnx.ModelProto, shape: Shape, normalisation: Normalisation
     return session.run()
 
 
-def read_original(model: onnx.ModelProto, info: ModelInfo) -> tuple[Reading, list[Array]]:
+def _read_original(model: onnx.ModelProto, info: ModelInfo) -> tuple[Predictions, list[Array]]:
     """The first image's results, and its mask prototypes if there are any."""
-    raw = run_plain(model, info.input_shape, info.family.normalisation)
+    raw = _run_plain(model, info.input_shape, info.family.normalisation)
     outputs = [output.astype(np.float32) for output in raw]
-    reading = info.family.layout.read(Sample(outputs, 0, info.class_count, info.size))
-    return reading, [outputs[1][0]] if info.family.task == "segment" else []
+    predictions = info.family.layout.read(RawOutputs(outputs, 0, info.class_count, info.size))
+    return predictions, [outputs[1][0]] if info.family.task == "segment" else []
 
 
 def run_rewritten(model: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> list[Array]:
@@ -321,13 +361,11 @@ def run_rewritten(model: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> li
     return [output[0] for output in session.run()]
 
 
-def shapes_of(original: onnx.ModelProto, info: ModelInfo, tensors: Sequence[str]) -> list[Shape]:
+def _shapes_of(original: onnx.ModelProto, info: ModelInfo, tensors: Sequence[str]) -> list[Shape]:
     """From a run, because shape inference gives up on the attention in a dynamic export."""
     if not tensors:
         return []
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    replace_all(model.graph.output, map(onnx.helper.make_empty_tensor_value_info, tensors))
-    prune(model.graph, tensors)
-    outputs = run_plain(model, info.input_shape, info.family.normalisation)
+    model = copy_of(original)
+    cut_at(model.graph, tensors)
+    outputs = _run_plain(model, info.input_shape, info.family.normalisation)
     return [output.shape for output in outputs]

@@ -1,4 +1,4 @@
-"""Reads class names from plain, numbered, YAML and JSON files, however an editor saved them."""
+"""Reads class names from plain, numbered, CSV, YAML and JSON files."""
 
 import ast
 import csv

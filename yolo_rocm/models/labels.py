@@ -41,11 +41,11 @@ def class_names(
     if source is None:
         if own_names:
             return own_names
-        if not (class_count or WORKING_FOLDER_LABELS.is_file()):
-            raise ModelError(
-                "This model does not show how many classes it has.", "Name them with --labels."
-            )
         if not WORKING_FOLDER_LABELS.is_file():
+            if not class_count:
+                raise ModelError(
+                    "This model does not show how many classes it has.", "Name them with --labels."
+                )
             is_coco = class_count == len(coco.NAMES)
             return coco.NAMES if is_coco else tuple(map(str, range(class_count)))
         source = WORKING_FOLDER_LABELS

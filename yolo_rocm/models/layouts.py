@@ -9,13 +9,14 @@ import numpy as np
 from yolo_rocm.types import Array, Size
 
 Shape = tuple[int, ...]
+_Width = Callable[[Sequence[Shape], Size], int | None]
 
 _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
 ANCHORS_PER_CELL = 3
 """In YOLOv5 and v7. Later models have one."""
 
 
-class Reading(NamedTuple):
+class Predictions(NamedTuple):
     """A column for each anchor, query or reported row."""
 
     corners: Array
@@ -27,8 +28,8 @@ class Reading(NamedTuple):
     class_ids: Array | None = None
 
 
-class Sample(NamedTuple):
-    """One image among a run's outputs."""
+class RawOutputs(NamedTuple):
+    """A run's outputs, and which image of the batch to read."""
 
     outputs: Sequence[Array]
     slot: int
@@ -40,11 +41,11 @@ class Sample(NamedTuple):
 class Layout:
     pattern: str
     """For messages."""
-    width: Callable[[Sequence[Shape], Size], int | None]
+    width: _Width
     """How many class and extra channels these shapes hold. None if they do not fit."""
-    read: Callable[[Sample], Reading]
+    read: Callable[[RawOutputs], Predictions]
     has_class_scores: bool = True
-    """Otherwise the graph has already chosen the classes."""
+    """False if the graph reports one class id and score for each box."""
 
 
 def anchor_counts(size: Size) -> list[int]:
@@ -59,7 +60,7 @@ def cells(size: Size, strides: Sequence[int]) -> tuple[Array, Array]:
 
 
 def box_output(pair: Sequence[Array]) -> int:
-    """Exporters disagree on the order. With four classes, logits stand out by being negative."""
+    """Which of two outputs holds the boxes. With four classes, the logits are the negative one."""
     return min((0, 1), key=lambda index: (pair[index].shape[-1] != 4, pair[index].min() < 0))
 
 
@@ -72,84 +73,84 @@ def _in_pixels(fractions: Array, size: Size) -> Array:
     return fractions * np.array(size[::-1] * 2, np.float32)[:, None]
 
 
-def _only(shapes: Sequence[Shape], rank: int = 3) -> Shape | None:
+def _single_shape(shapes: Sequence[Shape], rank: int = 3) -> Shape | None:
     return shapes[0] if len(shapes) == 1 and len(shapes[0]) == rank else None
 
 
 def _columns_width(shapes: Sequence[Shape], size: Size) -> int | None:
-    shape = _only(shapes)
+    shape = _single_shape(shapes)
     return shape[1] - 4 if shape and shape[2] in anchor_counts(size) else None
 
 
-def _read_columns(sample: Sample) -> Reading:
-    table, end = sample.outputs[0][sample.slot], 4 + sample.class_count
-    return Reading(_corners(table), table[4:end], table[end:])
+def _read_columns(raw: RawOutputs) -> Predictions:
+    table, end = raw.outputs[0][raw.slot], 4 + raw.class_count
+    return Predictions(_corners(table), table[4:end], table[end:])
 
 
-def _cells_width(per_cell: int) -> Callable[[Sequence[Shape], Size], int | None]:
+def _cells_width(per_cell: int) -> _Width:
     def width(shapes: Sequence[Shape], size: Size) -> int | None:
-        shape = _only(shapes)
+        shape = _single_shape(shapes)
         return shape[2] - 5 if shape and shape[1] / per_cell in anchor_counts(size) else None
 
     return width
 
 
-def _read_objectness(sample: Sample) -> Reading:
-    table, end = sample.outputs[0][sample.slot].T, 5 + sample.class_count
-    return Reading(_corners(table), table[4] * table[5:end], table[end:])
+def _read_objectness(raw: RawOutputs) -> Predictions:
+    table, end = raw.outputs[0][raw.slot].T, 5 + raw.class_count
+    return Predictions(_corners(table), table[4] * table[5:end], table[end:])
 
 
-def _read_offsets(sample: Sample) -> Reading:
-    table = sample.outputs[0][sample.slot].T
-    stride_set = _STRIDE_SETS[anchor_counts(sample.size).index(table.shape[1])]
-    origins, strides = cells(sample.size, stride_set)
+def _read_offsets(raw: RawOutputs) -> Predictions:
+    table = raw.outputs[0][raw.slot].T
+    stride_set = _STRIDE_SETS[anchor_counts(raw.size).index(table.shape[1])]
+    origins, strides = cells(raw.size, stride_set)
     boxes = np.vstack([table[:2] + origins, np.exp(table[2:4])]) * strides
-    return _read_objectness(sample)._replace(corners=_corners(boxes))
+    return _read_objectness(raw)._replace(corners=_corners(boxes))
 
 
-def _rows_width(leading: int) -> Callable[[Sequence[Shape], Size], int | None]:
+def _rows_width(leading: int) -> _Width:
     def width(shapes: Sequence[Shape], size: Size) -> int | None:
-        shape = _only(shapes)
+        shape = _single_shape(shapes)
         return shape[2] - leading if shape and shape[2] not in anchor_counts(size) else None
 
     return width
 
 
-def _read_rows(sample: Sample) -> Reading:
-    table = sample.outputs[0][sample.slot].T
-    return Reading(table[:4], table[4:5], table[6:], table[5])
+def _read_rows(raw: RawOutputs) -> Predictions:
+    table = raw.outputs[0][raw.slot].T
+    return Predictions(table[:4], table[4:5], table[6:], table[5])
 
 
-def _read_centred_rows(sample: Sample) -> Reading:
-    reading = _read_rows(sample)
-    return reading._replace(corners=_corners(reading.corners))
+def _read_centred_rows(raw: RawOutputs) -> Predictions:
+    rows = _read_rows(raw)
+    return rows._replace(corners=_corners(rows.corners))
 
 
-def _read_fraction_rows(sample: Sample) -> Reading:
-    reading = _read_centred_rows(sample)
-    return reading._replace(corners=_in_pixels(reading.corners, sample.size))
+def _read_fraction_rows(raw: RawOutputs) -> Predictions:
+    rows = _read_centred_rows(raw)
+    return rows._replace(corners=_in_pixels(rows.corners, raw.size))
 
 
-def _read_queries(sample: Sample) -> Reading:
-    table = sample.outputs[0][sample.slot].T
-    return Reading(_in_pixels(_corners(table), sample.size), table[4:], table[:0])
+def _read_queries(raw: RawOutputs) -> Predictions:
+    table = raw.outputs[0][raw.slot].T
+    return Predictions(_in_pixels(_corners(table), raw.size), table[4:], table[:0])
 
 
 def _flat_width(shapes: Sequence[Shape], size: Size) -> int | None:
-    shape = _only(shapes, rank=2)
+    shape = _single_shape(shapes, rank=2)
     return 0 if shape and shape[1] == 7 else None
 
 
-def _flat_reader(score: int, class_id: int) -> Callable[[Sample], Reading]:
-    def read(sample: Sample) -> Reading:
-        (rows,) = sample.outputs
-        table = rows[rows[:, 0] == sample.slot].T
-        return Reading(table[1:5], table[score][None], table[:0], table[class_id])
+def _flat_reader(score: int, class_id: int) -> Callable[[RawOutputs], Predictions]:
+    def read(raw: RawOutputs) -> Predictions:
+        (rows,) = raw.outputs
+        table = rows[rows[:, 0] == raw.slot].T
+        return Predictions(table[1:5], table[score][None], table[:0], table[class_id])
 
     return read
 
 
-def _pair_width(spare: int) -> Callable[[Sequence[Shape], Size], int | None]:
+def _pair_width(spare: int) -> _Width:
     def width(shapes: Sequence[Shape], size: Size) -> int | None:
         match sorted(shapes, key=lambda shape: shape[-1:] != (4,)):
             case [(_, boxes, 4), (_, rows, slots)] if boxes == rows:
@@ -159,12 +160,12 @@ def _pair_width(spare: int) -> Callable[[Sequence[Shape], Size], int | None]:
     return width
 
 
-def _pair_reader(activate: Callable[[Array], Array]) -> Callable[[Sample], Reading]:
-    def read(sample: Sample) -> Reading:
-        index = box_output(sample.outputs)
-        boxes, logits = (sample.outputs[i][sample.slot].T for i in (index, 1 - index))
-        scores = activate(logits)[: sample.class_count]
-        return Reading(_in_pixels(_corners(boxes), sample.size), scores, scores[:0])
+def _pair_reader(activate: Callable[[Array], Array]) -> Callable[[RawOutputs], Predictions]:
+    def read(raw: RawOutputs) -> Predictions:
+        index = box_output(raw.outputs)
+        boxes, logits = (raw.outputs[i][raw.slot].T for i in (index, 1 - index))
+        scores = activate(logits)[: raw.class_count]
+        return Predictions(_in_pixels(_corners(boxes), raw.size), scores, scores[:0])
 
     return read
 
@@ -178,16 +179,16 @@ def _sigmoid(logits: Array) -> Array:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def _read_corner_pair(sample: Sample) -> Reading:
-    corners, scores = (output[sample.slot].T for output in sample.outputs)
-    return Reading(corners, scores, scores[:0])
-
-
 def _corner_pair_width(shapes: Sequence[Shape], size: Size) -> int | None:
     match shapes:
         case [(_, boxes, 4), (_, rows, classes)] if boxes == rows and rows in anchor_counts(size):
             return classes
     return None
+
+
+def _read_corner_pair(raw: RawOutputs) -> Predictions:
+    corners, scores = (output[raw.slot].T for output in raw.outputs)
+    return Predictions(corners, scores, scores[:0])
 
 
 def _counted_width(shapes: Sequence[Shape], size: Size) -> int | None:
@@ -197,10 +198,10 @@ def _counted_width(shapes: Sequence[Shape], size: Size) -> int | None:
     return None
 
 
-def _read_counted(sample: Sample) -> Reading:
-    (count,), *columns = (output[sample.slot] for output in sample.outputs)
+def _read_counted(raw: RawOutputs) -> Predictions:
+    (count,), *columns = (output[raw.slot] for output in raw.outputs)
     corners, scores, class_ids = (column[: int(count)].T for column in columns)
-    return Reading(corners, scores[None], corners[:0], class_ids)
+    return Predictions(corners, scores[None], corners[:0], class_ids)
 
 
 def _triple_width(shapes: Sequence[Shape], size: Size) -> int | None:
@@ -210,9 +211,9 @@ def _triple_width(shapes: Sequence[Shape], size: Size) -> int | None:
     return None
 
 
-def _read_triple(sample: Sample) -> Reading:
-    class_ids, corners, scores = (output[sample.slot].T for output in sample.outputs)
-    return Reading(_in_pixels(corners, sample.size), scores[None], corners[:0], class_ids)
+def _read_triple(raw: RawOutputs) -> Predictions:
+    class_ids, corners, scores = (output[raw.slot].T for output in raw.outputs)
+    return Predictions(_in_pixels(corners, raw.size), scores[None], corners[:0], class_ids)
 
 
 COLUMNS = Layout("[batch, 4 + classes, {cells}]", _columns_width, _read_columns)

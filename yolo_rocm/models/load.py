@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def load(options: Options) -> tuple[Model, Callable[[], Model] | None]:
-    """The model, and what `auto` turns to if its choice then cannot compile or load it."""
+    """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later."""
     if options.family is not None:
         families_called(options.family)
     is_named_device = options.device != "auto"
@@ -43,16 +43,16 @@ def load(options: Options) -> tuple[Model, Callable[[], Model] | None]:
 
     if is_named_device:
         return load_on(open_engine(options.device, options.conserve_cpu)), None
-    obstacles = []
+    failures = []
     for device in automatic_candidates():
         try:
             engine = open_engine(device, options.conserve_cpu, automatic=True)
         except DeviceError as error:
-            obstacles.append(str(error))
+            failures.append(str(error))
             continue
-        log.info(" ".join(["Using the GPU, because one was found that works.", *obstacles]))
+        log.info(" ".join(["Using the GPU, because one was found that works.", *failures]))
         return load_on(engine), lambda: load_on(open_engine("cpu", options.conserve_cpu))
-    log.info("Using the CPU. %s", " ".join(obstacles))
+    log.info("Using the CPU. %s", " ".join(failures))
     return _load_on_cpu(load_on, options)
 
 
@@ -108,10 +108,13 @@ def export_mxr(source: Path, output: Path, options: Options) -> Model:
 
 
 def summarise(path: Path, family: str | None = None) -> dict[str, Any]:
-    return {"file": str(path), **(_of_mxr(path) if is_mxr(path) else _of_onnx(path, family))}
+    return {
+        "file": str(path),
+        **(_summarise_mxr(path) if is_mxr(path) else _summarise_onnx(path, family)),
+    }
 
 
-def _of_onnx(path: Path, family: str | None) -> dict[str, Any]:
+def _summarise_onnx(path: Path, family: str | None) -> dict[str, Any]:
     info = OnnxFile(path, family).info
     return {
         "description": info.description,
@@ -131,7 +134,7 @@ def _of_onnx(path: Path, family: str | None) -> dict[str, Any]:
     }
 
 
-def _of_mxr(path: Path) -> dict[str, Any]:
+def _summarise_mxr(path: Path) -> dict[str, Any]:
     header, sidecar = read_header(path), read_sidecar(path)
     facts: dict[str, Any] = {
         "target": header.target,

@@ -38,44 +38,11 @@ def locate_model(model: str | os.PathLike[str] | None) -> Path:
     return path
 
 
-def _checkpoint_error(path: Path) -> ModelError:
-    what, first, checkpoint = "is a PyTorch checkpoint", "Export it first", path
-    if path.suffix.lower() not in _PYTORCH_SUFFIXES:
-        checkpoint = path.with_suffix(".pt")  # The exporter goes by the suffix.
-        what = "is a zip or a pickle, like a PyTorch checkpoint"
-        first = f'If it is one, rename it to "{checkpoint.name}" and export it'
-    return ModelError(
-        f'"{path}" {what}, which can run code when it is opened.',
-        f"{first} (models/README.md covers makers other than Ultralytics): "
-        f"yolo export model={shlex.quote(str(checkpoint))} format=onnx",
-    )
-
-
 def places_for(name: str) -> list[Path]:
     """Where a model of this name may already be."""
     places = [Path(name), Path(f"{name}.onnx")]
     places += [MODELS_FOLDER / f"{name}{suffix}" for suffix in ("", *MODEL_SUFFIXES)]
-    return places + ([listing.path] if (listing := catalogue().get(name)) else [])
-
-
-def _on_disk(name: str) -> Path | None:
-    # os.path, because Path.is_file raises for a name that is too long or a folder that is closed.
-    return next(filter(os.path.isfile, places_for(name)), None)
-
-
-def _named_model(name: str) -> Path:
-    if is_hub_address(name):
-        return hub.pull(parse_hub_address(name))
-    if path := _on_disk(name):
-        return path
-    if listing := catalogue().get(name):
-        return pull(listing)
-    stem = name.removesuffix(".onnx").removesuffix(".pt")
-    hint = "Give an .onnx or .mxr file, an hf:// address, or a name from `yolo-rocm models list`."
-    raise ModelError(
-        f'The model "{name}" is not a file here or in ./{MODELS_FOLDER}, nor a known name.',
-        f"To download the official one, use --model {stem}." if stem in catalogue() else hint,
-    )
+    return places + ([entry.path] if (entry := catalogue().get(name)) else [])
 
 
 def _default_model() -> Path:
@@ -94,3 +61,36 @@ def _default_model() -> Path:
             DEFAULT,
         )
     return pull(catalogue()[SECOND_CHOICE])
+
+
+def _named_model(name: str) -> Path:
+    if is_hub_address(name):
+        return hub.pull(parse_hub_address(name))
+    if path := _on_disk(name):
+        return path
+    if entry := catalogue().get(name):
+        return pull(entry)
+    stem = name.removesuffix(".onnx").removesuffix(".pt")
+    hint = "Give an .onnx or .mxr file, an hf:// address, or a name from `yolo-rocm models list`."
+    raise ModelError(
+        f'The model "{name}" is not a file here or in ./{MODELS_FOLDER}, nor a known name.',
+        f"To download the official one, use --model {stem}." if stem in catalogue() else hint,
+    )
+
+
+def _on_disk(name: str) -> Path | None:
+    # os.path, because Path.is_file raises for a name that is too long or a folder that is closed.
+    return next(filter(os.path.isfile, places_for(name)), None)
+
+
+def _checkpoint_error(path: Path) -> ModelError:
+    what, first, checkpoint = "is a PyTorch checkpoint", "Export it first", path
+    if path.suffix.lower() not in _PYTORCH_SUFFIXES:
+        checkpoint = path.with_suffix(".pt")  # The exporter goes by the suffix.
+        what = "is a zip or a pickle, like a PyTorch checkpoint"
+        first = f'If it is one, rename it to "{checkpoint.name}" and export it'
+    return ModelError(
+        f'"{path}" {what}, which can run code when it is opened.',
+        f"{first} (models/README.md covers makers other than Ultralytics): "
+        f"yolo export model={shlex.quote(str(checkpoint))} format=onnx",
+    )

@@ -19,7 +19,7 @@ def is_mxr(path: Path) -> bool:
 
 @dataclass(eq=False)
 class Model:
-    """Its subclasses open sessions. This class alone describes a model in another process."""
+    """Subclasses open sessions. A plain `Model` describes one that another process runs."""
 
     files: list[Path]
     """The model file first, then those that belong with it."""
@@ -52,7 +52,7 @@ class Model:
         return f"{self.files[0].name} ({details}) on {self.engine.description}"
 
     def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
-        """Bulk work is batched on an engine that gains by it."""
+        """With `in_bulk`, uses the batch size that is fastest on this engine."""
         engine = self.engine
         sessions = min(engine.bulk_sessions, most_sessions)
         batch = self.fixed_batch or (engine.bulk_batch if in_bulk else 1)

@@ -27,7 +27,7 @@ from yolo_rocm.vision.sample_image import sample_image
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+_FORMAT = 2
 """Format 1 lacks `normalisation`, `keypoint_shape`, `source_sha256` and `verified`."""
 
 _USE_ONNX = "Pass the ONNX file with --model instead."
@@ -48,7 +48,7 @@ class Sidecar:
 
     def to_json(self) -> bytes:
         fields = {
-            "format": FORMAT,
+            "format": _FORMAT,
             "mxr_sha256": self.mxr_sha256,
             "family": self.spec.family,
             "size": self.spec.size,
@@ -75,16 +75,16 @@ def read_sidecar(mxr: Path) -> Sidecar | None:
         return None
     recompile = "Run `yolo-rocm compile` again"
     name = f'"{path}"'
-    with versioned_json(path.read_bytes, name, FORMAT, ModelError, f"{recompile}.") as fields:
+    with versioned_json(path.read_bytes, name, _FORMAT, ModelError, f"{recompile}.") as fields:
         if fields["mxr_sha256"] != sha256(mxr):
             raise ModelError(
                 f'"{mxr}" is cut short or has changed since "{path}" was written.',
                 f"{recompile}, or delete the .json if another tool made the .mxr.",
             )
-        return _parse(fields)
+        return _parse_sidecar(fields)
 
 
-def _parse(fields: dict[str, Any]) -> Sidecar:
+def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     height, width = map(int, fields["size"])
     family = FAMILIES[fields["family"]]
     precision, tuned = str(fields["precision"]), bool(fields["tuned"])
@@ -160,7 +160,7 @@ class MxrModel(Model):
         for slot in session.input:
             fill_plain_input(slot, sample_image(size), Normalisation())
         outputs = session.run()
-        if takes_bytes and session.input.shape[3] == 3 and _could_be_ours(outputs[0]):
+        if takes_bytes and session.input.shape[3] == 3 and _looks_rewritten(outputs[0]):
             raise ModelError(
                 f'"{self._path}" needs its sidecar "{sidecar_path(self._path)}", which is missing.',
                 "Keep the two files together, or run `yolo-rocm compile` again.",
@@ -211,7 +211,7 @@ class MxrModel(Model):
         raise ModelError(f'"{self._path}" is compiled {fixed} cannot apply.', _USE_ONNX)
 
 
-def _could_be_ours(output: Array) -> bool:
+def _looks_rewritten(output: Array) -> bool:
     """A rewritten graph's sixth row holds class indexes, where a v8 graph has probabilities."""
     if output.ndim != 3 or output.shape[1] < 6:
         return False

@@ -13,7 +13,7 @@ from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, reason
 from yolo_rocm.models.agreement import problems
-from yolo_rocm.models.calibration import Samples, find_samples, measure_ranges
+from yolo_rocm.models.calibration import CalibrationSet, find_samples, measure_ranges
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.models.model import Model
@@ -40,9 +40,13 @@ class OnnxFile:
 
     @contextmanager
     def graph(
-        self, spec: ModelSpec, batch: int, groups: Groups | None, samples: Samples | None = None
+        self,
+        spec: ModelSpec,
+        batch: int,
+        groups: Groups | None,
+        samples: CalibrationSet | None = None,
     ) -> Iterator[Graph]:
-        """The graph that runs as `spec` says. On the tuned path it sums `groups` itself."""
+        """The cached graph for `spec`, locked during the block. A tuned one sums `groups`."""
         info = self.info
         is_converted = info.precision == "fp32" and spec.precision in ("fp16", "bf16")
         half = spec.precision if is_converted else None
@@ -53,10 +57,9 @@ class OnnxFile:
             return
 
         def build(folder: Path) -> cache.Facts:
-            from yolo_rocm.models.graph import normalise_graph
-            from yolo_rocm.models.inspect import read_onnx
+            from yolo_rocm.models.graph import read_onnx
             from yolo_rocm.models.precision import convert_to_half
-            from yolo_rocm.models.rewrite import Recipe, rewrite
+            from yolo_rocm.models.rewrite import Recipe, normalise_graph, rewrite
 
             model = read_onnx(self.path)
             normalise_graph(model)
@@ -79,7 +82,7 @@ class OnnxFile:
         return {"model": self.digest, "code": _code_digest(), "as": self._family, "what": what}
 
     def _list_weight_files(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.inspect import weight_files
+        from yolo_rocm.models.graph import weight_files
 
         return {"names": weight_files(self.path)}
 
@@ -102,9 +105,9 @@ class OnnxFile:
 
 @functools.cache
 def _code_digest() -> str:
-    """An upgrade must not reuse what older code made.
+    """Part of every cache key, so that graphs made by other code are not reused.
 
-    Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they survive.
+    Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they stay valid.
     """
     package = Path(__file__).parent.parent
     # vision/ draws the sample image and letterboxes the calibration images.
@@ -119,42 +122,17 @@ class OnnxModel(Model):
         if info.likelier_family:
             log.warning(
                 "Running as %s, as --family says, but this model looks like %s.",
-                *(info.family_name, info.likelier_family),
+                info.family_name,
+                info.likelier_family,
             )
         if options.rewrite and info.rewrite_obstacle:
             log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
         tuned = options.rewrite and not info.rewrite_obstacle
-        any_size, any_batch = info.dynamic_size, info.dynamic_batch
-        if tuned and info.head is not None:
-            any_size = any_batch = not info.resize_obstacle
-        # Dynamic quantisation shares its ranges across a batch, which moves boxes.
-        any_batch &= info.precision != "int8"
-        cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
-        if info.head is None and info.precision != "int8":
-            cause = "it was exported that way, or takes a second input"
-
-        size, own_batch = options.imgsz or info.size, info.input_shape[0]
-        if size != info.size and not any_size:
-            raise ModelError(
-                f'"{file.path}" runs only at {format_size(info.size)}, '
-                f"not {format_size(size)}, because {cause}.",
-                "Drop --imgsz, or export the model at that size or with dynamic=True.",
-            )
-        if size != info.size and any(side % info.stride for side in size):
-            raise ModelError(
-                f'"{file.path}" cannot run at {format_size(size)}.',
-                f"Give --imgsz in multiples of {info.stride}, its largest stride.",
-            )
-        if options.batch not in (None, own_batch) and not any_batch:
-            raise ModelError(
-                f'"{file.path}" runs only at batch {own_batch}, because {cause}.', "Drop --batch."
-            )
-        if min(size) < (least := info.family.min_reliable_side):
-            log.warning("This model gives wrong boxes below --imgsz %d.", least)
+        any_size, any_batch = _check_size_and_batch(file, options, tuned)
         takes_bytes = info.input_dtype == "uint8"
         spec = replace(
             info.spec(tuned),
-            size=size,
+            size=options.imgsz or info.size,
             precision=_choose_precision(file, engine, options, tuned),
             normalisation=options.normalisation(info.family.normalisation, takes_bytes),
         )
@@ -162,7 +140,7 @@ class OnnxModel(Model):
         self._samples = find_samples(options.calibrate) if options.calibrate else None
         resizable = any_size and options.imgsz is None and info.stride == STRIDE
         digest = file.digest + (self._samples.digest if self._samples else "")
-        batch = options.batch if any_batch else own_batch
+        batch = options.batch if any_batch else info.input_shape[0]
         super().__init__(file.files, digest, engine, spec, labels, resizable, batch)
 
     @contextmanager
@@ -195,11 +173,46 @@ class OnnxModel(Model):
         with slow_step("Checking the compiled program against the CPU"):
             found = self.problems(session, plan, graph)
         if found:
-            lighter = "Try --precision fp32. " * (self.spec.precision != self._file.info.precision)
+            fp32_hint = "Try --precision fp32. " * (
+                self.spec.precision != self._file.info.precision
+            )
             raise DeviceError(
                 f"The compiled program gives wrong results: {'; '.join(found)}.",
-                f"{lighter}`yolo-rocm verify` finds the cause. --no-verify uses it anyway.",
+                f"{fp32_hint}`yolo-rocm verify` finds the cause. --no-verify uses it anyway.",
             )
+
+
+def _check_size_and_batch(file: OnnxFile, options: Options, tuned: bool) -> tuple[bool, bool]:
+    """Checks --imgsz and --batch. Returns whether the size, and the batch, are free to vary."""
+    info = file.info
+    any_size, any_batch = info.dynamic_size, info.dynamic_batch
+    if tuned and info.head is not None:
+        any_size = any_batch = not info.resize_obstacle
+    # Dynamic quantisation shares its ranges across a batch, which moves boxes.
+    any_batch &= info.precision != "int8"
+    cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
+    if info.head is None and info.precision != "int8":
+        cause = "it was exported that way, or takes a second input"
+
+    size, own_batch = options.imgsz or info.size, info.input_shape[0]
+    if size != info.size and not any_size:
+        raise ModelError(
+            f'"{file.path}" runs only at {format_size(info.size)}, '
+            f"not {format_size(size)}, because {cause}.",
+            "Drop --imgsz, or export the model at that size or with dynamic=True.",
+        )
+    if size != info.size and any(side % info.stride for side in size):
+        raise ModelError(
+            f'"{file.path}" cannot run at {format_size(size)}.',
+            f"Give --imgsz in multiples of {info.stride}, its largest stride.",
+        )
+    if options.batch not in (None, own_batch) and not any_batch:
+        raise ModelError(
+            f'"{file.path}" runs only at batch {own_batch}, because {cause}.', "Drop --batch."
+        )
+    if min(size) < (least := info.family.min_reliable_side):
+        log.warning("This model gives wrong boxes below --imgsz %d.", least)
+    return any_size, any_batch
 
 
 def _choose_precision(file: OnnxFile, engine: Engine, options: Options, tuned: bool) -> str:

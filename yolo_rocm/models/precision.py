@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 from yolo_rocm.models.graph import Builder, constant_value, floats, inferred_types, producers, prune
 from yolo_rocm.types import Array
 
-HALF_TYPES = {
+_HALF_TYPES = {
     "fp16": (TensorProto.FLOAT16, np.dtype(np.float16)),
     "bf16": (TensorProto.BFLOAT16, np.dtype(ml_dtypes.bfloat16)),
 }
@@ -20,8 +20,7 @@ _LIGHT_OPS = {
     "Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Split", "Transpose",
 }  # fmt: skip
 _QUANTISED_OPS = {"ConvInteger", "QLinearConv", "DequantizeLinear"}
-
-_LIMIT = 127
+_INT8_MAX = 127
 
 
 def stored_precision(model: onnx.ModelProto) -> str:
@@ -34,9 +33,9 @@ def stored_precision(model: onnx.ModelProto) -> str:
 def convert_to_half(model: onnx.ModelProto, precision: str, *, decodes_boxes: bool) -> None:
     """Runs convolutions and matrix products in 16 bits. Inputs and outputs stay as they are.
 
-    The ops between them follow, unless the graph `decodes_boxes` with those same ops.
+    The light ops between them are converted too, unless the graph `decodes_boxes` with such ops.
     """
-    graph, (element, dtype) = model.graph, HALF_TYPES[precision]
+    graph, (element, dtype) = model.graph, _HALF_TYPES[precision]
     weights = {item.name: item for item in graph.initializer if item.data_type == TensorProto.FLOAT}
     types = inferred_types(model)
     float_tensors = {name for name in types if types[name].elem_type == TensorProto.FLOAT}
@@ -75,8 +74,8 @@ def convert_to_half(model: onnx.ModelProto, precision: str, *, decodes_boxes: bo
 def quantised_inputs(graph: onnx.GraphProto, head_tensors: Iterable[str]) -> dict[str, str]:
     """The input of each convolution to quantise, by its output.
 
-    The first ones see too wide a range, and the head's last ones give the boxes themselves.
-    Depthwise ones lose much accuracy and gain little.
+    Left out are the first two, whose inputs have too wide a range; the head's last ones, which
+    give the boxes; and depthwise ones, which lose much accuracy for little speed.
     """
     producer_of, kept = producers(graph), set(head_tensors)
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
@@ -97,27 +96,29 @@ def quantise(model: onnx.ModelProto, ranges: Mapping[str, float]) -> None:
     weights_of = {
         n.output[0]: constant_value(graph, n.input[1]) for n in nodes if n.output[0] in ranges
     }
-    rounded: dict[str, str] = {}
+    quantised: dict[str, str] = {}
     del graph.node[:]
     for node in nodes:
         if (weights := weights_of.get(node.output[0])) is not None:
-            if node.input[0] not in rounded:
-                rounded[node.input[0]] = _rounded(builder, node.input[0], ranges[node.output[0]])
-            node.input[:2] = rounded[node.input[0]], _rounded_weights(builder, weights)
+            if node.input[0] not in quantised:
+                quantised[node.input[0]] = _quantised(
+                    builder, node.input[0], ranges[node.output[0]]
+                )
+            node.input[:2] = quantised[node.input[0]], _quantised_weights(builder, weights)
         graph.node.append(node)
     prune(graph, [output.name for output in graph.output])
 
 
-def _rounded(builder: Builder, tensor: str, largest: float) -> str:
-    scale = builder.constant(floats(max(largest, 1e-6) / _LIMIT))
+def _quantised(builder: Builder, tensor: str, largest: float) -> str:
+    scale = builder.constant(floats(max(largest, 1e-6) / _INT8_MAX))
     zero = builder.constant(np.zeros((), np.int8))
     steps = builder.op("QuantizeLinear", tensor, scale, zero)
     return builder.op("DequantizeLinear", steps, scale, zero)
 
 
-def _rounded_weights(builder: Builder, weights: Array) -> str:
+def _quantised_weights(builder: Builder, weights: Array) -> str:
     """A scale for each output channel."""
-    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)), 1e-9) / _LIMIT
+    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)), 1e-9) / _INT8_MAX
     steps = np.round(weights / scales[:, None, None, None]).astype(np.int8)
     zeros = np.zeros(len(scales), np.int8)
     return builder.op("DequantizeLinear", steps, floats(scales), zeros, axis=0)

@@ -1,4 +1,6 @@
-"""Tells which family a model belongs to. A guess gives plausible nonsense, so it asks instead."""
+"""Recognises a model's family. If several fit it asks for --family, as a wrong guess gives
+plausible but wrong boxes.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,7 +22,7 @@ from yolo_rocm.models.families import (
 from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Shape, anchor_counts
 
 _COCO_KEYPOINTS = (17, 3)
-_EXPECTED = ("v8", "v5", "yolox", "end2end", "nas", "detr")
+_EXAMPLE_FAMILIES = ("v8", "v5", "yolox", "end2end", "nas", "detr")
 
 
 class _NoFitError(ModelError):
@@ -36,27 +38,28 @@ class Recognised(NamedTuple):
 
 
 def recognise(evidence: Evidence, wanted: str | None = None) -> Recognised:
-    """`wanted` is --family, which overrules the clues, and metadata that cannot be true."""
+    """`wanted` is --family. It overrules `Family.matches`, and metadata that fits no family."""
     allowed = families_called(wanted) if wanted else FAMILIES.values()
     fitting = list(filter(None, (_fit(family, evidence) for family in allowed)))
-    plausible = [fit for fit in fitting if fit.family.clue(evidence)]
+    plausible = [fit for fit in fitting if fit.family.matches(evidence)]
     if len(plausible) == 1:
         return plausible[0]
     if wanted and fitting:
         return (plausible or fitting)[0]
     if not fitting and evidence.metadata.text:
         with suppress(_NoFitError):
-            unaided = recognise(replace(evidence, metadata=Metadata()), wanted)
+            without_metadata = recognise(replace(evidence, metadata=Metadata()), wanted)
             if wanted:
-                return unaided
-            raise stale_metadata(evidence.metadata, unaided.family, unaided.class_count)
+                return without_metadata
+            raise stale_metadata(
+                evidence.metadata, without_metadata.family, without_metadata.class_count
+            )
     if not fitting:
-        raise _refusal(
-            evidence, allowed if wanted else map(FAMILIES.__getitem__, _EXPECTED), wanted
-        )
+        expected = allowed if wanted else [FAMILIES[name] for name in _EXAMPLE_FAMILIES]
+        raise _no_fit_error(evidence, expected, wanted)
     candidates = ", ".join(fit.family.name for fit in plausible or fitting)
     raise ModelError(
-        f"Cannot tell this model's family: its output is {_describe(evidence)}, which could be "
+        f"Cannot tell this model's family: its output is {_shapes_text(evidence)}, which could be "
         f"{candidates}.",
         "Say which with --family. docs/models.md describes each.",
     )
@@ -76,7 +79,7 @@ def _fit(family: Family, evidence: Evidence) -> Recognised | None:
     shapes, mask_channels = _shapes(family, evidence)
     names = evidence.metadata.names
     width = family.layout.width(shapes, evidence.size) if shapes else None
-    if width is None and names and family.name == "v8":  # Names vouch for unusual strides.
+    if width is None and names and family.name == "v8":  # Unusual strides, if the names fit.
         fits_names = [shape[1:-1] for shape in shapes] == [(4 + len(names),)]
         width = len(names) if fits_names else None
     if width is None or width < 0:
@@ -115,7 +118,7 @@ def _keypoint_shape(family: Family, evidence: Evidence, width: int) -> tuple[int
         names = evidence.metadata.names
         in_pixels = (row for row, values in enumerate(channels) if not are_fractions(values))
         class_count = len(names) if names else next(in_pixels, None)
-        if class_count is None:  # A blank run shows nothing.
+        if class_count is None:  # No row holds pixels, so the layout cannot be told.
             return _COCO_KEYPOINTS
         channels = channels[class_count:]
     else:
@@ -125,11 +128,11 @@ def _keypoint_shape(family: Family, evidence: Evidence, width: int) -> tuple[int
     return (len(channels) // 2, 2) if len(channels) and len(channels) % 2 == 0 else None
 
 
-def _describe(evidence: Evidence) -> str:
+def _shapes_text(evidence: Evidence) -> str:
     return " and ".join(str(list(np.shape(output))) for output in evidence.outputs)
 
 
-def _refusal(evidence: Evidence, expected: Iterable[Family], wanted: str | None) -> ModelError:
+def _no_fit_error(evidence: Evidence, expected: Iterable[Family], wanted: str | None) -> ModelError:
     cells = anchor_counts(evidence.size)[0]
     first_with: dict[str, str] = {}
     for family in expected:
@@ -147,7 +150,7 @@ def _refusal(evidence: Evidence, expected: Iterable[Family], wanted: str | None)
         hint = "docs/models.md lists the families that are supported."
     height, width = evidence.size
     return _NoFitError(
-        f"Unsupported model: its output is {_describe(evidence)}{details}; expected {patterns} "
+        f"Unsupported model: its output is {_shapes_text(evidence)}{details}; expected {patterns} "
         f"for a {height}x{width} input.",
         hint,
     )

@@ -4,9 +4,13 @@ The result takes uint8 [batch, height, width, BGR] and gives float32 [batch, row
 rows are each anchor's corners in input pixels, then the score and index of its best class or group
 (several pairs, if the family ranks them), then any mask coefficients, keypoints or angle. Mask
 prototypes are a second output. The last output is the class summary, [batch, classes, 2]: each
-class's mean and peak log score, so that a check sees the classes that never lead.
+class's mean and peak log score, so that a check also covers classes that never rank first.
+
+`normalise_graph` comes before the rewrite, and is also applied on the plain path.
 """
 
+import heapq
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,18 +22,21 @@ from yolo_rocm.models.agreement import SMALLEST_SCORE
 from yolo_rocm.models.graph import (
     Builder,
     NotRewritableError,
-    before_ranking,
     constant_value,
+    copy_of,
+    cut_at,
     floats,
     inferred_shapes,
     ints,
     opset_of,
+    producers,
     prune,
     replace_all,
 )
-from yolo_rocm.models.head import Decoded, Tail
+from yolo_rocm.models.head import Decoded, HeadDecoder
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.models.labels import group_matrix
+from yolo_rocm.models.layouts import Shape
 from yolo_rocm.models.precision import convert_to_half, quantise
 from yolo_rocm.types import Array, Groups, Normalisation, Size
 
@@ -39,8 +46,8 @@ _PROTOTYPES = "yolo_rocm_prototypes"
 _CLASS_SUMMARY = "yolo_rocm_class_summary"
 _MIN_OPSET = 13  # Before this, Softmax flattens its input instead of taking an axis.
 _BELOW_ANY_SCORE = -1e4
-
-Shape = tuple[int, ...]
+_GIVE_STANDARD_STRIDES = {"Reshape", "Flatten", "MatMul", "Gemm", "Shape"}
+_SIDE_INPUTS = ("pixel_mask", "orig_target_sizes")
 
 
 @dataclass(frozen=True)
@@ -55,37 +62,26 @@ class Recipe:
     int8_ranges: Mapping[str, float] | None = None
 
 
-def check_rewritable(info: ModelInfo) -> None:
-    if info.family.tail is None:
-        raise NotRewritableError("it has its own post-processing built in")
-    if info.precision == "int8":
-        raise NotRewritableError("it is quantised")
-    if info.input_shape[1] != 3 or info.input_dtype == "uint8":
-        raise NotRewritableError("its input is not float with channels first")
-    if not info.class_count:
-        raise NotRewritableError("its graph does not show how many classes it has")
-
-
 def rewrite(original: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> onnx.ModelProto:
-    model = _pinned_copy(original, info)
+    model = _static_copy(original, info)
     tensors = _network_outputs(model.graph, info)
-    _end_at(model, [name for names in tensors.values() for name in names])
+    # What follows the head has the input size baked in, and loses precision in fp16.
+    cut_at(model.graph, [name for names in tensors.values() for name in names])
     is_reshaped = (recipe.size, recipe.batch) != (info.size, info.input_shape[0])
     if is_reshaped and info.head is not None and not info.dynamic:
-        resize(model, info.size, recipe.size, recipe.batch)
-    _take_pixels(model, recipe.normalisation or info.family.normalisation, recipe)
+        _resize(model, info.size, recipe.size, recipe.batch)
+    _prepend_preprocessing(model, recipe.normalisation or info.family.normalisation, recipe)
     if recipe.half:
         refines_boxes = any(node.op_type == "GridSample" for node in model.graph.node)
         convert_to_half(model, recipe.half, decodes_boxes=refines_boxes)
     if recipe.int8_ranges:
         quantise(model, recipe.int8_ranges)
-    _give_candidates(model, info, tensors, recipe)
+    _append_decoding(model, info, tensors, recipe)
     return model
 
 
-def _pinned_copy(original: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
+def _static_copy(original: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
+    model = copy_of(original)
     if opset_of(model) < _MIN_OPSET:
         model = onnx.version_converter.convert_version(model, _MIN_OPSET)
     model.ir_version = max(model.ir_version, 7)
@@ -104,21 +100,79 @@ def _network_outputs(graph: onnx.GraphProto, info: ModelInfo) -> dict[str, Seque
     if info.head is not None:
         prototypes = outputs[1:2] if info.family.task == "segment" else []
         return {**info.head.tensors, "prototypes": prototypes}
-    if info.family.tail == "queries":
+    if info.family.decoding == "queries":
         return {"all": outputs}
-    if info.family.tail == "ranked queries":
-        outputs = list(before_ranking(graph))
+    if info.family.decoding == "ranked queries":
+        outputs = list(_before_ranking(graph))
     boxes = outputs.pop(info.box_output)
     return {"box": [boxes], "class": outputs}
 
 
-def _end_at(model: onnx.ModelProto, tensors: list[str]) -> None:
-    """What follows a head has the input size baked in, and loses precision in fp16."""
-    replace_all(model.graph.output, map(helper.make_empty_tensor_value_info, tensors))
-    prune(model.graph, tensors)
+def _before_ranking(graph: onnx.GraphProto) -> tuple[str, str]:
+    """The boxes and scores of all RT-DETR's queries, from before its last TopK."""
+    producer_of = producers(graph)
+
+    def source(tensor: str, wanted: str) -> str:
+        while node := producer_of.get(tensor):
+            tensor = node.input[0]
+            if node.op_type == wanted:
+                return tensor
+            if node.op_type not in ("Cast", "Unsqueeze", "Reshape", "Concat"):
+                break
+        raise NotRewritableError("its last TopK is not where RT-DETR has it")
+
+    rankings = [node for node in graph.node if node.op_type == "TopK"]
+    flattening = producer_of.get(rankings[-1].input[0]) if rankings else None
+    if flattening is None or flattening.op_type not in ("Flatten", "Reshape"):
+        raise NotRewritableError("its last TopK is not where RT-DETR has it")
+    return source(graph.output[0].name, "GatherElements"), flattening.input[0]
 
 
-def _take_pixels(model: onnx.ModelProto, normalisation: Normalisation, recipe: Recipe) -> None:
+def _resize(model: onnx.ModelProto, old_size: Size, new_size: Size, batch: int) -> None:
+    """Rewrites the constant shapes in a network that is already cut at its head.
+
+    Convolutions take any size. Attention blocks flatten a grid and restore it with Reshapes, whose
+    shapes are constants. Any other node with a size baked in raises NotRewritableError.
+    """
+    shapes = inferred_shapes(model)
+    builder = Builder(model, "resized")
+    (height, width), (new_height, new_width) = old_size, new_size
+    grids = {
+        (height // stride, width // stride): (new_height // stride, new_width // stride)
+        for stride in (4, 8, 16, 32, 64)
+    }
+    for node in model.graph.node:
+        if node.op_type not in ("Resize", "Reshape"):
+            continue
+        before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
+        if node.op_type == "Resize" and len(node.input) > 3 and node.input[3]:
+            node.input[2:] = [builder.constant(_resize_scales(before, after))]
+        target = constant_value(model.graph, node.input[1]) if node.op_type == "Reshape" else None
+        if target is not None and target.any():  # All zeros keeps the shape, whatever it is.
+            # A new constant each time, because exporters share equal ones between nodes.
+            node.input[1] = builder.constant(ints(batch, *_new_shape(before, after, grids)[1:]))
+
+
+def _resize_scales(before: Shape, after: Shape) -> Array:
+    """The scales that replace a Resize's fixed output size."""
+    if not before or len(before) != len(after) or (floats(after) % floats(before)).any():
+        raise NotRewritableError("it upsamples to a fixed size")
+    return floats(after) / floats(before)
+
+
+def _new_shape(before: Shape, after: Shape, grids: dict[Size, Size]) -> Shape:
+    if len(before) == len(after) == 4 and before[0] == after[0]:
+        for (height, width), (new_height, new_width) in grids.items():
+            if before[2:] == (height, width) and after[3] == height * width:
+                return (*after[:3], new_height * new_width)
+            if after[2:] == (height, width) and before[3] == height * width:
+                return (*after[:2], new_height, new_width)
+    raise NotRewritableError("it has a Reshape that is tied to the exported size")
+
+
+def _prepend_preprocessing(
+    model: onnx.ModelProto, normalisation: Normalisation, recipe: Recipe
+) -> None:
     graph = model.graph
     image = graph.input[0]
     element = image.type.tensor_type.elem_type
@@ -133,7 +187,7 @@ def _take_pixels(model: onnx.ModelProto, normalisation: Normalisation, recipe: R
     del graph.node[:]
     tensor = builder.op("Cast", _PIXELS, to=TensorProto.FLOAT)
     tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
-    # Without this same-shape Reshape, MIGraphX corrupts every later Resize: see `mend`.
+    # MIGraphX needs this same-shape Reshape: see `_make_transposes_contiguous`.
     tensor = builder.reshape(tensor, recipe.batch, 3, *recipe.size)
     if mean.any():  # A mean cannot be folded through zero padding.
         tensor = builder.op("Sub", tensor, mean[to_bgr, None, None])
@@ -166,12 +220,12 @@ def _fold_into_first_conv(
     return True
 
 
-def _give_candidates(
+def _append_decoding(
     model: onnx.ModelProto, info: ModelInfo, tensors: dict[str, Sequence[str]], recipe: Recipe
 ) -> None:
     """Appends box decoding and the reduction to each anchor's best classes, all in fp32."""
     builder = Builder(model, "output")
-    decoded = Tail(builder, info, recipe.size, tensors).build()
+    decoded = HeadDecoder(builder, info, recipe.size, tensors).build()
     ranked = _grouped(builder, decoded, info, recipe.groups) if recipe.groups else decoded
     count = len(recipe.groups) if recipe.groups else info.class_count
     best = _best_classes(builder, ranked, count, info.family.classes_per_box)
@@ -207,8 +261,8 @@ def _best_classes(builder: Builder, decoded: Decoded, count: int, ranks: int) ->
     rows = []
     for _ in range(min(ranks, count)):
         best = builder.reduce("ReduceMax", scores, axis=1)
-        leaders = op("Where", op("Equal", scores, best), countdown, floats(0))
-        first = builder.reduce("ReduceMax", leaders, axis=1)
+        tied_best = op("Where", op("Equal", scores, best), countdown, floats(0))
+        first = builder.reduce("ReduceMax", tied_best, axis=1)
         if decoded.are_logits:  # One sigmoid per anchor, not one per class.
             best = op("Sigmoid", best)
         if decoded.objectness:
@@ -219,7 +273,7 @@ def _best_classes(builder: Builder, decoded: Decoded, count: int, ranks: int) ->
 
 
 def _summary(builder: Builder, decoded: Decoded) -> str:
-    """The mean also carries any NaN to the host, which ONNX does not ask of ReduceMax."""
+    """The class summary. Its mean carries any NaN to the host, which ReduceMax need not do."""
     logs = decoded.scores
     if not decoded.are_logits:
         logs = builder.op("Log", builder.op("Add", logs, floats(SMALLEST_SCORE)))
@@ -229,44 +283,96 @@ def _summary(builder: Builder, decoded: Decoded) -> str:
     return builder.op("Where", builder.op("Less", summary, floor), floor, summary)
 
 
-def resize(model: onnx.ModelProto, old_size: Size, new_size: Size, batch: int) -> None:
-    """Rewrites the constant shapes in a network that is already cut at its head.
+def normalise_graph(model: onnx.ModelProto) -> bool:
+    """Works around faults of exporters and of MIGraphX. Returns whether the graph changed."""
+    changed = (
+        pin_side_inputs(model) | _make_transposes_contiguous(model) | _prevent_pad_fusion(model)
+    )
+    return changed | _floor_index_divisions(model) | _sort_nodes(model.graph)
 
-    Convolutions take any size. Attention blocks flatten a grid and restore it with Reshapes, whose
-    shapes are constants. Anything else with a size baked in is refused, not guessed at.
+
+def pin_side_inputs(model: onnx.ModelProto) -> bool:
+    """Makes a DETR's second input a constant of ones: "no padding", or "boxes from 0 to 1"."""
+    graph = model.graph
+    pinned = [value for value in graph.input if value.name in _SIDE_INPUTS]
+    for value in pinned:
+        tensor = value.type.tensor_type
+        shape = [dim.dim_value or 1 for dim in tensor.shape.dim]
+        ones = np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+        graph.initializer.append(onnx.numpy_helper.from_array(ones, value.name))
+        graph.input.remove(value)
+    return bool(pinned)
+
+
+def _make_transposes_contiguous(model: onnx.ModelProto) -> bool:
+    """MIGraphX carries a Transpose's strides through convolutions, which silently corrupts every
+    later Resize. A Reshape to the same shape, right after the Transpose, stops that.
     """
-    shapes = inferred_shapes(model)
-    builder = Builder(model, "resized")
-    grids = {
-        (old_size[0] // stride, old_size[1] // stride): (
-            new_size[0] // stride,
-            new_size[1] // stride,
-        )
-        for stride in (4, 8, 16, 32, 64)
-    }
-    for node in model.graph.node:
-        if node.op_type == "Resize" and len(node.input) > 3 and node.input[3]:
-            before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
-            node.input[2:] = [builder.constant(_scales(before, after))]
-        target = constant_value(model.graph, node.input[1]) if node.op_type == "Reshape" else None
-        if target is not None and target.any():  # All zeros keeps the shape, whatever it is.
-            before, after = shapes.get(node.input[0], ()), shapes.get(node.output[0], ())
-            # A new constant each time, because exporters share equal ones between nodes.
-            node.input[1] = builder.constant(ints(batch, *_reshaped(before, after, grids)[1:]))
+    producer_of = producers(model.graph)
+    pending = [n.input[0] for n in model.graph.node if n.op_type in ("Resize", "Upsample")]
+    seen, builder, changed = set(), Builder(model, "normalised"), False
+    while pending:
+        tensor = pending.pop()
+        node = producer_of.get(tensor)
+        if tensor in seen or node is None or node.op_type in _GIVE_STANDARD_STRIDES:
+            continue
+        seen.add(tensor)
+        if node.op_type == "Transpose" and node.attribute:
+            node.output[0] = f"{tensor}/strided"
+            same_shape = ints(*[0] * len(node.attribute[0].ints))
+            builder.op("Reshape", node.output[0], same_shape, name=tensor)
+            changed = True
+        else:
+            pending.extend(node.input)
+    return changed
 
 
-def _scales(before: Shape, after: Shape) -> Array:
-    """For a Resize that names its output's size."""
-    if not before or len(before) != len(after) or (floats(after) % floats(before)).any():
-        raise NotRewritableError("it upsamples to a fixed size")
-    return floats(after) / floats(before)
+def _prevent_pad_fusion(model: onnx.ModelProto) -> bool:
+    """MIGraphX folds a Pad into the MaxPool after it, which then ignores the zeros, so negative
+    values win at the border. A Max of the tensor with itself keeps the two apart.
+    """
+    padded = {node.output[0] for node in model.graph.node if node.op_type == "Pad"}
+    pools = [n for n in model.graph.node if n.op_type == "MaxPool" and n.input[0] in padded]
+    builder = Builder(model, "padded")
+    for pool in pools:
+        pool.input[0] = builder.op("Max", pool.input[0], pool.input[0])
+    return bool(pools)
 
 
-def _reshaped(before: Shape, after: Shape, grids: dict[Size, Size]) -> Shape:
-    if len(before) == len(after) == 4 and before[0] == after[0]:
-        for (height, width), (new_height, new_width) in grids.items():
-            if before[2:] == (height, width) and after[3] == height * width:
-                return (*after[:3], new_height * new_width)
-            if after[2:] == (height, width) and before[3] == height * width:
-                return (*after[:2], new_height, new_width)
-    raise NotRewritableError("it has a Reshape that is tied to the exported size")
+def _floor_index_divisions(model: onnx.ModelProto) -> bool:
+    """Some DETRs split TopK's index into a query and a class. MIGraphX's GPU target divides int64
+    as floats and keeps the fraction, so every class would be 0. Floats hold such indexes exactly.
+    """
+    graph = model.graph
+    indexes = {node.output[1] for node in graph.node if node.op_type == "TopK"}
+    divisions = [node for node in graph.node if node.op_type == "Div" and node.input[0] in indexes]
+    builder = Builder(model, "floored")
+    for node in divisions:
+        node.input[:] = [builder.op("Cast", name, to=onnx.TensorProto.FLOAT) for name in node.input]
+        quotient, node.output[0] = node.output[0], f"{node.output[0]}/fraction"
+        whole = builder.op("Floor", node.output[0])
+        builder.op("Cast", whole, name=quotient, to=onnx.TensorProto.INT64)
+    return bool(divisions)
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> bool:
+    """Puts each node after those it reads. fp16 converters append their Casts at the end."""
+    nodes = list(graph.node)
+    position_of = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    waits_for = [{position_of[n] for n in node.input if n in position_of} for node in nodes]
+    if all(earlier < position for position, needs in enumerate(waits_for) for earlier in needs):
+        return False
+    readers = defaultdict(list)
+    for position, needs in enumerate(waits_for):
+        for earlier in needs:
+            readers[earlier].append(position)
+    ready = [position for position, needs in enumerate(waits_for) if not needs]
+    order = []
+    while ready:
+        order.append(position := heapq.heappop(ready))
+        for reader in readers[position]:
+            waits_for[reader].remove(position)
+            if not waits_for[reader]:
+                heapq.heappush(ready, reader)
+    replace_all(graph.node, (nodes[position] for position in order))
+    return True

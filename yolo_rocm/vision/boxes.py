@@ -8,11 +8,10 @@ import numpy as np
 
 from yolo_rocm.types import Array
 
-_STRETCH = 1e7
+_CLASS_OFFSET = 1e7
 """Wider than any image, and small enough that doubles keep a box exact."""
-
 _BLOCK = 128
-"""Candidates settled at a time: enough to spread NumPy's overhead, with few needless pairs."""
+"""Candidates for each step of rotated NMS: a balance of NumPy overhead and needless pairs."""
 _TINY = 1e-9
 
 
@@ -27,19 +26,19 @@ def area(boxes: Array) -> Array:
 
 def iou(a: Array, b: Array) -> Array:
     shared = area(intersection(a, b))
-    return np.asarray(shared / np.maximum(area(a) + area(b) - shared, 1e-9))
+    return np.asarray(shared / np.maximum(area(a) + area(b) - shared, _TINY))
 
 
 def nms(boxes: Array, scores: Array, class_ids: Array | None, iou_threshold: float) -> Array:
     """The indices of the survivors, best first. With no `class_ids`, it crosses classes."""
     if len(boxes) == 0:
         return np.empty(0, np.intp)
-    # Each class gets its own stretch of the x axis. OpenCV's NMSBoxesBatched does the same, but
-    # lets the stretches overlap when a coordinate is negative.
-    stretches = [0] * len(boxes) if class_ids is None else class_ids.tolist()
+    # Shifting each class along x keeps classes apart. OpenCV's NMSBoxesBatched does the same, but
+    # lets them overlap when a coordinate is negative.
+    classes = [0] * len(boxes) if class_ids is None else class_ids.tolist()
     rectangles = [
-        (left + stretch * _STRETCH, top, right - left, bottom - top)  # OpenCV wants the size.
-        for (left, top, right, bottom), stretch in zip(boxes.tolist(), stretches, strict=True)
+        (left + class_id * _CLASS_OFFSET, top, right - left, bottom - top)  # OpenCV wants the size.
+        for (left, top, right, bottom), class_id in zip(boxes.tolist(), classes, strict=True)
     ]
     kept = cv2.dnn.NMSBoxes(rectangles, scores.tolist(), 0.0, iou_threshold)
     return np.asarray(kept, np.intp).reshape(-1)
@@ -91,11 +90,11 @@ def rotated_nms(
 ) -> Array:
     """The indices of the survivors, best first. With no `class_ids`, it crosses classes."""
     # OpenCV's NMSBoxesRotated lets a large box suppress any small one inside it.
-    kinds = np.zeros(len(scores), np.int64) if class_ids is None else class_ids
+    classes = np.zeros(len(scores), np.int64) if class_ids is None else class_ids
     left, top, right, bottom = upright_boxes(polygons).T.copy()
 
-    def clashes(rows: Array, columns: Array) -> Array:
-        pairs: Array = kinds[rows, None] == kinds[columns]
+    def overlaps(rows: Array, columns: Array) -> Array:
+        pairs: Array = classes[rows, None] == classes[columns]
         pairs &= (left[rows, None] < right[columns]) & (right[rows, None] > left[columns])
         pairs &= (top[rows, None] < bottom[columns]) & (bottom[rows, None] > top[columns])
         if rows is columns:
@@ -108,12 +107,12 @@ def rotated_nms(
     kept = [waiting[:0]]
     while len(waiting):
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
-        is_beaten = np.zeros(len(block), bool)
-        for row, beats in enumerate(clashes(block, block)):
-            if not is_beaten[row]:
-                is_beaten |= beats
-        kept.append(block[~is_beaten])
-        waiting = waiting[~clashes(kept[-1], waiting).any(axis=0)]
+        is_suppressed = np.zeros(len(block), bool)
+        for row, suppresses in enumerate(overlaps(block, block)):
+            if not is_suppressed[row]:
+                is_suppressed |= suppresses
+        kept.append(block[~is_suppressed])
+        waiting = waiting[~overlaps(kept[-1], waiting).any(axis=0)]
     return np.concatenate(kept)
 
 

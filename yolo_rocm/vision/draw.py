@@ -27,7 +27,7 @@ _LONGEST_LABEL = 60
 _MASK_OPACITY = 0.45
 _WHITE = (255, 255, 255)
 
-_SEEN_SCORE = 0.5
+_VISIBLE_SCORE = 0.5
 _COCO_POINTS = 17
 _COCO_LIMBS = (
     *((0, 1), (0, 2), (1, 2), (1, 3), (2, 4), (3, 5), (4, 6)),  # Head
@@ -37,18 +37,8 @@ _COCO_LIMBS = (
 )
 
 _LINE_HEIGHT = 1.3
-_BASELINE = 1.0
-
 _BLUR_CELLS = 6
-
-_LENGTH = 45
-
-
-def class_colour(class_id: int) -> Colour:
-    """A BGR colour. Golden-ratio steps keep the hues of nearby ids far apart."""
-    hue = (0.36 + class_id * _GOLDEN_RATIO) % 1
-    red, green, blue = colorsys.hsv_to_rgb(hue, *_SHADES[class_id % len(_SHADES)])
-    return round(blue * 255), round(green * 255), round(red * 255)
+_TRAIL_FRAMES = 45
 
 
 def draw(
@@ -66,7 +56,7 @@ def draw(
     worst_first = range(len(detections) - 1, -1, -1)  # So that the best ends up on top.
     if detections.masks is not None:
         for row in worst_first:
-            _tint(canvas, image, detections.masks, row, colours[row])
+            _draw_mask(canvas, image, detections.masks, row, colours[row])
     for trail, colour in zip(trails, colours, strict=False):
         cv2.polylines(canvas, [trail.round().astype(np.int32)], False, colour, thickness)
     for row in worst_first:
@@ -76,7 +66,7 @@ def draw(
         else:
             polygon = detections.polygons[row].round().astype(np.int32)
             cv2.polylines(canvas, [polygon], True, colours[row], thickness, cv2.LINE_AA)
-            # The upright box's corner is in empty space, so the tag goes on the highest corner.
+            # The upright box's corner is in empty space, so the label goes on the highest corner.
             corners[row] = polygon[np.lexsort(polygon.T)[0]].clip(0).tolist()
         if detections.keypoints is not None:
             _draw_pose(canvas, detections.keypoints[row], colours[row], thickness)
@@ -84,12 +74,62 @@ def draw(
         words = [" ".join(labels[row].split())[:_LONGEST_LABEL], f" {detections.scores[row]:.2f}"]
         if detections.track_ids is not None:
             words.insert(0, f"#{detections.track_ids[row]} ")
-        tag = _tag(np.hstack([text_mask(word, font_pixels) for word in words]), colours[row])
-        _place_tag(canvas, tag, corners[row][0] - thickness // 2, corners[row][1])
+        label = _label_image(
+            np.hstack([_text_mask(word, font_pixels) for word in words]), colours[row]
+        )
+        _place_label(canvas, label, corners[row][0] - thickness // 2, corners[row][1])
     return canvas
 
 
-def _tint(canvas: Image, image: Image, masks: Masks, row: int, colour: Colour) -> None:
+def class_colour(class_id: int) -> Colour:
+    """A BGR colour. Golden-ratio steps keep the hues of nearby ids far apart."""
+    hue = (0.36 + class_id * _GOLDEN_RATIO) % 1
+    red, green, blue = colorsys.hsv_to_rgb(hue, *_SHADES[class_id % len(_SHADES)])
+    return round(blue * 255), round(green * 255), round(red * 255)
+
+
+def are_seen(keypoints: Array, image_size: Size) -> Array:
+    """Which keypoints are visible. A model also places hidden ones, with a low score."""
+    points = keypoints[..., :2]
+    is_inside = ((points > 0) & (points < image_size[::-1])).all(axis=-1)  # Else it was clipped.
+    return np.asarray(is_inside & (keypoints[..., 2] >= _VISIBLE_SCORE))
+
+
+def crop(image: Image, box: Array) -> Image:
+    """A view of every pixel that the box touches, and never fewer than one."""
+    left, top, right, bottom = box.tolist()
+    left, top = min(int(left), image.shape[1] - 1), min(int(top), image.shape[0] - 1)
+    return image[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)]
+
+
+def blur(image: Image, boxes: Array) -> Image:
+    """A copy with each box reduced to a few cells of colour, so that it cannot be deblurred."""
+    blurred = image.copy()
+    for box in boxes:
+        region = crop(blurred, box)
+        height, width = region.shape[:2]
+        cell = max(4.0, max(height, width) / _BLUR_CELLS)
+        cells = (max(1, round(width / cell)), max(1, round(height / cell)))
+        small = cv2.resize(region, cells, interpolation=cv2.INTER_AREA)
+        region[...] = cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
+    return blurred
+
+
+class Trails:
+    """The recent path of each track."""
+
+    def __init__(self) -> None:
+        self._recent: deque[dict[int, list[float]]] = deque(maxlen=_TRAIL_FRAMES)
+
+    def extend(self, found: Detections) -> list[Array]:
+        """Adds a frame, and returns each detection's path: the bottom centres of its boxes."""
+        track_ids = [] if found.track_ids is None else found.track_ids.tolist()
+        feet = np.column_stack([found.boxes[:, ::2].mean(axis=1), found.boxes[:, 3]]).tolist()
+        self._recent.append(dict(zip(track_ids, feet, strict=False)))
+        return [np.array([f[track] for f in self._recent if track in f]) for track in track_ids]
+
+
+def _draw_mask(canvas: Image, image: Image, masks: Masks, row: int, colour: Colour) -> None:
     """Blends with the untouched image, so that overlapping masks do not become opaque."""
     patch, (left, top) = masks.patches[row], masks.origins[row]
     if patch.size:
@@ -101,7 +141,8 @@ def _tint(canvas: Image, image: Image, masks: Masks, row: int, colour: Colour) -
 def _draw_pose(canvas: Image, keypoints: Array, colour: Colour, thickness: int) -> None:
     seen = np.flatnonzero(are_seen(keypoints, (canvas.shape[0], canvas.shape[1])))
     points = dict(zip(seen.tolist(), keypoints[seen, :2].round().astype(int).tolist(), strict=True))
-    for start, end in limbs(len(keypoints)):
+    # A model file does not hold its skeleton, so only COCO's is known.
+    for start, end in _COCO_LIMBS if len(keypoints) == _COCO_POINTS else ():
         if start in points and end in points:
             cv2.line(canvas, points[start], points[end], colour, thickness, cv2.LINE_AA)
     for point in points.values():
@@ -109,42 +150,30 @@ def _draw_pose(canvas: Image, keypoints: Array, colour: Colour, thickness: int) 
         cv2.circle(canvas, point, thickness, _WHITE, cv2.FILLED, cv2.LINE_AA)
 
 
-def _tag(mask: Array, colour: Colour) -> Array:
+def _label_image(mask: Array, colour: Colour) -> Array:
     margin = mask.shape[0] // 6
     coverage = np.pad(mask, ((0, 0), (margin, margin)))[..., None] / np.float32(255)
     blue, green, red = colour
     ink = 0 if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else 255
-    tag: Array = np.array(colour) * (1 - coverage) + ink * coverage
-    return tag.astype(np.uint8)
+    label: Array = np.array(colour) * (1 - coverage) + ink * coverage
+    return label.astype(np.uint8)
 
 
-def _place_tag(canvas: Image, tag: Array, left: int, box_top: int) -> None:
+def _place_label(canvas: Image, label: Array, left: int, box_top: int) -> None:
     """Above the box where there is room, and always inside the image."""
     canvas_height, canvas_width = canvas.shape[:2]
-    fit = min(canvas_height / tag.shape[0], canvas_width / tag.shape[1])
+    fit = min(canvas_height / label.shape[0], canvas_width / label.shape[1])
     if fit < 1:
-        size = max(1, int(tag.shape[1] * fit)), max(1, int(tag.shape[0] * fit))
-        tag = cv2.resize(tag, size, interpolation=cv2.INTER_AREA)
-    height, width = tag.shape[:2]
+        size = max(1, int(label.shape[1] * fit)), max(1, int(label.shape[0] * fit))
+        label = cv2.resize(label, size, interpolation=cv2.INTER_AREA)
+    height, width = label.shape[:2]
     top = box_top - height if box_top >= height else min(box_top, canvas_height - height)
     left = max(0, min(left, canvas_width - width))
-    canvas[top : top + height, left : left + width] = tag
-
-
-def are_seen(keypoints: Array, image_size: Size) -> Array:
-    """A model places every point, and marks a guess at a hidden one only by its score."""
-    points = keypoints[..., :2]
-    is_inside = ((points > 0) & (points < image_size[::-1])).all(axis=-1)  # Else it was clipped.
-    return np.asarray(is_inside & (keypoints[..., 2] >= _SEEN_SCORE))
-
-
-def limbs(point_count: int) -> tuple[tuple[int, int], ...]:
-    """A model's file does not hold its skeleton, so only COCO's is known."""
-    return _COCO_LIMBS if point_count == _COCO_POINTS else ()
+    canvas[top : top + height, left : left + width] = label
 
 
 @lru_cache(maxsize=2048)
-def text_mask(text: str, font_pixels: int) -> Array:
+def _text_mask(text: str, font_pixels: int) -> Array:
     """uint8 coverage. All masks of one font size share their height and baseline."""
     if text.isascii():
         return _with_pillow(text, font_pixels, ImageFont.load_default(font_pixels))
@@ -160,7 +189,7 @@ def _with_pillow(
     text: str, font_pixels: int, font: ImageFont.FreeTypeFont | ImageFont.ImageFont
 ) -> Array:
     mask = Pillow.new("L", (int(font.getlength(text)) + 1, round(font_pixels * _LINE_HEIGHT)))
-    ImageDraw.Draw(mask).text((0, font_pixels * _BASELINE), text, 255, font, anchor="ls")
+    ImageDraw.Draw(mask).text((0, font_pixels), text, 255, font, anchor="ls")
     return np.asarray(mask)
 
 
@@ -171,7 +200,7 @@ def _with_opencv(text: str, font_pixels: int) -> Array | None:
     def render(characters: str) -> Array:
         height = round(font_pixels * _LINE_HEIGHT)
         mask = np.zeros((height, 2 * font_pixels * len(characters)), np.uint8)
-        origin = (0, round(font_pixels * _BASELINE))
+        origin = (0, font_pixels)
         (end, _), _ = cv2.putText(mask, characters, origin, (255,), font, font_pixels)
         return mask[:, : end + 1]
 
@@ -187,42 +216,10 @@ def _system_font_for(text: str) -> str | None:
     command = ["fc-list", "--format=%{file}\n", f":charset={charset}:scalable=true:color=false"]
     with suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
-        # The shortest name is the regular cut of a family: DejaVuSans, not DejaVuSans-Bold.
+        # The shortest name is the regular style of a font: DejaVuSans, not DejaVuSans-Bold.
         return min(
             listing.stdout.splitlines(),
             key=lambda path: ("Sans" not in path, len(path.rpartition("/")[2]), path),
             default=None,
         )
     return None
-
-
-def crop(image: Image, box: Array) -> Image:
-    """A view of every pixel that the box touches, and never fewer than one."""
-    left, top, right, bottom = box.tolist()
-    left, top = min(int(left), image.shape[1] - 1), min(int(top), image.shape[0] - 1)
-    return image[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)]
-
-
-def blur(image: Image, boxes: Array) -> Image:
-    """A copy in which each box keeps only a few cells of colour, which cannot be sharpened back."""
-    blurred = image.copy()
-    for box in boxes:
-        region = crop(blurred, box)
-        height, width = region.shape[:2]
-        cell = max(4.0, max(height, width) / _BLUR_CELLS)
-        cells = (max(1, round(width / cell)), max(1, round(height / cell)))
-        small = cv2.resize(region, cells, interpolation=cv2.INTER_AREA)
-        region[...] = cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
-    return blurred
-
-
-class Trails:
-    def __init__(self) -> None:
-        self._recent: deque[dict[int, list[float]]] = deque(maxlen=_LENGTH)
-
-    def extend(self, found: Detections) -> list[Array]:
-        """Adds a frame, and returns each detection's recent path: the middles of its lower edge."""
-        track_ids = [] if found.track_ids is None else found.track_ids.tolist()
-        feet = np.column_stack([found.boxes[:, ::2].mean(axis=1), found.boxes[:, 3]]).tolist()
-        self._recent.append(dict(zip(track_ids, feet, strict=False)))
-        return [np.array([f[track] for f in self._recent if track in f]) for track in track_ids]

@@ -47,7 +47,7 @@ def letterbox(
 ) -> Placement:
     """Resizes `image` straight into `canvas`, and pads the rest.
 
-    `previous` is what the last call for this canvas returned: its padding may still be right.
+    `previous` is the last placement on this canvas. If the size is the same, padding is skipped.
     """
     source_height, source_width = image.shape[:2]
     canvas_height, canvas_width = height, width = canvas.shape[:2]

@@ -10,11 +10,15 @@ from yolo_rocm.types import Array, Masks, Size
 from yolo_rocm.vision.letterbox import Placement
 
 _ROUNDING = 1e-6
-
 _BITS = 5
 _SHIFTS = np.arange(8) * _BITS
 """Enough characters for a run of 2**39 pixels."""
 _CONTINUES = 1 << _BITS
+
+
+class Rle(TypedDict):
+    size: list[int]
+    counts: str
 
 
 def build_masks(
@@ -29,7 +33,7 @@ def build_masks(
     windows = windows.clip(0, placement.source_size[::-1] * 2).astype(np.int64)
     cells_per_input = np.divide(prototypes.shape[:0:-1], input_size[::-1])
     step = cells_per_input / (placement.source_pixels_per_x, placement.source_pixels_per_y)
-    # Cells in the padding would eat into a mask at the image's edge.
+    # Crop the padding, whose cells would erode a mask at the image's edge.
     start = cells_per_input * (placement.left, placement.top)
     left, top = np.floor(start + _ROUNDING).astype(int)
     right, bottom = np.ceil(start + step * placement.source_size[::-1] - _ROUNDING).astype(int)
@@ -64,21 +68,16 @@ def _cells(first: float, last: float, length: int) -> slice:
     return slice(start, max(math.floor(last) + 2, start + 1))
 
 
-class Rle(TypedDict):
-    size: list[int]
-    counts: str
-
-
 def encode_masks(masks: Masks) -> list[Rle]:
     """What `pycocotools.mask.encode` gives for the full-size masks, made from their patches."""
     height, width = masks.image_size
     return [
-        Rle(size=[height, width], counts=_as_text(_runs(patch, left, top, height, width)))
+        Rle(size=[height, width], counts=_rle_string(_run_lengths(patch, left, top, height, width)))
         for patch, (left, top) in zip(masks.patches, masks.origins.tolist(), strict=True)
     ]
 
 
-def _runs(patch: Array, left: int, top: int, height: int, width: int) -> Array:
+def _run_lengths(patch: Array, left: int, top: int, height: int, width: int) -> Array:
     """The lengths of the runs down the image's columns, starting with background."""
     changes = np.diff(patch.T, axis=1, prepend=False, append=False)
     columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
@@ -88,8 +87,8 @@ def _runs(patch: Array, left: int, top: int, height: int, width: int) -> Array:
     return np.asarray(np.diff(edges, prepend=0, append=height * width))
 
 
-def _as_text(runs: Array) -> str:
-    """Signed numbers, five bits to a character. From the fourth, each is less the last but one."""
+def _rle_string(runs: Array) -> str:
+    """COCO's string: five bits to a character, and from the fourth run on, runs[i] - runs[i-2]."""
     values = runs.copy()
     values[3:] -= runs[1:-2]
     shifted = values[:, None] >> _SHIFTS
@@ -102,7 +101,7 @@ def _as_text(runs: Array) -> str:
 def outline(masks: Masks, row: int) -> Array:
     """[points, 2]: centres of edge pixels. At least three, or none for an empty mask.
 
-    Separate parts and holes hang on to the longest outline by bridges of no width.
+    Separate parts and holes are joined to the longest outline by zero-width bridges.
     """
     patch = masks.patches[row]
     if not patch.any():

@@ -54,83 +54,50 @@ def merge_tiles(
 ) -> Detections:
     """One detection per object, from what was `found` in each window's own coordinates.
 
-    Complete boxes go through NMS. A box that a seam cuts is dropped if a complete one explains it,
-    and otherwise joined with its other pieces.
+    Complete boxes go through NMS. A box that a seam cuts is dropped if it is part of a complete
+    one, and otherwise joined with its other pieces.
     """
     views = np.repeat(np.array(windows, np.float32), [len(part) for part in found], axis=0)
     image_size = windows[0][3], windows[0][2]
-    seen = gather(found, views[:, :2], image_size)
+    seen = _concatenate(found, views[:, :2], image_size)
     boxes, polygons = seen.boxes, seen.polygons
-    kinds = np.zeros_like(seen.class_ids) if agnostic else seen.class_ids
+    classes = np.zeros_like(seen.class_ids) if agnostic else seen.class_ids
 
     margins = np.tile(views[:, 2:] - views[:, :2], 2) * _EDGE_SHARE
     is_cut = ((np.abs(boxes - views) <= margins) & (views != windows[0])).any(axis=1)
     complete = np.flatnonzero(~is_cut)
-    complete = complete[_survivors(seen[complete], iou_threshold, agnostic)]
+    complete = complete[_nms(seen[complete], iou_threshold, agnostic)]
 
     pieces = []
     for piece in np.flatnonzero(is_cut).tolist():
-        rivals = complete[kinds[complete] == kinds[piece]]
+        candidates = complete[classes[complete] == classes[piece]]
         if polygons is not None:
-            rivals = rivals[_lies_on(polygons[piece], polygons[rivals])]
-        if not _explained(boxes[piece], views[piece], boxes[rivals]):
+            candidates = candidates[_lies_on(polygons[piece], polygons[candidates])]
+        if not _is_part_of(boxes[piece], views[piece], boxes[candidates]):
             pieces.append(piece)
 
-    groups = [*complete[:, None], *_group(np.array(pieces, np.intp), seen, views, kinds)]
-    objects = fuse(seen, groups, views, image_size)
-    return objects[_survivors(objects, iou_threshold, agnostic)]
+    groups = [*complete[:, None], *_group_pieces(np.array(pieces, np.intp), seen, views, classes)]
+    objects = _join_pieces(seen, groups, views, image_size)
+    return objects[_nms(objects, iou_threshold, agnostic)]
 
 
-def _survivors(found: Detections, iou_threshold: float, agnostic: bool) -> Array:
-    class_ids = None if agnostic else found.class_ids
-    if found.polygons is not None:
-        return rotated_nms(found.polygons, found.scores, class_ids, iou_threshold)
-    return nms(found.boxes, found.scores, class_ids, iou_threshold)
+def enlarge(found: Detections, reduced: Size, full: Size) -> Detections:
+    """Scales detections from a reduced copy of an image up to its full size."""
+    if reduced == full:
+        return found
+    scale = np.divide(full, reduced)[::-1]
+    boxes = np.minimum(found.boxes * np.tile(scale, 2), full[::-1] * 2)
+    masks, keypoints, polygons = found.masks, found.keypoints, found.polygons
+    return replace(
+        found,
+        boxes=boxes.astype(np.float32),
+        masks=None if masks is None else _enlarge_masks(masks, scale, full),
+        keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
+        polygons=None if polygons is None else (polygons * scale).astype(np.float32),
+    )
 
 
-def _explained(piece: Array, view: Array, complete: Array) -> bool:
-    is_inside = area(intersection(complete, piece)) > _CONTAINED_SHARE * area(piece)
-    return bool((is_inside | (iou(intersection(complete, view), piece) > _SAME_OBJECT_IOU)).any())
-
-
-def _group(pieces: Array, seen: Detections, views: Array, kinds: Array) -> list[Array]:
-    """The pieces of each object, with the best one first."""
-    boxes, remaining = seen.boxes, pieces[np.argsort(-seen.scores[pieces], kind="stable")]
-    groups = []
-    while len(remaining):
-        members, remaining = [remaining[0]], remaining[1:]
-        for member in members:  # The list grows as neighbours are found.
-            # Two pieces are one object if they agree where both tiles can see.
-            here, there = boxes[member], boxes[remaining]
-            is_near = (area(intersection(here, there)) > 0) & (kinds[remaining] == kinds[member])
-            is_same = is_near & (views[remaining] != views[member]).any(axis=1)
-            is_same[is_same] = _agree(seen, views, member, remaining[is_same])
-            members.extend(remaining[is_same])
-            remaining = remaining[~is_same]
-        groups.append(np.array(members))
-    return groups
-
-
-def _agree(seen: Detections, views: Array, row: int, others: Array) -> Array:
-    both_see = intersection(views[row], views[others])
-    if seen.polygons is None:
-        here, there = (
-            intersection(seen.boxes[row], both_see),
-            intersection(seen.boxes[others], both_see),
-        )
-        return iou(here, there) > _SAME_OBJECT_IOU
-    pair = seen.polygons[np.full_like(others, row)], seen.polygons[others]
-    windows = corners_of(both_see, np.zeros(len(others)))
-    larger = np.maximum(*(shared_areas(windows, polygons) for polygons in pair))
-    return np.asarray(shared_areas(*pair) > _SAME_POLYGON_SHARE * larger)
-
-
-def _lies_on(piece: Array, polygons: Array) -> Array:
-    pieces = np.broadcast_to(piece, polygons.shape)
-    return shared_areas(pieces, polygons) > _SAME_POLYGON_SHARE * polygon_areas(pieces)
-
-
-def gather(found: Sequence[Detections], origins: Array, image_size: Size) -> Detections:
+def _concatenate(found: Sequence[Detections], origins: Array, image_size: Size) -> Detections:
     """All the rows, each moved by its row of `origins`: its tile's left and top."""
 
     def stacked(name: str) -> Array:
@@ -151,12 +118,62 @@ def gather(found: Sequence[Detections], origins: Array, image_size: Size) -> Det
     return whole
 
 
-def fuse(found: Detections, groups: Sequence[Array], views: Array, image_size: Size) -> Detections:
+def _nms(found: Detections, iou_threshold: float, agnostic: bool) -> Array:
+    class_ids = None if agnostic else found.class_ids
+    if found.polygons is not None:
+        return rotated_nms(found.polygons, found.scores, class_ids, iou_threshold)
+    return nms(found.boxes, found.scores, class_ids, iou_threshold)
+
+
+def _is_part_of(piece: Array, view: Array, complete: Array) -> bool:
+    is_inside = area(intersection(complete, piece)) > _CONTAINED_SHARE * area(piece)
+    return bool((is_inside | (iou(intersection(complete, view), piece) > _SAME_OBJECT_IOU)).any())
+
+
+def _group_pieces(pieces: Array, seen: Detections, views: Array, classes: Array) -> list[Array]:
+    """The pieces of each object, with the best one first."""
+    boxes, remaining = seen.boxes, pieces[np.argsort(-seen.scores[pieces], kind="stable")]
+    groups = []
+    while len(remaining):
+        members, remaining = [remaining[0]], remaining[1:]
+        for member in members:  # The list grows as neighbours are found.
+            # Two pieces are one object if they match where their tiles overlap.
+            here, there = boxes[member], boxes[remaining]
+            is_near = (area(intersection(here, there)) > 0) & (
+                classes[remaining] == classes[member]
+            )
+            is_same = is_near & (views[remaining] != views[member]).any(axis=1)
+            is_same[is_same] = _are_same_object(seen, views, member, remaining[is_same])
+            members.extend(remaining[is_same])
+            remaining = remaining[~is_same]
+        groups.append(np.array(members))
+    return groups
+
+
+def _are_same_object(seen: Detections, views: Array, row: int, others: Array) -> Array:
+    overlap = intersection(views[row], views[others])
+    if seen.polygons is None:
+        here = intersection(seen.boxes[row], overlap)
+        return iou(here, intersection(seen.boxes[others], overlap)) > _SAME_OBJECT_IOU
+    pair = seen.polygons[np.full_like(others, row)], seen.polygons[others]
+    windows = corners_of(overlap, np.zeros(len(others)))
+    larger = np.maximum(*(shared_areas(windows, polygons) for polygons in pair))
+    return np.asarray(shared_areas(*pair) > _SAME_POLYGON_SHARE * larger)
+
+
+def _lies_on(piece: Array, polygons: Array) -> Array:
+    pieces = np.broadcast_to(piece, polygons.shape)
+    return shared_areas(pieces, polygons) > _SAME_POLYGON_SHARE * polygon_areas(pieces)
+
+
+def _join_pieces(
+    found: Detections, groups: Sequence[Array], views: Array, image_size: Size
+) -> Detections:
     """A row for each group of rows, with the score and class of its first.
 
     `views` holds the tile that each row was seen in.
     """
-    fused = found[np.array([group[0] for group in groups], np.intp)]  # A copy, so ours to fill.
+    fused = found[np.array([group[0] for group in groups], np.intp)]  # A copy, safe to modify.
     patches = list(fused.masks.patches) if fused.masks is not None else []
     for row, group in enumerate(groups):
         if len(group) == 1:
@@ -187,26 +204,11 @@ def _union(masks: Masks) -> tuple[Array, Array]:
 
 
 def _best_points(keypoints: Array, views: Array) -> Array:
-    """Each point from the piece that is surest of it. Outside its tile, a piece only guesses."""
+    """Each point from the piece that scores it highest, preferring tiles that contain it."""
     points = keypoints[..., :2]
     is_in_view = ((points > views[:, None, :2]) & (points < views[:, None, 2:])).all(axis=-1)
     best = (keypoints[..., 2] + is_in_view).argmax(axis=0)
     return np.asarray(keypoints[best, np.arange(len(best))])
-
-
-def enlarge(found: Detections, seen: Size, full: Size) -> Detections:
-    if seen == full:
-        return found
-    scale = np.divide(full, seen)[::-1]
-    boxes = np.minimum(found.boxes * np.tile(scale, 2), full[::-1] * 2)
-    masks, keypoints, polygons = found.masks, found.keypoints, found.polygons
-    return replace(
-        found,
-        boxes=boxes.astype(np.float32),
-        masks=None if masks is None else _enlarge_masks(masks, scale, full),
-        keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
-        polygons=None if polygons is None else (polygons * scale).astype(np.float32),
-    )
 
 
 def _enlarge_masks(masks: Masks, scale: Array, full: Size) -> Masks:

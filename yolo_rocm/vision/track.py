@@ -1,8 +1,11 @@
 """Follows objects from frame to frame with ByteTrack (Zhang et al. 2022, arXiv:2110.06864).
 
 Three things differ from the paper. A match across classes needs a close fit. Boxes are widened by
-the doubt in the prediction, since those of one object need not overlap when frames are skipped.
+the prediction's uncertainty, since an object's boxes need not overlap when frames are skipped.
 And a track has its id from its first frame, so that tracking never hides a confident detection.
+
+Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
+seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
 """
 
 from dataclasses import replace
@@ -10,10 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from yolo_rocm.types import Array, Detections
-from yolo_rocm.vision import kalman
 
 LOW_SCORE = 0.1
-"""Detections that score above this are worth giving to the tracker, even if nobody sees them."""
+"""Detections that score above this can continue a track, even if they are not reported."""
 
 _NO_ID = -1
 _LOST_SECONDS = 1.0
@@ -25,6 +27,10 @@ _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
 _MARGIN_DEVIATIONS = 1.5
 _MAX_MARGIN = 2.0  # In box sizes.
+# Standard deviations, in box sizes. Speeds are per second, and drift builds up over a second.
+_DETECTION_ERROR = 0.1
+_SPEED_DRIFT = 1.5
+_UNKNOWN_SPEED = 4.0
 
 _TRACK = np.dtype(
     [
@@ -32,7 +38,7 @@ _TRACK = np.dtype(
         ("confirmed", bool),
         ("class_id", np.int64),
         ("missed_frames", np.int64),
-        ("mean", np.float64, (2, 4)),
+        ("mean", np.float64, (2, 4)),  # The four numbers, then their rates.
         ("covariance", np.float64, (2, 2)),
     ]
 )
@@ -84,11 +90,10 @@ class Tracker:
         ids = np.full(len(boxes), _NO_ID, np.int64)
         ids[matched] = self._tracks["id"][rows[matched]]
 
-        # Those still unconfirmed have failed to show up a second time.
+        # Drop the tracks that were not matched in their second frame.
         self._tracks = self._tracks[self._tracks["confirmed"]]
-        born = strong & ~matched
-        ids[born] = self._take_ids(int(born.sum()))
-        self._start(ids[born], boxes[born], class_ids[born])
+        is_new = strong & ~matched
+        ids[is_new] = self._start(boxes[is_new], class_ids[is_new])
         self._is_first_update = False
         return ids
 
@@ -96,24 +101,24 @@ class Tracker:
         """Forgets tracks that were lost too long ago, and moves the others to the present."""
         missed = self._tracks["missed_frames"]
         # A track in view at the last update is not lost, however long ago that update was.
-        patience = _LOST_SECONDS * self._frames_per_second
-        tracks = self._tracks = self._tracks[(missed == 0) | (missed + elapsed_frames <= patience)]
-        tracks["mean"], tracks["covariance"] = kalman.predict(
-            tracks["mean"], tracks["covariance"], elapsed_frames / self._frames_per_second
-        )
+        max_missed = _LOST_SECONDS * self._frames_per_second
+        self._tracks = self._tracks[(missed == 0) | (missed + elapsed_frames <= max_missed)]
+        _predict(self._tracks, elapsed_frames / self._frames_per_second)
 
     def _associate(self, boxes: Array, class_ids: Array, strong: Array, weak: Array) -> Array:
         """For each detection, the row of its track, or -1."""
         tracks = self._tracks
-        predicted = kalman.corners(tracks["mean"])
+        centres, half_sizes = tracks["mean"][:, 0, :2], tracks["mean"][:, 0, 2:] / 2
+        predicted = np.hstack([centres - half_sizes, centres + half_sizes])
         confirmed = tracks["confirmed"]
         in_view = tracks["missed_frames"] == 0
-        doubt = np.minimum(_MARGIN_DEVIATIONS * kalman.errors(tracks["covariance"]), _MAX_MARGIN)
-        # Lost tracks and weak detections get no margin: they would latch on to the neighbours.
+        deviations = np.sqrt(tracks["covariance"][:, 0, 0])
+        margin = np.minimum(_MARGIN_DEVIATIONS * deviations, _MAX_MARGIN)
+        # Lost tracks and weak detections get no margin: they would match neighbouring objects.
         rounds = [
-            (confirmed, strong, _STRONG_MIN_IOU, doubt * in_view),
-            (confirmed & in_view, weak, _WEAK_MIN_IOU, np.zeros_like(doubt)),
-            (~confirmed, strong, _UNCONFIRMED_MIN_IOU, doubt),
+            (confirmed, strong, _STRONG_MIN_IOU, margin * in_view),
+            (confirmed & in_view, weak, _WEAK_MIN_IOU, np.zeros_like(margin)),
+            (~confirmed, strong, _UNCONFIRMED_MIN_IOU, margin),
         ]
         track_rows = np.full(len(boxes), -1)
         waiting = np.ones(len(tracks), bool)
@@ -131,23 +136,44 @@ class Tracker:
 
     def _continue(self, rows: Array, boxes: Array, class_ids: Array) -> None:
         tracks = self._tracks
-        tracks["mean"][rows], tracks["covariance"][rows] = kalman.correct(
+        tracks["mean"][rows], tracks["covariance"][rows] = _correct(
             tracks["mean"][rows], tracks["covariance"][rows], boxes
         )
         tracks["class_id"][rows] = class_ids
         tracks["missed_frames"][rows] = 0
         tracks["confirmed"][rows] = True
 
-    def _start(self, ids: Array, boxes: Array, class_ids: Array) -> None:
-        born = np.zeros(len(boxes), _TRACK)
-        born["id"], born["class_id"] = ids, class_ids
-        born["confirmed"] = self._is_first_update
-        born["mean"], born["covariance"] = kalman.start(boxes)
-        self._tracks = np.concatenate([self._tracks, born])
+    def _start(self, boxes: Array, class_ids: Array) -> Array:
+        """Adds a track for each box, and returns their ids."""
+        new: Array = np.zeros(len(boxes), _TRACK)
+        new["id"], new["class_id"] = self._next_id + np.arange(len(boxes)), class_ids
+        new["confirmed"] = self._is_first_update
+        new["mean"][:, 0] = _centres_and_sizes(boxes)
+        new["covariance"] = np.diag([_DETECTION_ERROR**2, _UNKNOWN_SPEED**2])
+        self._tracks = np.concatenate([self._tracks, new])
+        self._next_id += len(boxes)
+        return new["id"]
 
-    def _take_ids(self, count: int) -> Array:
-        self._next_id += count
-        return np.arange(self._next_id - count, self._next_id)
+
+def _predict(tracks: Array, seconds: float) -> None:
+    """The Kalman prediction, in place. One long step gives the same as many short ones."""
+    motion = np.array([[1, seconds], [0, 1]])
+    drift = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
+    tracks["mean"] = motion @ tracks["mean"]
+    tracks["covariance"] = motion @ tracks["covariance"] @ motion.T + _SPEED_DRIFT**2 * drift
+
+
+def _correct(means: Array, covariances: Array, boxes: Array) -> tuple[Array, Array]:
+    """The Kalman update of each row with its box."""
+    gains = covariances[:, :, :1] / (covariances[:, :1, :1] + _DETECTION_ERROR**2)
+    corrected = means + gains * (_centres_and_sizes(boxes)[:, None] - means[:, :1])
+    # The size gets no rate: the box of an object that is being occluded would shrink to nothing.
+    corrected[:, 1, 2:] = 0
+    return corrected, covariances - gains * covariances[:, :1]
+
+
+def _centres_and_sizes(boxes: Array) -> Array:
+    return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
 
 
 def _similarity(predicted: Array, detected: Array, margins: Array, same_class: Array) -> Array:
