@@ -34,7 +34,7 @@ def with_class_bias_changed(source, class_id, change):
     [{}, {"rewrite": False}, {"aggregate_labels": True}],
     ids=["tuned", "plain", "aggregated"],
 )
-def test_a_fault_in_a_class_that_never_leads_is_seen(data, settings):
+def test_a_fault_in_a_class_that_never_ranks_first_is_seen(data, settings):
     sound = data / "models/yolov8n-dynamic.onnx"
     options = Options(model=sound, device="cpu", imgsz=(96, 160), **settings)
     faulty, _ = load(replace(options, model=with_class_bias_changed(sound, TOASTER, -2)))

@@ -69,6 +69,6 @@ def test_aggregation_sums_before_the_threshold(model, rewrite):
         (np.zeros((1, 84, 3)), ModelError, r"\[1, 84, 3\]; expected \[batch, 4 \+ classes, 84\]"),
     ],
 )
-def test_nonsense_is_an_error_and_not_an_empty_scene(output, error, message):
+def test_invalid_output_is_an_error_and_not_an_empty_result(output, error, message):
     with pytest.raises(error, match=message):
         detect(output)

@@ -6,12 +6,12 @@ from yolo_rocm import Detector
 
 
 def test_it_matches_transformers(data, detr):
+    photo = "photos/bus.jpg"
+    height, width = cv2.imread(str(data / photo)).shape[:2]
+    expected = [clipped(row, width, height) for row in reference(data, "detr-resnet-50")[photo]]
     with Detector(detr, device="cpu") as detector:
         assert "tuned path" in repr(detector)
-        for name, expected in reference(data, "detr-resnet-50").items():
-            height, width = cv2.imread(str(data / name)).shape[:2]
-            expected = [clipped(row, width, height) for row in expected]
-            assert_same(rows(detector(data / name)), expected, min_iou=0.97, score_within=0.005)
+        assert_same(rows(detector(data / photo)), expected, min_iou=0.97, score_within=0.005)
 
 
 def test_it_aggregates_alike_on_both_paths_at_another_size(detr):

@@ -76,7 +76,7 @@ DOG_AT_72 = {
 
 @pytest.mark.parametrize("rewrite", [True, False])
 @pytest.mark.parametrize("name", DOG_AT_72)
-def test_each_layout_gives_the_same_dog(name, rewrite):
+def test_each_layout_decodes_to_the_same_detection(name, rewrite):
     outputs, settings = DOG_AT_72[name]
     found = detect(outputs, rewrite=rewrite, **settings)
     assert found.labels == ["dog"]
@@ -182,7 +182,7 @@ def test_the_wrong_family_is_an_error(row, family, problem):
         detect({"out": rows(9, row)}, family=family)
 
 
-def test_overruling_a_clue_is_said_aloud(caplog):
+def test_overruling_the_recognised_family_warns(caplog):
     detect(DOG_AT_72["v6"][0], family="yolox-decoded")
     assert "looks like v6" in caplog.text
 

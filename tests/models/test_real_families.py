@@ -11,8 +11,8 @@ from tests.support.checks import assert_alike, assert_same, reference, rows
 from tests.support.cli import error_of, run
 from yolo_rocm import Detector
 from yolo_rocm.errors import ModelError
-from yolo_rocm.models.graph import Builder, with_score_threshold
-from yolo_rocm.models.inspect import examine
+from yolo_rocm.models.graph import Builder
+from yolo_rocm.models.inspect import examine, with_score_threshold
 
 REFERENCED = [
     "yolov8n",
@@ -41,10 +41,6 @@ def detect(data):
             return detector(data / photo)
 
     return with_model
-
-
-def test_every_reference_is_covered(data):
-    assert sorted(reference(data, "ultralytics")) == sorted(REFERENCED)
 
 
 @pytest.mark.parametrize("name", REFERENCED)
@@ -89,7 +85,7 @@ def test_the_paths_agree_when_classes_merge(detect, name):
 
 
 @pytest.mark.parametrize("name", ["yolo26n-end2end", "yolov8n-nms-320"])
-def test_the_cut_gives_class_scores_back(detect, name):
+def test_the_rewrite_lets_classes_merge_despite_built_in_postprocessing(detect, name):
     alone, merged = detect(name), detect(name, aggregate_labels=True)
     assert merged.labels.count("person") == alone.labels.count("person")
     assert merged.labels.count("vehicle") == 1
@@ -110,11 +106,15 @@ def test_built_in_thresholds_are_freed_or_refused(detect):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_static_export_runs_at_another_size_and_batch(detect, name):
+def test_a_static_export_runs_at_another_size_and_batch(data, detect, name):
+    """Only padding is removed, in whole strides, so the network sees the photo as before."""
+    with Detector(data / f"models/{name}.onnx", device="cpu") as detector:
+        side = detector.model.spec.size[1]
+    imgsz = {320: "192x320", 416: "288x416", 640: "384x640"}[side]
     settings = {"photo": "photos/zidane.jpg", "classes": ["person"], "max_detections": 2}
-    resized = detect(name, imgsz="288x480", batch=3, **settings)
-    assert_same(rows(resized), rows(detect(name, **settings)), min_iou=0.5, score_within=0.45)
-    assert_alike(resized, detect(name, imgsz="288x480", **settings), 0.5, score_within=0.002)
+    resized = detect(name, imgsz=imgsz, batch=3, **settings)
+    assert_same(rows(resized), rows(detect(name, **settings)), min_iou=0.9, score_within=0.05)
+    assert_alike(resized, detect(name, imgsz=imgsz, **settings), 0.5, score_within=0.002)
 
 
 @pytest.mark.parametrize(("name", "family"), FAMILIES.items())

@@ -4,13 +4,16 @@ import pytest
 
 from yolo_rocm import Detections
 from yolo_rocm.types import Masks
-from yolo_rocm.vision import draw as text
-from yolo_rocm.vision.draw import class_colour, draw
+from yolo_rocm.vision.draw import _system_font_for, class_colour, draw
 
 
 def drawn(size, box, label="person"):
     found = Detections(np.array([box], np.float32), np.array([0.9]), np.array([0]), (label,))
     return draw(np.full((*size, 3), 128, np.uint8), found)
+
+
+def labelled(label):
+    return drawn((900, 900), (100, 100, 300, 300), label)
 
 
 def ink(image):
@@ -48,20 +51,20 @@ def test_a_tiny_image_takes_a_long_label(size):
 
 @pytest.mark.parametrize(("one", "other"), [("é", "ü"), ("ж", "ю"), ("人", "車")])
 def test_non_ascii_letters_have_their_own_glyphs(one, other):
-    if not text._system_font_for(one):
+    if not _system_font_for(one):
         pytest.skip(f"no installed font has {one}")
-    assert not np.array_equal(text.text_mask(one, 30), text.text_mask(other, 30))
+    assert not np.array_equal(labelled(one), labelled(other))
 
 
 def test_opencv_5_serves_where_no_font_is_installed(monkeypatch):
     if not hasattr(cv2, "FontFace"):
         pytest.skip("needs OpenCV 5")
-    monkeypatch.setattr(text, "_system_font_for", lambda _: None)
-    assert not np.array_equal(text.text_mask("ж", 31), text.text_mask("ю", 31))
+    monkeypatch.setattr("yolo_rocm.vision.draw._system_font_for", lambda _: None)
+    assert not np.array_equal(labelled("д"), labelled("я"))
 
 
 def test_a_glyph_that_no_font_has_is_reported(caplog):
-    text.text_mask("\U000efff0", 30)
+    labelled("\U000efff0")
     assert "No installed font" in caplog.text
 
 

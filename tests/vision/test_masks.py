@@ -1,10 +1,12 @@
 import cv2
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 
 from yolo_rocm.options import LETTERBOXES
+from yolo_rocm.types import Masks
 from yolo_rocm.vision.letterbox import Placement, letterbox
-from yolo_rocm.vision.masks import build_masks
+from yolo_rocm.vision.masks import build_masks, encode_masks, outline
 
 WHOLE = Placement((128, 192), 0, 0, 2, 2)
 
@@ -45,3 +47,45 @@ def test_no_boxes_and_empty_boxes(boxes):
     masks = build_masks(weights, prototypes, np.array(boxes), WHOLE, (64, 96))
     assert np.asarray(masks).shape == (len(boxes), 128, 192)
     assert masks.areas.tolist() == [0] * len(boxes)
+
+
+def assert_as_pycocotools(masks):
+    expected = coco_mask.encode(np.asfortranarray(masks[0], np.uint8))
+    assert encode_masks(masks) == [expected | {"counts": expected["counts"].decode()}]
+
+
+def test_rle_of_random_patches_equals_pycocotools():
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        size = rng.integers(1, rng.choice([4, 70]), 2)
+        origin = rng.integers(0, size)
+        patch = rng.random(rng.integers(0, size - origin + 1)) < rng.choice([0, 0.05, 0.5, 0.95, 1])
+        assert_as_pycocotools(Masks(tuple(size.tolist()), origin[None, ::-1], (patch,)))
+
+
+def test_rle_of_long_runs_equals_pycocotools():
+    assert_as_pycocotools(Masks((3000, 4000), np.array([(2000, 5)]), (np.eye(3, dtype=bool),)))
+
+
+def test_rle_does_not_build_the_full_size_mask():
+    masks = Masks((400_000, 400_000), np.array([(0, 2)]), (np.ones((3, 1), bool),))
+    assert encode_masks(masks)[0]["counts"].startswith("23")
+
+
+def placed(patch):
+    return Masks((100, 120), np.array([(7, 11)]), (patch.astype(bool),))
+
+
+def test_filling_the_outline_gives_parts_and_holes_back():
+    patch = np.zeros((60, 100), np.uint8)
+    patch[:, :60] = patch[:20, 70:] = 1
+    patch[20:40, 20:40] = 0
+    masks = placed(patch)
+    filled = cv2.fillPoly(np.zeros((100, 120), np.uint8), [outline(masks, 0).astype(np.int32)], 1)
+    assert filled[masks[0]].all()
+    assert filled[~masks[0]].sum() == 10  # The bridge to the second part.
+
+
+def test_a_single_pixel_has_three_points_and_an_empty_mask_none():
+    assert outline(placed(np.ones((1, 1))), 0).tolist() == [[7.5, 11.5]] * 3
+    assert outline(placed(np.zeros((0, 0))), 0).shape == (0, 2)

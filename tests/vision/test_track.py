@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import mot
-from yolo_rocm.vision import kalman
-from yolo_rocm.vision.track import Tracker
+from yolo_rocm.vision.track import _TRACK, Tracker, _predict
 
 PERSON, BICYCLE, CAR, TRUCK = 0, 1, 2, 7
 
@@ -179,12 +178,15 @@ def test_ids_are_dense_and_never_shared_within_a_frame(frames):
 
 
 def test_one_long_prediction_equals_many_short_ones():
-    state = kalman.start(np.array([[0.0, 0, 40, 100]]))
-    state = stepped = kalman.correct(*kalman.predict(*state, 0.1), np.array([[9.0, 3, 50, 99]]))
+    at_once = np.zeros(1, _TRACK)
+    at_once["mean"] = (20, 50, 40, 100), (9, 3, 0, 0)
+    at_once["covariance"] = (0.1, 0.2), (0.2, 4)
+    in_steps = at_once.copy()
+    _predict(at_once, 0.5)
     for _ in range(10):
-        stepped = kalman.predict(*stepped, 0.05)
-    for at_once, in_steps in zip(kalman.predict(*state, 0.5), stepped, strict=True):
-        np.testing.assert_allclose(at_once, in_steps)
+        _predict(in_steps, 0.05)
+    for field in ("mean", "covariance"):
+        np.testing.assert_allclose(at_once[field], in_steps[field])
 
 
 @pytest.mark.parametrize("rate", [0, -1, np.nan, np.inf])

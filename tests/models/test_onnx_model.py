@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,14 +8,32 @@ import onnx
 import pytest
 from onnx import TensorProto
 
+import yolo_rocm
 from tests.support import graphs, scenes
 from tests.support.cli import detections, error_of, run
+from yolo_rocm.cache import state_folder
 
 
 def test_retrained_weights_under_the_same_name_are_not_stale(model, photo):
     before = detections(photo, "--model", model)[0]["score"]
     graphs.save(graphs.square_finder(bias=-7.0), model)
     assert detections(photo, "--model", model)[0]["score"] > before + 0.05
+
+
+def test_a_change_to_the_rewrite_invalidates_the_cache(model, photo):
+    """`python -m` imports the copy of the package in the working folder."""
+    shutil.copytree(Path(yolo_rocm.__file__).parent, "yolo_rocm")
+    arguments = ["detect", photo, "--model", model, "--no-output"]
+
+    def cached_graphs():
+        subprocess.run([sys.executable, "-m", "yolo_rocm", *arguments], check=True)
+        return {path.read_bytes() for path in state_folder().rglob("graph.onnx")}
+
+    before = cached_graphs()
+    source = Path("yolo_rocm/models/rewrite.py")
+    source.write_text(source.read_text().replace("yolo_rocm_candidates", "edited_output"))
+    (new_graph,) = cached_graphs() - before
+    assert b"edited_output" in new_graph
 
 
 def test_external_weights_count_as_content(photo):

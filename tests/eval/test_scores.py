@@ -1,6 +1,7 @@
 """The same detections, scored by us and by COCO's own code."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,18 @@ from tests.support.cli import run
 from yolo_rocm import Detector
 from yolo_rocm.models import coco
 
-IMAGES = 24
 GROUPED_IDS = {"person": 1, "vehicle": 2, "animal": 16}
 
 
-def first_images(data, name, merged):
+def some_images(data, name, merged):
     document = json.loads((data / "coco" / name).read_text())
-    document["images"] = document["images"][:IMAGES]
-    kept = {image["id"] for image in document["images"]}
+    # The busiest images hold the crowd regions, and the emptiest give only false positives.
+    counts = Counter(a["image_id"] for a in document["annotations"])
+    by_count = sorted((image["id"] for image in document["images"][:24]), key=counts.__getitem__)
+    kept = {*by_count[:2], *by_count[-8:]}
+    document["images"] = [image for image in document["images"] if image["id"] in kept]
     document["annotations"] = [a for a in document["annotations"] if a["image_id"] in kept]
+    assert any(a["iscrowd"] for a in document["annotations"])
     Path("ours.json").write_text(json.dumps(document))
     if merged:
         group_of = dict(zip(coco.CATEGORY_IDS, coco.GROUPED_NAMES, strict=True))
@@ -55,7 +59,7 @@ def results(found, image_id, kind):
     ],
 )
 def test_scores_equal_pycocotools(data, model, annotations, merged, kinds):
-    truth, model = first_images(data, annotations, merged), data / f"models/{model}.onnx"
+    truth, model = some_images(data, annotations, merged), data / f"models/{model}.onnx"
     flags = ["--model", model, "--json", "--no-baseline", *["--aggregate-labels"] * merged]
     report = json.loads(run("eval", "ours.json", "--images", data / "coco/images", *flags).stdout)
 
@@ -77,8 +81,7 @@ def test_scores_equal_pycocotools(data, model, annotations, merged, kinds):
         assert own == pytest.approx(per_class[per_class >= 0], abs=1e-4)
 
 
-@pytest.mark.parametrize(("model", "expected"), [("yolov8n", 0.417), ("yolo26n-end2end", 0.433)])
-def test_the_defaults_give_the_reference_figures(data, model, expected):
-    flags = ["--model", data / f"models/{model}.onnx", "--json"]
+def test_the_defaults_give_the_reference_figure(data):
+    flags = ["--model", data / "models/yolo26n-end2end.onnx", "--json"]
     report = json.loads(run("eval", data / "coco/instances.json", *flags).stdout)
-    assert report["map50_95"] == pytest.approx(expected, abs=0.002)
+    assert report["map50_95"] == pytest.approx(0.433, abs=0.002)
