@@ -60,7 +60,7 @@ def seconds_per_image(executor: Executor, image: Path) -> tuple[float, float]:
     """By the clock, and of this process's CPU."""
     sources = itertools.repeat(Source("image", image.name, str(image)), IMAGES)
     clock, cpu = time.perf_counter(), time.process_time()
-    objects = sum(len(result.detections) for (result,) in stream(executor, sources, OPTIONS))
+    objects = sum(len(result.detections) for result in stream(executor, sources, OPTIONS))
     assert objects == 2 * IMAGES
     return (time.perf_counter() - clock) / IMAGES, (time.process_time() - cpu) / IMAGES
 

@@ -165,3 +165,8 @@ def test_a_pickled_result_holds_no_password(detector, photo):
 def test_only_a_video_has_a_frame_rate(detector, photo):
     clip = videos.save(videos.moving_square(1), "clip.mp4")
     assert [r.frame.frames_per_second for r in detector.stream([photo, clip])] == [None, 25]
+
+
+def test_a_kept_result_does_not_keep_its_input(detector, photo):
+    (result,) = detector.stream(photo.read_bytes())
+    assert photo.read_bytes() not in pickle.dumps(result)

@@ -5,9 +5,9 @@ import os
 import threading
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from PIL import Image as Pillow
@@ -23,6 +23,9 @@ from yolo_rocm.options import Options, PerChannel
 from yolo_rocm.predictor import Predictor, check_thresholds
 from yolo_rocm.stream import stream
 from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
+
+if TYPE_CHECKING:
+    from yolo_rocm.outputs.drawings import DrawingWriter
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +107,7 @@ class Detector:
         options = replace(options, timeout=timeout, retry_for=retry_for)
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
-        return _one_by_one(self.run(expand(_copied(items)), options, few_images(items)))
+        return self.run(expand(_copied(items)), options, few_images(items))
 
     def close(self) -> None:
         """Frees the device's memory."""
@@ -142,10 +145,10 @@ class Detector:
         sources: Iterable[Source],
         options: Options,
         image_count: int | None = None,
-        most_at_once: int = 1,
-    ) -> Generator[list[Result], None, None]:
+        drawings: "DrawingWriter | None" = None,
+    ) -> Generator[Result, None, None]:
         """`stream`, for sources that are already expanded. See `yolo_rocm.stream.stream`."""
-        yield from stream(self._executor, sources, options, image_count, most_at_once)
+        yield from stream(self._executor, sources, options, image_count, drawings)
 
     def predictor(self, batch: int | None = None) -> AbstractContextManager[Predictor]:
         """Lends one session, to time or check its steps, or to run a batch of a chosen size."""
@@ -170,12 +173,6 @@ class Detector:
             self.close()
             raise
         log.info("Model: %s.", self.model.description)
-
-
-def _one_by_one(batches: Generator[list[Result], None, None]) -> Generator[Result, None, None]:
-    with closing(batches):
-        for results in batches:
-            yield from results
 
 
 def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:

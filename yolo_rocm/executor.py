@@ -150,7 +150,8 @@ class ProcessExecutor:
         self.file_readers = self._lanes * len(devices)
         # A worker's own watchdog catches a hung GPU. This is for a process that is frozen whole.
         silence = OPENING_PATIENCE * hang_seconds()
-        self._pool = WorkerPool(_GpuHandler, self._lanes, self._changed, silence_seconds=silence)
+        handler = partial(_GpuHandler, Path.cwd())
+        self._pool = WorkerPool(handler, self._lanes, self._changed, silence_seconds=silence)
         try:
             first = self._load()
         except BaseException:
@@ -169,7 +170,7 @@ class ProcessExecutor:
     def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
         """For an image file, only its path and its detections pass between the processes."""
         images = [_absolute(item) for item in items if not isinstance(item, Result)]
-        answers = self._ask((plan, images, options)) if images else []
+        answers = self._ask((plan, images, replace(options, model=None))) if images else []
         return _in_order(items, list(map(partial(_result, options), images, answers)))
 
     def predictor(self, plan: Plan) -> AbstractContextManager[Predictor]:
@@ -245,7 +246,8 @@ class ProcessExecutor:
 class _GpuHandler:
     """The process of one GPU."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, working_folder: Path, options: Options) -> None:
+        os.chdir(working_folder)  # The parent may have moved since it opened the model.
         model, _ = load(options)
         log.info("Model: %s.", model.description)
         self._executor = ThreadExecutor(model, options)

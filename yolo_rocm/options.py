@@ -236,6 +236,11 @@ def _labels(given: str | os.PathLike[str] | Sequence[str]) -> Path | tuple[str, 
     return Path(given) if isinstance(given, str | os.PathLike) else tuple(map(str, given))
 
 
+def _classes(given: str | int | Sequence[str | int]) -> tuple[str | int, ...]:
+    items = [given] if isinstance(given, str | int) else given
+    return tuple(item.item() if isinstance(item, np.ndarray) else item for item in items)
+
+
 _PARSERS: dict[str, Any] = {
     "imgsz": _size,
     "mean": lambda given: _per_channel(given, "--mean"),
@@ -243,6 +248,6 @@ _PARSERS: dict[str, Any] = {
     "channel_order": _channel_order,
     "calibrate": Path,
     "labels": _labels,
-    "classes": lambda given: (given,) if isinstance(given, str | int) else tuple(given),
+    "classes": _classes,
     "shard": _shard,
 }

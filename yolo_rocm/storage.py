@@ -42,7 +42,7 @@ def replacing(path: Path, scratch: Path | None = None, durable: bool = False) ->
     if path.exists() and not (path.is_file() or path.is_dir()):
         yield path  # A device or a pipe must be written to, not replaced.
         return
-    target = path.resolve()
+    target = path if scratch else path.resolve()  # A link is kept.
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch or target.with_name(f".{secrets.token_hex(6)}.partial")
     try:

@@ -1,9 +1,11 @@
-"""Sources in, results out: decode, detect and track, with the stages overlapped."""
+"""Sources in, results out: decode, detect, track and draw, with the stages overlapped."""
 
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from operator import call
+from typing import TYPE_CHECKING
 
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.executor import Executor
@@ -12,6 +14,9 @@ from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
 from yolo_rocm.types import Frame, Result, Size, Source
 from yolo_rocm.vision.track import LOW_SCORE, Tracker
+
+if TYPE_CHECKING:
+    from yolo_rocm.outputs.drawings import DrawingWriter
 
 _MAX_DECODERS = 32
 _BATCH_LINGER_SECONDS = 0.05
@@ -23,46 +28,52 @@ def stream(
     sources: Iterable[Source],
     options: Options,
     image_count: int | None = None,
-    most_at_once: int = 1,
-) -> Generator[list[Result], None, None]:
-    """Files first, in order, and then all the cameras together.
+    drawings: "DrawingWriter | None" = None,
+) -> Generator[Result, None, None]:
+    """Files first, in order, and then all the cameras together. The caller starts every stage.
 
-    Each list holds the next result, and any after it that are ready. `image_count` says that the
-    sources are a few images, which do not repay the compile of a program for batches.
+    `image_count` says that the sources are a few images, which do not repay the compile of a
+    program for batches. With `drawings`, each result's pictures are ready to be saved.
     """
     track = partial(_track, PerSequence(), options.score_threshold)
     if options.track:  # Weak detections are kept if they continue a track.
         options = replace(options, score_threshold=min(options.score_threshold, LOW_SCORE))
     with Pipeline() as pipeline:
-        run = _Run(pipeline, executor, options, most_at_once)
+        run = _Run(pipeline, executor, options)
         cameras: list[Source] = []
-        for results in itertools.chain(run.files(sources, cameras, image_count), run.live(cameras)):
-            yield list(map(track, results)) if options.track else results
+        for detected in chain(run.files(sources, cameras, image_count), run.live(cameras)):
+            results = map(track, detected) if options.track else detected
+            if drawings is None or not drawings.threads:
+                yield from results
+            else:
+                threads = drawings.threads if isinstance(detected, Stage) else 1
+                yield from pipeline.map(call, map(drawings.task, results), threads, threads)
 
 
 @dataclass(frozen=True)
 class _Run:
+    """Its generators yield a stage of results, after a list for any that were detected alone."""
+
     pipeline: Pipeline
     executor: Executor
     options: Options
-    most_at_once: int
 
     def files(
         self, sources: Iterable[Source], cameras: list[Source], image_count: int | None
-    ) -> Iterator[list[Result]]:
+    ) -> Iterator[Iterable[Result]]:
         """Live sources are added to `cameras`."""
         executor, most, in_bulk = self.executor, image_count or _MAX_DECODERS, image_count is None
         size = executor.model.spec.size
         tasks = decoding_tasks(sources, self.options, max(size), cameras, executor.file_readers > 0)
         decoders = min(max(2, available_cores()), most)
         capacity = decoders + executor.model.plan(size, most, in_bulk).batch
-        decoded = self.pipeline.map(lambda task: task(), tasks, decoders, capacity, pixel_bytes)
+        decoded = self.pipeline.map(call, tasks, decoders, capacity, pixel_bytes)
         yield from self._first_frame(decoded.take, most, in_bulk)
         if executor.may_fall_back:  # There was no frame.
             return
         plan = executor.plan(size, most, in_bulk)
         workers = max(plan.sessions, executor.file_readers)
-        detected = Stage(
+        yield Stage(
             self.pipeline,
             partial(decoded.take, plan.batch, self._share_a_size, _BATCH_LINGER_SECONDS),
             lambda items: executor.detect(plan, items, self.options),
@@ -71,9 +82,8 @@ class _Run:
             weigh=pixel_bytes,
             most_with_pixels=plan.sessions + 1,
         )
-        yield from iter(partial(detected.take, self.most_at_once), [])
 
-    def live(self, sources: list[Source]) -> Iterator[list[Result]]:
+    def live(self, sources: list[Source]) -> Iterator[Iterable[Result]]:
         if not sources or self.pipeline.stopped.is_set():
             return
         from yolo_rocm.inputs.cameras import Cameras
@@ -84,18 +94,17 @@ class _Run:
             return
         plan = executor.plan(executor.model.spec.size, len(sources))
         # No queue in between: a session takes the newest frame at the moment that it is free.
-        detected = Stage(
+        yield Stage(
             self.pipeline,
             partial(cameras.take, plan.batch),
             lambda tasks: executor.detect(plan, [task() for task in tasks], self.options),
             plan.sessions,
             capacity=plan.sessions,
         )
-        yield from iter(partial(detected.take, self.most_at_once), [])
 
     def _first_frame(
         self, take: Callable[[], list[Item]], most_sessions: int, in_bulk: bool = False
-    ) -> Iterator[list[Result]]:
+    ) -> Iterator[Iterable[Result]]:
         """Under `auto` it goes alone, because it decides the engine that the rest run on."""
         while self.executor.may_fall_back and (items := take()):
             if isinstance(first := items[0], Result):

@@ -129,7 +129,7 @@ class Source:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a URL, so that a pickled Result holds no password."""
-        return vars(self) | {"content": None, "location": self.location if self.is_file else ""}
+        return vars(self) | {"location": self.location if self.is_file else ""}
 
 
 _IN_MEMORY = Source("image", "")

@@ -1,7 +1,6 @@
 """A pool of child processes that each hold a model, for several GPUs and for `serve`."""
 
 import logging
-import os
 import signal
 import threading
 import time
@@ -9,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from PIL import Image as Pillow
@@ -24,7 +22,7 @@ log = logging.getLogger(__name__)
 State = Literal["starting", "compiling", "ready", "restarting", "failed", "stopped"]
 
 _HEARTBEAT_SECONDS = 0.5
-_START_SILENCE_SECONDS = 120
+_START_SILENCE_SECONDS = 120.0
 _LONGEST_START_SECONDS = 3600
 _FIRST_DELAY_SECONDS = 0.25
 _LONGEST_DELAY_SECONDS = 30
@@ -99,7 +97,7 @@ class WorkerPool:
         self._lanes, self._changed = lanes, changed
         self._restarts, self._silence_seconds = restarts, silence_seconds
         heartbeats = silence_seconds is not None
-        self._main = partial(_work, open_handler, Path.cwd(), Pillow.MAX_IMAGE_PIXELS, heartbeats)
+        self._main = partial(_work, open_handler, Pillow.MAX_IMAGE_PIXELS, heartbeats)
         self._first_to_warn: dict[str, Worker] = {}
 
     def add(self, name: str, options: Options) -> Worker:
@@ -197,15 +195,17 @@ class WorkerPool:
             self._become(worker, "stopped")
 
     def _listen(self, worker: Worker) -> tuple[bool, float | None]:
-        """Until the child ends. Returns whether it gave an error, and when it became ready."""
+        """Until the child ends. Returns whether it refused to work, and when it became ready."""
         child, started, ready_at = worker.child, time.monotonic(), None
         assert child is not None
-        limit: float | None = max(self._silence_seconds or 0, _START_SILENCE_SECONDS)
+        # Heartbeats begin only after the imports, which may come from slow storage.
+        limit = None if self._silence_seconds else _START_SILENCE_SECONDS
         try:
-            while not isinstance(message := child.control.receive(limit), YoloRocmError):
+            while not isinstance(message := child.control.receive(limit), _Failure):
                 if isinstance(message, _Status):
                     ready_at = ready_at or time.monotonic()
-                elif not ready_at and time.monotonic() - started > _LONGEST_START_SECONDS:
+                is_late = not ready_at and time.monotonic() - started > _LONGEST_START_SECONDS
+                if is_late and not self._silence_seconds:
                     raise TimeoutError
                 limit = self._silence_seconds or (None if ready_at else _START_SILENCE_SECONDS)
                 self._hear(worker, message)
@@ -215,7 +215,8 @@ class WorkerPool:
         except OSError:
             child.stop()
         else:
-            return child.stop(message) is message, ready_at
+            child.stop(message.error)
+            return message.is_expected, ready_at
         return False, ready_at
 
     def _hear(self, worker: Worker, message: object) -> None:
@@ -238,20 +239,22 @@ class WorkerPool:
         self.condition.notify_all()
 
 
-@dataclass(frozen=True)
-class _Status:
+class _Failure(NamedTuple):
+    error: YoloRocmError
+    is_expected: bool
+
+
+class _Status(NamedTuple):
     value: object
 
 
-@dataclass(frozen=True)
-class _Notice:
+class _Notice(NamedTuple):
     level: int
     text: str
 
 
 def _work(
     open_handler: Callable[[Options], Handler],
-    working_folder: Path,
     pillow_pixel_limit: int | None,
     heartbeats: bool,
     options: Options,
@@ -269,7 +272,8 @@ def _work(
         try:
             yield
         except Exception as error:
-            control.send(expected(error, kind=DeviceError))
+            ours = expected(error, kind=DeviceError)
+            control.send(_Failure(ours, ours is error))
         threading.Event().wait()
 
     def serve(handler: Handler, lane: Channel) -> None:
@@ -280,7 +284,6 @@ def _work(
     if heartbeats:
         spawn_vital(partial(_send_heartbeats, control))
     with progress.displayed_by(_reporting_to(control)), for_ever():
-        os.chdir(working_folder)
         handler = open_handler(options)
         for lane in lanes:
             spawn_vital(partial(serve, handler, lane))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import graphs, scenes
 from tests.support.checks import assert_same, clipped, parse_line, reference
-from tests.support.cli import detections, error_of, records, run
+from tests.support.cli import detections, error_of, records, run, start
 from yolo_rocm.engines.migraphx import engine
 from yolo_rocm.errors import DeviceError
 
@@ -194,3 +194,9 @@ def test_it_gives_the_original_scripts_numbers(data, yolov8n, kind, labels, flag
         expected = [clipped(parse_line(line), width, height) for line in lines]
         found = [parse_line(line) for line in output.stdout.splitlines()]
         assert_same(found, expected, min_iou=0.97, score_within=0.005)
+
+
+def test_a_quiet_run_needs_no_stdout(model, photo):
+    process = start("detect", photo, "--model", model, "--quiet", preexec_fn=lambda: os.close(1))
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+    assert Path("output.jpg").exists()

@@ -1,4 +1,6 @@
 import resource
+import threading
+import time
 from pathlib import Path
 
 import cv2
@@ -9,6 +11,7 @@ from PIL import Image
 from tests.support import scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm import Detections
+from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.vision.draw import Trails, class_colour, draw
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -140,3 +143,15 @@ def test_a_drawing_does_not_wait_for_the_next_input(photo):
         wait_until(Path("out/photo.png").exists)
         process.stdin.close()
         assert process.wait(30) == 0
+
+
+def test_pictures_are_drawn_side_by_side(monkeypatch):
+    """Even when they are detected one at a time."""
+    together, real_run = threading.Barrier(3, timeout=30), CpuSession.run
+    monkeypatch.setattr(CpuSession, "run", lambda session: time.sleep(0.02) or real_run(session))
+    monkeypatch.setattr("yolo_rocm.outputs.drawings.available_cores", lambda: 3)
+    monkeypatch.setattr("yolo_rocm.outputs.drawings.draw", lambda i, *_: (together.wait(), i)[1])
+    for number in range(6):
+        scenes.save(scenes.two_squares(), f"in/{number}.png")
+    run("detect", "in", "--output", "out")
+    assert len(files_in("out")) == 6

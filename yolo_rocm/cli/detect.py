@@ -4,8 +4,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,6 @@ _DEFAULT_OUTPUT = "output.jpg"
 _RAY_ADDRESS = re.compile(r"auto|local|(ray://)?(\[[0-9a-f:]+\]|[\w.-]+):[0-9]+")
 _ENGINE_DEFAULTS = ("fp32", "fp16", "bf16")
 _SHAPING_OPTIONS = ("format", "every", "track", "shard", "output", "crops", "blur")
-_RESULTS_PER_DRAWING_THREAD = 4
 
 
 @click.command(cls=Command)
@@ -133,18 +132,17 @@ class _Run:
         settings = _settings(detector, inputs, self._state) if self._state else {}
         several, is_complete = inputs.only_source is None, False
         opened = open_sink(self._options, detector.model, inputs.paths, settings, several)
-        with opened as (sink, ledger):
+        is_silent = self._is_text_on_stdout and self._quiet
+        with nullcontext((None, None)) if is_silent else opened as (sink, ledger):
             with ExitStack() as stack:
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
                 stack.callback(lambda: drawings.close(is_complete))
                 self._show_progress(stack, ledger)
-                at_once = _RESULTS_PER_DRAWING_THREAD * drawings.threads or 1
                 sources = self._sources(ledger)
-                run = detector.run(sources, self._options, inputs.image_count, at_once)
-                for results in stack.enter_context(closing(run)):
-                    for result, save_pictures in drawings.render(results):
-                        self._deliver(result, save_pictures, sink, ledger)
+                run = detector.run(sources, self._options, inputs.image_count, drawings)
+                for result in stack.enter_context(closing(run)):
+                    self._deliver(result, sink, ledger)
                 is_complete = True
             if ledger:
                 ledger.finish()
@@ -159,9 +157,7 @@ class _Run:
                 pipeline = stack.enter_context(Pipeline())
                 self.tally.count_ahead(pipeline, self._sources(ledger), self._options.every)
 
-    def _deliver(
-        self, result: Result, save_pictures: Callable[[], None], sink: Sink, ledger: Ledger | None
-    ) -> None:
+    def _deliver(self, result: Result, sink: Sink | None, ledger: Ledger | None) -> None:
         self._drawings.finish_videos_before(result.origin)
         if result.error is not None:
             show_error(result.error)
@@ -173,12 +169,12 @@ class _Run:
                 click.echo(line, err=not self._is_text_on_stdout)
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result)
-            save_pictures()
-        if not (self._is_text_on_stdout and self._quiet):
+            self._drawings.save(result)
+        if sink:
             sink.write(result)
         self.tally.add(result)
         if not ledger:
-            save_pictures()
+            self._drawings.save(result)
 
     def _announce(self, path: Path) -> None:
         if self._is_text_on_stdout and not self._quiet:

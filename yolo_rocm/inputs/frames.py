@@ -56,9 +56,13 @@ def decoding_tasks(
 
 
 def read_still(source: Source, options: Options, input_side: int) -> Frame | Result:
+    content = source.content
+    if content is not None:  # The result keeps its source, and must not keep this too.
+        source = replace(source, content=None)
     try:
-        content = source.location if source.content is None else source.content
-        if source.content is None and is_url(source.location):
+        if content is None and not is_url(source.location):
+            content = source.location
+        elif content is None:
             content = fetch_image(source.location, options.timeout)
         least_side = input_side if options.fast_decode else None
         pixels, (height, width) = read_reduced(content, least_side, options.max_pixels, source.name)

@@ -1,7 +1,7 @@
 """The pictures that a run writes: drawn images and video, blurred regions and crops."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,6 @@ from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths, safe_name
-from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file
 from yolo_rocm.types import Array, Image, Labels, Result, Source
 from yolo_rocm.vision.draw import Trails, blur, crop, draw
@@ -58,21 +57,27 @@ class DrawingWriter:
         self._blurred_classes = _blurred_classes(options, labels)
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
+        self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
+        """The encoded crops, and the encoded image or the video frame."""
         is_wanted = options.output is not None or options.crops is not None
         self.threads = min(available_cores(), _MAX_THREADS) if is_wanted else 0
 
-    def render(self, results: list[Result]) -> Iterator[tuple[Result, Callable[[], None]]]:
-        """Each result, which may now have failed, and a function that saves its pictures."""
-        if not self.threads:
-            yield from ((result, lambda: None) for result in results)
-            return
-        tasks = [partial(self._render, result, self._trails_of(result)) for result in results]
-        if len(tasks) == 1:
-            yield tasks[0]()
-            return
-        with Pipeline() as pipeline:
-            threads = min(self.threads, len(tasks))
-            yield from pipeline.map(lambda task: task(), tasks, threads, threads)
+    def task(self, result: Result) -> Callable[[], Result]:
+        """Call it in order. The task draws, on any thread, and returns the result or a failure."""
+        trails = []
+        if result.error is None and result.detections.track_ids is not None:
+            trails = self._trails.get(result.origin, Trails).extend(result.detections)
+        return partial(self._draw, result, trails)
+
+    def save(self, result: Result) -> None:
+        crops, drawing = self._unsaved.pop(result, ({}, None))
+        for path, content in crops.items():
+            self._save_file(path, content, result.origin)
+        if isinstance(drawing, bytes):
+            self._save_file(target := self._target(result.origin), drawing, result.origin)
+            self._announce(target)
+        elif drawing is not None:
+            self._video_for(result, drawing).write(drawing, result.frame.time or 0)
 
     def finish_videos_before(self, source: Source) -> None:
         for other in [s for s in self._videos if s is not source and s.kind == "video"]:
@@ -83,17 +88,12 @@ class DrawingWriter:
             for source in self._videos:
                 stack.callback(self._finish_video, source, complete)
 
-    def _trails_of(self, result: Result) -> list[Array]:
-        if result.error is not None or result.detections.track_ids is None:
-            return []
-        return self._trails.get(result.origin, Trails).extend(result.detections)
-
-    def _render(self, result: Result, trails: list[Array]) -> tuple[Result, Callable[[], None]]:
+    def _draw(self, result: Result, trails: list[Array]) -> Result:
         options, source = self._options, result.origin
         try:  # After a fast decode the file is read again here, which can fail.
             frame, found, image = result.frame, result.detections, result.frame.image
         except InputError as error:
-            return Result.failed(source, error), lambda: None
+            return Result.failed(source, error)
         if self._blurred_classes is not None:
             image = blur(image, found.boxes[self._blurred_classes[found.class_ids]])
         crops = {}
@@ -108,18 +108,8 @@ class DrawingWriter:
         if options.output is not None:
             image = draw(image, found, trails) if options.boxes else image
             drawing = encode_image(self._target(source), image) if source.kind == "image" else image
-        return result, partial(self._save, result, crops, drawing)
-
-    def _save(
-        self, result: Result, crops: dict[Path, bytes], drawing: bytes | Image | None
-    ) -> None:
-        for path, content in crops.items():
-            self._save_file(path, content, result.origin)
-        if isinstance(drawing, bytes):
-            self._save_file(target := self._target(result.origin), drawing, result.origin)
-            self._announce(target)
-        elif drawing is not None:
-            self._video_for(result, drawing).write(drawing, result.frame.time or 0)
+        self._unsaved[result] = crops, drawing
+        return result
 
     def _target(self, source: Source) -> Path:
         output = self._options.output

@@ -1,6 +1,5 @@
 """The callable for Ray Data's `map_batches`."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Source
 
 _DOWNLOADS = 16
-"""At once, to hide S3's latency."""
+"""Concurrent downloads, to hide S3's latency."""
 
 S3 = "s3://"
 
@@ -64,7 +63,7 @@ class BatchDetector:
 
 
 def limit_cores(detector: Detector, cores: int) -> None:
-    """Ray counts cores, but does not keep a worker to its own."""
+    """Ray reserves cores for a worker, but does not stop it from using more."""
     if (engine := detector.model.engine).cores:
         engine.cores, engine.bulk_sessions = cores, min(cores, engine.bulk_sessions)
 
@@ -74,17 +73,46 @@ def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
 
     with Pipeline() as pipeline:
         ready: Iterable[Source] = sources
-        if any(map(is_on_s3, sources)):
+        if any(map(_is_on_s3, sources)):
             ready = _downloading(pipeline, sources)
-        results = itertools.chain.from_iterable(detector.run(ready, detector.options))
+        results = detector.run(ready, detector.options)
         return table_of(results, detector.model.spec.task)
+
+
+def still_source(text: str) -> Source:
+    """The image that `text` names, or a failed source."""
+    if text.startswith(S3):
+        return only_still(Source("image", redact(text), text))
+    return only_still(single_source(text) or Source("image", text, text))
+
+
+def only_still(source: Source) -> Source:
+    """Turns a video or a camera into a failed source."""
+    if source.kind == "failed":
+        return source
+    if source.kind in ("video", "live") or suffix_of(source.name) in VIDEO_SUFFIXES:
+        what = "a camera" if source.kind == "live" else "not an image"
+        problem = InputError(
+            f'"{source.name}" is {what}, and only images run on Ray.',
+            "Run videos and cameras without --ray.",
+        )
+        return Source("failed", source.name, error=problem)
+    return source if source.kind == "image" else replace(source, kind="image")
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _is_on_s3(source: Source) -> bool:
+    return source.location.startswith(S3) and source.content is None
 
 
 def _downloading(pipeline: Pipeline, sources: Sequence[Source]) -> Iterator[Source]:
     from yolo_rocm.ray.s3 import read_object
 
     def download(source: Source) -> Source:
-        if not is_on_s3(source):
+        if not _is_on_s3(source):
             return source
         try:
             return replace(source, content=read_object(source.location))
@@ -108,31 +136,3 @@ def _column(batch: Any, name: str) -> list[Any] | None:
     if hasattr(batch, "column_names"):
         return batch[name].to_pylist() if name in batch.column_names else None
     return list(batch[name]) if name in batch else None
-
-
-def is_on_s3(source: Source) -> bool:
-    return source.location.startswith(S3) and source.content is None
-
-
-def suffix_of(name: str) -> str:
-    return name[name.rfind(".") :].lower()
-
-
-def still_source(text: str) -> Source:
-    """For text that should name one image."""
-    if text.startswith(S3):
-        return only_still(Source("image", redact(text), text))
-    return only_still(single_source(text) or Source("image", text, text))
-
-
-def only_still(source: Source) -> Source:
-    if source.kind == "failed":
-        return source
-    if source.kind in ("video", "live") or suffix_of(source.name) in VIDEO_SUFFIXES:
-        what = "a camera" if source.kind == "live" else "not an image"
-        problem = InputError(
-            f'"{source.name}" is {what}, and only images run on Ray.',
-            "Run videos and cameras without --ray.",
-        )
-        return Source("failed", source.name, error=problem)
-    return source if source.kind == "image" else replace(source, kind="image")
