@@ -25,10 +25,11 @@ def pip_command(action: str, *arguments: str) -> str:
 
 
 def require(name: str) -> ModuleType:
+    """Imports a module of the `eval` extra."""
     try:
         return import_module(name)
     except ImportError as error:
         raise YoloRocmError(
             f"eval needs the extra yolo-rocm[eval]: {reason(error)}.",
-            "Install it with: pip install hotcoco matplotlib",
+            f"Install it with: {pip_command('install', 'hotcoco', 'matplotlib')}",
         ) from error

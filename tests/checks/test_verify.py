@@ -25,10 +25,10 @@ def perturb(monkeypatch):
         class Perturbed(CpuEngine):
             def open(self, graph, threads=0):
                 session = super().open(graph, threads)
-                honest = session.run
+                correct_run = session.run
 
                 def run():
-                    outputs = honest()
+                    outputs = correct_run()
                     if graph.precision in only_in:
                         fault(outputs[0])
                     return outputs
@@ -66,7 +66,7 @@ def give_zeros(table):
     [[], ["--no-rewrite"], ["--precision", "fp16"], ["--batch", 2], ["--group", "cold=1,2"]],
     ids=str,
 )
-def test_a_sound_set_up_passes(photo, flags):
+def test_a_correct_set_up_passes(photo, flags):
     facts = verify(photo, *flags)
     assert [facts[key] for key in ("passed", "matched", "missed", "extra")] == [True, 2, 0, 0]
     assert "fp32, plain path" in facts["reference"]
@@ -110,8 +110,8 @@ def test_the_precision_is_told_from_the_device(photo, perturb, only_in, blame):
 
 def test_a_faulty_rewrite_is_blamed(photo, monkeypatch):
     """Groups are added after the rewrite's own check, so only verify can see this."""
-    sound = rewrite.group_matrix
-    monkeypatch.setattr(rewrite, "group_matrix", lambda *arguments: sound(*arguments) / 2)
+    original = rewrite.group_matrix
+    monkeypatch.setattr(rewrite, "group_matrix", lambda *arguments: original(*arguments) / 2)
     assert verify(photo, "--group", "cold=1,2", status=1)["blame"] == "rewrite"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.cli import wait_until
-from yolo_rocm.engines.watchdog import has_unfinished_calls, watched
+from yolo_rocm.engines.watchdog import WatchedSession, has_unfinished_calls
 from yolo_rocm.errors import DeviceError, SettingError
 
 
@@ -38,7 +38,7 @@ def inner(monkeypatch):
 
 
 def test_a_hung_session_is_left_open(inner):
-    session = watched(lambda: inner)
+    session = WatchedSession(lambda: inner)
     inner.may_finish.clear()
     with pytest.raises(DeviceError, match="no answer in 1 s"):
         session.run()
@@ -47,7 +47,7 @@ def test_a_hung_session_is_left_open(inner):
 
 
 def test_time_in_a_queue_does_not_count(inner):
-    session = watched(lambda: inner, is_queued=lambda: True)
+    session = WatchedSession(lambda: inner, is_queued=lambda: True)
     inner.may_finish.clear()
     threading.Timer(1.5, inner.may_finish.set).start()
     assert session.run()[0].tolist() == [[1, 1, 1]]
@@ -56,12 +56,12 @@ def test_time_in_a_queue_does_not_count(inner):
 def test_a_program_that_was_slow_from_the_start_gets_longer(inner):
     inner.input = np.zeros((8, 3))
     inner.run = lambda: time.sleep(1.3) or ["done"]
-    assert watched(lambda: inner).run() == ["done"]
+    assert WatchedSession(lambda: inner).run() == ["done"]
 
 
 def test_a_dropped_session_ends_its_thread(inner):
     before = set(threading.enumerate())
-    session = watched(lambda: inner)
+    session = WatchedSession(lambda: inner)
     (thread,) = set(threading.enumerate()) - before
     del session
     thread.join(60)
@@ -72,4 +72,4 @@ def test_a_dropped_session_ends_its_thread(inner):
 def test_a_bad_limit_is_refused(text, monkeypatch):
     monkeypatch.setenv("YOLO_ROCM_GPU_TIMEOUT", text)
     with pytest.raises(SettingError, match="Give 1 to 86400 seconds"):
-        watched(Waiting)
+        WatchedSession(Waiting)

@@ -36,7 +36,7 @@ class Report:
     runs: int
     stages: dict[str, Timing]
     cpu_ms_per_frame: float
-    """On all threads together."""
+    """Summed over all threads."""
 
 
 def benchmark(
@@ -45,6 +45,13 @@ def benchmark(
     """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
     with detector.predictor() as predictor:
         return _measure(predictor, detector, image, runs, seconds)
+
+
+def sample_jpeg() -> bytes:
+    """A 1080p picture that is about as hard to decode as a photo."""
+    noise = np.random.default_rng(0).integers(0, 256, (68, 120, 3), np.uint8)
+    picture = cv2.resize(noise, (1920, 1080), interpolation=cv2.INTER_CUBIC)
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
 
 
 def _measure(
@@ -87,10 +94,3 @@ def _measure(
         stages=dict(zip(STAGES, timings, strict=True)),
         cpu_ms_per_frame=1000 * cpu_seconds / len(samples),
     )
-
-
-def sample_jpeg() -> bytes:
-    """A 1080p picture that is about as hard to decode as a photo."""
-    noise = np.random.default_rng(0).integers(0, 256, (68, 120, 3), np.uint8)
-    picture = cv2.resize(noise, (1920, 1080), interpolation=cv2.INTER_CUBIC)
-    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

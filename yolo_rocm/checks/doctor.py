@@ -1,26 +1,24 @@
-"""Gathers the facts, tries the engines, and decides what is a problem."""
+"""`doctor`: tries each engine, and turns the outcomes and the machine's facts into findings."""
 
+import grp
 import logging
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from yolo_rocm.checks.engines import Trial, is_installed
 from yolo_rocm.checks.machine import (
+    CONFLICTING_WHEELS,
     Cache,
-    Finding,
     Hardware,
     Software,
-    cache_findings,
-    hardware_findings,
     read_cache,
     read_hardware,
     read_software,
-    wheel_findings,
 )
-from yolo_rocm.engines.gpus import ROOT, read_text
+from yolo_rocm.engines.gpus import ROOT, VISIBILITY_VARIABLES, read_text
 from yolo_rocm.engines.migraphx import locate
 from yolo_rocm.engines.migraphx.hip import WSL_ADVICE
 from yolo_rocm.engines.migraphx.locate import PATH_VARIABLES, is_wheel
@@ -43,10 +41,23 @@ _GPU_FAULT = (
     "Run `sudo dmesg | grep amdgpu` for the cause, and `yolo-rocm benchmark --compare` "
     "for a device and precision that work."
 )
+_PASS_DEVICES = "Start the container with `--device /dev/kfd --device /dev/dri`."
+_LOW_SPACE_MB = 500
 
-_ONLY_IN_SYSTEM_PACKAGES = re.compile(r"gfx103[0-6]|gfx908")
-_LAST_ROCM_FOR_THEM = (7, 2)
+_LEGACY_TARGETS = re.compile(r"gfx103[0-6]|gfx908")
+"""AMD's wheels lack these, but its system packages have them up to the release below."""
+_LAST_LEGACY_ROCM = (7, 2)
 _MANAGERS = {"debian": "apt", "ubuntu": "apt", "rhel": "dnf", "fedora": "dnf", "suse": "zypper"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    message: str
+    fix: str
+    is_problem: bool = True
+    """Otherwise it is advice, and the machine is still healthy."""
+    commands: list[str] = field(default_factory=list)
+    """Commands of the fix that are too long to go inside its sentence."""
 
 
 @dataclass(frozen=True)
@@ -70,51 +81,105 @@ def examine(try_engine: Callable[[str], Trial], root: Path = ROOT) -> Diagnosis:
         trials.append(try_engine(device))
     gpu_works = any(t.status == "ok" and t.device.startswith(_GPU_ENGINES) for t in trials)
 
-    # What stands in ROCm's way is only advice once another engine has the GPU working.
-    obstacles = hardware_findings(hardware)
+    # ROCm's problems are only advice if some engine works on the GPU.
+    rocm_findings = _hardware_findings(hardware)
     for kind, install in installs.items():
         if install:
             choices = assess_all(install, os.environ, root)
-            obstacles += [found for choice in choices for found in _kernel_findings(kind, choice)]
+            rocm_findings += [
+                found for choice in choices for found in _kernel_findings(kind, choice)
+            ]
     has_migraphx = installs["rocm"] or any(trial.migraphx_version for trial in trials)
     targets = [gpu.gfx for gpu in hardware.gpus]
     if hardware.wsl:
         has_gpu = hardware.device_nodes[0].access != "absent"
-        obstacles.append(Finding("MIGraphX is unsupported on WSL.", WSL_ADVICE, has_gpu))
+        rocm_findings.append(Finding("MIGraphX is unsupported on WSL.", WSL_ADVICE, has_gpu))
     elif targets and not has_migraphx:
-        obstacles.append(missing_migraphx(targets, root))
+        rocm_findings.append(_missing_migraphx(targets, root))
     elif installs["rocm"]:
-        obstacles += missing_kernels(targets, installs["rocm"])
-    findings = [replace(f, is_problem=f.is_problem and not gpu_works) for f in obstacles]
+        rocm_findings += _missing_kernels(targets, installs["rocm"])
+    findings = [replace(f, is_problem=f.is_problem and not gpu_works) for f in rocm_findings]
 
     expected = {"cpu", "openvino"} | ({"ref"} if has_migraphx else set())
-    if not hardware_findings(hardware):
+    if not _hardware_findings(hardware):
         installed = [kind for kind, install in installs.items() if install]
         with_gpu = {"torch"} if hardware.wsl else {kind for kind in working if working[kind]}
         expected |= with_gpu.intersection(installed)
     findings += [found for trial in trials for found in _trial_findings(trial, expected)]
-    findings += wheel_findings(software.packages) + cache_findings(cache)
+    findings += _wheel_findings(software.packages) + _cache_findings(cache)
     healthy = not any(finding.is_problem for finding in findings)
     findings.sort(key=lambda finding: not finding.is_problem)
     return Diagnosis(healthy, findings, hardware, software, cache, trials)
 
 
+def _hardware_findings(hardware: Hardware) -> list[Finding]:
+    """Why ROCm cannot reach a GPU that is present. A machine with no GPU has no findings."""
+    driver, *render_nodes = hardware.device_nodes
+    if hardware.wsl and driver.access == "absent":
+        fix = (
+            "Start the container with `--device /dev/dxg "
+            "-v /usr/lib/wsl/lib/libdxcore.so:/usr/lib/libdxcore.so "
+            "-v /opt/rocm/lib/librocdxg.so:/usr/lib/librocdxg.so`."
+            if hardware.container
+            else "Install AMD's Windows driver, then run `wsl --update` in Windows."
+        )
+        return [Finding("/dev/dxg is absent, so WSL has no GPU.", fix, is_problem=False)]
+    if not (hardware.gpus or hardware.amd_gpus_on_pci or hardware.wsl):
+        return []
+    if driver.access == "absent":
+        fix = _PASS_DEVICES if hardware.container else "Run `sudo modprobe amdgpu`."
+        return [Finding("There is an AMD GPU, but /dev/kfd is absent.", fix)]
+    if denied := [node for node in hardware.device_nodes if node.access == "denied"]:
+        return [
+            _denied([node.path for node in denied if node.gid == gid], gid, hardware.container)
+            for gid in dict.fromkeys(node.gid or 0 for node in denied)
+        ]
+    if hardware.wsl:
+        return []
+    if all(node.access == "absent" for node in render_nodes):
+        fix = (
+            _PASS_DEVICES if hardware.container else "Run `sudo dmesg | grep -i -e amdgpu -e kfd`."
+        )
+        return [Finding("The driver offers ROCm no GPU with a render node in /dev/dri.", fix)]
+    if all(gpu.hip_index is None for gpu in hardware.gpus):
+        names = [name for name in VISIBILITY_VARIABLES if name in os.environ]
+        settings = " ".join(f"{name}={os.environ[name]}" for name in names)
+        return [Finding(f"Every GPU is hidden by {settings}.", f"Run `unset {' '.join(names)}`.")]
+    return []
+
+
+def _denied(paths: list[str], gid: int, in_container: bool) -> Finding:
+    if gid == 0:  # Joining root's group would give away far too much.
+        fix = f"On the host, run `sudo chgrp render {' '.join(paths)}` and `chmod g+rw` on them."
+    elif in_container:  # Group names map to other numbers on the host.
+        fix = f"Start the container with `--group-add {gid}`."
+    else:
+        fix = f"Run `sudo usermod -aG {_group_name(gid)} $USER`, and log in again."
+    return Finding(f"You may not open {', '.join(paths)}.", fix)
+
+
+def _group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
 def _kernel_findings(kind: str, choice: Choice) -> list[Finding]:
     device = f"{kind}:{choice.index}"
-    if choice.obstacle:
-        return [Finding(f"{device}: {choice.obstacle.message}", choice.obstacle.hint)]
+    if choice.problem:
+        return [Finding(f"{device}: {choice.problem.message}", choice.problem.hint)]
     if not (choice.variables and choice.gpu):
         return []
-    settings = " ".join(f"{name}={value}" for name, value in choice.variables.items())
     message = f"{device}: This ROCm has no kernels for {choice.gpu.gfx}."
-    return [Finding(message, f"yolo-rocm sets {settings} for you.", is_problem=False)]
+    return [Finding(message, f"yolo-rocm sets {choice.assignments} for you.", is_problem=False)]
 
 
 def _trial_findings(trial: Trial, expected: set[str]) -> list[Finding]:
     """An engine that does not open is a problem only if all that it needs seems to be there."""
     kind = trial.device.partition(":")[0]
-    is_excused = trial.status == "unavailable" and not (kind in expected and is_installed(kind))
-    if trial.status == "ok" or is_excused:
+    is_optional = trial.status == "unavailable" and not (kind in expected and is_installed(kind))
+    if trial.status == "ok" or is_optional:
         return []
     package = {"cpu": "onnxruntime", "openvino": "openvino"}.get(kind)
     reinstall = package and pip_command("install", "--force-reinstall", package)
@@ -122,7 +187,7 @@ def _trial_findings(trial: Trial, expected: set[str]) -> list[Finding]:
     return [Finding(f"{trial.device} does not work. {trial.detail}", trial.hint or usual_fix)]
 
 
-def missing_migraphx(targets: list[str], root: Path) -> Finding:
+def _missing_migraphx(targets: list[str], root: Path) -> Finding:
     message = "MIGraphX is not installed."
     installed = _numbers(system_release(root) or "")
     if locate.WHEEL_TARGETS.intersection(targets):
@@ -131,15 +196,15 @@ def missing_migraphx(targets: list[str], root: Path) -> Finding:
         fix = f"Install AMD's wheels with the commands below.{other_way}"
         return Finding(message, fix, commands=locate.wheel_commands(targets))
     message += f" AMD's wheels do not support {' or '.join(dict.fromkeys(targets))}."
-    rocm = min(installed or _LAST_ROCM_FOR_THEM, _LAST_ROCM_FOR_THEM)
-    is_packaged = any(map(_ONLY_IN_SYSTEM_PACKAGES.fullmatch, targets))
+    rocm = min(installed or _LAST_LEGACY_ROCM, _LAST_LEGACY_ROCM)
+    is_packaged = any(map(_LEGACY_TARGETS.fullmatch, targets))
     if is_packaged and (package := _system_package(root, rocm)):
         return Finding(message, f"Run {package}. Or {use_vulkan()}.")
     return Finding(message, f"Instead, {use_vulkan()}.")
 
 
-def missing_kernels(targets: list[str], install: Install) -> list[Finding]:
-    """Where the wheels support a GPU that the installed MIGraphX has no kernels for."""
+def _missing_kernels(targets: list[str], install: Install) -> list[Finding]:
+    """Offers AMD's wheels if they support a GPU that the installed MIGraphX has no kernels for."""
     lacks_device_wheel = is_wheel(install.folder) and not install.targets
     supported = sorted(locate.WHEEL_TARGETS.intersection(targets))
     lacking = [gfx for gfx in supported if lacks_device_wheel or install.has_kernels(gfx) is False]
@@ -170,7 +235,7 @@ def _system_package(root: Path, rocm: tuple[int, ...]) -> str | None:
         return None
     if rocm >= (10, 1):
         package, repository = f"amdrocm{rocm[0]}-migraphx", "ROCm and MIGraphX repositories"
-    elif rocm > _LAST_ROCM_FOR_THEM:
+    elif rocm > _LAST_LEGACY_ROCM:
         package, repository = "amdrocm-migraphx", "ROCm and MIGraphX repositories"
     else:
         package, repository = "migraphx", f"repository for ROCm {'.'.join(map(str, rocm))}"
@@ -179,3 +244,29 @@ def _system_package(root: Path, rocm: tuple[int, ...]) -> str | None:
 
 def _numbers(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall("[0-9]+", version)[:2])
+
+
+def _wheel_findings(packages: Mapping[str, str]) -> list[Finding]:
+    findings = []
+    for wanted, pattern in CONFLICTING_WHEELS.items():
+        names = [name for name in packages if re.fullmatch(pattern, name)]
+        if len(names) > 1:
+            commands = pip_command("uninstall", *names), pip_command("install", wanted)
+            findings.append(
+                Finding(
+                    f"These wheels overwrite each other's files: {', '.join(names)}.",
+                    f"Run `{' && '.join(commands)}`.",
+                )
+            )
+    return findings
+
+
+def _cache_findings(cache: Cache) -> list[Finding]:
+    move = "`export YOLO_ROCM_CACHE=FOLDER` with a folder that you may write to."
+    if cache.error:
+        message = f'Cannot use the cache folder "{cache.folder}": {cache.error}.'
+        return [Finding(message, f"Run {move}")]
+    if (cache.free_mb or 0) < _LOW_SPACE_MB:
+        message = f"The cache's disk has only {cache.free_mb} MB free."
+        return [Finding(message, f"Run `yolo-rocm models clean`, or {move}", is_problem=False)]
+    return []

@@ -1,34 +1,43 @@
-"""Tries an engine in a child process, where a hang or an abort is an outcome like any other.
+"""Tries engines for `doctor` and `benchmark --compare`, each in a child that may hang or abort.
 
-The graph for this is a miniature YOLO with a real one's operators, rewritten as a real one is. An
-install can lack the kernels for a single operator, so a simpler graph would pass where a model
-fails. The right answer comes from ONNX's evaluator, which is written in NumPy.
+`doctor` runs a miniature YOLO with a real one's operators, rewritten as a real one is. An install
+can lack the kernels for a single operator, so a simpler graph would pass where a model fails. The
+right answer comes from ONNX's evaluator, which is written in NumPy.
 """
 
 import hashlib
 import os
+import shlex
 import signal
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 import numpy as np
 
 from yolo_rocm import child
+from yolo_rocm.checks.benchmark import Report, benchmark
+from yolo_rocm.checks.machine import Hardware, Software, read_hardware, read_software
+from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine, installed_release
 from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.session import Engine, Graph
-from yolo_rocm.errors import DeviceError, YoloRocmError
+from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError
 from yolo_rocm.models.agreement import disagreements
+from yolo_rocm.models.calibration import find_samples
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.progress import Tick
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.model import is_mxr
+from yolo_rocm.models.onnx_model import OnnxModel
+from yolo_rocm.options import Options
+from yolo_rocm.progress import Tick, slow_step
 from yolo_rocm.types import Array
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -37,7 +46,10 @@ if TYPE_CHECKING:
 
 
 Value = TypeVar("Value")
+Status = Literal["ok", "unavailable", "wrong", "failed", "hung", "aborted"]
 
+_COMPARED_DEVICES = ("rocm", "torch", "vulkan", "openvino", "cpu")
+_SECONDS_TO_OPEN = 120.0
 _PACKAGES = {"torch": "torch", "vulkan": "onnxruntime_ep_webgpu", "openvino": "openvino"}
 _ROCM_LIBRARIES = r"lib(migraphx(_c|_gpu)?|amdhip64|hsa-runtime64|MIOpen|rocblas|hipblaslt)\.so"
 
@@ -61,15 +73,69 @@ _INFO = ModelInfo(
 
 @dataclass(frozen=True)
 class Trial:
+    """The outcome of trying one engine."""
+
     device: str
-    status: str
-    """One of "ok", "unavailable", "wrong", "failed", "hung" and "aborted"."""
+    status: Status
     detail: str
     hint: str = ""
     precision: str | None = None
     migraphx_version: str | None = None
     libraries: list[str] = field(default_factory=list)
-    """ROCm's, as the engine really loaded them."""
+    """The paths of the ROCm libraries that the engine loaded."""
+
+
+@dataclass(frozen=True)
+class Row:
+    device: str
+    precision: str | None
+    status: Status
+    detail: str = ""
+    report: Report | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    rows: list[Row]
+    flags: str | None
+    """The flags of the fastest row with correct results."""
+    hardware: Hardware
+    software: Software
+
+
+def try_engine(device: str, seconds: float) -> Trial:
+    return try_in_child(device, partial(_run_tiny_graph, device), seconds)
+
+
+def compare(
+    options: Options, calibrate: Path | None, image: bytes, runs: int | None, seconds: float
+) -> Comparison:
+    """A `device` or `precision` in the options narrows it. `calibrate` adds rows for int8."""
+    path = locate_model(options.model)
+    options = replace(options, model=path)
+    if is_mxr(path):
+        raise SettingError(
+            f'"{path}" is compiled for one device and precision.', "Give --compare the ONNX file."
+        )
+    stored = _stored_precision(options, calibrate)
+    if stored != "fp32" and options.precision is None:
+        options = replace(options, precision=stored)
+    devices = _COMPARED_DEVICES if options.device == "auto" else [options.device]
+    measure = partial(_measure, image, runs)
+    rows = [row for d in devices for row in _rows(d, options, calibrate, measure, seconds)]
+    flags = _flags(rows, calibrate)
+    return Comparison(path.name, rows, flags, read_hardware(), read_software())
+
+
+def fastest_correct(rows: list[Row]) -> Row | None:
+    """By inference time, since the other stages are the same work in every row."""
+    timed = [
+        (row.report.stages["inference"].median_ms, row)
+        for row in rows
+        if row.status == "ok" and row.report
+    ]
+    return min(timed, key=lambda pair: pair[0])[1] if timed else None
 
 
 def is_installed(device: str) -> bool:
@@ -104,20 +170,78 @@ def try_in_child(
     return cast("Value", outcome.value)
 
 
-def try_engine(device: str, seconds: float) -> Trial:
-    return try_in_child(device, partial(_trial, device), seconds)
+def _stored_precision(options: Options, samples: Path | None) -> str:
+    """The file's own precision. A mistake that would fail every row is raised here instead."""
+    wanted, on_cpu = options.precision, replace(options, device="cpu")
+    if samples is not None:
+        find_samples(samples)
+    with Detector.from_options(replace(on_cpu, precision=None)) as detector:
+        stored = detector.model.spec.precision
+    if wanted == "int8" or (wanted and samples) or (wanted and stored != "fp32"):
+        Detector.from_options(replace(on_cpu, calibrate=samples)).close()
+    return stored
 
 
-def _trial(device: str) -> Trial:
+def _rows(
+    device: str,
+    options: Options,
+    calibrate: Path | None,
+    measure: Callable[[Options], Row],
+    seconds: float,
+) -> Iterator[Row]:
+    opening = partial(_precisions, device, automatic=options.device == "auto")
+    offered = try_in_child(device, opening, min(seconds, _SECONDS_TO_OPEN))
+    if isinstance(offered, Trial):
+        status: Status = "unavailable" if offered.status == "failed" else offered.status
+        yield Row(device, None, status, f"{offered.detail} {offered.hint}".strip())
+        return
+    precisions = [p for p in offered if p != "int8" or calibrate is not None]
+    for precision in [options.precision] if options.precision else precisions:
+        # `_measure` checks the results itself, even those of a cached program.
+        own = replace(options, device=device, precision=precision, verify=False)
+        own = replace(own, calibrate=calibrate) if precision == "int8" else own
+        with slow_step(f"Measuring {device} in {precision}") as tick:
+            row = try_in_child(device, partial(measure, own), seconds, tick)
+        if isinstance(row, Trial):
+            row = Row(device, precision, row.status, f"{row.detail} {row.hint}".strip())
+        yield row
+
+
+def _precisions(device: str, automatic: bool) -> tuple[str, ...]:
+    return open_engine(device, conserve_cpu=False, automatic=automatic).precisions
+
+
+def _measure(image: bytes, runs: int | None, options: Options) -> Row:
+    with Detector.from_options(options) as detector:
+        report, model = benchmark(detector, image, runs), detector.model
+        assert isinstance(model, OnnxModel)
+        with detector.predictor() as predictor:
+            problems = model.problems(predictor.session, model.plan(model.spec.size))
+    status: Status = "wrong" if problems else "ok"
+    return Row(options.device, options.precision, status, "; ".join(problems), report)
+
+
+def _flags(rows: list[Row], calibrate: Path | None) -> str | None:
+    best = fastest_correct(rows)
+    if best is None:
+        return None
+    flags = f"--device {best.device} --precision {best.precision}"
+    if best.precision == "int8" and calibrate is not None:
+        flags += f" --calibrate {shlex.quote(str(calibrate))}"
+    return flags
+
+
+def _run_tiny_graph(device: str) -> Trial:
     try:
         engine = open_engine(device, conserve_cpu=False, automatic=True)
     except DeviceError as error:
         return Trial(device, "unavailable", error.message, error.hint)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["YOLO_ROCM_CACHE"] = folder  # A cached program would not try the compiler.
-        status, detail, hint = "ok", engine.description, ""
+        status: Status = "ok"
+        detail, hint = engine.description, ""
         try:
-            if fault := fault_of(engine, Path(folder)):
+            if fault := tiny_graph_error(engine, Path(folder)):
                 status, detail = "wrong", f"Its answer to the built-in graph is wrong: {fault}."
         except YoloRocmError as error:
             status, detail, hint = "failed", error.message, error.hint
@@ -127,7 +251,7 @@ def _trial(device: str) -> Trial:
     return Trial(device, status, detail, hint, engine.default_precision, version, libraries)
 
 
-def fault_of(engine: Engine, folder: Path) -> str | None:
+def tiny_graph_error(engine: Engine, folder: Path) -> str | None:
     """What is wrong with the engine's answer in its default precision, if anything."""
     from onnx.reference import ReferenceEvaluator
 

@@ -6,24 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from yolo_rocm.checks.matching import (
-    Prediction,
-    Tally,
-    Tolerance,
-    Unmatched,
-    bounds,
-    tolerance_for,
-)
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.errors import InputError, ModelError, SettingError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.agreement import problems
 from yolo_rocm.models.families import FAMILIES
-from yolo_rocm.models.layouts import Sample
+from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.locate import locate_model, places_for
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
@@ -33,17 +26,18 @@ from yolo_rocm.outputs.drawings import check_image_suffix, encode_image
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.predictor import Predictor, check_thresholds
 from yolo_rocm.storage import sha256, write_file
-from yolo_rocm.types import Detections, Image, Plan, Source
+from yolo_rocm.types import Array, Detections, Image, ModelSpec, Plan, Source
+from yolo_rocm.vision.boxes import area, iou, polygon_iou, upright_boxes
 from yolo_rocm.vision.draw import draw
 from yolo_rocm.vision.sample_image import sample_image
 
 log = logging.getLogger(__name__)
 
 _MAX_CANDIDATES = 3000
+_SAME_OBJECT_IOU = 0.5
 
-Pictures = Callable[[], Iterator[tuple[str, Image]]]
+Images = Callable[[], Iterator[tuple[str, Image]]]
 """Named images, which can be read more than once."""
-Viewer = Callable[[str, Image, Prediction, Unmatched], None]
 
 FIXES = {
     "rewrite": "Use --no-rewrite, and report this model.",
@@ -52,8 +46,96 @@ FIXES = {
     "program": "Run `yolo-rocm verify` on the ONNX file to learn why, and compile it again.",
 }
 
-BUILT_IN = "built-in.png"
+_BUILT_IN = "built-in.png"
 _GREY, _RED, _BLUE = (200, 200, 200), (40, 40, 240), (240, 120, 0)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    min_iou: float
+    max_score_difference: float
+    outlier_share: float
+    """Rounding can tip a near tie between two classes or two anchors."""
+
+
+_TOLERANCES = {
+    "fp32": Tolerance(0.99, 0.005, 0),
+    "fp16": Tolerance(0.9, 0.05, 0.05),
+    "bf16": Tolerance(0.7, 0.2, 0.1),
+    "int8": Tolerance(0.6, 0.5, 0.15),
+}
+
+
+class Prediction(NamedTuple):
+    """One model's detections in one image."""
+
+    reported: Detections
+    candidates: Detections
+    """Before NMS and with a lower threshold, so that a near miss of either is not a difference."""
+    score_cutoff: float
+    """`candidates` lacks any below this score, as when the graph keeps only its best."""
+
+
+class Unmatched(NamedTuple):
+    missed: Detections
+    extra: Detections
+
+
+@dataclass
+class MatchCounts:
+    """How two models' detections agree, summed over the images."""
+
+    tolerance: Tolerance
+    matched: int = 0
+    missed: int = 0
+    extra: int = 0
+    inexact: int = 0
+    """Matched, but past the tolerance."""
+    worst_iou: float | None = None
+    worst_score_difference: float | None = None
+    nan: bool = False
+
+    def add(self, ours: Prediction, reference: Prediction) -> Unmatched:
+        is_missed, matched, inexact = self._match(reference.reported, ours)
+        is_extra, _, inexact_of_ours = self._match(ours.reported, reference)
+        self.matched += matched
+        self.inexact += max(inexact, inexact_of_ours)
+        self.missed += int(is_missed.sum())
+        self.extra += int(is_extra.sum())
+        return Unmatched(reference.reported[is_missed], ours.reported[is_extra])
+
+    def problems(self) -> list[str]:
+        found = ["its output holds NaN or infinity"] * self.nan
+        allowed = self.tolerance.outlier_share * (self.matched + self.missed)
+        if self.missed + self.extra + self.inexact > allowed:
+            found.append(
+                f"its detections differ ({self.missed} missed, {self.extra} extra, "
+                f"{self.inexact} inexact)"
+            )
+        return found
+
+    def _match(self, wanted: Detections, other: Prediction) -> tuple[Array, int, int]:
+        """Returns a mask of the unmatched, and the counts of matched and of inexact."""
+        offered, tolerance = other.candidates, self.tolerance
+        overlaps = iou(_bounds(wanted)[:, None], _bounds(offered))
+        gaps = np.abs(wanted.scores[:, None] - offered.scores)
+        is_same = (overlaps >= _SAME_OBJECT_IOU) & (wanted.class_ids[:, None] == offered.class_ids)
+        may_be_hidden = wanted.scores < other.score_cutoff + tolerance.max_score_difference
+        may_be_hidden &= other.score_cutoff > 0
+        # If its true match may be below the cutoff, do not pair a box with a neighbour.
+        is_same &= ~may_be_hidden[:, None] | (overlaps >= tolerance.min_iou)
+        is_matched, inexact = is_same.any(axis=1), 0
+        for row in np.flatnonzero(is_matched).tolist():
+            best = int(np.where(is_same[row], overlaps[row] - gaps[row], -np.inf).argmax())
+            overlap = min(float(overlaps[row, best]), _shape_overlap(wanted[row], offered[best]))
+            gap = float(gaps[row, best])
+            self.worst_iou = min(1 if self.worst_iou is None else self.worst_iou, overlap)
+            self.worst_score_difference = max(self.worst_score_difference or 0, gap)
+            inexact += overlap < tolerance.min_iou or gap > tolerance.max_score_difference
+        return ~is_matched & ~may_be_hidden, int(np.count_nonzero(is_matched)), inexact
+
+
+Viewer = Callable[[str, Image, Prediction, Unmatched], None]
 
 
 @dataclass(frozen=True)
@@ -61,81 +143,8 @@ class Comparison:
     subject: str
     reference: str
     images: int
-    tally: Tally
+    tally: MatchCounts
     problems: list[str]
-
-
-def compare(
-    subject: Model,
-    reference: Model,
-    twin: Model,
-    pictures: Iterable[tuple[str, Image]],
-    options: Options,
-    viewer: Viewer | None = None,
-) -> Comparison:
-    """`twin` is on the CPU and takes the same path as `subject`, so that its tensors line up."""
-    tolerance = tolerance_for(subject.spec)
-    tally, count = Tally(tolerance), 0
-    with ExitStack() as stack:
-        ours, theirs = (
-            _Recorder(stack, model, options, tolerance) for model in (subject, reference)
-        )
-        batch = len(ours.session.input)
-        with closing(twin.open(Plan(subject.spec.size, batch))) as session:
-            found = problems(ours.session, session, subject.spec, subject.labels)
-        for name, image in pictures:
-            count += 1
-            seen, expected = ours.predict(image), theirs.predict(image)
-            if seen is None or expected is None:
-                tally.nan = True
-                continue
-            unmatched = tally.add(seen, expected)
-            if viewer:
-                viewer(name, image, seen, unmatched)
-    found = list(dict.fromkeys(tally.problems() + found))
-    return Comparison(subject.description, reference.description, count, tally, found)
-
-
-class _Recorder:
-    def __init__(
-        self, stack: ExitStack, model: Model, options: Options, tolerance: Tolerance
-    ) -> None:
-        self._model = model
-        plan = Plan(model.spec.size, model.fixed_batch or 1)
-        self.session = stack.enter_context(closing(model.open(plan)))
-        threshold = options.score_threshold
-        self._strict = options
-        self._lenient = replace(
-            options,
-            score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
-            nms_threshold=1,
-            max_detections=max(_MAX_CANDIDATES, options.max_detections),
-        )
-        self._predictor = Predictor(self.session, model.spec, model.labels, options.letterbox)
-
-    def predict(self, image: Image) -> Prediction | None:
-        """None if the output holds NaN."""
-        placement = self._predictor.preprocess(image)
-        outputs = self.session.run()
-        if not all(np.isfinite(np.asarray(output, np.float32)).all() for output in outputs):
-            return None
-        family, spec = FAMILIES[self._model.spec.family], self._model.spec
-        reported, candidates = (
-            self._predictor.postprocess(outputs, placement, options)
-            for options in (self._strict, self._lenient)
-        )
-        blind_below = candidates.scores[-1] if len(candidates) >= _MAX_CANDIDATES else 0
-        if not (spec.tuned or family.layout.has_class_scores):
-            rows = family.layout.read(Sample(outputs, 0, 0, spec.size)).scores
-            blind_below = max(spec.built_in_score, rows.min() if rows.size else 0)
-            reported = _best_per_box(reported, family.classes_per_box)
-        return Prediction(reported, candidates, float(blind_below))
-
-
-def _best_per_box(found: Detections, count: int) -> Detections:
-    """The tuned path keeps only so many classes for each box, by design."""
-    is_same_box = (bounds(found)[:, None] == bounds(found)).all(axis=2)
-    return found[np.tril(is_same_box).sum(axis=1) <= count]
 
 
 @dataclass(frozen=True)
@@ -143,6 +152,44 @@ class Verdict:
     comparison: Comparison
     blame: str | None
     """A key of FIXES, or None if it passed."""
+
+
+def judge(
+    subject: Model, source: Path, options: Options, images: Images, viewer: Viewer | None = None
+) -> Verdict:
+    """`source` is the ONNX file behind `subject`."""
+    file, spec = OnnxFile(source, subject.spec.family), subject.spec
+    stored = file.info.precision
+    default = vars(file.info.family.normalisation)
+    custom = {
+        key: value for key, value in vars(spec.normalisation).items() if value != default[key]
+    }
+    exact = Options(
+        precision=stored,
+        imgsz=spec.size,
+        batch=subject.fixed_batch,
+        rewrite=spec.tuned,
+        verify=False,
+        **custom,
+    )
+    on_cpu = OnnxModel(file, subject.labels, open_engine("cpu", conserve_cpu=True), exact)
+    reference = _untouched(file, on_cpu, exact, options) or on_cpu
+
+    def differs(model: Model) -> bool:
+        return bool(_compare(model, reference, on_cpu, images(), options).problems)
+
+    comparison = _compare(subject, reference, on_cpu, images(), options, viewer)
+    if not comparison.problems:
+        return Verdict(comparison, None)
+    if is_mxr(subject.files[0]):
+        return Verdict(comparison, "program")
+    if spec.tuned and differs(on_cpu):
+        return Verdict(comparison, "rewrite")
+    if spec.precision == stored:
+        return Verdict(comparison, "device")
+    log.info("Trying %s on the same device, to tell it from the precision.", stored)
+    on_device = OnnxModel(file, subject.labels, subject.engine, exact)
+    return Verdict(comparison, "device" if differs(on_device) else "precision")
 
 
 def source_of(model: Path, given: str | None) -> Path | None:
@@ -160,74 +207,9 @@ def source_of(model: Path, given: str | None) -> Path | None:
         if expected and sha256(source) != expected:
             raise ModelError(f'"{model}" was not compiled from "{source}".', "Give that ONNX file.")
         return source
-    # Only a hash can vouch for a file of the same name that is kept elsewhere.
+    # A file in another folder is accepted only if its hash matches.
     places = [model.with_suffix(".onnx"), *(places_for(model.stem) if expected else ())]
     return next((p for p in places if os.path.isfile(p) and expected in (None, sha256(p))), None)
-
-
-def judge(
-    subject: Model,
-    source: Path,
-    running: Options,
-    pictures: Pictures,
-    viewer: Viewer | None = None,
-) -> Verdict:
-    trial = _Trial(OnnxFile(source, subject.spec.family), subject, running, pictures)
-    comparison = trial.run(subject, viewer)
-    if not comparison.problems:
-        return Verdict(comparison, None)
-    return Verdict(comparison, "program" if is_mxr(subject.files[0]) else trial.blame())
-
-
-class _Trial:
-    def __init__(
-        self, file: OnnxFile, subject: Model, running: Options, pictures: Pictures
-    ) -> None:
-        self._file, self._subject, self._running, self._pictures = file, subject, running, pictures
-        spec, self._exact = subject.spec, file.info.precision
-        own = vars(file.info.family.normalisation)
-        custom = {
-            key: value for key, value in vars(spec.normalisation).items() if value != own[key]
-        }
-        self._options = Options(
-            precision=self._exact,
-            imgsz=spec.size,
-            batch=subject.fixed_batch,
-            rewrite=spec.tuned,
-            verify=False,
-            **custom,
-        )
-        self._cpu = open_engine("cpu", conserve_cpu=True)
-        self._twin = OnnxModel(file, subject.labels, self._cpu, self._options)
-        self._reference = self._untouched() or self._twin
-
-    def run(self, model: Model, viewer: Viewer | None = None) -> Comparison:
-        return compare(model, self._reference, self._twin, self._pictures(), self._running, viewer)
-
-    def blame(self) -> str:
-        """Takes away one suspect at a time."""
-        subject = self._subject
-        if subject.spec.tuned and self.run(self._twin).problems:
-            return "rewrite"
-        if subject.spec.precision == self._exact:
-            return "device"
-        log.info("Trying %s on the same device, to tell it from the precision.", self._exact)
-        exact = OnnxModel(self._file, subject.labels, subject.engine, self._options)
-        return "device" if self.run(exact).problems else "precision"
-
-    def _untouched(self) -> Model | None:
-        options = replace(self._options, rewrite=False, batch=None)
-        try:
-            model = OnnxModel(self._file, self._subject.labels, self._cpu, options)
-            check_thresholds(self._running, model.spec)
-        except ModelError as error:
-            log.warning(
-                "Comparing with the rewritten graph on the CPU, as the untouched one cannot run "
-                "with these options. %s",
-                error.message,
-            )
-            return None
-        return model
 
 
 def image_sources(names: Sequence[str]) -> list[Source]:
@@ -242,7 +224,7 @@ def image_sources(names: Sequence[str]) -> list[Source]:
 
 def read_all(sources: Sequence[Source], max_pixels: int) -> Iterator[tuple[str, Image]]:
     if not sources:
-        yield BUILT_IN, sample_image((640, 640))
+        yield _BUILT_IN, sample_image((640, 640))
     for source in sources:
         yield source.name, read_image(source.location, max_pixels)
 
@@ -258,7 +240,7 @@ class Differences:
         places = {s.name: Path(f"{paths.relative_path(s)}.jpg") for s in sources}
         self._targets = {
             name: output if is_one_file else output / place
-            for name, place in (places or {BUILT_IN: Path(BUILT_IN)}).items()
+            for name, place in (places or {_BUILT_IN: Path(_BUILT_IN)}).items()
         }
         paths.protect([Path(source.location) for source in sources])
         for target in self._targets.values():
@@ -272,9 +254,118 @@ class Differences:
             (unmatched.extra, "extra: ", _BLUE),
             (unmatched.missed, "missed: ", _RED),
         ):
-            image = draw(image, _renamed(found, prefix), ink=colour)
+            names = tuple(prefix + label for label in found.names)
+            image = draw(image, replace(found, names=names, masks=None), ink=colour)
         write_file(self._targets[name], encode_image(self._targets[name], image))
 
 
-def _renamed(found: Detections, prefix: str) -> Detections:
-    return replace(found, names=tuple(prefix + name for name in found.names), masks=None)
+def _untouched(file: OnnxFile, on_cpu: Model, exact: Options, options: Options) -> Model | None:
+    try:
+        plain = replace(exact, rewrite=False, batch=None)
+        model = OnnxModel(file, on_cpu.labels, on_cpu.engine, plain)
+        check_thresholds(options, model.spec)
+    except ModelError as error:
+        log.warning(
+            "Comparing with the rewritten graph on the CPU, as the untouched one cannot run "
+            "with these options. %s",
+            error.message,
+        )
+        return None
+    return model
+
+
+def _compare(
+    subject: Model,
+    reference: Model,
+    on_cpu: Model,
+    images: Iterable[tuple[str, Image]],
+    options: Options,
+    viewer: Viewer | None = None,
+) -> Comparison:
+    """Checks detections against `reference`, and raw tensors against the same graph `on_cpu`."""
+    tolerance = _tolerance_for(subject.spec)
+    tally, count = MatchCounts(tolerance), 0
+    with ExitStack() as stack:
+        ours, theirs = (_predictor(stack, model, options) for model in (subject, reference))
+        batch = len(ours.session.input)
+        with closing(on_cpu.open(Plan(subject.spec.size, batch))) as session:
+            found = problems(ours.session, session, subject.spec, subject.labels)
+        for name, image in images:
+            count += 1
+            seen = _predict(ours, subject.spec, image, options, tolerance)
+            expected = _predict(theirs, reference.spec, image, options, tolerance)
+            if seen is None or expected is None:
+                tally.nan = True
+                continue
+            unmatched = tally.add(seen, expected)
+            if viewer:
+                viewer(name, image, seen, unmatched)
+    found = list(dict.fromkeys(tally.problems() + found))
+    return Comparison(subject.description, reference.description, count, tally, found)
+
+
+def _tolerance_for(spec: ModelSpec) -> Tolerance:
+    tolerance = _TOLERANCES.get(spec.precision, _TOLERANCES["fp16"])
+    if spec.precision == "fp16" and not FAMILIES[spec.family].needs_nms:
+        # Neighbouring anchors compete for an object, so rounding distances score between them.
+        return replace(tolerance, max_score_difference=0.15)
+    return tolerance
+
+
+def _predictor(stack: ExitStack, model: Model, options: Options) -> Predictor:
+    session = stack.enter_context(
+        closing(model.open(Plan(model.spec.size, model.fixed_batch or 1)))
+    )
+    return Predictor(session, model.spec, model.labels, options.letterbox)
+
+
+def _predict(
+    predictor: Predictor, spec: ModelSpec, image: Image, options: Options, tolerance: Tolerance
+) -> Prediction | None:
+    """None if the output holds NaN."""
+    placement = predictor.preprocess(image)
+    outputs = predictor.session.run()
+    if not all(np.isfinite(np.asarray(output, np.float32)).all() for output in outputs):
+        return None
+    threshold, family = options.score_threshold, FAMILIES[spec.family]
+    lenient = replace(
+        options,
+        score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
+        nms_threshold=1,
+        max_detections=max(_MAX_CANDIDATES, options.max_detections),
+    )
+    reported = predictor.postprocess(outputs, placement, options)
+    candidates = predictor.postprocess(outputs, placement, lenient)
+    score_cutoff = candidates.scores[-1] if len(candidates) >= _MAX_CANDIDATES else 0
+    if not (spec.tuned or family.layout.has_class_scores):
+        rows = family.layout.read(RawOutputs(outputs, 0, 0, spec.size)).scores
+        score_cutoff = max(spec.built_in_score, rows.min() if rows.size else 0)
+        reported = _best_per_box(reported, family.classes_per_box)
+    return Prediction(reported, candidates, float(score_cutoff))
+
+
+def _best_per_box(found: Detections, count: int) -> Detections:
+    """The tuned path keeps only so many classes for each box, by design."""
+    is_same_box = (_bounds(found)[:, None] == _bounds(found)).all(axis=2)
+    return found[np.tril(is_same_box).sum(axis=1) <= count]
+
+
+def _bounds(found: Detections) -> Array:
+    """Upright boxes, unclipped if oriented: clipping can make different ones equal."""
+    return found.boxes if found.polygons is None else upright_boxes(found.polygons)
+
+
+def _shape_overlap(a: Detections, b: Detections) -> float:
+    """How alike one detection's mask, keypoints or polygon is to another's, as an IoU would say."""
+    box_area = max(float(area(a.boxes)[0]), 1)
+    if a.masks is not None and b.masks is not None:
+        return max(0, 1 - int(np.count_nonzero(a.masks[0] ^ b.masks[0])) / box_area)
+    if a.keypoints is not None and b.keypoints is not None:
+        distances = (
+            np.linalg.norm(a.keypoints[..., :2] - b.keypoints[..., :2], axis=-1) / box_area**0.5
+        )
+        score_gaps = np.abs(a.keypoints[..., 2] - b.keypoints[..., 2])
+        return max(0, 1 - float((distances * a.keypoints[..., 2] + score_gaps).mean()))
+    if a.polygons is not None and b.polygons is not None:
+        return float(polygon_iou(a.polygons, b.polygons)[0])
+    return 1

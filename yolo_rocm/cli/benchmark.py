@@ -18,7 +18,7 @@ from yolo_rocm.options import Options, format_size
 from yolo_rocm.outputs.records import printable
 
 if TYPE_CHECKING:
-    from yolo_rocm.checks.compare import Comparison, Row
+    from yolo_rocm.checks.engines import Comparison, Row
 
 
 @click.command(cls=Command)
@@ -60,7 +60,7 @@ def benchmark(
         read_image(image, options.max_pixels)  # Fail before a slow compile.
     data = sample_jpeg() if image is None else Path(image).read_bytes()
     if compares:
-        from yolo_rocm.checks.compare import compare  # Late, so that other commands start sooner.
+        from yolo_rocm.checks.engines import compare  # Late, so that other commands start sooner.
 
         found = compare(options, calibrate, data, runs, timeout)
         say(json.dumps(public(asdict(found)), indent=2) if as_json else _comparison_table(found))

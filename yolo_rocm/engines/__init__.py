@@ -1,1 +1,1 @@
-"""Knows tensors and devices, not YOLO."""
+"""Engines run ONNX graphs on devices. Nothing here is specific to YOLO."""

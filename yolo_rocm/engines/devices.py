@@ -42,24 +42,12 @@ def named_devices(name: str, root: Path = ROOT) -> list[str]:
                 f"There is no GPU at {kind}:{missing[0]}: {kind} sees {count}.",
                 f"GPUs are numbered from {kind}:0." if count else "Run `yolo-rocm doctor`.",
             )
-    elif not (indexes := (usable_hip_indexes if kind == "rocm" else _usable_torch_indexes)(root)):
+    elif not (indexes := _usable_indexes(kind, root)):
         raise DeviceError(
             f"There is no usable GPU for --device {name}.",
             no_gpu_hint(0) if kind == "rocm" else "Check that PyTorch is a ROCm or CUDA build.",
         )
     return [f"{kind}:{index}" for index in indexes]
-
-
-def _gpu_count(kind: str, root: Path) -> int:
-    if listed_gpus(root) and (kind == "rocm" or torch_install()):
-        return len(hip_gpus(os.environ, root))
-    return device_count() if kind == "rocm" else _torch_engine().gpu_count()
-
-
-def _usable_torch_indexes(root: Path) -> list[int]:
-    if listed_gpus(root) and (install := torch_install()):
-        return [choice.index for choice in usable(install, os.environ, root)]
-    return list(range(_gpu_count("torch", root)))
 
 
 def automatic_candidates(dev: Path = Path("/dev")) -> list[str]:
@@ -74,13 +62,6 @@ def automatic_candidates(dev: Path = Path("/dev")) -> list[str]:
     if any_node(_NODES_FOR_VULKAN) and find_spec("onnxruntime_ep_webgpu"):
         candidates.append("vulkan")
     return candidates
-
-
-def usable_hip_indexes(root: Path = ROOT) -> list[int]:
-    """Each N for which `rocm:N` is worth using, best first."""
-    if not listed_gpus(root):  # WSL lists none, so HIP has to be asked.
-        return list(range(device_count()))
-    return [choice.index for choice in usable(migraphx_install(root), os.environ, root)]
 
 
 def open_engine(name: str, conserve_cpu: bool, automatic: bool = False) -> Engine:
@@ -138,3 +119,22 @@ def _torch_engine() -> "type[TorchEngine]":
             "Install the build for your GPU, ROCm or CUDA, from pytorch.org.",
         ) from error
     return TorchEngine
+
+
+def _gpu_count(kind: str, root: Path) -> int:
+    if _is_in_sysfs(kind, root):
+        return len(hip_gpus(os.environ, root))
+    return device_count() if kind == "rocm" else _torch_engine().gpu_count()
+
+
+def _usable_indexes(kind: str, root: Path) -> list[int]:
+    """Each N for which `kind:N` is worth using, best first."""
+    if not _is_in_sysfs(kind, root):
+        return list(range(_gpu_count(kind, root)))
+    install = migraphx_install(root) if kind == "rocm" else torch_install()
+    return [choice.index for choice in usable(install, os.environ, root)]
+
+
+def _is_in_sysfs(kind: str, root: Path) -> bool:
+    """False on WSL and for PyTorch's CUDA build, where the engine has to be asked for its GPUs."""
+    return bool(listed_gpus(root) and (kind == "rocm" or torch_install()))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path("/")
-# KFD lists most APUs as it lists a card, so the target has to tell them apart.
+VISIBILITY_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+# KFD lists most APUs just like discrete GPUs, so only the gfx target tells them apart.
 _APU_TARGET = re.compile(r"gfx(801|90[29c]|1013|103[3567]|1103|115.)")
 _MI300A = 0x74A0
 _VIDEO_MEMORY_HEAPS = (1, 2)
@@ -19,7 +20,7 @@ class Gpu:
     node: int
     """KFD's number for it. CPUs have numbers too."""
     gfx: str
-    """The hardware's own target, whatever the override."""
+    """The real target, regardless of HSA_OVERRIDE_GFX_VERSION."""
     integrated: bool
     simd_count: int
     memory_bytes: int
@@ -28,22 +29,8 @@ class Gpu:
     render_node: str
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def access(device: Path) -> str:
-    """Whether a device node is "open" to this user, "denied" or "absent"."""
-    if not os.path.exists(device):
-        return "absent"
-    return "open" if os.access(device, os.R_OK | os.W_OK) else "denied"
-
-
 def listed_gpus(root: Path = ROOT) -> list[Gpu]:
-    """In the kernel's order. Those that a container's device rules forbid cannot be read."""
+    """In the kernel's order, without those that a container's device rules make unreadable."""
     gpus = []
     for node in _nodes(root):
         facts = _properties(node)
@@ -73,7 +60,7 @@ def runtime_gpus(root: Path = ROOT) -> list[Gpu]:
 
 
 def hip_gpus(environ: Mapping[str, str], root: Path = ROOT) -> list[Gpu]:
-    """By HIP index. HIP's variable picks from what the runtime's variable has left."""
+    """In HIP's order. HIP_VISIBLE_DEVICES selects from what ROCR_VISIBLE_DEVICES leaves."""
     gpus = runtime_gpus(root)
     if "ROCR_VISIBLE_DEVICES" in environ:  # Only this one hides everything when it is empty.
         gpus = _picked(gpus, environ["ROCR_VISIBLE_DEVICES"])
@@ -104,7 +91,7 @@ def runtime_node(gpu: Gpu, root: Path = ROOT) -> int:
 
 
 def product_name(gpu: Gpu, root: Path = ROOT) -> str:
-    """From the card's own record, which only Instincts have, or from libdrm's list."""
+    """From sysfs, which has it only for Instinct GPUs, or else from libdrm's list."""
     device = root / "sys/class/drm" / Path(gpu.render_node).name / "device"
     if name := read_text(device / "product_name"):
         return name
@@ -114,6 +101,21 @@ def product_name(gpu: Gpu, root: Path = ROOT) -> str:
         if found := re.search(entry, read_text(root / names), re.IGNORECASE | re.MULTILINE):
             return found[1]
     return f"AMD GPU 1002:{gpu.device_id:04x}"
+
+
+def read_text(path: Path) -> str:
+    """Empty if the file cannot be read."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def access(device: Path) -> str:
+    """Whether a device node is "open" to this user, "denied" or "absent"."""
+    if not os.path.exists(device):
+        return "absent"
+    return "open" if os.access(device, os.R_OK | os.W_OK) else "denied"
 
 
 def _nodes(root: Path) -> list[Path]:

@@ -15,41 +15,6 @@ _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 
 
-class CpuEngine(Engine):
-    def __init__(self, conserve_cpu: bool = False) -> None:
-        super().__init__("cpu", "cpu (ONNX Runtime)", ("fp32", "fp16", "int8"))
-        self.use_cores(available_cores())
-        self._spin = not conserve_cpu
-        self._loaded: WeakValueDictionary[str, Any] = WeakValueDictionary()
-
-    def open(self, graph: Graph, threads: int = 0) -> "CpuSession":
-        if threads != 1:
-            return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
-        # With no thread pool to contend for, sessions can share one copy of the weights.
-        loaded = self._loaded.get(graph.digest) or _load(graph.path, threads, False)
-        self._loaded[graph.digest] = loaded
-        return CpuSession(loaded, graph.input_shape)
-
-
-def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> "CpuSession":
-    return CpuSession(_load(model, threads=0, spin=False), input_shape)
-
-
-def _load(model: Path | bytes, threads: int, spin: bool) -> Any:
-    runtime = import_runtime()
-    options = runtime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY  # Failures reach us as exceptions.
-    options.intra_op_num_threads = threads or available_cores()
-    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
-    try:
-        return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    except Exception as error:  # Its exceptions share no other base.
-        raise ModelError(
-            f"ONNX Runtime cannot load the model: {reason(error)}.",
-            "Export it again, or upgrade onnxruntime if its opset is newer.",
-        ) from error
-
-
 class CpuSession:
     def __init__(self, loaded: Any, input_shape: tuple[int, ...]) -> None:
         self._session = loaded
@@ -71,6 +36,26 @@ class CpuSession:
         self._session = None
 
 
+class CpuEngine(Engine):
+    def __init__(self, conserve_cpu: bool = False) -> None:
+        super().__init__("cpu", "cpu (ONNX Runtime)", ("fp32", "fp16", "int8"))
+        self.use_cores(available_cores())
+        self._spin = not conserve_cpu
+        self._loaded: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+    def open(self, graph: Graph, threads: int = 0) -> CpuSession:
+        if threads != 1:
+            return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
+        # With no thread pool to contend for, sessions can share one copy of the weights.
+        loaded = self._loaded.get(graph.digest) or _load(graph.path, threads, False)
+        self._loaded[graph.digest] = loaded
+        return CpuSession(loaded, graph.input_shape)
+
+
+def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> CpuSession:
+    return CpuSession(_load(model, threads=0, spin=False), input_shape)
+
+
 def import_runtime() -> Any:
     # The official wheels send usage data to Microsoft unless this is set before they load.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -78,3 +63,22 @@ def import_runtime() -> Any:
 
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     return onnxruntime
+
+
+def session_options(threads: int) -> Any:
+    options = import_runtime().SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # Failures reach us as exceptions.
+    options.intra_op_num_threads = threads
+    return options
+
+
+def _load(model: Path | bytes, threads: int, spin: bool) -> Any:
+    runtime, options = import_runtime(), session_options(threads or available_cores())
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    try:
+        return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's exceptions have no common base class.
+        raise ModelError(
+            f"ONNX Runtime cannot load the model: {reason(error)}.",
+            "Export it again, or upgrade onnxruntime if its opset is newer.",
+        ) from error

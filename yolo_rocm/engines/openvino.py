@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from yolo_rocm.engines.session import Engine, Graph, available_cores
+from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.extras import pip_command
 from yolo_rocm.types import Array
 
 _TELEMETRY = "openvino_telemetry"
@@ -23,7 +24,7 @@ class OpenVinoEngine(Engine):
         super().__init__("openvino", description, precisions, "bf16" if has_bf16 else "fp32")
         self.use_cores(available_cores())
 
-    def open(self, graph: Graph, threads: int = 0) -> "OpenVinoSession":
+    def open(self, graph: Graph, threads: int = 0) -> Session:
         threads = threads or self.cores
         key = (graph.digest, graph.input_shape, graph.precision, threads)
         with _as_device_error():
@@ -38,10 +39,10 @@ class OpenVinoEngine(Engine):
                     "ENABLE_CPU_PINNING": False,  # Our decoding threads share these cores.
                 }
                 self._compiled[key] = self._core.compile_model(model, "CPU", settings)
-            return OpenVinoSession(self._compiled[key].create_infer_request())
+            return _OpenVinoSession(self._compiled[key].create_infer_request())
 
 
-class OpenVinoSession:
+class _OpenVinoSession:
     def __init__(self, request: Any) -> None:
         self._request = request
         self.input: Array = request.get_input_tensor().data
@@ -66,7 +67,8 @@ def _import_openvino() -> Any:
         import openvino
     except ImportError as error:
         raise DeviceError(
-            f"Cannot load OpenVINO: {reason(error)}.", "Install it with: pip install openvino"
+            f"Cannot load OpenVINO: {reason(error)}.",
+            f"Install it with: {pip_command('install', 'openvino')}",
         ) from error
     finally:
         if not was_loaded:

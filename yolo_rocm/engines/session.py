@@ -44,12 +44,12 @@ class Graph:
     check: Callable[[Session], None] | None = None
     """Raises if a session gives wrong results. An engine that compiles runs it once per program."""
     retries_failures: bool = True
-    """False for `auto`, which does not repeat a compile or a check that failed lately."""
+    """False for `auto`, which does not repeat a compile or a check that failed recently."""
 
 
 @dataclass(eq=False)
 class Engine:
-    """A way to run graphs on one device. This class alone describes one in another process."""
+    """Runs graphs on one device. A plain instance describes an engine in another process."""
 
     device: str
     """Its name for --device."""
@@ -68,11 +68,11 @@ class Engine:
         raise NotImplementedError
 
     def use_cores(self, cores: int) -> None:
-        """One frame on each core wastes less than splitting each frame between cores."""
+        """Bulk work gets a session per core, which is faster than splitting each frame."""
         self.cores, self.bulk_sessions = cores, min(cores, _MAX_CPU_SESSIONS)
 
     def use_gpu(self, default_precision: str) -> None:
-        """A batch shares each run's host time, and a second session fills while the first runs."""
+        """Batches spread the host's cost per run. Two sessions overlap input with compute."""
         self.is_gpu, self.default_precision = True, default_precision
         self.bulk_sessions, self.bulk_batch = 2, 8
 

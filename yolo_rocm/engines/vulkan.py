@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime
+from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime, session_options
 from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.extras import pip_command
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,6 @@ _INSTALL_DRIVER = (
 )
 _HEAVY_OPS = ("Conv", "MatMul", "Gemm")
 """Parts of names, so that ConvInteger and FusedMatMul count too."""
-_FATAL_ONLY = 4
 _DISCRETE, _INTEGRATED, _VIRTUAL = 2, 1, 3
 _HARDWARE_BEST_FIRST = (_DISCRETE, _INTEGRATED, _VIRTUAL)
 
@@ -55,12 +55,12 @@ class VulkanEngine(Engine):
         with _plugin_lock:
             try:
                 loaded = _load(graph.path)
-            except Exception as error:  # Its exceptions share no other base.
+            except Exception as error:  # ONNX Runtime's exceptions have no common base class.
                 raise DeviceError(
                     f"The WebGPU plug-in cannot load the model: {_cause(error)}.",
                     "Use an fp32 export, or another --device.",
                 ) from error
-            left_out = ops_on_cpu(loaded)
+            left_out = _ops_on_cpu(loaded)
             if heavy := [op for op in left_out if any(part in op for part in _HEAVY_OPS)]:
                 del loaded
                 raise DeviceError(
@@ -69,10 +69,10 @@ class VulkanEngine(Engine):
                 )
             if left_out:
                 log.info("The WebGPU plug-in leaves some ops to the CPU: %s.", ", ".join(left_out))
-            return VulkanSession(loaded, graph.input_shape)
+            return _VulkanSession(loaded, graph.input_shape)
 
 
-class VulkanSession(CpuSession):
+class _VulkanSession(CpuSession):
     def run(self) -> list[Array]:
         with _plugin_lock:
             try:
@@ -88,7 +88,7 @@ class VulkanSession(CpuSession):
             super().close()
 
 
-def ops_on_cpu(loaded: Any) -> list[str]:
+def _ops_on_cpu(loaded: Any) -> list[str]:
     """ONNX Runtime gives its CPU provider every node that the plug-in turns down."""
     parts = loaded.get_provider_graph_assignment_info()
     on_cpu = [part for part in parts if part.ep_name == "CPUExecutionProvider"]
@@ -96,16 +96,13 @@ def ops_on_cpu(loaded: Any) -> list[str]:
 
 
 def _load(model: Path) -> Any:
-    runtime = import_runtime()
-    options = runtime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = 1
+    options = session_options(threads=1)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     # With no int64, the Cast of each anchor's class would be left to the CPU.
     settings = {"enableInt64": "1", "powerPreference": "high-performance"}
     options.add_provider_for_devices(_plugin_devices()[:1], settings)
     # By default, a failure in loading or in any run moves the whole model to the CPU.
-    return runtime.InferenceSession(model, options, enable_fallback=False)
+    return import_runtime().InferenceSession(model, options, enable_fallback=False)
 
 
 @functools.cache
@@ -116,42 +113,42 @@ def _plugin_devices() -> list[Any]:
     except ImportError as error:
         raise DeviceError(
             "--device vulkan needs ONNX Runtime's WebGPU plug-in, which is not installed.",
-            "Run `pip install onnxruntime-ep-webgpu`.",
+            f"Run `{pip_command('install', 'onnxruntime-ep-webgpu')}`.",
         ) from error
     try:
-        # The plug-in judges by the kernel's list of cards, which says nothing of Vulkan's drivers.
-        with _variable("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1"):
+        # Otherwise the plug-in offers a device only if the kernel lists a GPU.
+        with _environment_variable("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1"):
             runtime.register_execution_provider_library("yolo_rocm", plugin.get_library_path())
         return [d for d in runtime.get_ep_devices() if d.ep_name == plugin.get_ep_name()]
     except Exception as error:
+        upgrade = pip_command("install", "--upgrade", "onnxruntime", "onnxruntime-ep-webgpu")
         raise DeviceError(
-            f"ONNX Runtime cannot load the WebGPU plug-in: {reason(error)}.",
-            "Run `pip install --upgrade onnxruntime onnxruntime-ep-webgpu`.",
+            f"ONNX Runtime cannot load the WebGPU plug-in: {reason(error)}.", f"Run `{upgrade}`."
         ) from error
 
 
 @functools.cache
 def _claim_adapter(is_hardware: bool) -> Any:
-    """The first session picks the adapter for all that follow, as long as it is kept."""
+    """Opens and keeps a session, because later sessions use the first one's adapter."""
     from onnxruntime.datasets import get_example
 
     name = "VK_LOADER_DRIVERS_DISABLE"
-    # Given the chance, the plug-in would pass over a GPU that lacks a feature, and take software.
+    # Hide the software drivers, or the plug-in falls back to them if the GPU lacks a feature.
     hidden = [os.environ.get(name), "*lvp*,*swiftshader*" if is_hardware else None]
     try:
-        with _variable(name, ",".join(filter(None, hidden))):
+        with _environment_variable(name, ",".join(filter(None, hidden))):
             return _load(Path(get_example("sigmoid.onnx")))
     except Exception as error:
         raise DeviceError(f"WebGPU cannot use Vulkan: {_cause(error)}.", _INSTALL_DRIVER) from error
 
 
 def _cause(error: BaseException) -> str:
-    """The plug-in puts lines of C++ signatures before it."""
+    """The error's reason, without the C++ signatures that the plug-in puts before it."""
     return reason(RuntimeError(str(error).rpartition(" was false. ")[2]))
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
+def _environment_variable(name: str, value: str) -> Iterator[None]:
     before = os.environ.get(name)
     os.environ[name] = value
     try:

@@ -36,54 +36,15 @@ _unfinished: set[Future[Any]] = set()
 _hung: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
 
 
-def hang_seconds() -> float:
-    text = os.environ.get("YOLO_ROCM_GPU_TIMEOUT") or str(_DEFAULT_SECONDS)
-    with suppress(ValueError):
-        if 1 <= float(text) <= _MAX_SECONDS:
-            return float(text)
-    raise SettingError(f'YOLO_ROCM_GPU_TIMEOUT is "{text}".', f"Give 1 to {_MAX_SECONDS} seconds.")
-
-
-def no_answer(seconds: float) -> DeviceError:
-    return DeviceError(
-        f"The GPU gave no answer in {seconds:.0f} s.",
-        "Check `dmesg`, or raise YOLO_ROCM_GPU_TIMEOUT if it is only slow.",
-    )
-
-
-def has_unfinished_calls() -> bool:
-    """If so, the GPU libraries' own clean-up at exit may hang too."""
-    return bool(_unfinished)
-
-
-def started(start_device: Callable[[], Value]) -> Value:
-    return _DeviceThread().call(start_device, OPENING_PATIENCE * hang_seconds())
-
-
-def watched(
-    open_session: Callable[[], Session], is_queued: Callable[[], bool] = lambda: False
-) -> Session:
+class WatchedSession:
     """Opens a session and runs it once. From then on, a run that hangs raises DeviceError.
 
     Time does not count while `is_queued`, that is, while runs wait for another session to open.
     """
-    return _WatchedSession(open_session, is_queued)
 
-
-def _is_hung() -> bool:
-    return not all(call.done() for call in list(_hung))
-
-
-@atexit.register
-def _limit_the_exit() -> None:
-    """The libraries' clean-up, which follows Python's, waits for the GPU. SIGALRM ends that."""
-    if _is_hung():
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_EXIT_SECONDS)
-
-
-class _WatchedSession:
-    def __init__(self, open_session: Callable[[], Session], is_queued: Callable[[], bool]) -> None:
+    def __init__(
+        self, open_session: Callable[[], Session], is_queued: Callable[[], bool] = lambda: False
+    ) -> None:
         self._is_queued = is_queued
         seconds = hang_seconds()
         self._thread = _DeviceThread()
@@ -110,6 +71,30 @@ class _WatchedSession:
             self._thread.call(self._session.close, seconds)
 
 
+def start_with_timeout(start_device: Callable[[], Value]) -> Value:
+    return _DeviceThread().call(start_device, OPENING_PATIENCE * hang_seconds())
+
+
+def hang_seconds() -> float:
+    text = os.environ.get("YOLO_ROCM_GPU_TIMEOUT") or str(_DEFAULT_SECONDS)
+    with suppress(ValueError):
+        if 1 <= float(text) <= _MAX_SECONDS:
+            return float(text)
+    raise SettingError(f'YOLO_ROCM_GPU_TIMEOUT is "{text}".', f"Give 1 to {_MAX_SECONDS} seconds.")
+
+
+def no_answer(seconds: float) -> DeviceError:
+    return DeviceError(
+        f"The GPU gave no answer in {seconds:.0f} s.",
+        "Check `dmesg`, or raise YOLO_ROCM_GPU_TIMEOUT if it is only slow.",
+    )
+
+
+def has_unfinished_calls() -> bool:
+    """If so, the GPU libraries' own clean-up at exit may hang too."""
+    return bool(_unfinished)
+
+
 class _DeviceThread:
     """Makes calls in order. The thread ends when this object is dropped."""
 
@@ -131,7 +116,7 @@ class _DeviceThread:
         result: Future[Value] = Future()
         _unfinished.add(result)
         self._calls.put((function, result))
-        waited = 0.0  # Not by the clock, which runs on while a job is suspended.
+        waited = 0.0  # Counted in ticks, so that time spent suspended (Ctrl-Z) is left out.
         while waited < seconds:
             if wait([result], _TICK_SECONDS).done:
                 return result.result()
@@ -144,11 +129,11 @@ class _DeviceThread:
 
 def _serve(calls: SimpleQueue[_Call | None]) -> None:
     while call := calls.get():
-        _make(*call)
+        _complete(*call)
         del call  # It would keep a dropped session alive.
 
 
-def _make(function: Callable[[], Value], result: Future[Value]) -> None:
+def _complete(function: Callable[[], Value], result: Future[Value]) -> None:
     try:
         value = function()
     except BaseException as error:
@@ -157,3 +142,15 @@ def _make(function: Callable[[], Value], result: Future[Value]) -> None:
     else:
         _unfinished.discard(result)
         result.set_result(value)
+
+
+def _is_hung() -> bool:
+    return not all(call.done() for call in list(_hung))
+
+
+@atexit.register
+def _limit_exit_time() -> None:
+    """The libraries' clean-up, which follows Python's, waits for the GPU. SIGALRM ends that."""
+    if _is_hung():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_EXIT_SECONDS)

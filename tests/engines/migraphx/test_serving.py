@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.serve.test_staying_up import ask, status
+from tests.serve.test_service import ask, status
 from tests.support.cli import run
 from tests.support.serving import serving
 

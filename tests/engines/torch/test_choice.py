@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import error_of
+from yolo_rocm.extras import pip_command
 
 BUILDS = {
     "rocm": "cuda: Optional[str] = None\nhip: Optional[str] = '7.1.25424'\n",
@@ -54,7 +55,7 @@ def test_candidates_are_found_without_importing_them(build, nodes, expected):
     ("device", "package", "fix"),
     [
         ("torch", "torch", "Install the build for your GPU"),
-        ("vulkan", "onnxruntime_ep_webgpu", "pip install onnxruntime-ep-webgpu"),
+        ("vulkan", "onnxruntime_ep_webgpu", pip_command("install", "onnxruntime-ep-webgpu")),
     ],
 )
 def test_a_missing_package_is_an_error_with_the_fix(device, package, fix):

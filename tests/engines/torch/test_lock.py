@@ -6,28 +6,30 @@ import pytest
 from yolo_rocm.engines.torch.engine import ReadWriteLock
 
 
-def pass_through(way):
-    with way():
+def acquire(mode):
+    with mode():
         pass
 
 
-def test_sharers_are_inside_together():
-    gate, all_inside = ReadWriteLock(), threading.Barrier(3, timeout=30)
+def test_readers_hold_it_together():
+    lock, all_reading = ReadWriteLock(), threading.Barrier(3, timeout=30)
 
     def meet(_):
-        with gate.shared():
-            all_inside.wait()
+        with lock.shared():
+            all_reading.wait()
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(meet, range(3)))
 
 
-@pytest.mark.parametrize("ways", [("shared", "alone"), ("alone", "shared"), ("alone", "alone")])
-def test_nobody_is_inside_with_one_who_must_be_alone(ways):
-    gate = ReadWriteLock()
-    first, second = (getattr(gate, way) for way in ways)
+@pytest.mark.parametrize(
+    "modes", [("shared", "exclusive"), ("exclusive", "shared"), ("exclusive", "exclusive")]
+)
+def test_a_writer_excludes_readers_and_writers(modes):
+    lock = ReadWriteLock()
+    first, second = (getattr(lock, mode) for mode in modes)
     with ThreadPoolExecutor(1) as threads:
         with first():
-            passing = threads.submit(pass_through, second)
-            assert not wait([passing], timeout=0.1).done
-        passing.result(timeout=30)
+            waiting = threads.submit(acquire, second)
+            assert not wait([waiting], timeout=0.1).done
+        waiting.result(timeout=30)

@@ -29,8 +29,8 @@ from yolo_rocm.progress import Tick, slow_step
 
 log = logging.getLogger(__name__)
 
-_IDLE_SHARE = 0.005
-"""Of one core. A blocked wait still wakes now and then."""
+_IDLE_CPU_SHARE = 0.005
+"""A compile that uses less of one core than this has hung. A blocked wait still uses a little."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SKIP_SEARCH = "MIGRAPHX_SKIP_BENCHMARKING"
 
@@ -54,7 +54,7 @@ def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
     """Runs in the child."""
     library = migraphx()
     if on_gpu:
-        HipDevice(0, conserve_cpu=True)  # The parent tells a hang by the idle CPU.
+        HipDevice(0, conserve_cpu=True)  # A spinning wait would hide a hang from the parent.
     with ExitStack() as stack:
         parsing = library.own(stack, "onnx_options")
         lengths = (c_size_t * len(graph.input_shape))(*graph.input_shape)
@@ -71,23 +71,23 @@ def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
 
 
 def _hang_watch(tick: Tick) -> Callable[[int], None]:
-    """A compile may take any time while it uses CPU. It times kernels, so the GPU can hang it."""
+    """Raises once the compile stops using CPU. It benchmarks kernels, so the GPU can hang it."""
     seconds, polls, cpu_ticks = OPENING_PATIENCE * hang_seconds(), 0, 0
 
     def watch(pid: int) -> None:
         nonlocal polls, cpu_ticks
         tick(0)
-        polls += 1  # Not the clock, which runs on while a job is suspended.
+        polls += 1  # Not the clock, so that time spent suspended (Ctrl-Z) is left out.
         if polls % round(seconds / child.POLL_SECONDS) == 0:
             before, cpu_ticks = cpu_ticks, _cpu_ticks_of_session(pid)
-            if cpu_ticks - before < _IDLE_SHARE * seconds * os.sysconf("SC_CLK_TCK"):
+            if cpu_ticks - before < _IDLE_CPU_SHARE * seconds * os.sysconf("SC_CLK_TCK"):
                 raise no_answer(seconds)
 
     return watch
 
 
 def _cpu_ticks_of_session(leader: int) -> int:
-    """Of the compiling child and its kernel compilers."""
+    """The CPU time of the compiling child and its kernel compilers."""
     ticks = 0
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
@@ -122,7 +122,7 @@ def _child_environment() -> dict[str, str]:
 
 
 def _gpu_target_reads(variable: str) -> bool:
-    """MIGraphX ignores a variable that it does not know, and has the others' names as text."""
+    """Searches the library for the name, because MIGraphX silently ignores unknown variables."""
     for library in loaded_libraries(r"libmigraphx_gpu\.so"):
         with (
             library.open("rb") as file,
@@ -139,7 +139,7 @@ def _failure(outcome: child.Outcome) -> YoloRocmError:
         message = outcome.value.message
     message = re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", message)[:400]  # The C++ location.
     detail = f": {message.rstrip('.')}" if message else ""
-    # As when a service stops. It is no DeviceError, so `auto` does not remember it.
+    # Such as when a service stops. This is not a DeviceError, so it is not cached as a failure.
     if -status in _STOP_SIGNALS:
         return YoloRocmError(
             f"The compile was stopped ({signal.strsignal(-status)}).", "Run it again."

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 
 from yolo_rocm import cache
+from yolo_rocm.engines.gpus import VISIBILITY_VARIABLES
 from yolo_rocm.engines.migraphx.compiler import compile_graph
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.library import migraphx
@@ -18,7 +19,7 @@ from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
 from yolo_rocm.engines.migraphx.sessions import open_session
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.engines.watchdog import started, watched
+from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.options import PRECISIONS
 
@@ -27,9 +28,9 @@ log = logging.getLogger(__name__)
 _PROGRAM = "program.mxr"
 _FAILURE_SECONDS = 24 * 3600
 _RECOMPILE = "Compile it again here with `yolo-rocm compile MODEL.onnx`, or pass the ONNX file."
-_RENUMBERS_GPUS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-_CURE_FAILURES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")
-_SHAPES_THE_CODE = re.compile(
+_RETRY_VARIABLES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")
+"""Changing one of these may fix a failure, so it is then tried again at once."""
+_CODEGEN_VARIABLES = re.compile(
     r"(MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!PATH$|TRACE|TIME|LOG|ENABLE_LOG|GPU_COMPILE_PARALLEL)"
     r"|HSA_OVERRIDE_GFX_VERSION"
 )
@@ -41,14 +42,13 @@ class MigraphxEngine(Engine):
     ) -> None:
         migraphx()
         self._gpu_index = gpu_index
-        self._gpu = (
-            None if gpu_index is None else started(lambda: HipDevice(gpu_index, conserve_cpu))
-        )
-        if self._gpu is None:
+        self._gpu: HipDevice | None = None
+        if gpu_index is None:
             super().__init__("ref", "ref (MIGraphX's slow CPU reference)", PRECISIONS)
         else:
-            device, card = f"rocm:{gpu_index}", f"{self._gpu.name}, {self._gpu.gfx}"
-            super().__init__(device, f"{device} ({card}, MIGraphX)", PRECISIONS)
+            self._gpu = gpu = start_with_timeout(lambda: HipDevice(gpu_index, conserve_cpu))
+            device = f"rocm:{gpu_index}"
+            super().__init__(device, f"{device} ({gpu.name}, {gpu.gfx}, MIGraphX)", PRECISIONS)
             self.use_gpu(gpu_precision)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
@@ -58,7 +58,7 @@ class MigraphxEngine(Engine):
     @contextmanager
     def compiled(self, graph: Graph) -> Iterator[Path]:
         """The cached .mxr for a graph, compiled first if need be."""
-        if graph.has_varying_shapes:  # It pads them with index 0, which reads as a real box.
+        if graph.has_varying_shapes:  # MIGraphX pads NMS's output with index 0, a real box.
             raise DeviceError(
                 "This graph has NMS built in, for which MIGraphX gives wrong boxes.",
                 "Drop --no-rewrite if you passed it, export without NMS, or use --device cpu.",
@@ -74,7 +74,7 @@ class MigraphxEngine(Engine):
         key = {"graph": graph.digest, "shape": graph.input_shape, **self._fingerprint()}
         if graph.tune != "normal":
             key["tune"] = graph.tune
-        with _attempt(key, build, graph.retries_failures) as entry:
+        with _cache_entry(key, build, graph.retries_failures) as entry:
             if graph.check is not None:
                 self._check_once(entry, graph.check, graph.retries_failures)
             yield entry.folder / _PROGRAM
@@ -82,7 +82,7 @@ class MigraphxEngine(Engine):
     def _check_once(
         self, program: cache.Entry, check: Callable[[Session], None], retries: bool
     ) -> None:
-        """Once on each GPU, as one card of several can be faulty, and again with a new driver."""
+        """Once on each GPU, as one of several can be faulty, and again with a new driver."""
 
         def run_check(_: Path) -> cache.Facts:
             with closing(self.open_mxr(program.folder / _PROGRAM)) as session:
@@ -91,15 +91,16 @@ class MigraphxEngine(Engine):
 
         key = {"checked": program.sha256[_PROGRAM], **self._fingerprint()}
         if self._gpu:
-            key["gpu"] = [self._gpu.name, self._gpu.index, *map(os.environ.get, _RENUMBERS_GPUS)]
+            visible = map(os.environ.get, VISIBILITY_VARIABLES)
+            key["gpu"] = [self._gpu.name, self._gpu.index, *visible]
             key["driver"] = os.uname().release
-        with _attempt(key, run_check, retries):
+        with _cache_entry(key, run_check, retries):
             pass
 
     def open_mxr(self, path: Path) -> Session:
-        if self._gpu is None:  # It may rightly take minutes.
+        if self._gpu is None:  # No watchdog: a run on the ref target can take minutes.
             return open_session(path, None)
-        return watched(lambda: open_session(path, self._gpu))
+        return WatchedSession(lambda: open_session(path, self._gpu))
 
     def check_mxr(self, path: Path) -> None:
         """Refuses a file made for another release or GPU, which would fail obscurely later."""
@@ -131,18 +132,29 @@ class MigraphxEngine(Engine):
             "release": installed_release().migraphx_version,
             "libraries": [(p.name, p.stat().st_size, p.stat().st_mtime) for p in libraries],
             "target": self._gpu.gfx if self._gpu else "ref",
-            "environment": {k: v for k, v in os.environ.items() if _SHAPES_THE_CODE.match(k)},
+            "environment": {k: v for k, v in os.environ.items() if _CODEGEN_VARIABLES.match(k)},
         }
 
 
-def _attempt(
+@functools.cache
+def installed_release() -> MxrHeader:
+    """There is no version call, but every saved program has the version in its header."""
+    library = migraphx()
+    with ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.mxr")
+        program, options = library.own(stack, "program"), library.own(stack, "file_options")
+        library.call("save", program, os.fsencode(path), options)
+        return read_header(path)
+
+
+def _cache_entry(
     key: cache.Facts, build: Callable[[Path], cache.Facts], retries: bool
 ) -> AbstractContextManager[cache.Entry]:
-    """A cache entry whose failure to build is remembered too. Unless `retries`, it is not repeated.
+    """Also caches a failure to build, and unless `retries`, raises that instead of building.
 
-    The memory lapses after a day, as the cause may have passed, such as a lack of memory.
+    A failure expires after a day, because its cause, such as a lack of memory, may have passed.
     """
-    failure_key = {"failure of": key, "with": list(map(os.environ.get, _CURE_FAILURES))}
+    failure_key = {"failure of": key, "with": list(map(os.environ.get, _RETRY_VARIABLES))}
 
     def build_or_recall(folder: Path) -> cache.Facts:
         failure = None if retries else cache.recall(failure_key)
@@ -161,14 +173,3 @@ def _attempt(
                 raise
 
     return cache.entry(key, build_or_recall)
-
-
-@functools.cache
-def installed_release() -> MxrHeader:
-    """There is no version call, but every saved program has the version in its header."""
-    library = migraphx()
-    with ExitStack() as stack:
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.mxr")
-        program, options = library.own(stack, "program"), library.own(stack, "file_options")
-        library.call("save", program, os.fsencode(path), options)
-        return read_header(path)

@@ -8,7 +8,7 @@ from ctypes import byref, c_void_p
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.engines.migraphx.library import HIP, migraphx
+from yolo_rocm.engines.migraphx.library import HIP_SIGNATURES, migraphx
 from yolo_rocm.engines.migraphx.locate import load_with_dependencies, loaded_libraries
 from yolo_rocm.errors import DeviceError
 
@@ -125,7 +125,7 @@ def _load_runtime() -> ctypes.CDLL:
             "Remove it, and install AMD's wheels with the commands that `yolo-rocm doctor` prints.",
         )
     runtime = load_with_dependencies(targets[-1])
-    for name, argument_types in HIP.items():
+    for name, argument_types in HIP_SIGNATURES.items():
         getattr(runtime, name).argtypes = argument_types
     runtime.hipGetErrorString.restype = ctypes.c_char_p
     return runtime

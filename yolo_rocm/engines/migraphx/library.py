@@ -17,7 +17,7 @@ _handle = c_void_p
 _out_handle = POINTER(c_void_p)
 _sizes = POINTER(c_size_t)
 
-MIGRAPHX: dict[str, list[Any]] = {
+_SIGNATURES: dict[str, list[Any]] = {
     "shape_create_scalar": [_out_handle, c_int],
     "shape_bytes": [_sizes, _handle],
     "shape_type": [POINTER(c_int), _handle],
@@ -60,7 +60,7 @@ MIGRAPHX: dict[str, list[Any]] = {
     "program_parameters_destroy": [_handle],
 }
 
-HIP: dict[str, list[Any]] = {
+HIP_SIGNATURES: dict[str, list[Any]] = {
     "hipSetDevice": [c_int],
     "hipSetDeviceFlags": [c_uint],
     "hipMalloc": [_out_handle, c_size_t],
@@ -73,11 +73,11 @@ HIP: dict[str, list[Any]] = {
     "hipStreamDestroy": [_handle],
 }
 
-DTYPES_FROM_FLOAT = {
+_DTYPES_BY_OFFSET = {
     -2: "bool", -1: "float16", 0: "float32", 1: "float64", 2: "uint8", 3: "int8", 4: "uint16",
     5: "int16", 6: "int32", 7: "int64", 8: "uint32", 9: "uint64", 13: "bfloat16",
 }  # fmt: skip
-"""MIGraphX's dtype codes, less the code of float32, which moved from 3 to 4 in ROCm 7.1."""
+"""Keyed by the dtype's code minus that of float32, which moved from 3 to 4 in ROCm 7.1."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Layout:
 class Library:
     def __init__(self, cdll: ctypes.CDLL) -> None:
         self._functions = {}
-        for name, argument_types in MIGRAPHX.items():
+        for name, argument_types in _SIGNATURES.items():
             self._functions[name] = getattr(cdll, f"migraphx_{name}")
             self._functions[name].argtypes = argument_types
         # There is no version call, so ask how large a scalar of type 3 is.
@@ -136,7 +136,7 @@ class Library:
     def layout(self, shape: int) -> Layout:
         code = c_int()
         self.call("shape_type", byref(code), shape)
-        name = DTYPES_FROM_FLOAT.get(code.value - self._float_code)
+        name = _DTYPES_BY_OFFSET.get(code.value - self._float_code)
         if name is None:
             raise ModelError(
                 f"The program has an input or output of MIGraphX type {code.value}.",

@@ -34,9 +34,45 @@ WHEEL_TARGETS = frozenset(
     {"gfx90a", "gfx942", "gfx950", "gfx1200", "gfx1201"}
     | {f"gfx11{family}{model}" for family in "05" for model in "0123"}
 )
-"""Those that AMD's install page lists for this MIGraphX."""
+"""The gfx targets that AMD's install page lists for this MIGraphX."""
 _ROCM_INDEX = "https://stable.repo.amd.com/rocm/whl-next/"
 _MIGRAPHX_INDEX = "https://stable.repo.amd.com/rocm/migraphx/whl-next/"
+
+
+def load_migraphx() -> ctypes.CDLL:
+    tried = []
+    for folder in install_folders():
+        if os.path.exists(folder / SONAME):
+            return load_with_dependencies(folder / SONAME)
+        tried.append(str(folder))
+    try:
+        return ctypes.CDLL(SONAME)
+    except OSError as error:
+        if not str(error).startswith(SONAME):
+            raise _broken_install(SONAME, error) from error
+    raise DeviceError(
+        f"MIGraphX is not installed: {SONAME} is not in {', '.join(tried)} "
+        "or on the system's library path.",
+        "Install AMD's wheels (`yolo-rocm doctor` prints the pip commands for this GPU), "
+        "or set ROCM_PATH.",
+    )
+
+
+def load_with_dependencies(path: Path) -> ctypes.CDLL:
+    """Loads a library, after each dependency that the loader would miss or take from elsewhere."""
+    if is_wheel(path.parent):
+        folders = own_folders(path.parent)
+        _preload_dependencies(path, folders, path.parent, {path.name})
+        if path.name == SONAME:  # It is loaded first, so this warns only once.
+            _warn_of_another_hip(folders)
+    return _load(path, path.parent)
+
+
+def loaded_libraries(pattern: str) -> list[Path]:
+    """The libraries in this process whose file names match."""
+    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    paths = {Path(line.split(maxsplit=5)[-1]) for line in lines}
+    return sorted(path for path in paths if re.match(pattern, path.name) and path.is_file())
 
 
 def install_folders(opt: Path = Path("/opt")) -> list[Path]:
@@ -79,7 +115,7 @@ def rocm_folders(library_folder: Path) -> list[Path]:
 
 
 def own_folders(library_folder: Path) -> list[Path]:
-    """All that hold libraries of one install."""
+    """The library folders of one MIGraphX install and its ROCm."""
     folders = [library_folder, library_folder / "migraphx" / "lib"]
     for rocm in rocm_folders(library_folder):
         folders += [rocm / part for part in _ROCM_SUBFOLDERS]
@@ -93,42 +129,39 @@ def dependency_folders(library_folder: Path) -> list[Path]:
     return [folder for folder in folders if os.path.isdir(folder)]
 
 
-def load_migraphx() -> ctypes.CDLL:
-    tried = []
-    for folder in install_folders():
-        if os.path.exists(folder / SONAME):
-            return load_with_dependencies(folder / SONAME)
-        tried.append(str(folder))
-    try:
-        return ctypes.CDLL(SONAME)
-    except OSError as error:
-        if not str(error).startswith(SONAME):
-            raise _broken_install(SONAME, error) from error
-    raise DeviceError(
-        f"MIGraphX is not installed: {SONAME} is not in {', '.join(tried)} "
-        "or on the system's library path.",
-        "Install AMD's wheels (`yolo-rocm doctor` prints the pip commands for this GPU), "
-        "or set ROCM_PATH.",
-    )
+def wheel_commands(targets: Iterable[str]) -> list[str]:
+    """Installs ROCm with kernels for each of these targets that is supported, then MIGraphX."""
+    extras = [
+        "libraries",
+        *(f"device-{gfx}" for gfx in sorted(WHEEL_TARGETS.intersection(targets))),
+    ]
+    # --index-url leaves PyPI out, and PyPI cannot hold a version with a + in it.
+    requirements = {
+        _ROCM_INDEX: f"rocm[{','.join(extras)}]=={WHEEL_ROCM_VERSION}",
+        _MIGRAPHX_INDEX: f"migraphx-libs=={WHEEL_MIGRAPHX_VERSION}+rocm{WHEEL_ROCM_VERSION}",
+    }
+    return [pip_command("install", "--index-url", *pair) for pair in requirements.items()]
 
 
-def load_with_dependencies(path: Path) -> ctypes.CDLL:
-    """Loads a library, after each dependency that the loader would miss or take from elsewhere."""
-    if is_wheel(path.parent):
-        folders = own_folders(path.parent)
-        _preload_needs(path, folders, path.parent, {path.name})
-        if path.name == SONAME:  # The first that is loaded, so this warns once.
-            _warn_of_another_hip(folders)
-    return _load(path, path.parent)
+def needed_libraries(path: Path) -> list[str]:
+    """An ELF file's DT_NEEDED names. Empty if it is unreadable, which the loader then reports."""
+    with (
+        suppress(OSError, ValueError, struct.error, StopIteration),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
+    ):
+        if image[: len(_LITTLE_ENDIAN_ELF64)] == _LITTLE_ENDIAN_ELF64:
+            return _needed(image)
+    return []
 
 
-def _preload_needs(path: Path, folders: list[Path], install: Path, seen: set[str]) -> None:
+def _preload_dependencies(path: Path, folders: list[Path], install: Path, seen: set[str]) -> None:
     """The wheels' RUNPATH has /opt/rocm/lib and not ROCm's wheels, so a system ROCm would win.
 
     The loader reuses a loaded library of the right name, wherever it came from.
     """
     names = needed_libraries(path)
-    if path.name.startswith(_HIP):  # It opens its compiler by name, later.
+    if path.name.startswith(_HIP):  # HIP loads its compiler later, with dlopen.
         names += sorted(file.name for file in path.parent.glob("libamd_comgr.so.?"))
     for name in names:
         own = _find(name, folders)
@@ -136,7 +169,7 @@ def _preload_needs(path: Path, folders: list[Path], install: Path, seen: set[str
             continue
         seen.add(name)
         if not _is_loaded(name):
-            _preload_needs(own, folders, install, seen)
+            _preload_dependencies(own, folders, install, seen)
             _load(own, install)
 
 
@@ -177,13 +210,6 @@ def _is_loaded(name: str) -> bool:
     return True
 
 
-def loaded_libraries(pattern: str) -> list[Path]:
-    """The libraries in this process whose file names match."""
-    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    paths = {Path(line.split(maxsplit=5)[-1]) for line in lines}
-    return sorted(path for path in paths if re.match(pattern, path.name) and path.is_file())
-
-
 def _rocm_roots(opt: Path) -> list[Path]:
     chosen = [Path(root)] if (root := os.environ.get("ROCM_PATH")) else []
     return [*chosen, opt / "rocm", *_newest_first(opt.glob("rocm-*"))]
@@ -199,18 +225,6 @@ def _broken_install(library: str, error: OSError, in_wheel: bool = False) -> Dev
         commands = wheel_commands(gpu.gfx for gpu in listed_gpus())
         hint = f"It needs AMD's ROCm wheels of the same release. Run `{' && '.join(commands)}`."
     return DeviceError(f"MIGraphX is installed, but {library} does not load: {error}.", hint)
-
-
-def needed_libraries(path: Path) -> list[str]:
-    """Empty for a file that cannot be read, so that the loader gets to say what is wrong."""
-    with (
-        suppress(OSError, ValueError, struct.error, StopIteration),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
-    ):
-        if image[: len(_LITTLE_ENDIAN_ELF64)] == _LITTLE_ENDIAN_ELF64:
-            return _needed(image)
-    return []
 
 
 def _needed(image: mmap.mmap) -> list[str]:
@@ -230,17 +244,3 @@ def _needed(image: mmap.mmap) -> list[str]:
     )
     starts = [names + value for tag, value in entries if tag == _DT_NEEDED]
     return [image[start : image.find(b"\0", start)].decode() for start in starts]
-
-
-def wheel_commands(targets: Iterable[str]) -> list[str]:
-    """Installs ROCm with kernels for each of these targets that is supported, then MIGraphX."""
-    extras = [
-        "libraries",
-        *(f"device-{gfx}" for gfx in sorted(WHEEL_TARGETS.intersection(targets))),
-    ]
-    # --index-url leaves PyPI out, and PyPI cannot hold a version with a + in it.
-    requirements = {
-        _ROCM_INDEX: f"rocm[{','.join(extras)}]=={WHEEL_ROCM_VERSION}",
-        _MIGRAPHX_INDEX: f"migraphx-libs=={WHEEL_MIGRAPHX_VERSION}+rocm{WHEEL_ROCM_VERSION}",
-    }
-    return [pip_command("install", "--index-url", *pair) for pair in requirements.items()]

@@ -14,10 +14,20 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.types import Array
 
-_one_load_at_a_time = threading.Lock()
+_load_lock = threading.Lock()
 
 
-class Program:
+def open_session(path: Path, device: HipDevice | None) -> Session:
+    with ExitStack() as stack:
+        if device is not None:
+            device.select()  # Loading puts the weights on the current device.
+        program = _Program(stack, path)
+        if device is None or program.takes_host_pointers:
+            return _HostSession(stack, program, device)
+        return _StreamSession(stack, program, device)
+
+
+class _Program:
     """It has one scratch buffer and no lock, so each session loads its own."""
 
     def __init__(self, stack: ExitStack, path: Path) -> None:
@@ -25,7 +35,7 @@ class Program:
         self._stack = stack
         options = library.own(stack, "file_options")
         try:
-            with _one_load_at_a_time:
+            with _load_lock:
                 self._handle = library.own(stack, "program", "load", os.fsencode(path), options)
         except DeviceError as error:
             raise DeviceError(
@@ -55,11 +65,11 @@ class Program:
 
     def run(self, stack: ExitStack, stream: int | None = None) -> int:
         """Returns the results, which `stack` destroys. With a stream, it does not wait."""
-        call = ("program_run", self._handle, self._arguments)
+        library, program, arguments = self._library, self._handle, self._arguments
         if stream is None:
-            return self._library.own(stack, "arguments", *call)
-        return self._library.own(
-            stack, "arguments", "program_run_async", *call[1:], stream, b"ihipStream_t"
+            return library.own(stack, "arguments", "program_run", program, arguments)
+        return library.own(
+            stack, "arguments", "program_run_async", program, arguments, stream, b"ihipStream_t"
         )
 
     def addresses(self, results: int) -> list[int]:
@@ -82,20 +92,10 @@ class Program:
         return {n.decode(): library.get(f"{kind}_get", shapes, n) for n in filter(None, names)}
 
 
-def open_session(path: Path, device: HipDevice | None) -> Session:
-    with ExitStack() as stack:
-        if device is not None:
-            device.select()  # Loading puts the weights on the current device.
-        program = Program(stack, path)
-        if device is None or program.takes_host_pointers:
-            return HostSession(stack, program, device)
-        return StreamSession(stack, program, device)
-
-
-class StreamSession:
+class _StreamSession:
     """Pinned and device buffers made once, and every frame queued on a stream of our own."""
 
-    def __init__(self, stack: ExitStack, program: Program, device: HipDevice) -> None:
+    def __init__(self, stack: ExitStack, program: _Program, device: HipDevice) -> None:
         self._program = program
         self._device = device
         self._stream = device.create_stream(stack)
@@ -107,7 +107,8 @@ class StreamSession:
                 self._upload = (address, pinned, layout.span_bytes, HOST_TO_DEVICE, self._stream)
                 self.input = layout.view(pinned)
                 self.input[...] = 0
-        self._mirrors: list[tuple[int, int]] = []
+        self._downloads: list[tuple[int, int]] = []
+        """The address and size of each output's pinned buffer."""
         self._outputs: list[Array] = []
         self._resources = stack.pop_all()
 
@@ -117,10 +118,10 @@ class StreamSession:
             self._device.copy_async(*self._upload)
             results = self._program.run(stack, self._stream)
             if not self._outputs:
-                self._mirror_outputs(results)
+                self._allocate_outputs(results)
             addresses = self._program.addresses(results)
-            for address, (mirror, size) in zip(addresses, self._mirrors, strict=True):
-                self._device.copy_async(mirror, address, size, DEVICE_TO_HOST, self._stream)
+            for address, (pinned, size) in zip(addresses, self._downloads, strict=True):
+                self._device.copy_async(pinned, address, size, DEVICE_TO_HOST, self._stream)
             self._device.synchronize(self._stream)
         return self._outputs
 
@@ -129,18 +130,18 @@ class StreamSession:
             self._device.select()
             self._device.synchronize(self._stream)  # An interrupted run may still be in flight.
 
-    def _mirror_outputs(self, results: int) -> None:
+    def _allocate_outputs(self, results: int) -> None:
         """In the first run, as only its results show how the outputs lie in memory."""
         layouts = self._program.layouts(results)
-        mirrors = [self._device.allocate_pinned(self._resources, x.span_bytes) for x in layouts]
-        self._mirrors = [(mirror, x.span_bytes) for mirror, x in zip(mirrors, layouts, strict=True)]
-        self._outputs = [x.view(mirror) for mirror, x in zip(mirrors, layouts, strict=True)]
+        pinned = [self._device.allocate_pinned(self._resources, x.span_bytes) for x in layouts]
+        self._downloads = [(at, x.span_bytes) for at, x in zip(pinned, layouts, strict=True)]
+        self._outputs = [x.view(at) for at, x in zip(pinned, layouts, strict=True)]
 
 
-class HostSession:
+class _HostSession:
     """For programs that take host pointers: the ref target, and `offload_copy` files."""
 
-    def __init__(self, stack: ExitStack, program: Program, device: HipDevice | None) -> None:
+    def __init__(self, stack: ExitStack, program: _Program, device: HipDevice | None) -> None:
         self._program = program
         self._device = device
         layout = program.parameters[program.input_name]

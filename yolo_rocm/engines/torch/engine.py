@@ -13,13 +13,14 @@ from torch import Tensor
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.engines.torch.program import Program
-from yolo_rocm.engines.watchdog import started, watched
+from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, reason
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
 
 _PRECISIONS = ("fp32", "fp16", "bf16")
+_WARM_UP_RUNS = 2
 _INSTALL_GPU_BUILD = "Install its ROCm or CUDA build to use a GPU."
 
 
@@ -37,19 +38,128 @@ class TorchEngine(Engine):
             torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
             super().__init__("torch", "torch (on the CPU: PyTorch's CPU-only build)", _PRECISIONS)
         else:
-            card = started(functools.partial(_card_name, self._index))
+            name = start_with_timeout(functools.partial(_gpu_name, self._index))
             device = f"torch:{self._index}"
-            super().__init__(device, f"{device} ({card}, PyTorch on {_platform()})", _PRECISIONS)
+            super().__init__(device, f"{device} ({name}, PyTorch on {_platform()})", _PRECISIONS)
             self.use_gpu(gpu_precision)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         if (index := self._index) is None:
-            return EagerSession(graph)
-        return watched(lambda: CapturedSession(graph, index, self._conserve_cpu), runs_are_queued)
+            return _EagerSession(graph)
+        return WatchedSession(
+            lambda: _CapturedSession(graph, index, self._conserve_cpu),
+            is_queued=lambda: _capture_lock.is_exclusive,
+        )
 
     @staticmethod
     def gpu_count() -> int:
         return int(torch.cuda.device_count())
+
+
+class ReadWriteLock:
+    def __init__(self) -> None:
+        self._entry = threading.Lock()
+        self._changed = threading.Condition()
+        self._readers = 0
+        self.is_exclusive = False
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._entry, self._changed:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._readers -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Blocks new readers before it waits, so that they cannot starve it."""
+        with self._entry:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._readers)
+            self.is_exclusive = True
+            try:
+                yield
+            finally:
+                self.is_exclusive = False
+
+
+# PyTorch allows one capture at a time in a process. In some releases a replay also touches the
+# random generator that a capture holds, and HIP fails a capture over another thread's wait. So
+# runs overlap with each other, but never with an opening or a closing.
+_capture_lock = ReadWriteLock()
+
+
+class _EagerSession:
+    def __init__(self, graph: Graph) -> None:
+        with _as_device_error():
+            self._program = Program(graph, torch.device("cpu"))
+            self._image = torch.zeros(graph.input_shape, dtype=self._program.input_dtype)
+        self.input: Array = self._image.numpy()
+
+    def run(self) -> list[Array]:
+        with _as_device_error():
+            return [output.numpy() for output in self._program(self._image)]
+
+    def close(self) -> None:
+        self._program.steps.clear()
+
+
+class _CapturedSession:
+    def __init__(self, graph: Graph, index: int, conserve_cpu: bool) -> None:
+        self._device = torch.device("cuda", index)
+        with _capture_lock.exclusive(), _as_device_error(), _convolution_settings():
+            self._stream = torch.cuda.Stream(self._device)
+            self._finished = torch.cuda.Event(blocking=conserve_cpu)
+            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+                # The graph holds only addresses, so the weights and buffers must outlive it.
+                self._program = Program(graph, self._device)
+                self._image = _pinned(graph.input_shape, self._program.input_dtype)
+                self._results = [_pinned(out.shape, out.dtype) for out in self._forward()]
+                self._graph = self._capture()
+        self.input: Array = self._image.numpy()
+        self._outputs: list[Array] = [result.numpy() for result in self._results]
+
+    def run(self) -> list[Array]:
+        with (
+            _capture_lock.shared(),
+            _as_device_error(),
+            torch.cuda.device(self._device),
+            torch.cuda.stream(self._stream),
+        ):
+            self._graph.replay()
+            self._finished.record(self._stream)
+            self._finished.synchronize()
+        return list(self._outputs)
+
+    def close(self) -> None:
+        # After a GPU fault every call fails, and the first error is the useful one.
+        with _capture_lock.exclusive(), suppress(RuntimeError), torch.cuda.device(self._device):
+            self._stream.synchronize()  # An interrupt may have cut a run's wait short.
+            self._graph.reset()
+            self._program.steps.clear()
+            torch.cuda.empty_cache()
+
+    def _forward(self) -> list[Tensor]:
+        return self._program(self._image.to(self._device, non_blocking=True))
+
+    def _forward_and_download(self) -> None:
+        for result, output in zip(self._results, self._forward(), strict=True):
+            result.copy_(output, non_blocking=True)
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        # The libraries choose kernels and make workspaces at first use, which a capture forbids.
+        for _ in range(_WARM_UP_RUNS):
+            self._forward_and_download()
+        gc.collect()  # A forgotten session must not be freed in the middle of the capture.
+        graph = torch.cuda.CUDAGraph()
+        # The default mode would also fail GPU calls by the application's other threads.
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._forward_and_download()
+        return graph
 
 
 def _platform() -> str | None:
@@ -58,7 +168,7 @@ def _platform() -> str | None:
     return f"CUDA {torch.version.cuda}" if torch.version.cuda else None
 
 
-def _card_name(index: int) -> str:
+def _gpu_name(index: int) -> str:
     missing = f"There is no usable GPU at torch:{index}"
     if not _platform():
         raise DeviceError(f"{missing}: this PyTorch is a CPU-only build.", _INSTALL_GPU_BUILD)
@@ -78,125 +188,13 @@ def _card_name(index: int) -> str:
         ) from error
 
 
-class ReadWriteLock:
-    def __init__(self) -> None:
-        self._entrance = threading.Lock()
-        self._changed = threading.Condition()
-        self._inside = 0
-        self.is_held_alone = False
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._entrance, self._changed:
-            self._inside += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._inside -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Shuts the entrance before it waits, so that busy sharers cannot keep it out."""
-        with self._entrance:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._inside)
-            self.is_held_alone = True
-            try:
-                yield
-            finally:
-                self.is_held_alone = False
-
-
-_WARM_UP_RUNS = 2
-
-# PyTorch allows one capture at a time in a process. In some releases a replay also touches the
-# random generator that a capture holds, and HIP fails a capture over another thread's wait. So
-# runs overlap with each other, but never with an opening or a closing.
-_gate = ReadWriteLock()
-
-
-def runs_are_queued() -> bool:
-    return _gate.is_held_alone
-
-
-class EagerSession:
-    def __init__(self, graph: Graph) -> None:
-        with _as_device_error():
-            self._program = Program(graph, torch.device("cpu"))
-            self._image = torch.zeros(graph.input_shape, dtype=self._program.input_dtype)
-        self.input: Array = self._image.numpy()
-
-    def run(self) -> list[Array]:
-        with _as_device_error():
-            return [output.numpy() for output in self._program(self._image)]
-
-    def close(self) -> None:
-        self._program.steps.clear()
-
-
-class CapturedSession:
-    def __init__(self, graph: Graph, index: int, conserve_cpu: bool) -> None:
-        self._device = torch.device("cuda", index)
-        with _gate.alone(), _as_device_error(), _convolution_settings():
-            self._stream = torch.cuda.Stream(self._device)
-            self._finished = torch.cuda.Event(blocking=conserve_cpu)
-            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-                # The graph holds only addresses, so the weights and buffers must outlive it.
-                self._program = Program(graph, self._device)
-                self._image = _pinned(graph.input_shape, self._program.input_dtype)
-                self._results = [_pinned(out.shape, out.dtype) for out in self._forward()]
-                self._graph = self._capture()
-        self.input: Array = self._image.numpy()
-        self._outputs: list[Array] = [result.numpy() for result in self._results]
-
-    def run(self) -> list[Array]:
-        with (
-            _gate.shared(),
-            _as_device_error(),
-            torch.cuda.device(self._device),
-            torch.cuda.stream(self._stream),
-        ):
-            self._graph.replay()
-            self._finished.record(self._stream)
-            self._finished.synchronize()
-        return list(self._outputs)
-
-    def close(self) -> None:
-        # After a GPU fault every call fails, and the first error is the useful one.
-        with _gate.alone(), suppress(RuntimeError), torch.cuda.device(self._device):
-            self._stream.synchronize()  # An interrupt may have cut a run's wait short.
-            self._graph.reset()
-            self._program.steps.clear()
-            torch.cuda.empty_cache()
-
-    def _forward(self) -> list[Tensor]:
-        return self._program(self._image.to(self._device, non_blocking=True))
-
-    def _round_trip(self) -> None:
-        for result, output in zip(self._results, self._forward(), strict=True):
-            result.copy_(output, non_blocking=True)
-
-    def _capture(self) -> torch.cuda.CUDAGraph:
-        # The libraries choose kernels and make workspaces at first use, which a capture forbids.
-        for _ in range(_WARM_UP_RUNS):
-            self._round_trip()
-        gc.collect()  # A forgotten session must not be freed in the middle of the capture.
-        graph = torch.cuda.CUDAGraph()
-        # The default mode would also fail GPU calls by the application's other threads.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._round_trip()
-        return graph
-
-
 def _pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.zeros(shape, dtype=dtype, pin_memory=True)
 
 
 @contextmanager
 def _convolution_settings() -> Iterator[None]:
-    """A captured graph keeps its kernels, so the application gets its own settings back."""
+    """Only for the capture: the graph keeps its kernels, and the application its settings."""
     cudnn = torch.backends.cudnn
     before = cudnn.benchmark, cudnn.allow_tf32
     cudnn.benchmark = not torch.version.hip  # MIOpen's search compiles every candidate.

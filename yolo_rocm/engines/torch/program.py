@@ -14,10 +14,10 @@ from torch import Tensor
 
 from yolo_rocm.engines.session import Graph
 from yolo_rocm.engines.torch.ops import (
+    DATA_DEPENDENT_SHAPE,
     ONLY_AT_LOAD,
     OPS,
     SILU,
-    SIZED_BY_THE_IMAGE,
     UnsupportedError,
     dtype_of,
     image_format,
@@ -48,7 +48,7 @@ class Step:
 
 
 class Program:
-    """Built by running the graph once. What does not depend on the pixels is kept from that run."""
+    """Built by running the graph once. Nodes that do not depend on the input become constants."""
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         model = onnx.load(graph.path, format="protobuf")
@@ -135,7 +135,7 @@ def _check_supported(graph: onnx.GraphProto, opset: int) -> None:
         node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         for node in graph.node
     }
-    if unsized := sorted(names & SIZED_BY_THE_IMAGE):
+    if unsized := sorted(names & DATA_DEPENDENT_SHAPE):
         raise DeviceError(
             f"The PyTorch engine does not support {' or '.join(unsized)}, which this model uses: "
             "it needs every tensor's size to be the same for each image.",
@@ -160,9 +160,9 @@ def _fuse_silu(nodes: Sequence[onnx.NodeProto], outputs: list[str]) -> list[onnx
         kept[node.output[0]] = node
         if node.op_type != "Mul":
             continue
-        for x, gate in (node.input, node.input[::-1]):
-            if sigmoid_input.get(gate) == x and readers[gate] == 1:
-                del kept[gate]
+        for x, sigmoid in (node.input, node.input[::-1]):
+            if sigmoid_input.get(sigmoid) == x and readers[sigmoid] == 1:
+                del kept[sigmoid]
                 kept[node.output[0]] = helper.make_node(SILU, [x], node.output)
     return list(kept.values())
 

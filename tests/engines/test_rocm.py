@@ -1,3 +1,5 @@
+"""Which GPU is chosen, and with what override, on made-up machines."""
+
 import os
 import sys
 from contextlib import closing
@@ -19,7 +21,7 @@ from tests.support.machines import (
     machine,
     write,
 )
-from yolo_rocm.engines.devices import open_migraphx, usable_hip_indexes
+from yolo_rocm.engines.devices import named_devices, open_migraphx
 from yolo_rocm.engines.gpus import hip_gpus, visible_name
 from yolo_rocm.engines.rocm import OVERRIDE, apply, choose, migraphx_install, torch_install
 from yolo_rocm.errors import DeviceError
@@ -31,12 +33,16 @@ def _clean(monkeypatch, caplog):
     caplog.set_level("INFO")
 
 
+def usable_indexes(root):
+    return [int(name.removeprefix("rocm:")) for name in named_devices("rocm:all", root)]
+
+
 def chosen(root, index=None, **environ):
     return choose(index, migraphx_install(root), environ, root)
 
 
 @pytest.mark.parametrize(
-    ("cards", "install", "index", "variables", "precision"),
+    ("gpus", "install", "index", "variables", "precision"),
     [
         ([R780M], {}, 0, {OVERRIDE: "11.0.0"}, "fp32"),
         ([R780M], {"kernels": [*ROCM_6, "gfx1103"]}, 0, {}, "fp16"),
@@ -50,21 +56,21 @@ def chosen(root, index=None, **environ):
         ([], {}, 0, {}, "fp16"),
     ],
 )
-def test_the_choice_on_each_machine(cards, install, index, variables, precision):
-    choice = chosen(machine(*cards, **install))
+def test_the_choice_on_each_machine(gpus, install, index, variables, precision):
+    choice = chosen(machine(*gpus, **install))
     assert (choice.index, choice.variables, choice.precision) == (index, variables, precision)
-    assert choice.obstacle is None
+    assert choice.problem is None
 
 
 def test_an_override_is_never_set_against_another_visible_gpu():
     root = machine(RX7900, RAPHAEL)
     choice = chosen(root, 1)
     assert (choice.index, choice.variables) == (1, {})
-    assert "would break the gfx1100 beside it. Set ROCR_VISIBLE_DEVICES=1" in str(choice.obstacle)
+    assert "would break the gfx1100 beside it. Set ROCR_VISIBLE_DEVICES=1" in str(choice.problem)
     assert chosen(root, ROCR_VISIBLE_DEVICES="1").variables == {OVERRIDE: "10.3.0"}
 
 
-def test_passing_over_the_card_is_announced(caplog):
+def test_passing_over_the_discrete_gpu_is_announced(caplog):
     assert chosen(machine(RX6700, R780M, kernels=["gfx1103"])).index == 1
     assert "Passing over GPU 0. This ROCm has no kernels for gfx1031." in caplog.text
 
@@ -82,7 +88,7 @@ def test_passing_over_the_card_is_announced(caplog):
 def test_the_users_override_wins(name, value, precision, fault):
     choice = chosen(machine(R780M), **{name: value})
     assert (choice.variables, choice.precision) == ({}, precision)
-    assert fault in str(choice.obstacle) if fault else choice.obstacle is None
+    assert fault in str(choice.problem) if fault else choice.problem is None
 
 
 @pytest.mark.parametrize(
@@ -105,17 +111,17 @@ def test_visible_devices_renumber_the_gpus(environ, nodes):
 
 def test_a_container_numbers_only_the_gpus_that_it_was_given():
     root = machine(*[MI300X] * 8)
-    assert usable_hip_indexes(root) == list(range(8))
+    assert usable_indexes(root) == list(range(8))
     for minor in range(128, 133):
         (root / f"dev/dri/renderD{minor}").unlink()
     write(root / machines.NODES / "7/properties")
     assert [gpu.node for gpu in hip_gpus({}, root)] == [6, 8]
-    assert usable_hip_indexes(root) == [0, 1]
+    assert usable_indexes(root) == [0, 1]
 
 
-def test_an_integrated_gpu_beside_cards_is_not_listed_as_usable():
+def test_an_integrated_gpu_beside_discrete_ones_is_not_used():
     root = machine(R780M, RX6700, RX7900, kernels=["gfx1103", "gfx1031", "gfx1100"])
-    assert usable_hip_indexes(root) == [2, 1]
+    assert usable_indexes(root) == [2, 1]
 
 
 def test_the_override_is_set_with_a_notice(caplog):
@@ -184,7 +190,7 @@ def test_migraphx_is_judged_by_the_rocm_that_goes_with_it(rocm, migraphx, variab
     for name in variables:
         monkeypatch.setenv(name, str(root / (rocm if name == "ROCM_PATH" else migraphx)))
     assert migraphx_install(root).release == "10.1.0"
-    assert "no kernels for gfx1100" in str(chosen(root).obstacle)
+    assert "no kernels for gfx1100" in str(chosen(root).problem)
 
 
 def test_pytorch_is_judged_by_its_own_kernels(monkeypatch):
@@ -204,10 +210,10 @@ def test_the_choice_reaches_migraphx():
 
 
 def choose_among_two_gpus():
-    assert usable_hip_indexes(machine(kernels=None)) == [0, 1]
+    assert usable_indexes(machine(kernels=None)) == [0, 1]
     root = machine(R780M, RX7900)
-    card = open_migraphx("rocm", False, root=root)
-    assert (card.description[:6], card.default_precision) == ("rocm:1", "fp16")
+    discrete = open_migraphx("rocm", False, root=root)
+    assert (discrete.description[:6], discrete.default_precision) == ("rocm:1", "fp16")
     assert OVERRIDE not in os.environ
     apu = open_migraphx("rocm:0", False, root=root)
     assert (apu.description[:6], apu.default_precision) == ("rocm:0", "fp32")
