@@ -1,1 +1,1 @@
-"""Detection on Ray Data. Only `batch` may be imported without the `ray` extra."""
+"""Detection on Ray Data. `batch`, `cluster` and `model_files` import without the `ray` extra."""

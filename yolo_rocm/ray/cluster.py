@@ -25,16 +25,14 @@ from yolo_rocm.storage import write_file
 log = logging.getLogger(__name__)
 
 GPU_DEVICES = ("rocm", "torch")
-HOW_RAY_COUNTS_GPUS = (
+_HOW_RAY_COUNTS_GPUS = (
     "A cluster that you start finds AMD GPUs only on nodes with the amdsmi Python package: "
     "restart the others with `ray start --num-gpus N`."
 )
 _CORES_PER_DETECTOR = (4, 3, 2, 1)
-
-LOCAL = "local"
+_LOCAL = "local"
 _OWN_HOME = "YOLO_ROCM_OWN_HOME"
 _CONNECT_SECONDS = 10
-
 _VISIBILITY = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
@@ -43,7 +41,7 @@ class Placement:
     detectors: int
     cores: int
     gpus: int
-    """Like `cores`, for each detector."""
+    """`cores` and `gpus` are per detector."""
 
 
 def device_kind(device: str) -> str:
@@ -60,8 +58,44 @@ def device_kind(device: str) -> str:
     return kind
 
 
+def prepare(address: str) -> str:
+    """Returns the address to use. Call it before importing Ray, which reads its variables once."""
+    if not all(map(find_spec, ("ray", "pyarrow", "pandas"))):
+        install = pip_command("install", ".[ray]")
+        raise YoloRocmError("--ray needs Ray Data.", f"In the clone of yolo-rocm, run `{install}`.")
+    address = address or os.environ.get("RAY_ADDRESS") or _LOCAL
+    if "://" in address:
+        raise SettingError(
+            f'Ray Data cannot run through "{redact(address)}".',
+            "Run this on a node of the cluster with --ray auto, or through `ray job submit`.",
+        )
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == _LOCAL:
+        # Despite its name, this keeps Ray to loopback on every system.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if (visible := os.environ.get("ROCR_VISIBLE_DEVICES")) is not None:
+            # Slurm sets only this one, which Ray refuses. HIP counts within what it leaves.
+            count = len([gpu for gpu in visible.split(",") if gpu])
+            os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return address
+
+
+@contextmanager
+def connected(address: str, kind: str = "cpu") -> Iterator[None]:
+    """`kind` is the device that the work will ask for."""
+    with redirect_stdout(sys.stderr):
+        import ray
+        import ray.data
+
+        try:
+            _join(address, kind)
+            yield
+        finally:
+            ray.shutdown()
+
+
 def place(kind: str, nodes: Sequence[Mapping[str, float]]) -> Placement:
-    """`nodes` are the resources of each."""
+    """`nodes` holds each node's Ray resources."""
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
     with_gpus = [(cores, gpus) for cores, gpus in sizes if gpus]
     if with_gpus and kind in ("auto", *GPU_DEVICES):
@@ -70,7 +104,7 @@ def place(kind: str, nodes: Sequence[Mapping[str, float]]) -> Placement:
     if kind in GPU_DEVICES:
         raise DeviceError(
             f"Ray reports no GPU for --device {kind}.",
-            f"{HOW_RAY_COUNTS_GPUS} Or use --device cpu.",
+            f"{_HOW_RAY_COUNTS_GPUS} Or use --device cpu.",
         )
     options = [
         Placement(sum(cores // share for cores, _ in sizes), share, 0)
@@ -80,28 +114,6 @@ def place(kind: str, nodes: Sequence[Mapping[str, float]]) -> Placement:
     if not best.detectors:
         raise DeviceError("Ray reports no CPU to work on.", "Add a worker node, and run again.")
     return best
-
-
-def prepare(address: str) -> str:
-    """Returns the address to use. Call it before importing Ray, which reads its variables once."""
-    if not all(map(find_spec, ("ray", "pyarrow", "pandas"))):
-        install = pip_command("install", ".[ray]")
-        raise YoloRocmError("--ray needs Ray Data.", f"In the clone of yolo-rocm, run `{install}`.")
-    address = address or os.environ.get("RAY_ADDRESS") or LOCAL
-    if "://" in address:
-        raise SettingError(
-            f'Ray Data cannot run through "{redact(address)}".',
-            "Run this on a node of the cluster with --ray auto, or through `ray job submit`.",
-        )
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == LOCAL:
-        # Despite its name, this keeps Ray to loopback on every system.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        if (visible := os.environ.get("ROCR_VISIBLE_DEVICES")) is not None:
-            # Slurm sets only this one, which Ray refuses. HIP counts within what it leaves.
-            count = len([gpu for gpu in visible.split(",") if gpu])
-            os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(count))))
-    return address
 
 
 @contextmanager
@@ -128,41 +140,38 @@ def adopt_environment(variables: Mapping[str, str]) -> None:
         os.environ["HOME"] = os.environ.pop(_OWN_HOME)
 
 
-@contextmanager
-def connected(address: str, kind: str = "cpu") -> Iterator[None]:
-    """`kind` is the device that the work will ask for."""
-    with redirect_stdout(sys.stderr):
-        import ray
-        import ray.data
-
-        try:
-            _join(address, kind)
-            yield
-        finally:
-            ray.shutdown()
+def offer_amd_gpus(kind: str, root: Path = ROOT) -> int | None:
+    """Makes only the usable GPUs visible, and counts them. None leaves the counting to Ray."""
+    indexes = _usable_indexes(kind, root)
+    if not indexes:
+        return None
+    names = [visible_name(index, os.environ) for index in indexes]
+    # Ray takes each worker's GPU from HIP's variable if it has amdsmi, and otherwise from CUDA's.
+    os.environ.update(dict.fromkeys(_VISIBILITY, ",".join(names)))
+    return len(names)
 
 
 def _join(address: str, kind: str) -> None:
     import ray
 
     own = {}
-    if address == LOCAL:
+    if address == _LOCAL:
         gpus = offer_amd_gpus(kind)
         own = {"include_dashboard": False, "num_cpus": available_cores(), "num_gpus": gpus}
     try:
         host, _, port = address.rpartition(":")
         if host:  # Ray itself would keep trying for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        with starting_offline() if address == LOCAL else nullcontext():
+        with starting_offline() if address == _LOCAL else nullcontext():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
-        action = "start Ray" if address == LOCAL else f'join Ray at "{address}"'
+        action = "start Ray" if address == _LOCAL else f'join Ray at "{address}"'
         raise DeviceError(
             f"Cannot {action}: {reason(error)}.",
             "`ray status` shows whether a cluster is up. --ray local starts a private one.",
         ) from error
-    if address != LOCAL and kind == "auto" and not ray.cluster_resources().get("GPU"):
-        log.info("If this cluster has GPUs, they are not counted. %s", HOW_RAY_COUNTS_GPUS)
+    if address != _LOCAL and kind == "auto" and not ray.cluster_resources().get("GPU"):
+        log.info("If this cluster has GPUs, they are not counted. %s", _HOW_RAY_COUNTS_GPUS)
     # Ray Data has no other way yet to limit a task's retries.
     warnings.filterwarnings("ignore", message="`ray_remote_args` is deprecated")
     context = ray.data.DataContext.get_current()
@@ -173,18 +182,7 @@ def _join(address: str, kind: str) -> None:
             handler.setLevel(logging.CRITICAL)
 
 
-def offer_amd_gpus(kind: str, root: Path = ROOT) -> int | None:
-    """Hides those not worth using, and counts the rest. None leaves the counting to Ray."""
-    indexes = _worth_using(kind, root)
-    if not indexes:
-        return None
-    names = [visible_name(index, os.environ) for index in indexes]
-    # Ray takes each worker's GPU from HIP's variable if it has amdsmi, and otherwise from CUDA's.
-    os.environ.update(dict.fromkeys(_VISIBILITY, ",".join(names)))
-    return len(names)
-
-
-def _worth_using(kind: str, root: Path) -> list[int]:
+def _usable_indexes(kind: str, root: Path) -> list[int]:
     if kind == "rocm" or (kind == "torch" and torch_install()):
         return [int(name.partition(":")[2]) for name in named_devices(f"{kind}:all", root)]
     if kind != "auto" or not listed_gpus(root):

@@ -30,7 +30,7 @@ from yolo_rocm.types import is_url
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+_FORMAT = 1
 STATE = "_yolo_rocm.json"
 """Parquet readers skip names that start with "_" or "."."""
 _PART = re.compile(r"part-[0-9a-f]+-[0-9]+\.parquet")
@@ -41,7 +41,7 @@ _START_OVER = "To start over, delete it or choose another --results."
 
 class DataSet:
     def __init__(self, address: str) -> None:
-        self._folder = Folder(address)
+        self._folder = _Folder(address)
         self._run = secrets.token_hex(6)
 
     def check(self, resume: bool) -> None:
@@ -60,10 +60,10 @@ class DataSet:
         self._state()
 
     def take_over(self, settings: Settings) -> NameSet:
-        """Shuts out any earlier run's workers, drops error rows, and returns what is finished."""
+        """Stops earlier runs from writing, drops error rows, and returns the finished inputs."""
         if self._parts() and (state := self._state()):
             check_same(state["settings"], settings, self._folder.name, _START_OVER)
-        state = {"format": FORMAT, "run": self._run, "settings": settings}
+        state = {"format": _FORMAT, "run": self._run, "settings": settings}
         self._folder.write(STATE, json.dumps(state, indent=1).encode() + b"\n")
         self.remove_scratch()
         keys, parts = bytearray(), iter(self._parts())
@@ -91,7 +91,7 @@ class DataSet:
             )
 
     def remove_scratch(self) -> None:
-        """What a killed writer left."""
+        """Deletes the partial files of writers that were killed."""
         for name in filter(_SCRATCH.fullmatch, self._folder.names()):
             self._folder.delete(name)
 
@@ -102,11 +102,11 @@ class DataSet:
         if (data := self._folder.read(STATE)) is None:
             return None
         subject = f'{STATE} in "{self._folder.name}"'
-        with versioned_json(lambda: data, subject, FORMAT, OutputError, _START_OVER) as state:
+        with versioned_json(lambda: data, subject, _FORMAT, OutputError, _START_OVER) as state:
             return {"run": state["run"], "settings": dict(state["settings"])}
 
     def _keep_successes(self, name: str) -> bytes:
-        """Returns their keys."""
+        """Drops the file's error rows, and returns the keys of the inputs that are left."""
         data = self._folder.read(name) or b""
         try:
             file = pq.ParquetFile(pa.BufferReader(data))
@@ -127,13 +127,9 @@ class DataSet:
         return b"".join(name_key(source, here) for source in table["source"].to_pylist())
 
 
-def _encoded(table: Any) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
-    return bytes(sink.getvalue())
+class _Folder:
+    """A local folder or an S3 prefix."""
 
-
-class Folder:
     def __init__(self, address: str) -> None:
         self.name = redact(address)
         self._is_remote = address.startswith(S3)
@@ -182,3 +178,9 @@ class Folder:
         except (OSError, ValueError) as error:
             hint = s3.HINT if self._is_remote else "Check its permissions and free space."
             raise OutputError(f'Cannot {verb} "{self.name}": {reason(error)}.', hint) from error
+
+
+def _encoded(table: Any) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())

@@ -1,9 +1,11 @@
-"""The driver's side of a run: it hands Ray Data the inputs that are not finished."""
+"""The driver's side of a run: it lists the unfinished inputs, and hands them to Ray Data."""
 
 import itertools
 import logging
+import os
 import pickle
 from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +14,38 @@ import ray
 import ray.data
 from ray.exceptions import RayError
 
-from yolo_rocm.errors import DeviceError, YoloRocmError, reason
+from yolo_rocm.errors import DeviceError, InputError, YoloRocmError, reason
+from yolo_rocm.inputs.sources import expand
+from yolo_rocm.inputs.urls import redact
 from yolo_rocm.options import Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.ray import s3
+from yolo_rocm.ray.batch import S3, only_still, still_source, suffix_of
 from yolo_rocm.ray.cluster import Placement, place
 from yolo_rocm.ray.dataset import DataSet
-from yolo_rocm.ray.listing import PACKET_INPUTS, packets_of, sources_of
 from yolo_rocm.ray.model_files import ModelFiles
-from yolo_rocm.ray.worker import Assignment, Report, Trial, Worker, try_out
-from yolo_rocm.types import Source
+from yolo_rocm.ray.worker import (
+    Assignment,
+    Baseline,
+    Report,
+    Worker,
+    find_baseline,
+    list_objects,
+    pack_sources,
+)
+from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
 
-_ROUND_PACKETS = 2_000_000 // PACKET_INPUTS
+_PACKET_INPUTS = 32
+"""Inputs are compressed in packets, so that millions fit in memory."""
+_ROUND_PACKETS = 2_000_000 // _PACKET_INPUTS
 """Ray Data wants its inputs up front, so a larger job goes in rounds, to bound the memory."""
-_MOST_PACKETS_PER_PART = 1024 // PACKET_INPUTS
+_MOST_PACKETS_PER_PART = 1024 // _PACKET_INPUTS
 _PARTS_PER_DETECTOR = 16
-"""At least, if there is enough work, so that the detectors finish at about the same time."""
+"""The minimum if there is enough work, so that the detectors finish at about the same time."""
 _RETRIES = 5
-"""Ray's default is for ever, which an input that crashes its worker would turn into a hang."""
+"""Ray's default is no limit, so an input that crashes its worker would hang the job."""
 
 
 class Job:
@@ -59,29 +73,29 @@ class Job:
             ) from error
 
     def _run(self, entries: Iterable[str], shard: Shard | None) -> Iterator[Report]:
-        trial = self._try_out()
-        finished = self._data_set.take_over(trial.settings | {"shard": shard and str(shard)})
+        baseline = self._find_baseline()
+        finished = self._data_set.take_over(baseline.settings | {"shard": shard and str(shard)})
         if len(finished):
             log.info("Resuming after %s finished inputs.", f"{len(finished):,}")
-        packets, listed = packets_of(_unfinished(sources_of(entries), shard, finished)), 0
+        packets, listed = _packets_of(_unfinished(_sources_of(entries), shard, finished)), 0
         while some := list(itertools.islice(packets, _ROUND_PACKETS)):
             listed += sum(count for count, _ in some)
             self.total = listed if len(some) < _ROUND_PACKETS else None
-            yield from self._round([packet for _, packet in some], trial)
+            yield from self._round([packet for _, packet in some], baseline)
         self._data_set.remove_scratch()
 
-    def _try_out(self) -> Trial:
-        # In a process that ends with it, so that the GPU's memory is free again.
-        task = ray.remote(max_calls=1, **self._resources())(try_out)
-        trial = ray.get(task.remote(self._assignment))
-        if isinstance(trial, YoloRocmError):
-            raise trial
-        log.info("Model: %s.", trial.description)
+    def _find_baseline(self) -> Baseline:
+        # max_calls=1 ends the process afterwards, which frees the GPU's memory.
+        task = ray.remote(max_calls=1, **self._resources())(find_baseline)
+        baseline = ray.get(task.remote(self._assignment))
+        if isinstance(baseline, YoloRocmError):
+            raise baseline
+        log.info("Model: %s.", baseline.description)
         log.info("Detectors on Ray: %s.", _described(self._placement))
-        assert isinstance(trial, Trial)
-        return trial
+        assert isinstance(baseline, Baseline)
+        return baseline
 
-    def _round(self, packets: list[bytes], trial: Trial) -> Iterator[Report]:
+    def _round(self, packets: list[bytes], baseline: Baseline) -> Iterator[Report]:
         even_share = len(packets) // (self._placement.detectors * _PARTS_PER_DETECTOR)
         step = min(max(1, even_share), _MOST_PACKETS_PER_PART)
         parts = [
@@ -91,7 +105,7 @@ class Job:
         size = min(self._placement.detectors, len(parts))
         reports = ray.data.from_blocks(parts).map_batches(
             Worker,
-            fn_constructor_args=([self._assignment], trial, self._data_set),
+            fn_constructor_args=([self._assignment], baseline, self._data_set),
             batch_size=1,  # A row is a whole part. With GPUs, Ray Data refuses None.
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
@@ -110,6 +124,37 @@ class Job:
         return {"num_cpus": self._placement.cores, "num_gpus": self._placement.gpus}
 
 
+def _sources_of(entries: Iterable[str]) -> Iterator[Source]:
+    here = str(Path.cwd())
+    for entry in entries:
+        if entry.startswith(S3):
+            yield from _on_s3(entry)
+            continue
+        for source in map(only_still, expand([entry])):
+            if source.location and not is_url(source.location):
+                # Workers have another working folder. The name stays as it was given.
+                source = replace(source, location=os.path.join(here, source.location))  # noqa: PTH118
+            yield source
+
+
+def _on_s3(url: str) -> Iterator[Source]:
+    if suffix_of(url) in s3.MEDIA_SUFFIXES:  # A list of millions must not cost a request each.
+        yield still_source(url)
+        return
+    problem: InputError | None = InputError(
+        f'There are no images in "{redact(url)}".', "Give an object or a folder, with no wildcard."
+    )
+    for reference in ray.remote(num_cpus=0)(list_objects).remote(url, s3.portable_variables()):
+        message = ray.get(reference)
+        if isinstance(message, InputError):
+            problem = message
+        else:
+            problem = None
+            yield from map(still_source, message)
+    if problem:
+        yield Source("failed", redact(url), error=problem)
+
+
 def _unfinished(
     sources: Iterable[Source], shard: Shard | None, finished: NameSet
 ) -> Iterator[Source]:
@@ -118,6 +163,13 @@ def _unfinished(
         is_ours = shard is None or shard.holds(source.name)
         if is_ours and not (len(finished) and finished.claim(name_key(source.name, here))):
             yield source
+
+
+def _packets_of(sources: Iterable[Source]) -> Iterator[tuple[int, bytes]]:
+    """How many sources each packet holds, and the packet."""
+    remaining = iter(sources)
+    while some := list(itertools.islice(remaining, _PACKET_INPUTS)):
+        yield len(some), pack_sources(some)
 
 
 def _described(placement: Placement) -> str:

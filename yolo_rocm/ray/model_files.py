@@ -25,7 +25,7 @@ _PATH_OPTIONS = ("model", "labels", "calibrate")
 @dataclass(frozen=True)
 class ModelFiles:
     options: Options
-    """With paths that are keys of `files`."""
+    """Its paths are relative to the folder that `files` are unpacked into."""
     files: dict[str, bytes] = field(repr=False)
 
     @contextmanager

@@ -21,7 +21,7 @@ _PORTABLE_VARIABLES = (
 
 
 def portable_variables() -> dict[str, str]:
-    """Those that mean the same on another machine, unlike a profile or a token's file."""
+    """The AWS_* variables that also work on another machine, unlike a profile or a token file."""
     return {name: os.environ[name] for name in _PORTABLE_VARIABLES if name in os.environ}
 
 
@@ -76,7 +76,7 @@ def _walk(system: Any, folder: str) -> Iterator[str]:
 
 @functools.cache
 def _file_system(bucket: str, endpoint: str | None, region: str | None) -> Any:
-    if "AWS_ACCESS_KEY_ID" in os.environ:  # There is nothing left to ask the instance for.
+    if "AWS_ACCESS_KEY_ID" in os.environ:  # Then the EC2 metadata service is not needed.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
     return fs.S3FileSystem(endpoint_override=endpoint, region=region)

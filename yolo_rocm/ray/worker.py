@@ -1,8 +1,11 @@
-"""What runs on the cluster's nodes."""
+"""What runs on the cluster's nodes. Errors are returned, as Ray wraps raised ones in tracebacks."""
 
+import itertools
 import os
 import pickle
+import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
@@ -16,13 +19,16 @@ from PIL import Image as Pillow
 from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
-from yolo_rocm.errors import DeviceError, YoloRocmError
+from yolo_rocm.errors import DeviceError, InputError, YoloRocmError
 from yolo_rocm.outputs.resume import Settings, run_settings
+from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import limit_cores, table_for
 from yolo_rocm.ray.cluster import GPU_DEVICES, Placement, adopt_environment
 from yolo_rocm.ray.dataset import DataSet
-from yolo_rocm.ray.listing import unpack
 from yolo_rocm.ray.model_files import ModelFiles
+from yolo_rocm.types import Source
+
+_NAMES_PER_MESSAGE = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,8 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """How one worker ran the model, which every other has to match."""
+class Baseline:
+    """How the first worker ran the model. Every other has to match it."""
 
     device: str
     description: str
@@ -45,42 +51,44 @@ class Trial:
 
 @dataclass(frozen=True)
 class Report:
-    """On one finished file of the data set."""
+    """A summary of one finished file of the data set."""
 
     images: int
     errors: list[str]
     labels: Counter[str]
 
 
-def try_out(assignment: Assignment) -> Trial | YoloRocmError:
-    """Errors are returned here and below, because Ray would wrap them in its tracebacks."""
+def find_baseline(assignment: Assignment) -> Baseline | YoloRocmError:
+    """Loads the model once, before the work starts."""
     adopt_environment(assignment.variables)
     try:
         device = assignment.device
         if device == "auto":
-            device = _working_gpu() if assignment.placement.gpus else _cpu_engine()
+            on_cpu = "openvino" if find_spec("openvino") else "cpu"
+            device = _working_gpu() if assignment.placement.gpus else on_cpu
         detector = _open(replace(assignment, device=device))
-        description = detector.model.description
-        return Trial(device, description, _settings_of(detector))
+        return Baseline(device, detector.model.description, _settings_of(detector))
     except YoloRocmError as error:
         return error
 
 
 class Worker:
-    def __init__(self, references: list[Any], trial: Trial, data_set: DataSet) -> None:
-        self._assignment = replace(ray.get(references[0]), device=trial.device)
+    """The actor for `map_batches`. Each row of a batch becomes one file of the data set."""
+
+    def __init__(self, references: list[Any], baseline: Baseline, data_set: DataSet) -> None:
+        self._assignment = replace(ray.get(references[0]), device=baseline.device)
         adopt_environment(self._assignment.variables)
-        self._trial = trial
+        self._baseline = baseline
         self._data_set = data_set
         self._detector: Detector | None = None
 
     def __call__(self, batch: Any) -> Any:
-        return pa.table({"report": [pickle.dumps(self._do(row)) for row in batch.to_pylist()]})
+        return pa.table({"report": [pickle.dumps(self._process(row)) for row in batch.to_pylist()]})
 
-    def _do(self, row: dict[str, Any]) -> Report | YoloRocmError:
+    def _process(self, row: dict[str, Any]) -> Report | YoloRocmError:
         try:
-            self._detector = self._detector or self._open_alike()
-            sources = [source for packet in row["packets"] for source in unpack(packet)]
+            self._detector = self._detector or self._open_like_baseline()
+            sources = [source for packet in row["packets"] for source in _unpack_sources(packet)]
             table = table_for(self._detector, sources)
             self._data_set.write_part(row["number"], table)
         except YoloRocmError as error:
@@ -89,17 +97,53 @@ class Worker:
         labels = pc.struct_field(pc.list_flatten(table["detections"]), "label").to_pylist()
         return Report(len(table) - len(errors), errors, Counter(labels))
 
-    def _open_alike(self) -> Detector:
+    def _open_like_baseline(self) -> Detector:
         detector = _open(self._assignment)
         self._data_set.check_ours()
-        own, agreed = _settings_of(detector), self._trial.settings
+        own, agreed = _settings_of(detector), self._baseline.settings
         if differing := [name for name in own | agreed if own.get(name) != agreed.get(name)]:
             raise DeviceError(
                 f"The nodes differ in {' and '.join(differing)}: one runs "
-                f"{self._trial.description}, and another {detector.model.description}.",
+                f"{self._baseline.description}, and another {detector.model.description}.",
                 "Give --precision, and install the same release on every node.",
             )
         return detector
+
+
+def own_device(kind: str, assigned: list[Any]) -> str:
+    """The --device for the GPU that Ray assigned, whether or not Ray has hidden the others."""
+    visible = hip_listing(os.environ)
+    if kind not in GPU_DEVICES or not assigned:
+        return kind
+    listed = visible.split(",") if visible else []
+    if isinstance(assigned[0], int) and assigned[0] < len(listed):
+        # Ray gives a number when it did not read the list, so the number indexes the list.
+        return f"{kind}:{assigned[0]}"
+    gpu = str(assigned[0])
+    return f"{kind}:{listed.index(gpu) if gpu in listed else gpu}"
+
+
+def list_objects(url: str, variables: dict[str, str]) -> Iterator[list[str] | InputError]:
+    """Runs on a worker, as pyarrow holds a whole folder's listing in memory."""
+    adopt_environment(variables)
+    names = s3.objects_under(url)
+    try:
+        while some := list(itertools.islice(names, _NAMES_PER_MESSAGE)):
+            yield some
+    except InputError as error:
+        yield error
+
+
+def pack_sources(sources: list[Source]) -> bytes:
+    fields = [(source.name, source.location, source.error) for source in sources]
+    return zlib.compress(pickle.dumps(fields))
+
+
+def _unpack_sources(packet: bytes) -> list[Source]:
+    return [
+        Source("failed" if error else "image", name, location, error=error)
+        for name, location, error in pickle.loads(zlib.decompress(packet))
+    ]
 
 
 def _open(assignment: Assignment) -> Detector:
@@ -113,35 +157,18 @@ def _open(assignment: Assignment) -> Detector:
     return detector
 
 
-def own_device(kind: str, assigned: list[Any]) -> str:
-    """Ray hides the other GPUs with one of two variables, unless it was told not to."""
-    visible = hip_listing(os.environ)
-    if kind not in GPU_DEVICES or not assigned:
-        return kind
-    listed = visible.split(",") if visible else []
-    if isinstance(assigned[0], int) and assigned[0] < len(listed):
-        # Ray gives a number when it did not read the list, so the number is a place in it.
-        return f"{kind}:{assigned[0]}"
-    gpu = str(assigned[0])
-    return f"{kind}:{listed.index(gpu) if gpu in listed else gpu}"
-
-
 def _working_gpu() -> str:
-    obstacles = []
+    reasons = []
     for kind in filter(GPU_DEVICES.__contains__, automatic_candidates()):
         try:
             open_engine(own_device(kind, ray.get_gpu_ids()), False, automatic=True)
             return kind
         except DeviceError as error:
-            obstacles.append(str(error))
+            reasons.append(str(error))
     raise DeviceError(
-        f"Ray has GPUs, but a worker cannot use its own. {' '.join(obstacles)}",
+        f"Ray has GPUs, but a worker cannot use its own. {' '.join(reasons)}",
         "Run `yolo-rocm doctor` on the nodes, or give --device cpu.",
     )
-
-
-def _cpu_engine() -> str:
-    return "openvino" if find_spec("openvino") else "cpu"
 
 
 def _settings_of(detector: Detector) -> Settings:

@@ -1,4 +1,4 @@
-"""Which AMD GPUs a private Ray gets, and which of them each worker takes."""
+"""Where detectors are placed, which GPUs a private Ray gets, and which each worker takes."""
 
 import json
 import os
@@ -11,8 +11,9 @@ import pytest
 from tests.ray import rig
 from tests.support import machines
 from tests.support.machines import MI300X, RAPHAEL, RX7900, VEGA_APU, machine, write
+from yolo_rocm import YoloRocmError
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.ray.cluster import offer_amd_gpus
+from yolo_rocm.ray.cluster import Placement, offer_amd_gpus, place
 
 HIP, CUDA = "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 AMDSMI = """
@@ -54,7 +55,7 @@ def _clean(monkeypatch, caplog):
 
 @pytest.mark.parametrize("kind", ["rocm", "auto"])
 @pytest.mark.parametrize(
-    ("cards", "variables", "expected"),
+    ("gpus", "variables", "expected"),
     [
         ([RAPHAEL, RX7900, RX7900], {}, "1,2"),
         ([MI300X] * 4, {HIP: "3,1"}, "3,1"),
@@ -62,23 +63,23 @@ def _clean(monkeypatch, caplog):
         ([MI300X] * 4, {"ROCR_VISIBLE_DEVICES": "2,3"}, "0,1"),
     ],
 )
-def test_the_gpus_worth_using_are_offered(kind, cards, variables, expected, monkeypatch):
+def test_the_gpus_worth_using_are_offered(kind, gpus, variables, expected, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert offer_amd_gpus(kind, machine(*cards)) == len(expected.split(","))
+    assert offer_amd_gpus(kind, machine(*gpus)) == len(expected.split(","))
     assert os.environ[HIP] == os.environ[CUDA] == expected
 
 
 @pytest.mark.parametrize(
-    ("kind", "card", "install", "is_announced"),
+    ("kind", "gpu", "install", "is_announced"),
     [
         ("cpu", RX7900, {}, False),
         ("auto", RX7900, {"kernels": None}, True),
         ("auto", VEGA_APU, {}, True),
     ],
 )
-def test_otherwise_ray_counts_for_itself(kind, card, install, is_announced, caplog):
-    assert offer_amd_gpus(kind, machine(card, **install)) is None
+def test_otherwise_ray_counts_for_itself(kind, gpu, install, is_announced, caplog):
+    assert offer_amd_gpus(kind, machine(gpu, **install)) is None
     assert ("Ray gets no AMD GPU" in caplog.text, HIP in os.environ) == (is_announced, False)
 
 
@@ -89,7 +90,7 @@ def test_a_named_device_needs_a_usable_gpu():
 
 @pytest.mark.ray
 @pytest.mark.parametrize("has_amdsmi", [False, True])
-def test_each_worker_of_a_private_ray_has_its_own_card(has_amdsmi):
+def test_each_worker_of_a_private_ray_has_its_own_gpu(has_amdsmi):
     machine(RAPHAEL, RX7900, RX7900)
     if has_amdsmi:
         write(Path("site/amdsmi.py"), AMDSMI)
@@ -97,3 +98,46 @@ def test_each_worker_of_a_private_ray_has_its_own_card(has_amdsmi):
     variables["PYTHONPATH"] = f"{Path('site').absolute()}:{rig.ROOT}"
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], env=variables, timeout=300)
     assert json.loads(printed) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("device", "nodes", "expected"),
+    [
+        ("auto", [{"CPU": 128, "GPU": 8}, {"CPU": 16, "GPU": 2}, {"CPU": 4}], Placement(10, 8, 1)),
+        ("cpu", [{"CPU": 16, "GPU": 2}], Placement(4, 4, 0)),
+        ("auto", [{"CPU": 6}, {}], Placement(2, 3, 0)),
+        ("auto", [{"CPU": 1}, {"CPU": 1}], Placement(2, 1, 0)),
+    ],
+)
+def test_placement(device, nodes, expected):
+    assert place(device, nodes) == expected
+
+
+def test_a_named_gpu_device_needs_gpus():
+    with pytest.raises(YoloRocmError, match=r"Ray reports no GPU.*amdsmi.*--num-gpus N"):
+        place("rocm", [{"CPU": 8}])
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"HIP_VISIBLE_DEVICES": "5"}, "rocm:0"),
+        ({"CUDA_VISIBLE_DEVICES": "5"}, "rocm:0"),
+        ({"HIP_VISIBLE_DEVICES": "4,5"}, "rocm:1"),
+        ({}, "rocm:5"),
+    ],
+)
+def test_a_worker_takes_the_gpu_that_ray_gave_it(monkeypatch, variables, expected):
+    from yolo_rocm.ray.worker import own_device
+
+    for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.setenv(name, variables.get(name, ""))
+    assert own_device("rocm", [5]) == expected
+
+
+def test_workers_differ_where_ray_numbers_gpus_without_reading_hips_list(monkeypatch):
+    from yolo_rocm.ray.worker import own_device
+
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1,2")
+    assert [own_device("rocm", [slot]) for slot in (0, 1)] == ["rocm:0", "rocm:1"]
+    assert [own_device("rocm", [name]) for name in ("1", "2")] == ["rocm:0", "rocm:1"]
