@@ -44,14 +44,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def tab(browser):
-    tab, troubles = browser.new_page(), []
-    tab.on("pageerror", lambda error: troubles.append(error))
-    tab.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-    tab.on("console", lambda line: "Security Policy" in line.text and troubles.append(line.text))
-    tab.on("request", lambda asked: "//127.0.0.1:" in asked.url or troubles.append(asked.url))
+    tab, problems = browser.new_page(), []
+    tab.on("pageerror", lambda error: problems.append(error))
+    tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    tab.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
+    tab.on("request", lambda asked: "//127.0.0.1:" in asked.url or problems.append(asked.url))
     yield tab
     tab.close()
-    assert troubles == []
+    assert problems == []
 
 
 @pytest.fixture
@@ -110,8 +110,8 @@ def test_a_rotated_photo_lies_under_its_boxes(page, suffix):
         choose(page, name)
         assert outlines(page)[-1][0] == (32, 0)
         box = page.locator("polygon").last.bounding_box()
-        shot = Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB")
-        middle = shot.getpixel((shot.width // 2, shot.height // 2))
+        screenshot = Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB")
+        middle = screenshot.getpixel((screenshot.width // 2, screenshot.height // 2))
         assert middle == pytest.approx((255, 0, 0), abs=8), name
 
 
@@ -142,7 +142,7 @@ def test_files_that_the_browser_or_the_server_cannot_read(page):
     expect(page.locator("#result")).to_be_hidden()
 
 
-def test_keypoints_of_a_real_model_and_a_server_that_goes(tab, data):
+def test_keypoints_of_a_real_model_and_a_server_that_stops(tab, data):
     with serving("--model", data / "models/yolo11n-pose.onnx") as real:
         tab.goto(real.url)
         expect(tab.locator("#health")).to_have_text("Ready")

@@ -1,1 +1,1 @@
-"""A detector for camera recorders, which outlives a GPU that hangs."""
+"""`serve`: detection over HTTP and ZeroMQ for camera recorders, in restartable workers."""

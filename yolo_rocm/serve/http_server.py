@@ -49,7 +49,7 @@ class HttpServer:
         host, self.port = self._listener.getsockname()[:2]
         is_loopback = ip_address(host).is_loopback
         self._access = _Access(options, is_loopback)
-        self._routes, self._limits = Routes(services), services.limits
+        self._routes, self._options = Routes(services), options
         self._connections: set[_Connection] = set()
         self._requests: set[_Request] = set()
         self._logged_at: dict[int, float] = {}
@@ -91,7 +91,7 @@ class HttpServer:
         await self._wait_for_connections(_LAST_UPLOAD_SECONDS)
         for connection in self._connections:
             connection.stop_reading()
-        await self._wait_for_connections(2 * self._limits.deadline)
+        await self._wait_for_connections(2 * self._options.deadline)
 
     async def _wait_for_connections(self, seconds: float) -> None:
         if self._connections:
@@ -105,7 +105,7 @@ class HttpServer:
                 client, _ = await loop.sock_accept(self._listener)
                 if await self._make_room():
                     await loop.connect_accepted_socket(
-                        lambda: _Connection(server, self._limits, self._connections), client
+                        lambda: _Connection(server, self._options, self._connections), client
                     )
                     continue
             except OSError:  # Out of file descriptors for now.
@@ -128,7 +128,7 @@ class HttpServer:
         return len(self._connections) < MAX_CONNECTIONS
 
     async def _handle(self, http: web.BaseRequest) -> web.Response:
-        request = _Request(http, self._access, self._limits, self._requests)
+        request = _Request(http, self._access, self._options, self._requests)
         self._requests.add(request)
         with request.connection.busy():
             try:
@@ -156,7 +156,9 @@ class HttpServer:
 class _Connection(web.RequestHandler):
     """aiohttp's protocol, with time limits, half-closed connections and JSON errors."""
 
-    def __init__(self, server: web.Server, limits: ServerOptions, live: "set[_Connection]") -> None:
+    def __init__(
+        self, server: web.Server, options: ServerOptions, live: "set[_Connection]"
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         super().__init__(
             server,
@@ -165,14 +167,14 @@ class _Connection(web.RequestHandler):
             access_log=_NO_LOG,
             auto_decompress=False,
             keepalive_timeout=_KEEP_ALIVE_SECONDS,
-            lingering_time=max(limits.client_timeout, 2),
+            lingering_time=max(options.client_timeout, 2),
             read_bufsize=_READ_BYTES,
         )
         self.closed: asyncio.Future[None] = self.loop.create_future()
         self.idle_since: float | None = self.loop.time()
         """None from the end of a request's headers until its reply."""
         self.is_last_request = False
-        self._seconds, self._live = limits.client_timeout, live
+        self._seconds, self._live = options.client_timeout, live
         self._has_partial_headers = self._has_eof = False
         self._header_timer: asyncio.TimerHandle | None = None
         self._body_timeout: asyncio.Timeout | None = None
@@ -250,7 +252,7 @@ class _Connection(web.RequestHandler):
 
     @asynccontextmanager
     async def reading_body(self) -> AsyncIterator[None]:
-        """The body has the time that the headers left."""
+        """The headers and the body share one deadline."""
         try:
             async with asyncio.timeout_at(self._deadline) as self._body_timeout:
                 yield
@@ -302,7 +304,7 @@ class _Access:
             cause = "The Host header names another machine, and this server listens on loopback."
             hint = "Call it as localhost or 127.0.0.1, or start it with another --host."
             raise RefusedError(HTTPStatus.FORBIDDEN, cause, hint)
-        # A key does this job too, and also works behind a proxy that rewrites Host.
+        # With an API key this check is not needed, and it would fail if a proxy rewrites Host.
         origin = http.headers.get("Origin")
         if self._key is None and origin and origin.lower().partition("://")[2] != host:
             cause = "The request comes from another site's page."
@@ -331,11 +333,11 @@ class _Request:
     """Implements `routes.Request`. The body is read only when a route asks for the form."""
 
     def __init__(
-        self, http: web.BaseRequest, access: _Access, limits: ServerOptions, live: "set[_Request]"
+        self, http: web.BaseRequest, access: _Access, options: ServerOptions, live: "set[_Request]"
     ) -> None:
         self.connection = cast(_Connection, http.protocol)
         self.held_bytes = 0
-        self._http, self._access, self._limits, self._live = http, access, limits, live
+        self._http, self._access, self._options, self._live = http, access, options, live
         scheme, _, key = http.headers.get("Authorization", "").partition(" ")
         self._header_key = _raw(key.strip(" ")) if scheme.lower() == "bearer" else None
 
@@ -361,14 +363,14 @@ class _Request:
     def _count_bytes(self) -> None:
         self.held_bytes = self._http.content.total_bytes
         self._check_size(self.held_bytes)
-        if sum(one.held_bytes for one in self._live) > BUFFERED_BODIES * self._limits.body_bytes:
+        if sum(one.held_bytes for one in self._live) > BUFFERED_BODIES * self._options.body_bytes:
             cause = "The server is holding too many uploads."
             hint = "Try again, or send smaller images."
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, cause, hint)
 
     def _check_size(self, count: int) -> None:
-        if count > self._limits.body_bytes:
-            cause = f"The request is over {self._limits.body_bytes / 1e6:g} MB."
+        if count > self._options.body_bytes:
+            cause = f"The request is over {self._options.body_bytes / 1e6:g} MB."
             hint = "Send a smaller image, or raise --max-body."
             raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause, hint)
 
@@ -382,7 +384,7 @@ async def _read_form(http: web.BaseRequest, after_chunk: Callable[[], None]) -> 
     async for chunk in http.content.iter_any():
         after_chunk()
         body += chunk
-    # curl gives any body this type, an image too.
+    # curl sends any body with this type, even an image.
     if kind == "application/x-www-form-urlencoded" and _FIRST_FIELD.match(body, 0, 100):
         return Form(_url_encoded(bytes(body[:TEXT_BYTES])))
     return form or Form({"image": bytes(body)})

@@ -1,6 +1,7 @@
 """The served models, each a bounded queue in front of a worker that is restarted when it fails."""
 
 import logging
+import statistics
 import threading
 import time
 from collections import deque
@@ -8,13 +9,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from threading import Thread
 from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.options import Options
-from yolo_rocm.serve.metrics import OUTCOMES, Metrics, Recent
 from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.worker import Answer, Ready, Request, RequestHandler
 from yolo_rocm.types import Image, Size
@@ -23,27 +24,33 @@ from yolo_rocm.workers import Lane, State, Worker, WorkerPool
 log = logging.getLogger(__name__)
 
 _LANES = 2
-"""One decodes its images while the other has the device."""
-_STANDING_IN = "Answering from the CPU until the GPU is ready."
+"""Batches in flight per worker, so that one is decoded while the other runs."""
+_OUTCOMES = ("ok", "bad_input", "overloaded", "not_ready", "failed")
+_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
+_RECENT_SECONDS = 10
+_RECENT_REQUESTS = 4096
+_CPU_NOTE = "Answering from the CPU until the GPU is ready."
 
 
 class UnavailableError(YoloRocmError):
-    """A sound request got no detections. The same one may work later."""
+    """A valid request could not be answered. It may work later."""
 
     outcome = "failed"
     """Its name in the metrics."""
 
 
-class NotReadyError(UnavailableError):
+class _NotReadyError(UnavailableError):
     outcome = "not_ready"
 
 
-class OverloadedError(UnavailableError):
+class _OverloadedError(UnavailableError):
     outcome = "overloaded"
 
 
 @dataclass(frozen=True)
 class Status:
+    """A model's entry in /healthz."""
+
     name: str
     file: str
     state: State
@@ -68,39 +75,69 @@ class _Job:
     arrived: float = field(default_factory=time.monotonic)
 
 
+class _Metrics:
+    """Labels are only ever names of served models, so no client can add a series."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        shared: dict[str, Any] = {"namespace": "yolo_rocm", "registry": registry}
+        self.requests = Counter("requests", "Requests, by outcome", ["model", "outcome"], **shared)
+        self.seconds = Histogram(
+            "request_seconds", "From the queue to the answer", ["model"], buckets=_BUCKETS, **shared
+        )
+        self.batches = Histogram(
+            "batch_size", "Requests run together", ["model"], buckets=(1, 2, 4, 8, 16), **shared
+        )
+        self.restarts = Counter("worker_restarts", "Restarts of the worker", ["model"], **shared)
+        self.ready = Gauge("ready", "1 if the model can answer", ["model"], **shared)
+        self.queued = Gauge("queued", "Requests that are waiting", ["model"], **shared)
+
+    def forget(self, model: str) -> None:
+        for outcome in _OUTCOMES:
+            self.requests.remove(model, outcome)
+        for metric in (self.seconds, self.batches, self.restarts, self.ready, self.queued):
+            metric.remove(model)
+
+
 class Service:
     def __init__(
         self,
         name: str,
         path: Path,
         options: Options,
-        limits: ServerOptions,
-        metrics: Metrics,
+        server: ServerOptions,
+        metrics: _Metrics,
         changed: Callable[[], None],
     ) -> None:
         self.name, self.path = name, path
         self._options = replace(options, model=path)
-        self._limits, self._metrics, self._changed = limits, metrics, changed
-        self._recent, self._restarts_counted = Recent(), 0
+        self._server, self._metrics, self._changed = server, metrics, changed
+        self._restarts_counted = 0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_REQUESTS)
+        """When each of the latest answers was given, and how many seconds it took."""
         self._jobs: deque[_Job] = deque()
         self._is_closing = False
         self._pool = WorkerPool(RequestHandler, _LANES, self._worker_changed, restarts=True)
         self._condition = self._pool.condition
-        self._stand_by: Worker | None = None
-        for outcome in OUTCOMES:
+        self._cpu_worker: Worker | None = None
+        """With `auto`, it answers while the GPU's worker compiles or keeps failing."""
+        for outcome in _OUTCOMES:
             metrics.requests.labels(name, outcome)
         metrics.restarts.labels(name)
         with self._condition:
             self.worker = self._pool.add(name, self._options)
         metrics.ready.labels(name).set_function(lambda: self._answering() is not None)
         metrics.queued.labels(name).set_function(lambda: len(self._jobs))
-        self._threads = [Thread(target=self._dispatch, daemon=True) for _ in range(_LANES)]
+        self._threads = [
+            threading.Thread(target=self._dispatch, daemon=True) for _ in range(_LANES)
+        ]
         for thread in self._threads:
             thread.start()
 
     @property
     def refusal(self) -> YoloRocmError | None:
-        """Why it never started. That is for the user to fix, so it is not tried again."""
+        """Why the first start failed. The user has to fix that, so it is not retried."""
         return self.worker.error if self.worker.state == "failed" else None
 
     def submit(self, image: bytes | Image, threshold: float | None = None) -> "Future[Answer]":
@@ -108,31 +145,31 @@ class Service:
         job = _Job(Request(image, threshold))
         job.future.set_running_or_notify_cancel()  # A client that leaves cannot cancel it.
         with self._condition:
-            obstacle: UnavailableError | None = self._not_ready()
+            error: UnavailableError | None = self._not_ready()
             if self._is_closing:
-                obstacle = NotReadyError("The server is stopping.")
-            elif obstacle is None and len(self._jobs) >= self._limits.queue:
-                obstacle = self._overloaded()
-            if obstacle is None:
+                error = _NotReadyError("The server is stopping.")
+            elif error is None and len(self._jobs) >= self._server.queue:
+                error = self._overloaded()
+            if error is None:
                 self._jobs.append(job)
                 self._condition.notify_all()
-        if obstacle is not None:
-            self._finish(job, obstacle)
+        if error is not None:
+            self._finish(job, error)
         return job.future
 
     def status(self) -> Status:
-        worker, stand_by, answering = self.worker, self._stand_by, self._answering()
-        is_standing_in = answering is not None and answering is stand_by
+        worker, cpu_worker, answering = self.worker, self._cpu_worker, self._answering()
+        is_on_cpu_worker = answering is not None and answering is cpu_worker
         ready: Ready | None = (answering or worker).status
         child = answering.child if answering else None
-        error = worker.error or (stand_by.error if stand_by else None)
-        rate, median_ms = self._recent.rate_and_median_ms()
+        error = worker.error or (cpu_worker.error if cpu_worker else None)
+        rate, median_ms = self._rate_and_median_ms()
         return Status(
             name=self.name,
             file=self.path.name,
             state=worker.state,
             answering=answering is not None,
-            note=_STANDING_IN if is_standing_in else ready.note if ready else None,
+            note=_CPU_NOTE if is_on_cpu_worker else ready.note if ready else None,
             device=ready.device if ready else None,
             precision=ready.precision if ready else None,
             input_size=ready.input_size if ready else None,
@@ -158,50 +195,56 @@ class Service:
         """Stops the worker now."""
         self._pool.close()
 
-    def _answering(self) -> Worker | None:
-        return next((one for one in (self.worker, self._stand_by) if one and one.is_ready), None)
+    def _rate_and_median_ms(self) -> tuple[float, float | None]:
+        answers, now = self._recent.copy(), time.monotonic()  # Other threads append to it.
+        recent = [pair for pair in answers if now - pair[0] < _RECENT_SECONDS]
+        if not recent:
+            return 0, None
+        span = now - recent[0][0] if len(recent) == _RECENT_REQUESTS else _RECENT_SECONDS
+        return len(recent) / span, 1000 * statistics.median(seconds for _, seconds in recent)
 
-    def _not_ready(self) -> NotReadyError | None:
-        """Loading takes a moment, which is worth waiting for. A compile or a restart is not."""
-        worker, loading = self.worker, (self.worker, self._stand_by)
+    def _answering(self) -> Worker | None:
+        return next((one for one in (self.worker, self._cpu_worker) if one and one.is_ready), None)
+
+    def _not_ready(self) -> _NotReadyError | None:
+        """None if requests may be queued: they wait for a load, but not a compile or restart."""
+        worker, loading = self.worker, (self.worker, self._cpu_worker)
         if self._answering() or any(one and one.state == "starting" for one in loading):
             return None
         state, error = worker.state, worker.error
         if state == "ready" and worker.child:  # It has just ended.
             state, error = "restarting", worker.child.error
         detail = str(error) if error and state != "compiling" else "Try again later."
-        message = f'The model "{self.name}" is not ready ({state}).'
-        return NotReadyError(message, detail)
+        return _NotReadyError(f'The model "{self.name}" is not ready ({state}).', detail)
 
-    def _overloaded(self) -> OverloadedError:
-        return OverloadedError(
+    def _overloaded(self) -> _OverloadedError:
+        return _OverloadedError(
             f'The model "{self.name}" is overloaded.', "Send fewer images, or use a smaller model."
         )
 
-    def _needs_stand_by(self) -> bool:
-        """Whether `auto` should start a worker on the CPU, as the GPU's will be a while."""
+    def _needs_cpu_worker(self) -> bool:
         worker = self.worker
         is_automatic = self._options.device == "auto" and not is_mxr(self.path)
         may_be_on_gpu = worker.status is None or worker.status.gpu is not None
         keeps_failing = worker.state == "restarting" and worker.failed_starts > 0 and may_be_on_gpu
         is_needed = is_automatic and (worker.state == "compiling" or keeps_failing)
-        return is_needed and self._stand_by is None and not self._is_closing
+        return is_needed and self._cpu_worker is None and not self._is_closing
 
     def _worker_changed(self, worker: Worker) -> None:
         if worker is not self.worker or worker.is_retired:
             return
         self._metrics.restarts.labels(self.name).inc(worker.restarts - self._restarts_counted)
         self._restarts_counted = worker.restarts
-        if self._needs_stand_by():
-            log.warning("%s: %s", self.name, _STANDING_IN)
+        if self._needs_cpu_worker():
+            log.warning("%s: %s", self.name, _CPU_NOTE)
             plain = replace(self._options, precision=None, calibrate=None, batch=None)
-            self._stand_by = self._pool.add(self.name, replace(plain, device="cpu"))
+            self._cpu_worker = self._pool.add(self.name, replace(plain, device="cpu"))
         if worker.state == "ready":
             if gpu := worker.status.gpu:  # Or `auto` would take the CPU while the GPU resets.
                 worker.options = replace(worker.options, device=gpu)
-            if self._stand_by is not None:
-                self._pool.retire(self._stand_by)
-                self._stand_by = None
+            if self._cpu_worker is not None:
+                self._pool.retire(self._cpu_worker)
+                self._cpu_worker = None
         self._changed()
 
     def _dispatch(self) -> None:
@@ -213,7 +256,7 @@ class Service:
         self._metrics.batches.labels(self.name).observe(len(jobs))
         requests = [job.request for job in jobs]
         try:
-            outcomes: list[Any] = self._pool.ask(lane, requests, self._limits.deadline)
+            outcomes: list[Any] = self._pool.ask(lane, requests, self._server.deadline)
         except DeviceError as error:
             failure = UnavailableError(error.message, "It is being restarted. Try again.")
             outcomes = [failure] * len(jobs)
@@ -233,21 +276,21 @@ class Service:
                     self._condition.wait(seconds_left)
         return None
 
-    def _refuse_stale_jobs(self, obstacle: NotReadyError | None, is_ready: bool) -> float | None:
-        """Returns how long the oldest of the rest may still wait."""
+    def _refuse_stale_jobs(self, error: _NotReadyError | None, is_ready: bool) -> float | None:
+        """Fails the late jobs, or all with an `error`. Returns how long the next may wait."""
         while self._jobs:
-            seconds_left = self._jobs[0].arrived + self._limits.deadline - time.monotonic()
-            if obstacle is None and seconds_left > 0:
+            seconds_left = self._jobs[0].arrived + self._server.deadline - time.monotonic()
+            if error is None and seconds_left > 0:
                 return seconds_left
-            loading = NotReadyError(f'The model "{self.name}" is not ready (starting).')
+            loading = _NotReadyError(f'The model "{self.name}" is not ready (starting).')
             late = self._overloaded() if is_ready else loading
-            self._finish(self._jobs.popleft(), obstacle or late)
+            self._finish(self._jobs.popleft(), error or late)
         return None
 
     def _finish(self, job: _Job, outcome: Answer | InputError | UnavailableError) -> None:
         if isinstance(outcome, Answer):
             seconds = time.monotonic() - job.arrived
-            self._recent.add(seconds)
+            self._recent.append((time.monotonic(), seconds))
             self._metrics.seconds.labels(self.name).observe(seconds)
             self._metrics.requests.labels(self.name, "ok").inc()
             job.future.set_result(outcome)
@@ -259,8 +302,8 @@ class Service:
 
 class Services:
     def __init__(self, options: Options, server: ServerOptions) -> None:
-        self.metrics = Metrics()
-        self._options, self.limits = options, server
+        self.metrics = _Metrics()
+        self._options, self._server = replace(options, conserve_cpu=True), server
         self._by_name: dict[str, Service] = {}
         self._lock, self._changed = threading.Lock(), threading.Event()
 
@@ -272,8 +315,9 @@ class Services:
                 raise SettingError(
                     f'Two models are called "{name}".', "Name them: --model NAME=FILE."
                 )
-            options = replace(self._options, conserve_cpu=True)
-            service = Service(name, path, options, self.limits, self.metrics, self._changed.set)
+            service = Service(
+                name, path, self._options, self._server, self.metrics, self._changed.set
+            )
             self._by_name = {**self._by_name, name: service}  # Readers take no lock.
         return service
 
@@ -295,7 +339,7 @@ class Services:
         return self._by_name.get(name)
 
     def wait_for_refusal(self, among: list[Service]) -> None:
-        """Blocks for as long as all is well, and raises if one of them cannot start."""
+        """Blocks until one of them fails to start, and raises its error."""
         while self._changed.wait():
             self._changed.clear()
             for service in among:

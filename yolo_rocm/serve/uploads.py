@@ -14,16 +14,16 @@ from yolo_rocm.errors import ModelError
 from yolo_rocm.serve.service import Service, Services
 from yolo_rocm.storage import write_file
 
-MOST_MODELS = 4
-_MOST_FILES = 2 * MOST_MODELS
+MAX_UPLOADS = 4
+_MAX_FILES = 2 * MAX_UPLOADS
 """Leaves room for the files of another server that shares the cache."""
 _LOAD_SECONDS = 20
-"""Frigate waits for 30."""
+"""Frigate waits 30 s for the reply."""
 _POLL_SECONDS = 0.05
 
 
 class Uploads:
-    """`find` is for any thread, and `add` for one at a time."""
+    """Any thread may call `find`, but only one at a time may call `add`."""
 
     def __init__(self, services: Services, stopping: threading.Event) -> None:
         self._services, self._stopping = services, stopping
@@ -34,8 +34,7 @@ class Uploads:
         return service if service and service.refusal is None else None
 
     def add(self, name: str, data: bytes, arrived: float) -> None:
-        """Blocks while it loads, but not for a whole compile. Then the oldest makes way."""
-
+        """Waits for the model to load, but not to compile. The oldest upload may be dropped."""
         check_self_contained(data)
         digest = hashlib.sha256(data).hexdigest()
         path = state_folder() / "uploads" / f"{digest}.onnx"
@@ -47,7 +46,7 @@ class Uploads:
         try:
             self._wait_for(service, arrived + _LOAD_SECONDS)
             others = [item for item in self._by_name.items() if item[0] != name]
-            self._by_name = dict([*others, (name, service)][-MOST_MODELS:])
+            self._by_name = dict([*others, (name, service)][-MAX_UPLOADS:])
         finally:
             for unused in (before | {service}) - set(self._by_name.values()):
                 self._services.remove(unused)
@@ -66,11 +65,12 @@ class Uploads:
         with suppress(OSError):
             in_use = {service.path for service in self._services}
             by_age = sorted(folder.glob("*.onnx"), key=lambda path: path.stat().st_mtime)
-            for path in set(by_age[:-_MOST_FILES]) - in_use:
+            for path in set(by_age[:-_MAX_FILES]) - in_use:
                 path.unlink()
 
 
 def check_self_contained(data: bytes) -> None:
+    """Refuses a model that would make the server read other files."""
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)

@@ -1,4 +1,4 @@
-"""The server's side of a worker process: it decodes requests and detects in them."""
+"""What runs in a worker process: it decodes requests and detects in them."""
 
 import logging
 import threading
@@ -50,9 +50,9 @@ class Ready:
 
 class RequestHandler:
     def __init__(self, options: Options) -> None:
-        # A program's batch is fixed, so one request alone gets a program of its own.
+        # A program's batch is fixed, so single requests get a program of their own.
         self._detector = detector = Detector.from_options(replace(options, batch=None))
-        self._device = threading.Lock()
+        self._device_lock = threading.Lock()
         if (fixed := detector.model.fixed_batch) and options.batch not in (None, fixed):
             raise ModelError(f"This model runs only at batch {fixed}.", "Drop --batch.")
         first_choice = detector.model.engine
@@ -82,9 +82,9 @@ class RequestHandler:
         thresholds = [default if r.threshold is None else r.threshold for r in requests]
         # Weaker boxes never suppress stronger ones, so each request can be filtered later.
         options = replace(options, score_threshold=min(thresholds))
-        # Spare slots cost as much as full ones.
+        # A partly filled batch takes as long as a full one.
         batch = self._batch if 2 * len(images) > self._batch else self._single
-        with self._device, self._detector.predictor(batch) as predictor:
+        with self._device_lock, self._detector.predictor(batch) as predictor:
             start = time.perf_counter()
             found = iter(predictor.detect(images, options))
             milliseconds = 1000 * (time.perf_counter() - start)

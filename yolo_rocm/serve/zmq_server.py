@@ -39,9 +39,9 @@ class ZmqServer:
             self._context.destroy()
             raise
         self._protocol = Protocol(services, options)
-        # Other threads may not touch the socket, so they leave their replies here and ring.
+        # Only one thread may use the socket, so others queue their replies and wake it.
         self._outbox: deque[tuple[Frames, Frames]] = deque()
-        self._bell, self._ringing = os.eventfd(0, os.EFD_CLOEXEC), threading.Lock()
+        self._wakeup, self._wakeup_lock = os.eventfd(0, os.EFD_CLOEXEC), threading.Lock()
         self._in_flight = 0
         self._is_closing = False
         self._thread = threading.Thread(target=self._serve, name="zmq", daemon=True)
@@ -53,24 +53,24 @@ class ZmqServer:
         if self._is_closing:
             return
         self._is_closing = True
-        os.eventfd_write(self._bell, 1)
+        os.eventfd_write(self._wakeup, 1)
         self._thread.join()
         self._protocol.close()
         self._context.destroy()
-        with self._ringing:
-            os.close(self._bell)
+        with self._wakeup_lock:
+            os.close(self._wakeup)
 
     def _serve(self) -> None:
         poller = zmq.Poller()
         poller.register(self._router, zmq.POLLIN)
-        poller.register(self._bell, zmq.POLLIN)
+        poller.register(self._wakeup, zmq.POLLIN)
         while not self._is_closing:
             ready = dict(poller.poll())
-            if self._bell in ready:
+            if self._wakeup in ready:
                 self._send_replies()
             if self._router in ready:
                 self._receive()
-        self._protocol.hurry()
+        self._protocol.stop_waiting()
         while self._in_flight:
             self._send_replies()
 
@@ -85,12 +85,12 @@ class ZmqServer:
         self._protocol.handle(envelope[0], frames[start:], partial(self._post, envelope))
 
     def _post(self, envelope: Frames, reply: Frames) -> None:
-        with self._ringing:
+        with self._wakeup_lock:
             self._outbox.append((envelope, reply))
-            os.eventfd_write(self._bell, 1)
+            os.eventfd_write(self._wakeup, 1)
 
     def _send_replies(self) -> None:
-        os.eventfd_read(self._bell)
+        os.eventfd_read(self._wakeup)
         while self._outbox:
             envelope, reply = self._outbox.popleft()
             self._in_flight -= 1
@@ -102,7 +102,7 @@ class ZmqServer:
 def bind(router: "zmq.Socket[bytes]", endpoint: str) -> str:
     """Returns the real endpoint, which differs if the port was left open."""
     scheme, _, address = endpoint.partition("://")
-    if scheme not in ("tcp", "ipc") or not address or not _has_sound_port(scheme, address):
+    if scheme not in ("tcp", "ipc") or not address or not _has_valid_port(scheme, address):
         raise SettingError(
             f'--zmq: "{endpoint}" is not an endpoint.',
             "Use tcp://127.0.0.1:5555, or ipc:///path/to/socket.",
@@ -128,14 +128,14 @@ def bind(router: "zmq.Socket[bytes]", endpoint: str) -> str:
     return bound
 
 
-def _has_sound_port(scheme: str, address: str) -> bool:
+def _has_valid_port(scheme: str, address: str) -> bool:
     """libzmq would wrap 70000 round to 4464."""
     port = address.rpartition(":")[2]
     return scheme == "ipc" or port == "*" or (port.isdecimal() and int(port) < 2**16)
 
 
 def _check_vacant(path: str) -> None:
-    """libzmq deletes whatever is at the path. Only a dead server's socket may go."""
+    """libzmq deletes whatever is at the path. Allow that only for a socket that is not in use."""
     try:
         mode = os.lstat(path).st_mode
     except OSError:

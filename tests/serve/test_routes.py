@@ -120,7 +120,7 @@ def test_a_large_upload_opens_no_file(server):
     assert server.request("POST", "/v1/vision/custom/list", body(), headers).status == 200
 
 
-def test_probes(server):
+def test_the_routes_that_clients_probe(server):
     listed = requests.post(f"{server.url}/v1/vision/custom/list", {"api_key": KEY}, timeout=60)
     assert listed.json()["models"] == ["squares", "ipcam-general"]
     assert server.request("GET", "/v1/status/updateavailable").json()["updateAvailable"] is False
@@ -155,7 +155,9 @@ def test_detect_takes_its_settings_from_the_query(server, crowd):
         (None, {"api_key": ""}, 401, "needs an API key"),
     ],
 )
-def test_a_failure_is_never_an_empty_scene(server, photo, path, image, fields, status, words):
+def test_a_failure_is_an_error_and_not_an_empty_list(
+    server, photo, path, image, fields, status, words
+):
     response = post(server, path, photo.read_bytes() if image is None else image, **fields)
     assert response.status_code == status
     assert response.json() == {"success": False, "error": response.json()["error"]}

@@ -229,7 +229,7 @@ def test_a_port_in_use_is_a_clear_error():
         HttpServer(Services(Options(), ServerOptions()), ServerOptions(port=first.port))
 
 
-def test_silent_connections_give_way_and_busy_ones_do_not(monkeypatch):
+def test_idle_connections_are_dropped_at_the_cap_and_busy_ones_kept(monkeypatch):
     monkeypatch.setattr(http_server, "MAX_CONNECTIONS", 2)
     with without_models() as running, ExitStack() as stack:
         silent = stack.enter_context(connect(running))
@@ -277,13 +277,13 @@ def test_health_and_detection_say_when_a_model_is_not_ready():
                 assert status(running, head("Content-Length: 1", path=path) + b"a") == 503
 
 
-def damaged(data, chance):
+def damaged(data, rng):
     data = bytearray(data)
     scraps = [b"", b"\r\n", b"\0", b"\xff", b'"', b";", b"*=", b"*0*=", b"%", b"--xyz", b"9" * 30]
-    for _ in range(chance.randint(1, 4)):
-        start = chance.randrange(min(len(data), chance.choice([150, len(data)])) + 1)
-        scrap = chance.choice([*scraps, chance.randbytes(1), chance.randbytes(4)])
-        data[start : start + chance.choice([0, 1, 1, 4, 4, 50, 10**6])] = scrap
+    for _ in range(rng.randint(1, 4)):
+        start = rng.randrange(min(len(data), rng.choice([150, len(data)])) + 1)
+        scrap = rng.choice([*scraps, rng.randbytes(1), rng.randbytes(4)])
+        data[start : start + rng.choice([0, 1, 1, 4, 4, 50, 10**6])] = scrap
     return bytes(data)
 
 
@@ -299,30 +299,30 @@ def outcomes(server, bodies, content_type=MULTIPART):
 
 
 def test_fuzzed_multipart(server):
-    chance, sound = random.Random(1), form(min_confidence=b"0.5", api_key=b"", image=PNG)
-    assert outcomes(server, (damaged(sound, chance) for _ in range(400))) == {200, 400}
+    rng, valid = random.Random(1), form(min_confidence=b"0.5", api_key=b"", image=PNG)
+    assert outcomes(server, (damaged(valid, rng) for _ in range(400))) == {200, 400}
     assert outcomes(server, [form(**{f"f{n}": b"" for n in range(99)}, image=PNG)]) == {400}
     for ending in ("", "; boundary=", "; boundary*=a; boundary*0=b", "; boundary*=''%ff"):
-        assert outcomes(server, [sound], f"multipart/form-data{ending}") == {400}
+        assert outcomes(server, [valid], f"multipart/form-data{ending}") == {400}
 
 
 def test_fuzzed_fields(server):
-    chance = random.Random(2)
-    values = [b"inf", b"-1", b"1e999", *(damaged(b"0.45", chance) for _ in range(150))]
+    rng = random.Random(2)
+    values = [b"inf", b"-1", b"1e999", *(damaged(b"0.45", rng) for _ in range(150))]
     assert outcomes(server, (form(image=PNG, min_confidence=one) for one in values)) == {200, 400}
-    encoded = (damaged(b"image=%FF%D8&min_confidence=0.5", chance) for _ in range(100))
+    encoded = (damaged(b"image=%FF%D8&min_confidence=0.5", rng) for _ in range(100))
     assert outcomes(server, encoded, "application/x-www-form-urlencoded") == {400}
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".bmp", ".tiff"])
 def test_fuzzed_images(server, suffix):
-    chance, sound = random.Random(3), cv2.imencode(suffix, scenes.two_squares())[1].tobytes()
-    images = [sound, *(damaged(sound, chance) for _ in range(80))]
+    rng, valid = random.Random(3), cv2.imencode(suffix, scenes.two_squares())[1].tobytes()
+    images = [valid, *(damaged(valid, rng) for _ in range(80))]
     assert outcomes(server, (form(image=image) for image in images)) == {200, 400}
 
 
 def test_fuzzed_http(server):
-    chance, body, found = random.Random(4), form(image=PNG), set()
+    rng, body, found = random.Random(4), form(image=PNG), set()
     kind = f"Content-Type: {MULTIPART}"
     requests = [
         head(kind, f"Content-Length: {len(body)}", path="/v1/detect?model=squares") + body,
@@ -330,7 +330,7 @@ def test_fuzzed_http(server):
         HEALTH * 2,
     ]
     for _ in range(600):
-        with connect(server, damaged(chance.choice(requests), chance) or b"?") as connection:
+        with connect(server, damaged(rng.choice(requests), rng) or b"?") as connection:
             connection.shutdown(socket.SHUT_WR)
             found.add(reply(connection)[0])
     assert {200, 400, 403, 404} <= found <= {200, 400, 403, 404, 405, 413}

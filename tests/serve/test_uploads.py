@@ -3,7 +3,9 @@
 import hashlib
 import os
 import random
-from contextlib import suppress
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,10 @@ from onnx import TensorProto, helper
 from tests.support import graphs, scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
 from yolo_rocm.errors import ModelError
-from yolo_rocm.serve.uploads import MOST_MODELS, check_self_contained
+from yolo_rocm.options import Options
+from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.serve.service import Services
+from yolo_rocm.serve.uploads import Uploads, check_self_contained
 
 SQUARES = tensor_of(scenes.two_squares())
 
@@ -66,15 +71,16 @@ def test_refused_uploads_leave_nothing_behind(server, model):
     assert [entry["name"] for entry in server.health()["models"]] == ["squares"]
 
 
-def test_the_oldest_upload_makes_way(server, model):
-    uploads = [variant(-7 + index / 10) for index in range(MOST_MODELS + 1)]
-    with Frigate(server.endpoint, model) as frigate:
-        for index, data in enumerate(uploads):
-            assert frigate.upload(data, f"{index}.onnx")
-    with Frigate(server.endpoint, "0.onnx") as first:
-        assert not first.is_ready
-    assert stored() == set(map(file_name, uploads[1:]))
-    assert len(server.health()["models"]) == 1 + MOST_MODELS
+def test_the_oldest_upload_is_dropped_at_the_limit(monkeypatch):
+    monkeypatch.setattr("yolo_rocm.serve.uploads.MAX_UPLOADS", 2)
+    models = {"a.onnx": variant(-7.0), "b.onnx": variant(-6.9), "c.onnx": variant(-6.8)}
+    with closing(Services(Options(device="cpu"), ServerOptions())) as services:
+        uploads = Uploads(services, threading.Event())
+        for name, data in models.items():
+            uploads.add(name, data, time.monotonic())
+        assert uploads.find("a.onnx") is None
+        assert list(services) == [uploads.find("b.onnx"), uploads.find("c.onnx")]
+    assert stored() == {file_name(models["b.onnx"]), file_name(models["c.onnx"])}
 
 
 def with_external_tensor(place):
@@ -115,15 +121,26 @@ def test_external_data_is_found_anywhere(place):
         check_self_contained(with_external_tensor(place))
 
 
-def test_a_real_model_is_self_contained(yolov8n):
-    check_self_contained(yolov8n.read_bytes())
+def verdict(data):
+    try:
+        check_self_contained(data)
+    except ModelError as error:
+        return error.message
+    return "accepted"
 
 
-def test_damaged_models_raise_only_our_error():
-    chance, sound = random.Random(7), variant(-8.0)
+def test_a_real_model_is_accepted_unless_it_is_cut_short(yolov8n):
+    data = yolov8n.read_bytes()
+    assert verdict(data) == "accepted"
+    assert verdict(data[: len(data) // 2]) == "It is not an ONNX model."
+
+
+def test_a_damaged_model_is_accepted_or_refused_but_never_crashes_the_check():
+    rng, valid, verdicts = random.Random(7), variant(-8.0), set()
     for _ in range(200):
-        data = bytearray(sound)
-        for _ in range(chance.randint(1, 4)):
-            data[chance.randrange(len(data))] = chance.randrange(256)
-        with suppress(ModelError):
-            check_self_contained(bytes(data))
+        data = bytearray(valid)
+        for _ in range(rng.randint(1, 4)):
+            # Most of the file is weights, where damage cannot be seen.
+            data[rng.randrange(rng.choice([200, len(data)]))] = rng.randrange(256)
+        verdicts.add(verdict(bytes(data)))
+    assert verdicts == {"accepted", "It is not an ONNX model."}

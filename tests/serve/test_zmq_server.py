@@ -1,13 +1,15 @@
-"""The real command, called as Frigate calls it."""
+"""The ZeroMQ endpoint, and the real command called as Frigate calls it."""
 
 import itertools
 import json
 import os
 import random
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -26,7 +28,10 @@ from tests.support.frigate import (
     tensor_of,
 )
 from yolo_rocm import Detector
+from yolo_rocm.errors import YoloRocmError
+from yolo_rocm.serve.zmq_server import bind
 
+pytestmark = pytest.mark.usefixtures("shared_cache")
 SQUARES = tensor_of(scenes.two_squares())
 ROWS = np.array([[0, 0.881, 0, 1 / 4, 1 / 3, 1 / 2], [2, 0.735, 2 / 3, 3 / 4, 1, 1]])
 
@@ -35,8 +40,20 @@ def are_the_squares(rows):
     return rows is not None and rows == pytest.approx(ROWS, abs=2e-3)
 
 
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Shared by the tests that neither stop it nor fill its log."""
+    folder = tmp_path_factory.mktemp("zmq")
+    model = graphs.save(graphs.square_finder(), folder / "squares.onnx")
+    options = ["--device", "cpu", "--max-body", 0.14]
+    with serving_zmq(
+        "--model", model, *options, env={"YOLO_ROCM_CACHE": folder / "cache"}
+    ) as running:
+        yield running
+
+
 @pytest.fixture
-def server(model):
+def own_server(model):
     with serving_zmq("--model", model) as running:
         yield running
 
@@ -135,17 +152,19 @@ def test_frigate_outlasts_a_hung_worker(model):
         assert server.health()["models"][0]["restarts"] == 1
 
 
-def test_requests_wait_together_and_are_answered_before_it_stops(server):
-    worker = server.health()["models"][0]["worker_pid"]
+def test_requests_wait_together_and_are_answered_before_it_stops(own_server):
+    worker = own_server.health()["models"][0]["worker_pid"]
     with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
-        clients = [stack.enter_context(Frigate(server.endpoint, "squares.onnx")) for _ in range(4)]
+        clients = [
+            stack.enter_context(Frigate(own_server.endpoint, "squares.onnx")) for _ in range(4)
+        ]
         os.kill(worker, signal.SIGSTOP)
         answers = pool.map(lambda client: client.detect(SQUARES), clients)
-        server.wait_until(lambda: server.health()["models"][0]["queued"] == 2)
-        server.process.terminate()
+        own_server.wait_until(lambda: own_server.health()["models"][0]["queued"] == 2)
+        own_server.process.terminate()
         os.kill(worker, signal.SIGCONT)
         assert all(map(are_the_squares, answers))
-    assert server.process.wait(60) == 0
+    assert own_server.process.wait(60) == 0
 
 
 def test_it_listens_on_a_file_again_after_a_restart(model):
@@ -156,45 +175,85 @@ def test_it_listens_on_a_file_again_after_a_restart(model):
         assert are_the_squares(frigate.detect(SQUARES))
 
 
-def test_a_message_over_the_limit_is_cut_off(model):
-    with (
-        serving_zmq("--model", model, "--max-body", 0.1) as server,
-        Frigate(server.endpoint, model) as frigate,
-    ):
-        frigate.timeout_ms = FRIGATE_TIMEOUT_MS
-        assert frigate.detect(tensor_of(scenes.two_squares(), dtype="float")) is None
-        assert (frigate.timeouts, frigate.errors) == (1, [])
-        frigate.timeout_ms = PATIENT_MS
-        assert are_the_squares(frigate.detect(SQUARES))
+def test_a_message_over_the_limit_is_cut_off(frigate):
+    frigate.timeout_ms = FRIGATE_TIMEOUT_MS
+    assert frigate.detect(tensor_of(scenes.two_squares(), dtype="float")) is None
+    assert (frigate.timeouts, frigate.errors) == (1, [])
+    frigate.timeout_ms = PATIENT_MS
+    assert are_the_squares(frigate.detect(SQUARES))
 
 
-def test_fuzzing_crashes_nothing_and_floods_no_log(server, frigate):
-    chance = random.Random(7)
+def fuzz(frigate):
+    rng = random.Random(7)
     oddities = [None, True, -1, 0, 3, 2**70, 1.5, "", "O", "\ud800", [], {}, [[1]], "a" * 300]
     oddities += [[1, 96, 128, -3], [1, 96.0, 128, 3], [1, 2**40, 2**40, 3], [3, 96, 128, 1]]
-    sound = json.dumps(header_of(SQUARES)).encode()
+    valid = json.dumps(header_of(SQUARES)).encode()
     for _ in range(150):
-        keys = chance.sample(["shape", "dtype", "model_name", "model_request", "model_data"], 2)
-        odd = header_of(SQUARES) | {key: chance.choice(oddities) for key in keys}
-        damaged = bytearray(sound)
-        damaged[chance.randrange(len(sound))] = chance.randrange(256)
-        for header in (odd, bytes(damaged), chance.randbytes(chance.randrange(40)), b"[" * 4000):
-            data = [SQUARES.tobytes(), b"", chance.randbytes(50)]
-            frames = frigate.ask(header, *chance.choices(data, k=chance.choice([0, 1, 1, 1, 2])))
+        keys = rng.sample(["shape", "dtype", "model_name", "model_request", "model_data"], 2)
+        odd = header_of(SQUARES) | {key: rng.choice(oddities) for key in keys}
+        damaged = bytearray(valid)
+        damaged[rng.randrange(len(valid))] = rng.randrange(256)
+        for header in (odd, bytes(damaged), rng.randbytes(rng.randrange(40)), b"[" * 4000):
+            data = [SQUARES.tobytes(), b"", rng.randbytes(50)]
+            frames = frigate.ask(header, *rng.choices(data, k=rng.choice([0, 1, 1, 1, 2])))
             assert len(frames[0]) == 480 or "Unexpected" not in str(json.loads(frames[0]))
     assert frigate.handshake()
     for _ in range(30):
-        shape = [1, 3, *chance.sample([chance.randint(8, 20), chance.choice([8, 333, 8192])], 2)]
-        noise = np.frombuffer(chance.randbytes(int(np.prod(shape))), np.uint8).reshape(shape)
+        shape = [1, 3, *rng.sample([rng.randint(8, 20), rng.choice([8, 333, 8192])], 2)]
+        noise = np.frombuffer(rng.randbytes(int(np.prod(shape))), np.uint8).reshape(shape)
         assert frigate.detect(noise) is not None
         assert frigate.detect(np.resize(noise, 4 * 192).view("f4").reshape(1, 8, 8, 3)) is None
     with zmq.Context.instance().socket(zmq.DEALER) as stranger:
-        stranger.connect(server.endpoint)
+        stranger.connect(frigate.endpoint)
         for _ in range(100):
-            stranger.send_multipart(chance.choices([b"x", b"{}", sound], k=chance.randint(1, 6)))
+            stranger.send_multipart(rng.choices([b"x", b"{}", valid], k=rng.randint(1, 6)))
         stranger.send(b"")
         assert stranger.poll(PATIENT_MS)
-    assert are_the_squares(frigate.detect(SQUARES))
-    assert server.health()["models"][0]["restarts"] == 0
-    assert "Traceback" not in server.stderr
-    assert len(server.stderr.splitlines()) < 50
+
+
+def test_fuzzing_crashes_nothing_and_floods_no_log(own_server):
+    with Frigate(own_server.endpoint, "squares.onnx") as frigate:
+        fuzz(frigate)
+        assert are_the_squares(frigate.detect(SQUARES))
+    assert own_server.health()["models"][0]["restarts"] == 0
+    assert "Traceback" not in own_server.stderr
+    assert len(own_server.stderr.splitlines()) < 50
+
+
+@pytest.fixture
+def router():
+    with zmq.Context() as context, context.socket(zmq.ROUTER) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("text", ["5555", "tcp://127.0.0.1", "tcp://127.0.0.1:70000", "inproc://a"])
+def test_a_malformed_endpoint_is_explained(router, text):
+    with pytest.raises(YoloRocmError, match="is not an endpoint"):
+        bind(router, text)
+
+
+def test_a_busy_port_is_explained(router):
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(YoloRocmError) as caught:
+        bind(router, f"tcp://localhost:{other.getsockname()[1]}")
+    assert "already in use" in caught.value.message
+
+
+def test_a_file_is_never_replaced(router):
+    Path("notes").write_text("mine")
+    with pytest.raises(YoloRocmError, match="is not a socket"):
+        bind(router, "ipc://notes")
+    assert Path("notes").read_text() == "mine"
+
+
+def test_a_socket_is_replaced_only_once_it_is_dead(router):
+    with socket.socket(socket.AF_UNIX) as other:
+        other.bind("detector")
+        other.listen()
+        with pytest.raises(YoloRocmError, match="is in use"):
+            bind(router, "ipc://detector")
+    assert bind(router, "ipc://detector") == "ipc://detector"
+
+
+def test_listening_beyond_loopback_warns(caplog):
+    bind(Mock(getsockopt_string=lambda _: "tcp://0.0.0.0:5555"), "tcp://*:5555")
+    assert "no authentication" in caplog.text

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import scenes
-from tests.support.cli import start, wait_until
+from tests.support.cli import error_of, start, wait_until
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
@@ -69,13 +69,13 @@ def paused_with_requests_waiting(server, calls, queued):
 
 
 @pytest.mark.parametrize(
-    ("blow", "cause"), [(signal.SIGKILL, "died (Killed)"), (signal.SIGSTOP, "no answer in 2 s")]
+    ("number", "cause"), [(signal.SIGKILL, "died (Killed)"), (signal.SIGSTOP, "no answer in 2 s")]
 )
-def test_every_request_is_answered_when_the_worker_dies_or_hangs(photo, blow, cause):
+def test_every_request_is_answered_when_the_worker_dies_or_hangs(photo, number, cause):
     with serving("--deadline", 2) as server:
         before = status(server)["worker_pid"]
         with under_load(server, photo) as answers:
-            os.kill(before, blow)
+            os.kill(before, number)
             server.wait_until(lambda: status(server)["worker_pid"] not in (None, before))
             count = len(answers)
             server.wait_until(lambda: len(answers) > count + 20)
@@ -150,7 +150,6 @@ def test_the_worker_does_not_outlive_a_killed_server():
     [
         (["--device", "rocm"], "MIGraphX is not installed", 1),
         (["--model", "list=squares.onnx"], 'called "list"', 2),
-        (["--device", "rocm:all"], "serve", 2),
         (["--classes", "purple"], 'no class "purple"', 2),
         (["--model", "squares.onnx", "--model", "squares.onnx"], "Two models are called", 2),
     ],
@@ -161,13 +160,16 @@ def test_a_server_that_can_never_work_exits(flags, message, exit_status):
     assert process.returncode == exit_status
 
 
+def test_several_devices_are_refused():
+    assert "serve works on one device" in error_of("serve", "--device", "rocm:all", status=2)
+
+
 def test_an_empty_key_does_not_open_the_server(monkeypatch):
     monkeypatch.setenv("YOLO_ROCM_API_KEY", "")
-    process = start("serve", "--port", 0)
-    assert "API key is empty" in process.communicate(timeout=60)[1]
+    assert "API key is empty" in error_of("serve", "--port", 0, status=2)
 
 
-def test_requests_behind_a_hang_hear_of_the_hang(photo):
+def test_requests_queued_behind_a_hang_get_its_error(photo):
     with serving("--deadline", 1) as server, ThreadPoolExecutor(5) as pool:
         os.kill(status(server)["worker_pid"], signal.SIGSTOP)
         errors = list(pool.map(lambda _: ask(server, photo), range(5)))

@@ -1,23 +1,20 @@
-"""Tensors, replies, names and endpoints, without a server."""
+"""Frigate's tensors, replies and model names, without a server."""
 
 import itertools
 import json
-import socket
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import zmq
 
 from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
-from yolo_rocm.errors import InputError, YoloRocmError
+from yolo_rocm.errors import InputError
 from yolo_rocm.serve import frigate
 from yolo_rocm.serve.frigate import TensorReader
 from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.worker import Answer
-from yolo_rocm.serve.zmq_server import bind
 from yolo_rocm.types import Detections
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -91,7 +88,7 @@ def served(name, file):
 )
 def test_names_find_models(asked, expected):
     given = [served("a", "a.mxr"), served("second", "a.onnx"), served("yard", "b.mxr")]
-    assert getattr(frigate._given_as(asked, given), "name", None) == expected
+    assert getattr(frigate._match_name(asked, given), "name", None) == expected
 
 
 def test_only_so_many_clients_are_remembered():
@@ -100,56 +97,17 @@ def test_only_so_many_clients_are_remembered():
     with closing(
         frigate.Protocol([served("a", "a.mxr")], ServerOptions(zmq="ipc://unused"))
     ) as handler:
-        for number in range(2 * frigate.MOST_CLIENTS):
+        for number in range(2 * frigate.MAX_CLIENTS):
             handler.handle(b"%d" % number, request, answers.extend)
-        assert len(handler._clients) == frigate.MOST_CLIENTS
+        assert len(handler._clients) == frigate.MAX_CLIENTS
     assert json.loads(answers[-1]) == {"model_available": True, "model_loaded": True}
 
 
 def test_a_lasting_failure_is_logged_again_with_a_count(caplog, monkeypatch):
-    log = frigate.Complaints()
+    log = frigate.RateLimitedLog()
     for _ in range(5):
         log.add("Broken.")
-    monkeypatch.setattr(frigate, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(frigate, "_LOG_PERIOD_SECONDS", -1)
     log.add("Broken.")
     count = "zmq: Failed requests that were not logged: 4."
     assert caplog.messages == ["zmq: Broken.", count, "zmq: Broken."]
-
-
-@pytest.fixture
-def router():
-    with zmq.Context() as context, context.socket(zmq.ROUTER) as opened:
-        yield opened
-
-
-@pytest.mark.parametrize("text", ["5555", "tcp://127.0.0.1", "tcp://127.0.0.1:70000", "inproc://a"])
-def test_a_malformed_endpoint_is_explained(router, text):
-    with pytest.raises(YoloRocmError, match="is not an endpoint"):
-        bind(router, text)
-
-
-def test_a_busy_port_is_explained(router):
-    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(YoloRocmError) as caught:
-        bind(router, f"tcp://localhost:{other.getsockname()[1]}")
-    assert "already in use" in caught.value.message
-
-
-def test_a_file_is_never_replaced(router):
-    Path("notes").write_text("mine")
-    with pytest.raises(YoloRocmError, match="is not a socket"):
-        bind(router, "ipc://notes")
-    assert Path("notes").read_text() == "mine"
-
-
-def test_a_socket_is_replaced_only_once_it_is_dead(router):
-    with socket.socket(socket.AF_UNIX) as other:
-        other.bind("detector")
-        other.listen()
-        with pytest.raises(YoloRocmError, match="is in use"):
-            bind(router, "ipc://detector")
-    assert bind(router, "ipc://detector") == "ipc://detector"
-
-
-def test_listening_beyond_loopback_warns(caplog):
-    bind(Mock(getsockopt_string=lambda _: "tcp://0.0.0.0:5555"), "tcp://*:5555")
-    assert "no authentication" in caplog.text
