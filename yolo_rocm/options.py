@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -251,3 +251,33 @@ _PARSERS: dict[str, Any] = {
     "classes": _classes,
     "shard": _shard,
 }
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    """Each field is the `serve` flag of the same name. Times are in seconds, and sizes in MB."""
+
+    host: str = "127.0.0.1"
+    port: int = 32168
+    api_key: str | None = field(default=None, repr=False)
+    deadline: float = 10
+    queue: int = 16
+    max_body: float = 32.0
+    client_timeout: float = 15
+    zmq: str | None = None
+    zmq_uploads: int = 0
+    zmq_range: str = "auto"
+    zmq_channel_order: str = "rgb"
+
+    def __post_init__(self) -> None:
+        zmq_options = self.zmq_uploads, self.zmq_range, self.zmq_channel_order
+        if not self.zmq and zmq_options != (0, "auto", "rgb"):
+            raise SettingError("The --zmq-* options have nothing to act on.", "Add --zmq ENDPOINT.")
+
+    @property
+    def body_bytes(self) -> int:
+        return round(self.max_body * 1e6)
+
+    @property
+    def upload_bytes(self) -> int:
+        return self.zmq_uploads * 1_000_000

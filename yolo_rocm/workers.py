@@ -61,7 +61,7 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return self.child is not None and self.child.error is None
+        return (child := self.child) is not None and child.error is None
 
     @property
     def is_ready(self) -> bool:
@@ -155,11 +155,12 @@ class WorkerPool:
             children = [worker.child for worker in self._workers if worker.child]
             self.condition.notify_all()
         for child in children:
-            child.stop(YoloRocmError("The worker was stopped."))
+            child.stop(YoloRocmError("The worker is being shut down."))
 
     def _stop_if_retired(self, worker: Worker) -> None:
         if worker.is_retired and worker.child and len(worker.free_lanes) == self._lanes:
-            worker.child.stop(YoloRocmError("The worker was stopped."))
+            error = YoloRocmError("The worker was retired.")  # Reaping it must not hold the lock.
+            threading.Thread(target=worker.child.stop, args=[error], daemon=True).start()
 
     def _spawn(self, worker: Worker) -> None:
         try:

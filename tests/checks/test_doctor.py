@@ -31,7 +31,7 @@ from yolo_rocm.checks.engines import Trial
 from yolo_rocm.checks.machine import DeviceNode, public, read_hardware
 from yolo_rocm.cli.doctor import as_text
 from yolo_rocm.engines.migraphx.locate import wheel_commands
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import pip_command
 
 CHECKOUT = Path(__file__).parents[2]
 UBUNTU = 'ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"'
@@ -311,7 +311,7 @@ def test_commands_install_into_the_environment_that_runs(file, text, expected):
     for package in Path(sysconfig.get_path("purelib")).iterdir():
         if package.name != "pip":
             Path("packages", package.name).symlink_to(package)
-    code = "from yolo_rocm.extras import *; print(pip_command('install', 'x'))"
+    code = "from yolo_rocm.errors import *; print(pip_command('install', 'x'))"
     python = folder / "bin/python"
     variables = os.environ | {"PYTHONPATH": f"{CHECKOUT}:packages", "PATH": ""}
     printed = subprocess.check_output([python, "-c", code], env=variables, text=True)

@@ -21,7 +21,7 @@ from yolo_rocm.cli import main
 from yolo_rocm.cli.serve import serve
 from yolo_rocm.engines.migraphx.locate import WHEEL_TARGETS, wheel_commands
 from yolo_rocm.models.catalogue import catalogue
-from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.options import ServerOptions
 
 UNIT = (DEPLOY / "yolo-rocm.service").read_text()
 

@@ -86,8 +86,8 @@ def test_other_settings_are_refused_and_change_nothing(data_set):
     ],
 )
 def test_refusals_come_before_ray_starts(data_set, photo, monkeypatch, arguments, status, words):
-    monkeypatch.setattr("yolo_rocm.cli.ray.prepare", str)  # It sets variables.
-    monkeypatch.setattr("yolo_rocm.cli.ray.connected", None)
+    monkeypatch.setattr("yolo_rocm.ray.cluster.prepare", str)  # It sets variables.
+    monkeypatch.setattr("yolo_rocm.ray.cluster.connected", None)
     Path("newer").mkdir()
     Path("newer", STATE).write_text(json.dumps({"format": 2}))
     assert words in error_of("detect", photo, "--ray", "local", *arguments, status=status)

@@ -11,9 +11,9 @@ import pytest
 
 from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
 from yolo_rocm.errors import InputError
+from yolo_rocm.options import ServerOptions
 from yolo_rocm.serve import frigate
 from yolo_rocm.serve.frigate import TensorReader
-from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Detections
 

@@ -17,10 +17,9 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.serving import serving
 from yolo_rocm.errors import YoloRocmError
-from yolo_rocm.options import Options
+from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve import http_server
 from yolo_rocm.serve.http_server import HttpServer
-from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.service import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()

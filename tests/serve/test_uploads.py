@@ -15,8 +15,7 @@ from onnx import TensorProto, helper
 from tests.support import graphs, scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
 from yolo_rocm.errors import ModelError
-from yolo_rocm.options import Options
-from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve.service import Services
 from yolo_rocm.serve.uploads import Uploads, check_self_contained
 

@@ -32,7 +32,7 @@ from yolo_rocm.engines.rocm import (
     usable,
     use_vulkan,
 )
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import pip_command
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
@@ -18,6 +19,7 @@ from yolo_rocm.cli.options import detector_options, output_options, quiet_option
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.detector import Detector
+from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
 from yolo_rocm.outputs.ledger import Ledger
@@ -76,9 +78,7 @@ def detect(
         options.require_one_device("--benchmark")
     inputs = Inputs(sources, lists, options)
     if ray is not None:
-        from yolo_rocm.cli.ray import detect_on_ray
-
-        failures = detect_on_ray(ray, inputs, results, options, timed, quiet)
+        failures = _detect_on_ray(ray, inputs, results, options, timed, quiet)
     else:
         options = _with_output(replace(options, results=path), inputs, output, no_output)
         failures = _detect_here(inputs, options, timed, quiet)
@@ -206,3 +206,42 @@ def _timing_line(detector: Detector, image: Image) -> str:
         f"(median), preprocess {seconds['preprocess']:.4f} s, "
         f"postprocess {seconds['postprocess']:.4f} s"
     )
+
+
+def _detect_on_ray(
+    address: str, inputs: Inputs, results: str | None, options: Options, timed: bool, quiet: bool
+) -> int:
+    """Returns how many inputs failed."""
+    refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
+    refused |= {"--benchmark": timed, "--every": options.every != 1}
+    refused |= {"--format other than parquet": options.format != "parquet"}
+    if flags := [flag for flag, value in refused.items() if value]:
+        raise SettingError(f"--ray cannot take {' or '.join(flags)}.", "Drop one or the other.")
+    if not results:
+        raise SettingError("--ray needs a place for its data set.", "Add --results FOLDER.")
+    from yolo_rocm.ray.cluster import connected, device_kind, prepare
+    from yolo_rocm.ray.model_files import pack
+
+    device = device_kind(options.device)
+    address = prepare(address)
+    from yolo_rocm.ray.dataset import DataSet
+
+    data_set = DataSet(results)
+    data_set.check(options.resume)
+    model_files = pack(options)
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with connected(address, device):
+        from yolo_rocm.ray.job import Job
+
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own.
+        job = Job(model_files, device, data_set)
+        tally = Tally()
+        bar = progress_bar(tally) if sys.stderr.isatty() and not quiet else nullcontext()
+        with bar, closing(job.run(inputs.entries(), options.shard)) as reports:
+            for report in reports:
+                tally.total = job.total
+                tally.add_counts(report.images, len(report.errors), report.labels)
+                for error in report.errors:
+                    show_error(InputError(error))
+        tally.summarise()
+    return tally.failures

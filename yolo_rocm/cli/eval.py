@@ -13,6 +13,7 @@ import click
 from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
+from yolo_rocm.errors import require
 from yolo_rocm.eval.report import as_text, check_can_plot, save_plot
 from yolo_rocm.eval.run import (
     NMS_THRESHOLD,
@@ -22,7 +23,6 @@ from yolo_rocm.eval.run import (
     open_for_scoring,
     read_dataset,
 )
-from yolo_rocm.extras import require
 from yolo_rocm.options import Options
 from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Result

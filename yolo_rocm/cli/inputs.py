@@ -9,8 +9,7 @@ from pathlib import Path
 import click
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.lists import STDIN, read_path_list
-from yolo_rocm.inputs.sources import expand, few_images, single_source
+from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.inputs.urls import redact
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths

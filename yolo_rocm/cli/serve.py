@@ -14,10 +14,9 @@ import click
 
 from yolo_rocm.cli.options import quiet_option, shared_model_options, twinned
 from yolo_rocm.cli.terminal import Command, allow_to_stop
-from yolo_rocm.errors import SettingError, YoloRocmError
+from yolo_rocm.errors import SettingError, YoloRocmError, pip_command
 from yolo_rocm.models.locate import locate_model
-from yolo_rocm.options import Options
-from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.options import Options, ServerOptions
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
     except ModuleNotFoundError as error:
         raise YoloRocmError(
             f"serve needs {error.name}, which is not installed.",
-            "Install it with: pip install aiohttp prometheus-client pyzmq",
+            f"Install it with: {pip_command('install', 'aiohttp', 'prometheus-client', 'pyzmq')}",
         ) from error
 
     wanted = [_named(text) for text in models or [os.environ.get("YOLO_ROCM_MODEL") or None]]

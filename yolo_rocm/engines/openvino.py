@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
-from yolo_rocm.errors import DeviceError, reason
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.types import Array
 
 _TELEMETRY = "openvino_telemetry"

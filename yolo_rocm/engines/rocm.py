@@ -19,8 +19,7 @@ from yolo_rocm.engines.migraphx.locate import (
     rocm_folders,
     wheel_folders,
 )
-from yolo_rocm.errors import DeviceError
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import DeviceError, pip_command
 
 log = logging.getLogger(__name__)
 

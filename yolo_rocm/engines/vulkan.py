@@ -15,8 +15,7 @@ from typing import Any
 
 from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime, session_options
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.errors import DeviceError, reason
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
-from yolo_rocm.errors import InputError, SettingError
+from yolo_rocm.errors import InputError, SettingError, require
 from yolo_rocm.eval.scores import RECALLS, ClassScore, Scores, Shape
-from yolo_rocm.extras import require
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.storage import write_file

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from yolo_rocm.errors import require
 from yolo_rocm.eval.dataset import Annotation
-from yolo_rocm.extras import require
 from yolo_rocm.types import Array, Size
 from yolo_rocm.vision.masks import Rle
 

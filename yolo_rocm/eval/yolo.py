@@ -11,8 +11,7 @@ import numpy as np
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.eval.dataset import Annotation, Dataset, Sample
-from yolo_rocm.inputs.lists import read_path_list
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand
+from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand, read_path_list
 from yolo_rocm.models.label_files import names_from, read_labels
 from yolo_rocm.storage import text_encoding
 from yolo_rocm.types import Array

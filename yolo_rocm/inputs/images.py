@@ -15,8 +15,7 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL.JpegImagePlugin import JpegImageFile
 
-from yolo_rocm.errors import InputError, reason
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import InputError, pip_command, reason
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Image, ImageLike, Size
 

@@ -6,8 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from yolo_rocm.errors import OutputError, SettingError
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import OutputError, SettingError, pip_command
 from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from yolo_rocm.models import coco
 from yolo_rocm.models.model import Model

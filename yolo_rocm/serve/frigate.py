@@ -16,8 +16,7 @@ import numpy as np
 
 from yolo_rocm.errors import InputError, expected
 from yolo_rocm.models.coco import are_coco_names
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.options import ServerOptions
 from yolo_rocm.serve.service import Service, Services
 from yolo_rocm.serve.uploads import MAX_UPLOADS, Uploads
 from yolo_rocm.serve.worker import Answer
@@ -102,7 +101,7 @@ class RateLimitedLog:
                 self._unlogged += 1
                 return
             self._logged.add(text)
-        log.log(level, "zmq: %s", printable(text[:_LONGEST_LINE]))
+        log.log(level, "zmq: %s", _escaped(text[:_LONGEST_LINE]))
 
     def close(self) -> None:
         with self._lock:
@@ -236,7 +235,7 @@ class Protocol:
         def load() -> None:
             try:
                 self._uploads.add(name, bytes(data), arrived)
-                log.info('Serving the upload "%s".', printable(name))
+                log.info('Serving the upload "%s".', _escaped(name))
                 reply = _upload_reply()
             except Exception as error:
                 reply = refusal(error)
@@ -330,3 +329,8 @@ def _layout(shape: object) -> tuple[tuple[int, int, int], bool]:
         f"The tensor is not one colour image of {_SIDES[0]} to {_SIDES[-1]} pixels a side.",
         "Check Frigate's width and height.",
     )
+
+
+def _escaped(text: str) -> str:
+    """Stricter than `printable`: a client's text also loses its bidirectional controls."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -24,8 +24,8 @@ from aiohttp import BodyPartReader, HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
 from yolo_rocm.errors import YoloRocmError, reason
+from yolo_rocm.options import ServerOptions
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.routes import TEXT_BYTES, Form, RefusedError, Routes
 from yolo_rocm.serve.service import Services
 

@@ -15,8 +15,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.models.model import is_mxr
-from yolo_rocm.options import Options
-from yolo_rocm.serve.options import ServerOptions
+from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve.worker import Answer, Ready, Request, RequestHandler
 from yolo_rocm.types import Image, Size
 from yolo_rocm.workers import Lane, State, Worker, WorkerPool

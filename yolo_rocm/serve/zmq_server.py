@@ -13,8 +13,8 @@ from functools import partial
 import zmq
 
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
+from yolo_rocm.options import ServerOptions
 from yolo_rocm.serve.frigate import Frames, Protocol
-from yolo_rocm.serve.options import ServerOptions
 from yolo_rocm.serve.service import Services
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import error_of
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import pip_command
 
 BUILDS = {
     "rocm": "cuda: Optional[str] = None\nhip: Optional[str] = '7.1.25424'\n",

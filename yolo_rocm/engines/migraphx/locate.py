@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from yolo_rocm.engines.gpus import listed_gpus
-from yolo_rocm.errors import DeviceError
-from yolo_rocm.extras import pip_command
+from yolo_rocm.errors import DeviceError, pip_command
 
 log = logging.getLogger(__name__)
 
