@@ -169,7 +169,8 @@ class ProcessExecutor:
 
     def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
         """For an image file, only its path and its detections pass between the processes."""
-        images = [_absolute(item) for item in items if not isinstance(item, Result)]
+        folder = os.getcwd()  # noqa: PTH109
+        images = [_absolute(item, folder) for item in items if not isinstance(item, Result)]
         answers = self._ask((plan, images, replace(options, model=None))) if images else []
         return _in_order(items, list(map(partial(_result, options), images, answers)))
 
@@ -261,9 +262,9 @@ class _GpuHandler:
         side = max(plan.size)
         answers: list[_Answer] = []
         part: list[Item] = []
-        for image in images:
+        for count, image in enumerate(images, start=1):
             part.append(read_still(image, options, side) if isinstance(image, Source) else image)
-            if image is images[-1] or sum(map(pixel_bytes, part)) > MAX_WAITING_BYTES:
+            if count == len(images) or sum(map(pixel_bytes, part)) > MAX_WAITING_BYTES:
                 with self._sessions:
                     results, part = self._executor.detect(plan, part, options), []
                 answers += [
@@ -278,10 +279,10 @@ def _in_order(items: Sequence[Item], results: list[Result]) -> list[Result]:
     return [item if isinstance(item, Result) else next(remaining) for item in items]
 
 
-def _absolute(image: Frame | Source) -> Frame | Source:
-    if isinstance(image, Frame):
+def _absolute(image: Frame | Source, folder: str) -> Frame | Source:
+    if isinstance(image, Frame) or image.location.startswith("/"):
         return image
-    return replace(image, location=os.path.join(Path.cwd(), image.location))  # noqa: PTH118
+    return Source(image.kind, image.name, f"{folder}/{image.location}")
 
 
 def _result(options: Options, image: Frame | Source, answer: _Answer) -> Result:

@@ -165,11 +165,13 @@ class Frame:
     @property
     def model_input(self) -> Image:
         """What the model sees. With fast decoding it is smaller than `image`."""
-        return self.image if self._reduced is None else self._reduced
+        pixels = self._pixels if self._reduced is None else self._reduced
+        return self.image if callable(pixels) else pixels
 
     @property
     def nbytes(self) -> int:
-        return sum(p.nbytes for p in (self._pixels, self._reduced) if isinstance(p, np.ndarray))
+        """Of the pixels that it holds, which are none for a file that is yet to be read."""
+        return getattr(self._pixels if self._reduced is None else self._reduced, "nbytes", 0)
 
 
 class Result:

@@ -110,7 +110,7 @@ class PerSequence(Generic[State]):
 def _read_or_leave(source: Source, options: Options, input_side: int) -> Item:
     """A file is left if another process finds the same bytes, and finds them again on a retry."""
     path = source.location
-    if source.is_file and os.path.isfile(path) and not path.startswith(_OUR_OWN_DESCRIPTORS):
+    if os.path.isfile(path) and not path.startswith(_OUR_OWN_DESCRIPTORS):
         return source
     return read_still(source, options, input_side)
 
