@@ -184,6 +184,13 @@ def test_a_second_ctrl_c_ends_the_draining_and_the_worker(photo):
         for _ in range(3):
             pool.submit(ask, server, photo)
         server.wait_until(lambda: status(server)["queued"])
-        wait_until(lambda: server.process.terminate() or time.sleep(0.3) or server.process.poll())
-        assert server.process.returncode == 130
+
+        def interrupt():
+            """Not again once it has given up, as Python's own exit has no handler."""
+            server.process.terminate()
+            time.sleep(1)
+            return "Interrupted." in server.stderr
+
+        wait_until(interrupt)
+        assert server.process.wait(60) == 130
         assert not Path(f"/proc/{worker}").exists()

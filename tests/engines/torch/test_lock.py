@@ -3,7 +3,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from yolo_rocm.engines.torch.engine import ReadWriteLock
+pytestmark = pytest.mark.engines
+
+
+@pytest.fixture
+def lock(torch):
+    from yolo_rocm.engines.torch.engine import ReadWriteLock
+
+    return ReadWriteLock()
 
 
 def acquire(mode):
@@ -11,8 +18,8 @@ def acquire(mode):
         pass
 
 
-def test_readers_hold_it_together():
-    lock, all_reading = ReadWriteLock(), threading.Barrier(3, timeout=30)
+def test_readers_hold_it_together(lock):
+    all_reading = threading.Barrier(3, timeout=30)
 
     def meet(_):
         with lock.shared():
@@ -25,8 +32,7 @@ def test_readers_hold_it_together():
 @pytest.mark.parametrize(
     "modes", [("shared", "exclusive"), ("exclusive", "shared"), ("exclusive", "exclusive")]
 )
-def test_a_writer_excludes_readers_and_writers(modes):
-    lock = ReadWriteLock()
+def test_a_writer_excludes_readers_and_writers(lock, modes):
     first, second = (getattr(lock, mode) for mode in modes)
     with ThreadPoolExecutor(1) as threads:
         with first():
