@@ -50,7 +50,7 @@ class Predictor:
         self._spec, self._labels = spec, labels
         self._family = FAMILIES[spec.family]
         self._decode = Decoder(spec, labels)
-        self._letterbox = letterbox or self._family.letterbox
+        self._letterbox = letterbox or spec.letterbox or self._family.letterbox
         self._class_mask = functools.cache(functools.partial(select_classes, labels))
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)

@@ -242,6 +242,8 @@ class ModelSpec:
     built_in_score: float = 0
     built_in_iou: float = 1
     """The thresholds that the program applies by itself."""
+    letterbox: str | None = None
+    """In place of the family's, for a graph that would resize a whole image itself."""
 
     @property
     def task(self) -> str:

@@ -64,8 +64,8 @@ def test_aggregation_sums_before_the_threshold(model, rewrite):
     ("output", "error", "message"),
     [
         (SCENE * np.nan, DeviceError, "NaN"),
-        (graphs.with_rows([(BOX, {0: 0.9, 1: 37.0})]), ModelError, "could be v8, .*--family"),
-        (graphs.with_rows([((0.1, 0.1, 0.5, 0.5), {0: 0.9})]), ModelError, "fractions"),
+        (graphs.with_rows([(BOX, {0: 0.9, 1: 37.0})]), ModelError, "could be v8-pose.*--family"),
+        (graphs.with_rows([((0.1, 0.1, 0.5, 0.5), {0: 0.9})]), ModelError, "not decoded"),
         (np.zeros((1, 84, 3)), ModelError, r"\[1, 84, 3\]; expected \[batch, 4 \+ classes, 84\]"),
     ],
 )

@@ -169,7 +169,7 @@ def test_an_ambiguous_model_asks_for_its_family(outputs, candidates):
 @pytest.mark.parametrize(
     ("row", "family", "problem"),
     [
-        ([*FRACTIONS, 0.72, 1], "end2end", "fractions"),
+        ([*FRACTIONS, 0.72, 1], "end2end", "not decoded to pixels"),
         ([*CENTRED, 0.72, 1], "rtdetr-topk", "far outside"),
         ([*CORNERS, 1, 0.72], "nms", "not whole numbers"),
         ([*CORNERS, 0.72, 3], "nms", "below 3"),

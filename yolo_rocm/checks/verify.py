@@ -160,10 +160,9 @@ def judge(
     """`source` is the ONNX file behind `subject`."""
     file, spec = OnnxFile(source, subject.spec.family), subject.spec
     stored = file.info.precision
-    default = vars(file.info.family.normalisation)
-    custom = {
-        key: value for key, value in vars(spec.normalisation).items() if value != default[key]
-    }
+    custom = dict(vars(spec.normalisation))
+    if file.info.input_dtype == "uint8":  # Such a graph scales its pixels itself.
+        custom = {"channel_order": custom["channel_order"]}
     exact = Options(
         precision=stored,
         imgsz=spec.size,

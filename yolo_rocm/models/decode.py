@@ -1,5 +1,6 @@
 """Turns one image's output tensors into candidates above a threshold."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.models.families import FAMILIES, ROUNDING
 from yolo_rocm.models.labels import group_matrix
 from yolo_rocm.models.layouts import Predictions, RawOutputs
-from yolo_rocm.types import Array, Labels, ModelSpec
+from yolo_rocm.types import Array, Labels, ModelSpec, Size
 
 _FARTHEST_CENTRE = 16
 """As a multiple of the input's longer side."""
@@ -31,6 +32,26 @@ def check_groups(spec: ModelSpec, labels: Labels) -> None:
             "Use an ONNX file without --no-rewrite, export it without NMS, "
             "or filter with --classes.",
         )
+
+
+def misfit(predictions: Predictions, size: Size, class_count: float) -> str | None:
+    """Why values cannot be what a layout read them as. Shapes alone also fit wrong families."""
+    corners, scores, _, class_ids = predictions
+    if not scores.size:
+        return None
+    farthest_centre = (corners[:2] + corners[2:]).max() / 2
+    if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
+        return "its class scores are not between 0 and 1"
+    if 0 < farthest_centre <= 1 + ROUNDING:
+        return "its boxes are all between 0 and 1, so they are not decoded to pixels"
+    if not farthest_centre <= _FARTHEST_CENTRE * max(size):
+        return "its boxes lie far outside the image"
+    if class_ids is not None:
+        ids = class_ids[scores[0] > 0]
+        if not ((ids == ids.round()) & (ids >= 0) & (ids < class_count)).all():
+            limit = "" if class_count == math.inf else f" below {class_count}"
+            return f"its class ids are not whole numbers{limit}"
+    return None
 
 
 class Decoder:
@@ -73,7 +94,11 @@ class Decoder:
         return Candidates(survivors[:4, columns].T, scores, class_ids, survivors[end:, columns].T)
 
     def _plain(self, predictions: Predictions, threshold: float) -> Candidates:
-        self._check_layout(predictions)
+        if problem := misfit(predictions, self._spec.size, self._class_count):
+            raise ModelError(
+                f"This model's output does not fit the family {self._family.name}: {problem}.",
+                "docs/models.md lists the layouts that are supported.",
+            )
         corners, scores, extras, named_ids = predictions
         if self._matrix is not None:
             scores = self._matrix @ scores
@@ -85,28 +110,3 @@ class Decoder:
         return Candidates(
             corners[:, columns].T, scores[rows, columns], class_ids, extras[:, columns].T
         )
-
-    def _check_layout(self, predictions: Predictions) -> None:
-        """Checks the values, since the output shapes may also fit the wrong family."""
-        corners, scores, _, class_ids = predictions
-        if not scores.size:
-            return
-        farthest_centre = (corners[:2] + corners[2:]).max() / 2
-        if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
-            problem = "its class scores are not between 0 and 1"
-        elif 0 < farthest_centre <= 1 + ROUNDING:
-            problem = "its boxes are fractions of the image, not pixels"
-        elif farthest_centre > _FARTHEST_CENTRE * max(self._spec.size):
-            problem = "its boxes lie far outside the image"
-        elif class_ids is not None and not self._are_classes(class_ids[scores[0] > 0]):
-            problem = f"its class ids are not whole numbers below {self._class_count}"
-        else:
-            return
-        raise ModelError(
-            f"This is not a {self._family.name} model: {problem}.",
-            "Say what it is with --family. docs/models.md describes each.",
-        )
-
-    def _are_classes(self, class_ids: Array) -> bool:
-        is_whole = class_ids == class_ids.round()
-        return bool((is_whole & (class_ids >= 0) & (class_ids < self._class_count)).all())

@@ -21,8 +21,8 @@ _BACKGROUND = 0.05
 _DEFAULT_SIZE = (640, 640)
 _LARGEST_OFFSET = 8
 """In cells. YOLOX's raw centres stay below this, and any decoded ones go beyond it."""
-_IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_RAW_BGR = Normalisation(std=(1 / 255, 1 / 255, 1 / 255), channel_order="bgr")
+IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+RAW_BGR = Normalisation(std=(1 / 255, 1 / 255, 1 / 255), channel_order="bgr")
 _TASK_SUFFIXES = {task: suffix for suffix, task in TASK_OF_SUFFIX.items()}
 _RANKED_CLASSES = 5
 """Classes kept for each box. With fewer, yolo26n loses AP: 0.407 with one, 0.432 with three."""
@@ -124,7 +124,16 @@ def _has_only_scores(evidence: Evidence) -> bool:
     # Most anchors score near 0, so a last row that is mostly higher may be an angle.
     may_be_angle = not evidence.ops and len(scores) > 1 and np.median(scores[-1]) > _BACKGROUND
     looks_right = are_fractions(scores) and not _has_angle(evidence) and not may_be_angle
+    looks_right &= not _has_objectness(scores) or bool(evidence.metadata.names)
     return evidence.states_task("detect") or looks_right
+
+
+def _has_objectness(scores: Array) -> bool:
+    """Only objectness is trained on the background, so there the class scores stay high."""
+    if len(scores) < 2:
+        return False
+    first, best_class = np.median(scores[0]), np.median(scores[1:].max(axis=0))
+    return bool((scores[0] == 1).all() or (best_class > _BACKGROUND and first < best_class / 10))
 
 
 def _has_keypoints(evidence: Evidence) -> bool:
@@ -175,6 +184,16 @@ def _is_v7_export(evidence: Evidence) -> bool:
 
 def _is_nas_export(evidence: Evidence) -> bool:
     return evidence.takes_bytes or "flat_predictions" in "".join(evidence.output_names)
+
+
+def _names_y_first(evidence: Evidence) -> bool:
+    return "y1x1" in "".join(evidence.output_names)
+
+
+def _has_boxes_last(evidence: Evidence) -> bool:
+    """Any rows have passed as a class, a score and corners. With none, only the name shows it."""
+    is_shown = len(evidence.outputs[0]) or "classid_score" in "".join(evidence.output_names)
+    return bool(is_shown) and not _names_y_first(evidence)
 
 
 def _gives_pixel_boxes(evidence: Evidence) -> bool:
@@ -246,9 +265,11 @@ def _families() -> Iterator[Family]:
     yield _for_task(v5, "segment")
     yield Family("v6", layouts.CELLS, _objectness_is_one, "distances")
     yield Family("v7-end2end", layouts.FLAT_CLASS_FIRST, _is_v7_export)
+    yield Family("post", layouts.FLAT_BOX_LAST, _has_boxes_last)
+    yield Family("post-yx", layouts.FLAT_Y_FIRST, _names_y_first)
 
     yolox = Family("yolox", layouts.OFFSETS, _centres_are_offsets, "offsets")
-    yolox = replace(yolox, letterbox="top-left", corner_padding=114, normalisation=_RAW_BGR)
+    yolox = replace(yolox, letterbox="top-left", corner_padding=114, normalisation=RAW_BGR)
     yield yolox
     yield replace(yolox, name="yolox-decoded", layout=layouts.CELLS, matches=_decodes_like_yolox)
 
@@ -274,14 +295,14 @@ def _families() -> Iterator[Family]:
     yield replace(
         dfine, name="dfine-topk", layout=layouts.TRIPLE, matches=_is_dfine_export, decoding=None
     )
-    yield replace(dfine, name="rfdetr", matches=_is_rfdetr_export, normalisation=_IMAGENET)
+    yield replace(dfine, name="rfdetr", matches=_is_rfdetr_export, normalisation=IMAGENET)
     yield replace(
         rtdetr,
         name="detr",
         layout=layouts.SOFTMAX_PAIR,
         matches=_is_original_detr,
         decoding="softmax pair",
-        normalisation=_IMAGENET,
+        normalisation=IMAGENET,
         min_reliable_side=256,
     )
 

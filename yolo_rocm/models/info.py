@@ -1,13 +1,13 @@
 """The facts about an ONNX file that are cached, so that later runs need not import `onnx`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from yolo_rocm.models.families import FAMILIES, Family
-from yolo_rocm.types import STRIDE, ModelSpec, Size
+from yolo_rocm.types import STRIDE, ModelSpec, Normalisation, Size
 from yolo_rocm.vision.letterbox import input_size
 
 
@@ -27,6 +27,34 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Adaptation:
+    """How a graph differs from its family's standard export. `adapt` removes the differences."""
+
+    grey: bool = False
+    output: int | None = None
+    """The only output to keep."""
+    channel_axis: int = 1
+    scales: tuple[float, ...] | None = None
+    """For each channel of the output, what turns its fractions into pixels."""
+    corners: int | None = None
+    """The output's channel count, if its boxes are corners and not centres and sizes."""
+    transposed: bool = False
+
+    @property
+    def findings(self) -> list[str]:
+        """As clauses, for the user."""
+        kept = (self.output or 0) + 1
+        clauses = {
+            "takes one channel, so images are turned grey": self.grey,
+            f"has several outputs, of which number {kept} is used": self.output is not None,
+            "has its output's axes swapped": self.transposed,
+            "gives boxes as fractions of the input": self.scales,
+            "gives boxes as corners": self.corners,
+        }
+        return [clause for clause, applies in clauses.items() if applies]
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     family_name: str
     class_count: int
@@ -41,7 +69,14 @@ class ModelInfo:
     dynamic_size: bool
     dynamic_batch: bool
     needs_copy: bool
-    """The plain path cannot use the file itself: it needs normalising, or has external weights."""
+    """The plain path cannot use the file itself: its graph must change, or has external weights."""
+    adaptation: Adaptation = Adaptation()
+    normalisation: Normalisation = field(default_factory=Normalisation)
+    letterbox: str | None = None
+    input_decision: str | None = None
+    """What it takes, if that is not its family's usual input."""
+    unknown_input: str | None = None
+    """What the user must give, "scale" or "channel order", as the graph does not show it."""
     description: str | None = None
     likelier_family: str | None = None
     """The family that was recognised, if --family overruled it."""
@@ -85,15 +120,19 @@ class ModelInfo:
             self.size,
             self.precision,
             tuned,
-            self.family.normalisation,
+            self.normalisation,
             self.keypoint_shape,
-            *(() if tuned else (self.built_in_score, self.built_in_iou)),
+            built_in_score=0 if tuned else self.built_in_score,
+            built_in_iou=1 if tuned else self.built_in_iou,
+            letterbox=self.letterbox,
         )
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         known = _with_tuples(fields)
-        return cls(**{**known, "head": known["head"] and Head(**known["head"])})
+        known["head"] = known["head"] and Head(**known["head"])
+        known["adaptation"] = Adaptation(**known["adaptation"])
+        return cls(**known | {"normalisation": Normalisation(**known["normalisation"])})
 
 
 def _with_tuples(value: Any) -> Any:

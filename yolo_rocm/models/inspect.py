@@ -15,6 +15,7 @@ import onnx
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.errors import ModelError, YoloRocmError, reason
 from yolo_rocm.models import coco, layouts
+from yolo_rocm.models.adapt import adapt, find_adaptation, inner_resize, takes_grey
 from yolo_rocm.models.families import Evidence, Metadata
 from yolo_rocm.models.graph import (
     Builder,
@@ -27,9 +28,10 @@ from yolo_rocm.models.graph import (
     weight_files,
 )
 from yolo_rocm.models.head import find_head
-from yolo_rocm.models.info import Head, ModelInfo
+from yolo_rocm.models.info import Adaptation, Head, ModelInfo
 from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Predictions, RawOutputs, Shape, cells
 from yolo_rocm.models.precision import stored_precision
+from yolo_rocm.models.preprocessing import with_preprocessing
 from yolo_rocm.models.recognise import recognise, stale_metadata
 from yolo_rocm.models.rewrite import Recipe, normalise_graph, pin_side_inputs, rewrite
 from yolo_rocm.types import STRIDE, Array, Normalisation
@@ -44,6 +46,10 @@ _REWRITE_ERRORS = (
     onnx.shape_inference.InferenceError,
 )
 _ROWS_TO_COMPARE = 200
+_ANY_SCORE = 1e-5
+_COARSEST_SCORE_STEP = 0.25
+_QUANTISING_OPS = {"QuantizeLinear", "DequantizeLinear"}
+_PASS_VALUES_ON = {*_QUANTISING_OPS, "Transpose", "Reshape", "Identity", "Cast"}
 _VARYING_OPS = {"NonMaxSuppression", "NonZero", "Compress", "Unique"}
 _THRESHOLD_INPUTS = {"Greater": {1: "score"}, "NonMaxSuppression": {3: "iou", 4: "score"}}
 
@@ -51,9 +57,12 @@ _THRESHOLD_INPUTS = {"Greater": {1: "score"}, "NonMaxSuppression": {3: "iou", 4:
 def examine(path: Path, family: str | None = None) -> ModelInfo:
     original = read_onnx(path)
     has_side_inputs = pin_side_inputs(original)
+    _check_output_quantisation(original.graph)
+    info = _describe(original, family)
     normalised = copy_of(original)
-    needs_copy = normalise_graph(normalised) or has_side_inputs or bool(weight_files(path))
-    info = _describe(original, family, needs_copy)
+    is_changed = normalise_graph(normalised) or has_side_inputs or info.adaptation.findings
+    info = replace(info, needs_copy=bool(is_changed or weight_files(path)))
+    info = with_preprocessing(normalised, info)
     if has_side_inputs:  # Their constants have batch size 1.
         info = replace(info, dynamic_batch=False)
     if not info.family.layout.has_class_scores:
@@ -64,12 +73,18 @@ def examine(path: Path, family: str | None = None) -> ModelInfo:
     return _with_checked_rewrite(original, normalised, info)
 
 
-def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> ModelInfo:
+def _describe(model: onnx.ModelProto, wanted: str | None) -> ModelInfo:
+    """Also adapts `model` to its family's standard form."""
     metadata = _metadata(model)
+    grey = takes_grey(_image_input(model.graph))
+    adapt(model, Adaptation(grey=grey), "grey")
     image = _image_input(model.graph)
     tensor = image.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     declared = [max(0, dim.dim_value) for dim in tensor.shape.dim]
+    letterbox = None
+    if resize := inner_resize(model.graph, image):
+        declared[2:], letterbox = resize
     channels_last = declared[3:] == [3] and declared[1] != 3
     defaults = (1, *metadata.size, 3) if channels_last else (1, 3, *metadata.size)
     shape = tuple(declared)
@@ -79,15 +94,20 @@ def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> M
     evidence = Evidence(
         size=input_size(shape, dtype),
         takes_bytes=dtype.name == "uint8",
-        outputs=_run_plain(model, shape, Normalisation()),
+        outputs=_outputs_with_rows(model, shape),
         output_names=[output.name for output in model.graph.output],
         ops=frozenset(node.op_type for node in model.graph.node),
         metadata=metadata,
     )
-    family, class_count, keypoint_shape, names = recognise(evidence, wanted)
+    adaptation = find_adaptation(evidence)
+    if adaptation.findings:
+        adapt(model, adaptation, "boxes")
+        evidence = replace(evidence, outputs=_outputs_with_rows(model, shape))
+    family, class_count, keypoint_shape, names, transposed = recognise(evidence, wanted, True)
+    adapt(model, Adaptation(transposed=transposed), "axes")
     likeliest = family
     with suppress(ModelError):
-        likeliest = recognise(evidence).family
+        likeliest = recognise(evidence, None, True).family
     is_pair = family.layout in (layouts.SOFTMAX_PAIR, layouts.SIGMOID_PAIR)
     return ModelInfo(
         family_name=family.name,
@@ -100,13 +120,44 @@ def _describe(model: onnx.ModelProto, wanted: str | None, needs_copy: bool) -> M
         input_shape=shape,
         dynamic_size=not any(declared[1:3] if channels_last else declared[2:]),
         dynamic_batch=not declared[0],
-        needs_copy=needs_copy,
+        needs_copy=False,
+        adaptation=replace(adaptation, grey=grey, transposed=transposed),
+        normalisation=family.normalisation,
+        letterbox=letterbox,
         description=metadata.text.get("description", "").strip() or None,
         likelier_family=None if likeliest is family else likeliest.name,
         keypoint_shape=keypoint_shape,
         has_varying_shapes=any(node.op_type in _VARYING_OPS for node in model.graph.node),
         box_output=layouts.box_output(evidence.outputs) if is_pair else 0,
     )
+
+
+def _outputs_with_rows(model: onnx.ModelProto, shape: Shape) -> list[Array]:
+    """A built-in threshold is lowered if it leaves no rows to recognise the layout by."""
+    outputs = _run_plain(model, shape, Normalisation())
+    if not np.any(outputs[0]) and "score" in _thresholds(model.graph):
+        return _run_plain(with_score_threshold(model, _ANY_SCORE), shape, Normalisation())
+    return outputs
+
+
+def _check_output_quantisation(graph: onnx.GraphProto) -> None:
+    """Scores that share one quantisation scale with pixel coordinates have lost their values."""
+    producer_of, step = producers(graph), 0.0
+    node = producer_of.get(graph.output[0].name)
+    while node is not None and node.op_type in _PASS_VALUES_ON:
+        if node.op_type in _QUANTISING_OPS:
+            scale = constant_value(graph, node.input[1])
+            step = max(step, float(scale.item()) if scale is not None and scale.size == 1 else 0)
+        node = producer_of.get(node.input[0])
+    is_joined = node is not None and node.op_type in ("Concat", "QLinearConcat")
+    if is_joined and step > _COARSEST_SCORE_STEP:
+        effect = "cannot be above zero" if step >= 2 else "are lost"
+        raise ModelError(
+            f"This model's scores {effect}: they were quantised together with its boxes, in steps "
+            f"of {step:.2g}.",
+            "Run the fp32 export with --precision int8 --calibrate DIR, or quantise it again "
+            "with the head left in float: give quantize_static op_types_to_quantize=['Conv'].",
+        )
 
 
 def _metadata(model: onnx.ModelProto) -> Metadata:
@@ -347,7 +398,7 @@ def _run_plain(model: onnx.ModelProto, shape: Shape, normalisation: Normalisatio
 
 def _read_original(model: onnx.ModelProto, info: ModelInfo) -> tuple[Predictions, list[Array]]:
     """The first image's results, and its mask prototypes if there are any."""
-    raw = _run_plain(model, info.input_shape, info.family.normalisation)
+    raw = _run_plain(model, info.input_shape, info.normalisation)
     outputs = [output.astype(np.float32) for output in raw]
     predictions = info.family.layout.read(RawOutputs(outputs, 0, info.class_count, info.size))
     return predictions, [outputs[1][0]] if info.family.task == "segment" else []
@@ -367,5 +418,5 @@ def _shapes_of(original: onnx.ModelProto, info: ModelInfo, tensors: Sequence[str
         return []
     model = copy_of(original)
     cut_at(model.graph, tensors)
-    outputs = _run_plain(model, info.input_shape, info.family.normalisation)
+    outputs = _run_plain(model, info.input_shape, info.normalisation)
     return [output.shape for output in outputs]

@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 _Width = Callable[[Sequence[Shape], Size], int | None]
 
 _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
+_EVEN_SPREAD = 0.15
 ANCHORS_PER_CELL = 3
 """In YOLOv5 and v7. Later models have one."""
 
@@ -50,6 +51,22 @@ class Layout:
 
 def anchor_counts(size: Size) -> list[int]:
     return [len(cells(size, strides)[1]) for strides in _STRIDE_SETS]
+
+
+def grid_axis(shape: Shape, size: Size) -> int | None:
+    """The axis of a [batch, A, B] output that has an entry for each anchor, if one does."""
+    counts = [count * each for count in anchor_counts(size) for each in (1, ANCHORS_PER_CELL)]
+    axes = (axis for axis in (1, 2) if shape[axis] in counts)
+    return max(axes, key=shape.__getitem__, default=None)
+
+
+def spans_unit_range(centres: Array) -> bool:
+    """Whether [2, N] centres are spread evenly from 0 to 1, as a decoded grid's fractions are.
+
+    Every anchor's box lies near its own cell, so this holds on any picture.
+    """
+    shares = np.linspace(0.05, 0.95, 19)
+    return bool(np.abs(np.quantile(centres, shares, axis=1).T - shares).max() < _EVEN_SPREAD)
 
 
 def cells(size: Size, strides: Sequence[int]) -> tuple[Array, Array]:
@@ -141,11 +158,13 @@ def _flat_width(shapes: Sequence[Shape], size: Size) -> int | None:
     return 0 if shape and shape[1] == 7 else None
 
 
-def _flat_reader(score: int, class_id: int) -> Callable[[RawOutputs], Predictions]:
+def _flat_reader(
+    score: int, class_id: int, corners: Shape = (1, 2, 3, 4)
+) -> Callable[[RawOutputs], Predictions]:
     def read(raw: RawOutputs) -> Predictions:
         (rows,) = raw.outputs
         table = rows[rows[:, 0] == raw.slot].T
-        return Predictions(table[1:5], table[score][None], table[:0], table[class_id])
+        return Predictions(table[list(corners)], table[score][None], table[:0], table[class_id])
 
     return read
 
@@ -228,6 +247,8 @@ FRACTION_ROWS = Layout(ROWS.pattern, _rows_width(6), _read_fraction_rows, False)
 QUERIES = Layout("[batch, N, 4 + classes]", _rows_width(4), _read_queries)
 FLAT_CLASS_FIRST = Layout("[N, 7]", _flat_width, _flat_reader(score=6, class_id=5), False)
 FLAT_SCORE_FIRST = Layout("[N, 7]", _flat_width, _flat_reader(score=5, class_id=6), False)
+FLAT_BOX_LAST = Layout("[N, 7]", _flat_width, _flat_reader(2, 1, corners=(3, 4, 5, 6)), False)
+FLAT_Y_FIRST = Layout("[N, 7]", _flat_width, _flat_reader(2, 1, corners=(4, 3, 6, 5)), False)
 # The slots after the classes all mean "no object".
 SOFTMAX_PAIR = Layout("logits and boxes", _pair_width(spare=1), _pair_reader(_softmax))
 SIGMOID_PAIR = Layout("logits and boxes", _pair_width(spare=0), _pair_reader(_sigmoid))

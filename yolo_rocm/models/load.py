@@ -125,6 +125,8 @@ def _summarise_onnx(path: Path, family: str | None) -> dict[str, Any]:
         "names": info.names,
         "input_shape": info.input_shape,
         "input_dtype": info.input_dtype,
+        "unusual_input": info.input_decision,
+        "adapted": ", and ".join(info.adaptation.findings) or None,
         "precision": info.precision,
         "licence": info.licence,
         "rewrite": info.rewrite_obstacle is None,

@@ -63,7 +63,8 @@ class Model:
         size = self.spec.size
         if frame.time is None or not self.resizable or size[0] != size[1] or options.tile:
             return size
-        if (options.letterbox or FAMILIES[self.spec.family].letterbox) == "stretch":
+        letterbox = options.letterbox or self.spec.letterbox or FAMILIES[self.spec.family].letterbox
+        if letterbox.startswith("stretch"):
             return size
         long_side, sides = size[0], (frame.height, frame.width)
         for aspect in _VIDEO_ASPECTS:

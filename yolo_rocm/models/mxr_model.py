@@ -61,6 +61,7 @@ class Sidecar:
             "class_names": self.class_names,
             "labels": self.labels.names,
             "groups": self.labels.groups,
+            **({"letterbox": self.spec.letterbox} if self.spec.letterbox else {}),
         }
         return json.dumps(fields, indent=1).encode() + b"\n"
 
@@ -96,6 +97,7 @@ def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
         count, values = map(int, fields["keypoint_shape"])
         keypoint_shape = count, values
     spec = ModelSpec(family.name, (height, width), precision, tuned, normalisation, keypoint_shape)
+    spec = replace(spec, letterbox=fields.get("letterbox"))
     class_names, names = names_from(fields["class_names"]), names_from(fields["labels"])
     groups = tuple(tuple(map(int, group)) for group in fields["groups"] or ())
     fit = all(group and min(group) >= 0 and max(group) < len(names) for group in groups)
@@ -165,7 +167,7 @@ class MxrModel(Model):
                 f'"{self._path}" needs its sidecar "{sidecar_path(self._path)}", which is missing.',
                 "Keep the two files together, or run `yolo-rocm compile` again.",
             )
-        family, class_count, keypoints, _ = recognise(Evidence(size, takes_bytes, outputs), wanted)
+        family, class_count, keypoints, *_ = recognise(Evidence(size, takes_bytes, outputs), wanted)
         if family.needs_nms and not family.layout.has_class_scores:
             raise ModelError(
                 f'"{self._path}" has NMS built in, for which MIGraphX gives wrong boxes.', _USE_ONNX

@@ -20,11 +20,15 @@ from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options, format_size
 from yolo_rocm.progress import slow_step
 from yolo_rocm.storage import sha256
-from yolo_rocm.types import STRIDE, Groups, Labels, ModelSpec, Plan
+from yolo_rocm.types import STRIDE, Groups, Labels, ModelSpec, Normalisation, Plan
 
 log = logging.getLogger(__name__)
 
 _GRAPH = "graph.onnx"
+_GIVE_SCALE = (
+    "Give --mean, --std and --channel-order as it was trained. "
+    "For RGB from 0 to 1, that is --mean 0 --std 1 --channel-order rgb."
+)
 
 
 class OnnxFile:
@@ -57,11 +61,14 @@ class OnnxFile:
             return
 
         def build(folder: Path) -> cache.Facts:
+            from yolo_rocm.models.adapt import adapt
             from yolo_rocm.models.graph import read_onnx
             from yolo_rocm.models.precision import convert_to_half
-            from yolo_rocm.models.rewrite import Recipe, normalise_graph, rewrite
+            from yolo_rocm.models.rewrite import Recipe, normalise_graph, pin_side_inputs, rewrite
 
             model = read_onnx(self.path)
+            pin_side_inputs(model)
+            adapt(model, info.adaptation)
             normalise_graph(model)
             if spec.tuned:
                 ranges = measure_ranges(model, info, spec, samples) if samples else None
@@ -125,16 +132,17 @@ class OnnxModel(Model):
                 info.family_name,
                 info.likelier_family,
             )
+        if findings := info.adaptation.findings:
+            log.info("This model %s.", ", and ".join(findings))
         if options.rewrite and info.rewrite_obstacle:
             log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
         tuned = options.rewrite and not info.rewrite_obstacle
         any_size, any_batch = _check_size_and_batch(file, options, tuned)
-        takes_bytes = info.input_dtype == "uint8"
         spec = replace(
             info.spec(tuned),
             size=options.imgsz or info.size,
             precision=_choose_precision(file, engine, options, tuned),
-            normalisation=options.normalisation(info.family.normalisation, takes_bytes),
+            normalisation=_choose_normalisation(file, options),
         )
         check_groups(spec, labels)
         self._samples = find_samples(options.calibrate) if options.calibrate else None
@@ -213,6 +221,31 @@ def _check_size_and_batch(file: OnnxFile, options: Options, tuned: bool) -> tupl
     if min(size) < (least := info.family.min_reliable_side):
         log.warning("This model gives wrong boxes below --imgsz %d.", least)
     return any_size, any_batch
+
+
+def _choose_normalisation(file: OnnxFile, options: Options) -> Normalisation:
+    info = file.info
+    if options.mean or options.std:  # What is left out is the family's own, not a guess.
+        return options.normalisation(info.family.normalisation, info.input_dtype == "uint8")
+    if info.unknown_input == "scale":
+        other_family = f"Drop --family, as it looks like {info.likelier_family}."
+        raise ModelError(
+            f'"{file.path}" does not take pixels from 0 to 255 as {info.family_name} does, '
+            "and its graph does not show what it takes.",
+            other_family if info.likelier_family else _GIVE_SCALE,
+        )
+    if info.unknown_input and not options.channel_order:
+        raise ModelError(
+            f'"{file.path}" takes pixels from 0 to 255, but its graph does not show their order.',
+            "Give --channel-order rgb or bgr, as it was trained.",
+        )
+    if info.input_decision and not options.channel_order:
+        log.info(
+            "Going by its first layers, this model takes %s. "
+            "--mean, --std and --channel-order overrule that.",
+            info.input_decision,
+        )
+    return options.normalisation(info.normalisation)
 
 
 def _choose_precision(file: OnnxFile, engine: Engine, options: Options, tuned: bool) -> str:

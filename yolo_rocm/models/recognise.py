@@ -2,7 +2,8 @@
 plausible but wrong boxes.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError
 from yolo_rocm.models import layouts
+from yolo_rocm.models.decode import misfit
 from yolo_rocm.models.families import (
     FAMILIES,
     Evidence,
@@ -19,9 +21,18 @@ from yolo_rocm.models.families import (
     are_fractions,
     families_called,
 )
-from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Shape, anchor_counts
+from yolo_rocm.models.layouts import (
+    ANCHORS_PER_CELL,
+    RawOutputs,
+    Shape,
+    anchor_counts,
+    grid_axis,
+    spans_unit_range,
+)
 
 _COCO_KEYPOINTS = (17, 3)
+_MOST_QUERIES = 1000
+_UNSUPPORTED = "That layout is not supported. docs/models.md lists those that are."
 _EXAMPLE_FAMILIES = ("v8", "v5", "yolox", "end2end", "nas", "detr")
 
 
@@ -35,34 +46,54 @@ class Recognised(NamedTuple):
     """0 if the outputs do not show it."""
     keypoint_shape: tuple[int, int] | None
     names: tuple[str, ...] | None
+    transposed: bool = False
+    """The first output has its last two axes the other way round."""
 
 
-def recognise(evidence: Evidence, wanted: str | None = None) -> Recognised:
-    """`wanted` is --family. It overrules `Family.matches`, and metadata that fits no family."""
-    allowed = families_called(wanted) if wanted else FAMILIES.values()
-    fitting = list(filter(None, (_fit(family, evidence) for family in allowed)))
-    plausible = [fit for fit in fitting if fit.family.matches(evidence)]
-    if len(plausible) == 1:
-        return plausible[0]
-    if wanted and fitting:
-        return (plausible or fitting)[0]
-    if not fitting and evidence.metadata.text:
+def recognise(
+    evidence: Evidence, wanted: str | None = None, may_transpose: bool = False
+) -> Recognised:
+    """`wanted` is --family. It overrules `Family.matches`, and metadata that fits no family.
+
+    A family is taken or suggested only if both the shapes and the values of the outputs fit it.
+    """
+    allowed = families_called(wanted) if wanted else list(FAMILIES.values())
+    shaped = list(_fits(evidence, allowed, may_transpose))
+    possible = [(fit, view) for fit, view in shaped if not _misfit(fit, view)]
+    likely = [fit for fit, view in possible if fit.family.matches(view)]
+    if len(likely) == 1 or (wanted and possible):
+        return likely[0] if likely else possible[0][0]
+    if possible:
+        names = dict.fromkeys(fit.family.name for fit in likely or [fit for fit, _ in possible])
+        raise ModelError(
+            f"Cannot tell this model's family: its output is {_shapes_text(evidence)}, which "
+            f"could be {', '.join(names)}.",
+            "Say which with --family. docs/models.md describes each.",
+        )
+    if evidence.metadata.text and not shaped:
         with suppress(_NoFitError):
-            without_metadata = recognise(replace(evidence, metadata=Metadata()), wanted)
+            bare = recognise(replace(evidence, metadata=Metadata()), wanted, may_transpose)
             if wanted:
-                return without_metadata
-            raise stale_metadata(
-                evidence.metadata, without_metadata.family, without_metadata.class_count
-            )
-    if not fitting:
-        expected = allowed if wanted else [FAMILIES[name] for name in _EXAMPLE_FAMILIES]
-        raise _no_fit_error(evidence, expected, wanted)
-    candidates = ", ".join(fit.family.name for fit in plausible or fitting)
-    raise ModelError(
-        f"Cannot tell this model's family: its output is {_shapes_text(evidence)}, which could be "
-        f"{candidates}.",
-        "Say which with --family. docs/models.md describes each.",
-    )
+                return bare
+            raise stale_metadata(evidence.metadata, bare.family, bare.class_count)
+    hint = _hint_without(wanted, evidence, may_transpose) if wanted else _UNSUPPORTED
+    for fit, view in shaped:
+        if wanted or fit.family.matches(view):
+            verdict = f"does not fit the family {fit.family.name}" if wanted else "cannot be read"
+            message = f"This model's output, {_shapes_text(evidence)}, {verdict}"
+            raise _NoFitError(f"{message}: {_misfit(fit, view)}.", hint)
+    expected = allowed if wanted else [FAMILIES[name] for name in _EXAMPLE_FAMILIES]
+    raise _no_fit_error(evidence, expected, hint)
+
+
+def _hint_without(wanted: str, evidence: Evidence, may_transpose: bool) -> str:
+    try:
+        likeliest = recognise(evidence, None, may_transpose).family.name
+    except _NoFitError:
+        return _UNSUPPORTED
+    except ModelError:
+        return f"Drop --family {wanted} to see which families fit."
+    return f"It looks like {likeliest}: drop --family {wanted}."
 
 
 def stale_metadata(metadata: Metadata, family: Family, class_count: int) -> ModelError:
@@ -71,6 +102,40 @@ def stale_metadata(metadata: Metadata, family: Family, class_count: int) -> Mode
         f"names, but its graph looks like {family.name} with {class_count} classes.",
         f"If the graph is right, --family {family.name} ignores the metadata.",
     )
+
+
+def _fits(
+    evidence: Evidence, families: list[Family], may_transpose: bool
+) -> Iterator[tuple[Recognised, Evidence]]:
+    """Each family whose shapes fit, with the evidence as it reads it."""
+    yield from ((fit, evidence) for family in families if (fit := _fit(family, evidence)))
+    first, *others = evidence.outputs
+    if may_transpose and np.ndim(first) == 3 and grid_axis(first.shape, evidence.size):
+        view = replace(evidence, outputs=[first.swapaxes(1, 2), *others])
+        for family in families:
+            # Almost any small numbers pass as raw offsets, so those are taken only as exported.
+            is_decoded_grid = family.has_head and family.layout is not layouts.OFFSETS
+            if is_decoded_grid and family.layout.has_class_scores and (fit := _fit(family, view)):
+                yield fit._replace(transposed=True), view
+
+
+def _misfit(fit: Recognised, evidence: Evidence) -> str | None:
+    layout, outputs = fit.family.layout, [np.asarray(a, np.float32) for a in evidence.outputs]
+    if not all(np.isfinite(output).all() for output in outputs):
+        return None  # The first frame reports that.
+    with np.errstate(all="ignore"):
+        predictions = layout.read(RawOutputs(outputs, 0, fit.class_count, evidence.size))
+        if problem := misfit(predictions, evidence.size, math.inf):
+            return problem
+    is_pair = layout in (layouts.SOFTMAX_PAIR, layouts.SIGMOID_PAIR)
+    if (is_pair or layout is layouts.QUERIES) and predictions.scores.shape[1] > _MOST_QUERIES:
+        return "it has too many rows to be a transformer's queries"
+    if is_pair and all(output.min() >= 0 and output.max() <= 1 for output in outputs):
+        return "its scores are probabilities, not logits"
+    boxes = evidence.table.T[:4] if layout is layouts.OFFSETS else None
+    if boxes is not None and spans_unit_range(boxes[:2]) and boxes[2:].min() >= 0:
+        return "its boxes are fractions of the image, not offsets from their cells"
+    return None
 
 
 def _fit(family: Family, evidence: Evidence) -> Recognised | None:
@@ -132,22 +197,15 @@ def _shapes_text(evidence: Evidence) -> str:
     return " and ".join(str(list(np.shape(output))) for output in evidence.outputs)
 
 
-def _no_fit_error(evidence: Evidence, expected: Iterable[Family], wanted: str | None) -> ModelError:
+def _no_fit_error(evidence: Evidence, expected: Iterable[Family], hint: str) -> ModelError:
     cells = anchor_counts(evidence.size)[0]
-    first_with: dict[str, str] = {}
-    for family in expected:
-        pattern = family.layout.pattern.format(cells=cells, anchors=cells * ANCHORS_PER_CELL)
-        first_with.setdefault(pattern, family.name)
-    patterns = ", ".join(f"{pattern} ({name})" for pattern, name in first_with.items())
+    counts = {"cells": cells, "anchors": cells * ANCHORS_PER_CELL}
+    patterns = " or ".join(dict.fromkeys(f.layout.pattern.format(**counts) for f in expected))
     task, names = evidence.metadata.task, evidence.metadata.names
     details = f", for the task {task}" if task != "detect" else ""
     details += f", with {len(names)} class names" if names else ""
-    if wanted:
-        hint = f"Drop --family {wanted}, or name another."
-    elif all(np.ndim(output) == 5 for output in evidence.outputs):
+    if all(np.ndim(output) == 5 for output in evidence.outputs):
         hint = "These look like raw YOLOv7 grids, which lack the anchors. Export with --grid."
-    else:
-        hint = "docs/models.md lists the families that are supported."
     height, width = evidence.size
     return _NoFitError(
         f"Unsupported model: its output is {_shapes_text(evidence)}{details}; expected {patterns} "

@@ -58,7 +58,7 @@ class Recipe:
     """fp16 or bf16, to convert the network to."""
     groups: Groups | None = None
     normalisation: Normalisation | None = None
-    """In place of the family's own."""
+    """In place of the model's own."""
     int8_ranges: Mapping[str, float] | None = None
 
 
@@ -70,7 +70,7 @@ def rewrite(original: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> onnx.
     is_reshaped = (recipe.size, recipe.batch) != (info.size, info.input_shape[0])
     if is_reshaped and info.head is not None and not info.dynamic:
         _resize(model, info.size, recipe.size, recipe.batch)
-    _prepend_preprocessing(model, recipe.normalisation or info.family.normalisation, recipe)
+    _prepend_preprocessing(model, recipe.normalisation or info.normalisation, recipe)
     if recipe.half:
         refines_boxes = any(node.op_type == "GridSample" for node in model.graph.node)
         convert_to_half(model, recipe.half, decodes_boxes=refines_boxes)

@@ -8,6 +8,8 @@ import numpy as np
 from yolo_rocm.errors import ModelError
 from yolo_rocm.types import Array, Image, Normalisation, Size
 
+STRETCH_NEAREST = "stretch-nearest"
+"""What PyTorch's default interpolation does, once it is exported into a graph."""
 _GREY = 114
 
 
@@ -52,7 +54,7 @@ def letterbox(
     source_height, source_width = image.shape[:2]
     canvas_height, canvas_width = height, width = canvas.shape[:2]
     shrink = max(source_height / canvas_height, source_width / canvas_width)
-    if mode != "stretch":
+    if mode not in ("stretch", STRETCH_NEAREST):
         height = max(1, round(source_height / shrink))
         width = max(1, round(source_width / shrink))
     top = (canvas_height - height) // 2 if mode == "center" else 0
@@ -69,6 +71,7 @@ def letterbox(
     step = source_width // width
     hits_centres = step % 2 and (source_height, source_width) == (step * height, step * width)
     method = cv2.INTER_NEAREST_EXACT if hits_centres else cv2.INTER_LINEAR
+    method = cv2.INTER_NEAREST if mode == STRETCH_NEAREST else method
     cv2.resize(image, (width, height), dst=window, interpolation=method)
 
     if mode == "top-left":  # The original script's numbers: one scale for both axes.

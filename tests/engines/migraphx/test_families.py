@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import graphs, scenes
+from tests.support import graphs, scenes, variants
 from tests.support.checks import assert_alike
 from tests.support.cli import detections, error_of, run
 from yolo_rocm import Detector
@@ -50,6 +50,20 @@ def test_an_oriented_head(device, precision):
         Detector(path, device=device, precision=precision) as ours,
     ):
         assert_alike(ours(image), cpu(image), pixels=0.2, score_within=0.01)
+
+
+@pytest.mark.parametrize("rewrite", [True, False])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_adapted_model(device, precision, rewrite):
+    model = variants.as_corners(variants.grey(graphs.square_finder(classes=1, names=["a"])), 1)
+    model = variants.transposed(variants.as_fractions(model, graphs.SIZE, 1))
+    path = graphs.save(variants.with_auxiliary_head(model), "model.onnx")
+    image = scenes.squares((scenes.RED_BOX, (255, 240, 40)))
+    with (
+        Detector(path, device="cpu") as cpu,
+        Detector(path, device=device, precision=precision, rewrite=rewrite) as ours,
+    ):
+        assert_alike(ours(image), cpu(image), pixels=0.3, score_within=0.01)
 
 
 def test_nms_is_never_left_to_migraphx(data, device):
