@@ -20,6 +20,8 @@ OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_REGION": "us-east-1",
 }
+TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "test-token"}
+"""For the cluster and its drivers. Ray would keep its own in a home folder, and theirs differ."""
 
 
 def free_ports(count):
@@ -67,7 +69,8 @@ def s3_server(folder):
 def two_nodes(folder):
     """Yields its address and process. It has none of the driver's files or credentials."""
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "RAY_"))}
-    variables |= OFFLINE | {"YOLO_ROCM_CACHE": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    variables |= OFFLINE | TOKEN
+    variables |= {"YOLO_ROCM_CACHE": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-m", "tests.ray.rig"]
     with subprocess.Popen(
         command, cwd=folder, env=variables, stdin=subprocess.PIPE, start_new_session=True

@@ -26,9 +26,16 @@ COUNT = 200
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def nodes(tmp_path_factory):
     with rig.two_nodes(tmp_path_factory.mktemp("nodes")) as started:
         yield started
+
+
+@pytest.fixture
+def cluster(nodes, offline, monkeypatch):
+    for name, value in rig.TOKEN.items():
+        monkeypatch.setenv(name, value)
+    return nodes
 
 
 @pytest.fixture(scope="module")
