@@ -1,12 +1,19 @@
+import json
 import subprocess
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
+from tests.support import graphs
 from tests.support.checks import assert_same, rows
-from tests.support.cli import run
+from tests.support.cli import detections, error_of, run, start
 from yolo_rocm import Detector
+from yolo_rocm.engines import openvino
+from yolo_rocm.engines.onnxruntime import open_on_cpu
+from yolo_rocm.engines.session import Graph
+from yolo_rocm.models.graph import cut_at, floats
 
 pytestmark = pytest.mark.engines
 
@@ -36,6 +43,67 @@ def test_it_gives_onnx_runtimes_detections(data, name, settings, precision, tole
     with Detector(model, device="openvino", precision=precision, **settings) as detector:
         for result in detector.stream(photos):
             assert_same(rows(result.detections), expected, *tolerance)
+
+
+@pytest.mark.parametrize("zero_point", [None, np.int8(0), np.int8(-100), np.uint8(20)], ids=repr)
+@pytest.mark.parametrize("has_vnni", [True, False])
+def test_a_quantised_concat_keeps_its_fractions(zero_point, has_vnni, monkeypatch):
+    if not has_vnni:
+        monkeypatch.setattr(openvino, "cpu_model", lambda: "flags : sse2 avx2")
+    shape = (1, 16, 4, 4)
+    network, builder = graphs.empty_model(shape)
+    op, steps = builder.op, [floats(4 / 127), *([] if zero_point is None else [zero_point])]
+    joined = op("Concat", "images", op("Neg", "images"), axis=1)
+    joined = op("DequantizeLinear", op("QuantizeLinear", joined, *steps), *steps)
+    weights = op("DequantizeLinear", np.eye(32, dtype=np.int8)[:, :, None, None], floats(1))
+    cut_at(network.graph, [op("Conv", joined, weights)])
+    graph = Graph(graphs.save(network, "concat.onnx"), "", "images", shape, "int8")
+    ours, theirs = openvino.OpenVinoEngine().open(graph), open_on_cpu(graph.path, shape)
+    ours.input[...] = theirs.input[...] = np.linspace(-3.9, 3.8, 256).reshape(shape)
+    assert ours.run()[0] == pytest.approx(theirs.run()[0], abs=0.04)
+
+
+def int8_arguments(data, name):
+    model = ("--model", data / f"models/{name}.onnx", "--imgsz", 320, "--score-threshold", 0.5)
+    int8 = ("--device", "openvino", "--precision", "int8", "--calibrate", data / "photos")
+    return (data / "photos/zidane.jpg", *model), int8
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolo26n-end2end"])
+def test_int8_gives_the_detections_of_fp32(data, name):
+    exact, int8 = int8_arguments(data, name)
+    expected = detections(*exact)
+    assert len(expected) >= 2
+    assert_same(detections(*exact, *int8), expected, min_iou=0.85, score_within=0.15)
+
+
+def test_int8_does_not_overflow_without_vnni(data, monkeypatch):
+    exact, int8 = int8_arguments(data, "yolox-nano")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # Read once, so this needs a new process.
+    process = start("detect", *exact, *int8, "--format", "jsonl")
+    output, notices = process.communicate()
+    assert process.returncode == 0, notices
+    assert "no VNNI" in notices
+    found = json.loads(output)["detections"]
+    assert_same(found, detections(*exact), min_iou=0.8, score_within=0.2)
+
+
+def test_the_check_catches_signed_activations(data, tmp_path, monkeypatch):
+    if openvino._int8_sums_saturate():
+        pytest.skip("this CPU has no VNNI, so OpenVINO's int8 kernels are not used")
+    monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path / "uncured"))
+    monkeypatch.setattr(openvino, "_make_activations_unsigned", lambda model: None)
+    exact, int8 = int8_arguments(data, "yolov8n")
+    assert "--device openvino in int8 gives wrong results" in error_of("detect", *exact, *int8)
+
+
+def test_a_cached_verdict_needs_no_reference(model, photo):
+    script = (
+        f"import sys, yolo_rocm; yolo_rocm.Detector('{model}', device='openvino')('{photo}');"
+        "print(sorted({'onnx', 'onnxruntime'} & set(sys.modules)))"
+    )
+    runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
+    assert runs == ["['onnx', 'onnxruntime']\n", "[]\n"]
 
 
 def test_auto_takes_it_for_a_folder_and_not_for_one_photo(model, photo, monkeypatch):

@@ -79,3 +79,53 @@ def test_a_class_with_huge_logits_does_not_widen_the_others_limits():
     assert disagreements(faulty, expected, RANKED, 20) == []
     faulty[1][0, 1] += 1
     assert "mean scores by class" in disagreements(faulty, expected, RANKED, 20)[0]
+
+
+ROWS = ModelSpec("end2end", (640, 640), "fp16", tuned=False)
+
+
+def best_rows(seed=0):
+    """300 rows of corners, score and class. Two objects nearly tie, and the rest are weak."""
+    random = np.random.default_rng(seed)
+    origins, sizes = random.uniform(0, 560, (300, 2)), random.uniform(16, 80, (300, 2))
+    scores = [0.86, 0.85, *np.linspace(0.01, 0.005, 298)]
+    return np.column_stack([origins, origins + sizes, scores, np.arange(300) % 20])[None]
+
+
+def test_rounding_may_reorder_the_leaders_and_swap_the_weakest_rows():
+    ours = best_rows()
+    ours[0, :2, 4] = 0.85, 0.86
+    ours[0, -20:] = best_rows(seed=1)[0, -20:]
+    assert disagreements([ours], [best_rows()], ROWS, 20) == []
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("columns", "noun"), [(slice(4), "boxes"), (5, "classes")])
+def test_a_fault_in_sorted_rows_is_seen(columns, noun, precision):
+    ours = best_rows()
+    ours[0, :, columns] += 40
+    (problem,) = disagreements([ours], [best_rows()], replace(ROWS, precision=precision), 20)
+    assert f"its {noun} are off" in problem
+
+
+CLEAR, BORDERLINE = (0, 0, 99, 99, 0.9, 1), (200, 200, 250, 250, 0.26, 2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "agree"),
+    [
+        ([], [], True),
+        ([], [BORDERLINE], True),
+        ([CLEAR, BORDERLINE], [CLEAR], True),
+        ([CLEAR, (40, 0, 139, 99, 0.8, 1)], [CLEAR], True),
+        ([], [CLEAR], False),
+        ([CLEAR], [], False),
+        ([(0, 0, 99, 99, 0.9, 2)], [CLEAR], False),
+        ([(0, 0, 99, 99, 0.5, 1)], [CLEAR], False),
+        ([(20, 0, 119, 99, 0.9, 1)], [CLEAR], False),
+    ],
+)
+def test_after_nms_only_borderline_rows_may_differ(ours, theirs, agree):
+    outputs = [[np.reshape(rows, (1, -1, 6))] for rows in (ours, theirs)]
+    found = disagreements(*outputs, replace(ROWS, built_in_score=0.25), 20, has_nms=True)
+    assert (not found) == agree

@@ -95,7 +95,7 @@ program_options = _together(
         "verify",
         flag_value=False,
         default=True,
-        help="Use a newly compiled program without checking it against the CPU.",
+        help="Skip the first run's check of the engine against the CPU.",
     ),
     twinned(
         "--imgsz",

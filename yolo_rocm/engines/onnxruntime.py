@@ -7,7 +7,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from yolo_rocm.cache import Facts
 from yolo_rocm.engines.session import Engine, Graph, available_cores
+from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, reason
 from yolo_rocm.types import Array
 
@@ -43,13 +45,16 @@ class CpuEngine(Engine):
         self._spin = not conserve_cpu
         self._loaded: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
-    def open(self, graph: Graph, threads: int = 0) -> CpuSession:
+    def _open(self, graph: Graph, threads: int) -> CpuSession:
         if threads != 1:
             return CpuSession(_load(graph.path, threads, self._spin), graph.input_shape)
         # With no thread pool to contend for, sessions can share one copy of the weights.
         loaded = self._loaded.get(graph.digest) or _load(graph.path, threads, False)
         self._loaded[graph.digest] = loaded
         return CpuSession(loaded, graph.input_shape)
+
+    def _fingerprint(self) -> Facts:
+        return {"release": import_runtime().__version__, "cpu": cpu_model()}
 
 
 def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> CpuSession:

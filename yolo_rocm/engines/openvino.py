@@ -1,15 +1,26 @@
 """OpenVINO on the CPU: about twice as fast as ONNX Runtime where the CPU has bf16."""
 
+import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from yolo_rocm.cache import Facts
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
+from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.types import Array
 
+log = logging.getLogger(__name__)
+
 _TELEMETRY = "openvino_telemetry"
+_UNSIGNED_OFFSET = 128
+_BEFORE_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+"""Values of ONEDNN_MAX_CPU_ISA, which caps the instructions that OpenVINO uses."""
 
 
 class OpenVinoEngine(Engine):
@@ -23,13 +34,17 @@ class OpenVinoEngine(Engine):
         super().__init__("openvino", description, precisions, "bf16" if has_bf16 else "fp32")
         self.use_cores(available_cores())
 
-    def open(self, graph: Graph, threads: int = 0) -> Session:
+    def _open(self, graph: Graph, threads: int) -> Session:
         threads = threads or self.cores
         key = (graph.digest, graph.input_shape, graph.precision, threads)
         with _as_device_error():
             if key not in self._compiled:  # Sessions share the weights, and each gets a stream.
                 model = self._core.read_model(graph.path)
                 model.reshape(list(graph.input_shape))
+                if graph.precision == "int8":
+                    _make_activations_unsigned(model)
+                    if _int8_sums_saturate():
+                        _widen_weights(model)
                 settings = {
                     "INFERENCE_PRECISION_HINT": "bf16" if graph.precision == "bf16" else "f32",
                     "NUM_STREAMS": self.cores // threads,
@@ -39,6 +54,13 @@ class OpenVinoEngine(Engine):
                 }
                 self._compiled[key] = self._core.compile_model(model, "CPU", settings)
             return _OpenVinoSession(self._compiled[key].create_infer_request())
+
+    def _fingerprint(self) -> Facts:
+        return {
+            "release": _import_openvino().get_version(),
+            "cpu": cpu_model(),
+            "environment": variables("OV_|ONEDNN_|DNNL_"),
+        }
 
 
 class _OpenVinoSession:
@@ -55,6 +77,60 @@ class _OpenVinoSession:
 
     def close(self) -> None:
         self._request = None
+
+
+def _int8_sums_saturate() -> bool:
+    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which they can exceed."""
+    flags = set(cpu_model().split())
+    has_vnni = bool(flags & {"avx_vnni", "avx512_vnni"})
+    is_capped = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _BEFORE_VNNI
+    return "sse2" in flags and (is_capped or not has_vnni)
+
+
+def _widen_weights(model: Any) -> None:
+    """Keeps OpenVINO from using its int8 kernels, which need 8-bit weights."""
+    from openvino import Type, opset13
+
+    log.warning(
+        "This CPU has no VNNI, without which OpenVINO's int8 sums overflow, so it computes the "
+        "int8 graph in fp32. An fp32 model is at least as fast."
+    )
+    for widening in model.get_ordered_ops():
+        if widening.get_type_name() == "Convert":
+            source = widening.input_value(0).get_node()
+            is_8_bit = widening.get_input_element_type(0) in (Type.i8, Type.u8)
+            if is_8_bit and source.get_type_name() == "Constant":
+                values = source.get_data().astype(widening.get_element_type().to_dtype())
+                widening.output(0).replace(opset13.constant(values).output(0))
+
+
+def _make_activations_unsigned(model: Any) -> None:
+    """Shifts int8 activations and their zero points to uint8, which keeps every value.
+
+    When a Concat's output is quantised to int8, OpenVINO rounds the dequantised values to whole
+    numbers. It gets uint8 right.
+    """
+    from openvino import Type, opset13
+
+    # QuantizeLinear is read as FakeQuantize and Convert. DequantizeLinear is Convert, Subtract
+    # if there is a zero point, and Multiply.
+    for widening in model.get_ordered_ops():
+        if widening.get_type_name() != "Convert" or widening.get_input_element_type(0) != Type.i8:
+            continue
+        narrowing = widening.input_value(0).get_node()
+        if narrowing.get_type_name() != "Convert":
+            continue
+        quantiser = narrowing.input_value(0).get_node()
+        if quantiser.get_type_name() != "FakeQuantize":
+            continue
+        data, low, high = quantiser.input_values()[:3]
+        limits = (opset13.constant(limit, data.get_element_type()) for limit in (0, 255))
+        steps = opset13.convert(opset13.fake_quantize(data, low, high, *limits, 256), Type.u8)
+        element = widening.get_element_type()
+        zero = opset13.convert(opset13.constant(np.uint8(_UNSIGNED_OFFSET)), element)
+        widening.output(0).replace(
+            opset13.subtract(opset13.convert(steps, element), zero).output(0)
+        )
 
 
 def _import_openvino() -> Any:

@@ -1,13 +1,16 @@
 """What every engine offers."""
 
+import functools
 import math
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
+from yolo_rocm.cache import Facts
+from yolo_rocm.engines.verdicts import check_once, engines_digest
 from yolo_rocm.types import Array
 
 _MAX_CPU_SESSIONS = 16
@@ -42,7 +45,9 @@ class Graph:
     tune: str = "normal"
     """How hard an engine that compiles searches for fast kernels."""
     check: Callable[[Session], None] | None = None
-    """Raises if a session gives wrong results. An engine that compiles runs it once per program."""
+    """Raises if a session gives wrong results. The engine runs it once, and caches the verdict."""
+    check_key: object = None
+    """As JSON, whatever else decides the verdict: the reference, the input and the limits."""
     retries_failures: bool = True
     """False for `auto`, which does not repeat a compile or a check that failed recently."""
 
@@ -63,8 +68,34 @@ class Engine:
     bulk_sessions: int = 1
     bulk_batch: int = 1
     """The sessions and the batch size that get through many frames fastest."""
+    compiles: ClassVar[bool] = False
+    """Whether it turns each graph into a stored program."""
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
+        """A session that has passed the graph's check, now or in an earlier run."""
+        if (check := graph.check) is None:
+            return self._open(graph, threads)
+        key = {
+            "checked": [graph.digest, graph.input_shape, graph.precision, threads],
+            "against": graph.check_key,
+            "on": [self.device, engines_digest(), self._fingerprint()],
+        }
+        with ExitStack() as on_failure:
+
+            @functools.cache  # A remembered failure opens no session.
+            def session() -> Session:
+                return on_failure.enter_context(closing(self._open(graph, threads)))
+
+            check_once(key, lambda: check(session()), self.device, graph.retries_failures)
+            checked = session()
+            on_failure.pop_all()
+        return checked
+
+    def _open(self, graph: Graph, threads: int) -> Session:
+        raise NotImplementedError
+
+    def _fingerprint(self) -> Facts:
+        """The libraries, hardware and settings that can change a graph's results."""
         raise NotImplementedError
 
     def use_cores(self, cores: int) -> None:

@@ -4,17 +4,20 @@ import ctypes
 import functools
 import logging
 import os
+import platform
 import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint32, c_void_p
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from yolo_rocm.cache import Facts
 from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime, session_options
 from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.engines.verdicts import variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.types import Array
 
@@ -50,7 +53,7 @@ class VulkanEngine(Engine):
         else:
             log.warning("%s %s", only_software, _INSTALL_DRIVER)
 
-    def open(self, graph: Graph, threads: int = 0) -> Session:
+    def _open(self, graph: Graph, threads: int) -> Session:
         with _plugin_lock:
             try:
                 loaded = _load(graph.path)
@@ -69,6 +72,17 @@ class VulkanEngine(Engine):
             if left_out:
                 log.info("The WebGPU plug-in leaves some ops to the CPU: %s.", ", ".join(left_out))
             return _VulkanSession(loaded, graph.input_shape)
+
+    def _fingerprint(self) -> Facts:
+        import onnxruntime_ep_webgpu as plugin
+
+        library = Path(plugin.get_library_path()).stat()
+        return {
+            "release": [import_runtime().__version__, library.st_size, library.st_mtime],
+            "adapter": asdict(_best_adapter()),
+            "kernel": platform.release(),
+            "environment": variables("VK_|MESA_|RADV_|ACO_"),
+        }
 
 
 class _VulkanSession(CpuSession):
@@ -163,6 +177,7 @@ def _environment_variable(name: str, value: str) -> Iterator[None]:
 class _Adapter:
     name: str
     kind: int
+    driver_version: int = 0
 
 
 class _InstanceCreateInfo(ctypes.Structure):
@@ -212,5 +227,6 @@ def _list_adapters() -> list[_Adapter]:
 def _identify(vulkan: ctypes.CDLL, handle: int | None) -> _Adapter:
     properties = ctypes.create_string_buffer(4096)
     vulkan.vkGetPhysicalDeviceProperties(c_void_p(handle), properties)
-    kind, name = struct.unpack_from("16xi256s", properties)  # After two versions and two ids.
-    return _Adapter(name.partition(b"\0")[0].decode(errors="replace"), kind)
+    # Skips the API's version, and the vendor's and device's ids.
+    driver_version, kind, name = struct.unpack_from("4xI8xi256s", properties)
+    return _Adapter(name.partition(b"\0")[0].decode(errors="replace"), kind, driver_version)

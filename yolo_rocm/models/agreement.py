@@ -9,6 +9,7 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.types import Array, Labels, ModelSpec
+from yolo_rocm.vision.boxes import area, iou
 from yolo_rocm.vision.letterbox import fill_plain_input
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -18,8 +19,15 @@ SMALLEST_SCORE = 1e-5
 _SMALLEST_BOX_PIXELS = 16
 _SMALLEST_SPREAD = 0.25
 _STRONGEST = 16
+_ROWS_TO_MATCH = 300
+_MATCHED_PERCENTILE = 90
+_TIED_SCORES = 0.1
+_CLEAR_SCORE = 0.5
+"""Below this, rounding can decide which class is best."""
 _USUAL_LOGIT = 20
 """Rounding grows with the logits, so a class with larger ones is allowed more."""
+_SAME_OBJECT_IOU = 0.3
+"""Below NMS's usual thresholds, so that a box still matches the one that suppressed it."""
 
 
 class _Errors(NamedTuple):
@@ -62,12 +70,14 @@ class _Anchors(NamedTuple):
     """[classes, 2]. None for a graph with post-processing built in, and for an older .mxr."""
 
 
-def problems(session: Session, reference: Session, spec: ModelSpec, labels: Labels) -> list[str]:
+def problems(
+    session: Session, reference: Session, spec: ModelSpec, labels: Labels, has_nms: bool = False
+) -> list[str]:
     """How two sessions differ on the sample image. They share `spec`, except for its precision,
     and a batch size.
     """
     class_count = len(labels.groups if spec.tuned and labels.groups else labels.names)
-    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count)
+    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count, has_nms)
 
 
 def _run(session: Session, spec: ModelSpec) -> list[Array]:
@@ -81,21 +91,33 @@ def _run(session: Session, spec: ModelSpec) -> list[Array]:
 
 
 def disagreements(
-    ours: Sequence[Array], theirs: Sequence[Array], spec: ModelSpec, class_count: int
+    ours: Sequence[Array],
+    theirs: Sequence[Array],
+    spec: ModelSpec,
+    class_count: int,
+    has_nms: bool = False,
 ) -> list[str]:
     """How our batch's outputs differ from the reference's. Empty if they agree."""
     ours, theirs = ([np.asarray(a, np.float32) for a in outputs] for outputs in (ours, theirs))
     if not all(np.isfinite(output).all() for output in ours):
         return ["its output holds NaN or infinity"]
+    slots = range(len(ours[0]) if ours[0].ndim > 2 else 1)
+    if has_nms:
+        errors = [_detection_errors(ours, theirs, spec, class_count, slot) for slot in slots]
+        return _over_limits(errors, spec.precision)
     if not any(output.any() for output in ours) and any(output.any() for output in theirs):
         return ["its output is all zeros"]
     if spec.tuned and len(ours) == _summary_index(spec):  # Compiled before there was a summary.
         theirs = theirs[: len(ours)]
     if [a.shape[1:] for a in ours] != [a.shape[1:] for a in theirs]:
         return ["its output has another shape"]
-    slots = range(len(ours[0]) if ours[0].ndim > 2 else 1)
-    worst = np.max([_errors(ours, theirs, spec, class_count, slot) for slot in slots], axis=0)
-    limits = _LIMITS.get(spec.precision, _LIMITS["fp16"])  # Another tool's .mxr does not say.
+    errors = [_errors(ours, theirs, spec, class_count, slot) for slot in slots]
+    return _over_limits(errors, spec.precision)
+
+
+def _over_limits(errors: Sequence[_Errors], precision: str) -> list[str]:
+    worst = np.max(errors, axis=0)
+    limits = _LIMITS.get(precision, _LIMITS["fp16"])  # Another tool's .mxr does not say.
     return [
         f"its {noun} are off by {error:.3g} (limit {limit:g})"
         for noun, error, limit in zip(_NOUNS, worst, limits, strict=True)
@@ -110,23 +132,51 @@ def _errors(
     if found.scores.shape != expected.scores.shape or not found.scores.size:
         differ = float(found.scores.shape != expected.scores.shape)
         return _Errors(0, 0, differ, 0, 0, 0, 0, 0)
-    if not _keeps_anchor_order(spec):
-        found, expected = _unordered(found), _unordered(expected)
+    if _keeps_anchor_order(spec):
+        return _anchor_errors(found, expected)
+    errors = _anchor_errors(_unordered(found), _unordered(expected))
+    return errors._replace(
+        # Rounding swaps weak rows for others, which can move the sorted corners far.
+        box=min(errors.box, _nearest_box_error(found, expected)),
+        class_id=_leading_class_error(found, expected),
+    )
+
+
+def _anchor_errors(found: _Anchors, expected: _Anchors) -> _Errors:
     logs = [np.log(np.maximum(side.scores, SMALLEST_SCORE)) for side in (found, expected)]
     ratios = logs[0] - logs[1]
-    sizes = np.abs(expected.corners[2:] - expected.corners[:2]).max(axis=0)
     shifts = np.abs(found.corners - expected.corners).max(axis=0)
     class_mean, class_peak = _summary_errors(found.class_summary, expected.class_summary)
     return _Errors(
         log_score=max(_high_percentile(ratios[0]), _high_percentile(ratios)),
         median_log_score=float(np.median(np.abs(ratios[0]))),
         score=float(np.abs(np.sort(found.scores) - np.sort(expected.scores)).max()),
-        box=_high_percentile(shifts / np.maximum(sizes, _SMALLEST_BOX_PIXELS)),
+        box=_high_percentile(shifts / _box_sizes(expected.corners)),
         class_id=_class_error(found, expected),
         extra=_extra_error(found, expected),
         class_mean=class_mean,
         class_peak=class_peak,
     )
+
+
+def _detection_errors(
+    ours: Sequence[Array], theirs: Sequence[Array], spec: ModelSpec, class_count: int, slot: int
+) -> _Errors:
+    """After NMS, rounding changes which rows there are, so they are matched by class and overlap.
+
+    A row with no match counts by how far its score is above the graph's threshold.
+    """
+    found, expected = (_anchors(outputs, spec, class_count, slot) for outputs in (ours, theirs))
+    overlaps = iou(found.corners.T[:, None], expected.corners.T[None])
+    matches = (overlaps > _SAME_OBJECT_IOU) & (expected.class_ids == found.class_ids.T)
+    score = 0.0
+    for side, other, pairs in ((found, expected, matches), (expected, found, matches.T)):
+        matched = (pairs * other.scores).max(axis=1, initial=spec.built_in_score)
+        has_area = area(side.corners.T) > 0  # Padding has none.
+        score = max(score, float((side.scores[0] - matched)[has_area].max(initial=0)))
+    best = (overlaps * matches).max(axis=0, initial=0)
+    box = 1 - float(np.median(best[best > 0])) if best.any() else 0
+    return _Errors(0, 0, score, box, 0, 0, 0, 0)
 
 
 def _anchors(outputs: Sequence[Array], spec: ModelSpec, class_count: int, slot: int) -> _Anchors:
@@ -158,13 +208,33 @@ def _keeps_anchor_order(spec: ModelSpec) -> bool:
 
 
 def _unordered(anchors: _Anchors) -> _Anchors:
-    """What does not depend on the order: sorted scores and corners, and the best one's class."""
-    corners = np.sort(anchors.corners, axis=1)
-    best_class = np.full_like(anchors.class_ids, anchors.class_ids.flat[anchors.scores.argmax()])
-    if anchors.scores.max() < 0.5:  # With only low scores, rounding decides the best class.
-        best_class[:] = 0
-    scores, extras = np.sort(anchors.scores), anchors.extras[1:]
-    return _Anchors(corners, scores, best_class, extras, anchors.class_summary)
+    """What does not depend on the order: sorted scores and corners, with no classes."""
+    corners, scores = np.sort(anchors.corners, axis=1), np.sort(anchors.scores)
+    no_classes = np.zeros_like(anchors.class_ids)
+    return _Anchors(corners, scores, no_classes, anchors.extras[1:], anchors.class_summary)
+
+
+def _nearest_box_error(found: _Anchors, expected: _Anchors) -> float:
+    """How far the reference's best boxes are from the nearest of ours."""
+    corners = expected.corners[:, np.argsort(expected.scores[0])[-_ROWS_TO_MATCH:]]
+    shifts = np.abs(found.corners[:, :, None] - corners[:, None]).max(axis=0).min(axis=0)
+    return float(np.percentile(shifts / _box_sizes(corners), _MATCHED_PERCENTILE))
+
+
+def _leading_class_error(found: _Anchors, expected: _Anchors) -> float:
+    """1 if no class leads, or nearly leads, on both sides."""
+    if expected.scores.max() < _CLEAR_SCORE:
+        return 0
+    ours, theirs = (
+        side.class_ids[side.scores >= side.scores.max() - _TIED_SCORES]
+        for side in (found, expected)
+    )
+    return float(not np.isin(ours, theirs).any())
+
+
+def _box_sizes(corners: Array) -> Array:
+    sides: Array = np.abs(corners[2:] - corners[:2]).max(axis=0)
+    return np.maximum(sides, _SMALLEST_BOX_PIXELS)
 
 
 def _high_percentile(differences: Array) -> float:

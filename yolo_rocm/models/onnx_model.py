@@ -153,12 +153,19 @@ class OnnxModel(Model):
 
     @contextmanager
     def graph(self, plan: Plan) -> Iterator[Graph]:
-        spec = replace(self.spec, size=plan.size)
+        spec, stored = replace(self.spec, size=plan.size), self._file.info.precision
         is_left_to_engine = spec.precision == self.engine.default_precision == "bf16"
         written = replace(spec, precision="fp32") if is_left_to_engine else spec
+        is_reference = self.engine.device == "cpu" and spec.precision == stored
         with self._file.graph(written, plan.batch, self.labels.groups, self._samples) as graph:
-            check = functools.partial(self._check, plan, graph) if self._options.verify else None
-            yield replace(graph, precision=spec.precision, tune=self._options.tune, check=check)
+            check = functools.partial(self._check, plan, graph)
+            yield replace(
+                graph,
+                precision=spec.precision,
+                tune=self._options.tune,
+                check=check if self._options.verify and not is_reference else None,
+                check_key=[self._file.digest, asdict(spec), _code_digest()],
+            )
 
     def open(self, plan: Plan) -> Session:
         with self.graph(plan) as graph:
@@ -173,21 +180,27 @@ class OnnxModel(Model):
         spec = replace(self.spec, size=plan.size)
         exact = replace(spec, precision=self._file.info.precision)
         source = self._file.graph(exact, plan.batch, self.labels.groups)
-        with nullcontext(held) if held and exact == spec else source as graph:
+        with nullcontext(held) if held and held.precision == exact.precision else source as graph:
             reference = open_on_cpu(graph.path, graph.input_shape)
-        return problems(session, reference, spec, self.labels)
+        return problems(session, reference, spec, self.labels, graph.has_varying_shapes)
 
     def _check(self, plan: Plan, graph: Graph, session: Session) -> None:
-        with slow_step("Checking the compiled program against the CPU"):
+        precision, stored = self.spec.precision, self._file.info.precision
+        subject, reference = f"{self.engine.device} in {precision}", f"ONNX Runtime in {stored}"
+        if self.engine.compiles:
+            subject, reference = "the compiled program", "the CPU"
+        with slow_step(f"Checking {subject} against {reference}"):
             found = self.problems(session, plan, graph)
-        if found:
-            fp32_hint = "Try --precision fp32. " * (
-                self.spec.precision != self._file.info.precision
-            )
-            raise DeviceError(
-                f"The compiled program gives wrong results: {'; '.join(found)}.",
-                f"{fp32_hint}`yolo-rocm verify` finds the cause. --no-verify uses it anyway.",
-            )
+        if not found:
+            return
+        culprit = "The compiled program" if self.engine.compiles else f"--device {subject}"
+        fix = "Try --device cpu." if precision == stored else "Try --precision fp32."
+        if self._samples:
+            fix = "Try --precision fp32 without --calibrate, or calibrate on more varied images."
+        raise DeviceError(
+            f"{culprit} gives wrong results: {'; '.join(found)}.",
+            f"{fix} `yolo-rocm verify` finds the cause. --no-verify uses it anyway.",
+        )
 
 
 def _check_size_and_batch(file: OnnxFile, options: Options, tuned: bool) -> tuple[bool, bool]:

@@ -3,11 +3,9 @@
 import functools
 import logging
 import os
-import re
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from yolo_rocm import cache
@@ -19,6 +17,7 @@ from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
 from yolo_rocm.engines.migraphx.sessions import open_session
 from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.engines.verdicts import check_once, entry_or_failure, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.options import PRECISIONS
@@ -26,17 +25,16 @@ from yolo_rocm.options import PRECISIONS
 log = logging.getLogger(__name__)
 
 _PROGRAM = "program.mxr"
-_FAILURE_SECONDS = 24 * 3600
 _RECOMPILE = "Compile it again here with `yolo-rocm compile MODEL.onnx`, or pass the ONNX file."
-_RETRY_VARIABLES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")
-"""Changing one of these may fix a failure, so it is then tried again at once."""
-_CODEGEN_VARIABLES = re.compile(
+_CODEGEN_VARIABLES = (
     r"(MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!PATH$|TRACE|TIME|LOG|ENABLE_LOG|GPU_COMPILE_PARALLEL)"
     r"|HSA_OVERRIDE_GFX_VERSION"
 )
 
 
 class MigraphxEngine(Engine):
+    compiles = True
+
     def __init__(
         self, gpu_index: int | None, conserve_cpu: bool = False, gpu_precision: str = "fp16"
     ) -> None:
@@ -52,6 +50,7 @@ class MigraphxEngine(Engine):
             self.use_gpu(gpu_precision)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
+        """The check belongs to the compile, so that an exported .mxr has passed it too."""
         with self.compiled(graph) as path:
             return self.open_mxr(path)
 
@@ -74,7 +73,7 @@ class MigraphxEngine(Engine):
         key = {"graph": graph.digest, "shape": graph.input_shape, **self._fingerprint()}
         if graph.tune != "normal":
             key["tune"] = graph.tune
-        with _cache_entry(key, build, graph.retries_failures) as entry:
+        with entry_or_failure(key, build, self.device, graph.retries_failures) as entry:
             if graph.check is not None:
                 self._check_once(entry, graph.check, graph.retries_failures)
             yield entry.folder / _PROGRAM
@@ -84,18 +83,16 @@ class MigraphxEngine(Engine):
     ) -> None:
         """Once on each GPU, as one of several can be faulty, and again with a new driver."""
 
-        def run_check(_: Path) -> cache.Facts:
+        def run_check() -> None:
             with closing(self.open_mxr(program.folder / _PROGRAM)) as session:
                 check(session)
-            return {}
 
         key = {"checked": program.sha256[_PROGRAM], **self._fingerprint()}
         if self._gpu:
             visible = map(os.environ.get, VISIBILITY_VARIABLES)
             key["gpu"] = [self._gpu.name, self._gpu.index, *visible]
             key["driver"] = os.uname().release
-        with _cache_entry(key, run_check, retries):
-            pass
+        check_once(key, run_check, self.device, retries)
 
     def open_mxr(self, path: Path) -> Session:
         if self._gpu is None:  # No watchdog: a run on the ref target can take minutes.
@@ -132,7 +129,7 @@ class MigraphxEngine(Engine):
             "release": installed_release().migraphx_version,
             "libraries": [(p.name, p.stat().st_size, p.stat().st_mtime) for p in libraries],
             "target": self._gpu.gfx if self._gpu else "ref",
-            "environment": {k: v for k, v in os.environ.items() if _CODEGEN_VARIABLES.match(k)},
+            "environment": variables(_CODEGEN_VARIABLES),
         }
 
 
@@ -145,31 +142,3 @@ def installed_release() -> MxrHeader:
         program, options = library.own(stack, "program"), library.own(stack, "file_options")
         library.call("save", program, os.fsencode(path), options)
         return read_header(path)
-
-
-def _cache_entry(
-    key: cache.Facts, build: Callable[[Path], cache.Facts], retries: bool
-) -> AbstractContextManager[cache.Entry]:
-    """Also caches a failure to build, and unless `retries`, raises that instead of building.
-
-    A failure expires after a day, because its cause, such as a lack of memory, may have passed.
-    """
-    failure_key = {"failure of": key, "with": list(map(os.environ.get, _RETRY_VARIABLES))}
-
-    def build_or_recall(folder: Path) -> cache.Facts:
-        failure = None if retries else cache.recall(failure_key)
-        if failure and 0 <= time.time() - failure["time"] < _FAILURE_SECONDS:
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(failure["time"]))
-            raise DeviceError(
-                f"{failure['message']} That was on {when}, and `auto` waits a day to try again.",
-                f"{failure['hint']} --device rocm tries again now.",
-            )
-        cache.forget(failure_key)
-        try:
-            return build(folder)
-        except DeviceError as error:
-            facts = {"message": error.message, "hint": error.hint, "time": time.time()}
-            with cache.entry(failure_key, lambda _: facts):
-                raise
-
-    return cache.entry(key, build_or_recall)

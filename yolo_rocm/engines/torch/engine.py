@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +11,11 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
+from yolo_rocm.cache import Facts
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.engines.torch.program import Program
+from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, reason
 from yolo_rocm.types import Array
@@ -22,6 +25,10 @@ log = logging.getLogger(__name__)
 _PRECISIONS = ("fp32", "fp16", "bf16")
 _WARM_UP_RUNS = 2
 _INSTALL_GPU_BUILD = "Install its ROCm or CUDA build to use a GPU."
+_KERNEL_VARIABLES = (
+    "(PY)?TORCH_|ATEN_|ONEDNN_|DNNL_|MIOPEN_|ROCBLAS_|HIPBLASLT_|HSA_OVERRIDE_|CUDNN_|CUBLAS_"
+    "|.*_VISIBLE_DEVICES"
+)
 
 
 class TorchEngine(Engine):
@@ -43,13 +50,21 @@ class TorchEngine(Engine):
             super().__init__(device, f"{device} ({name}, PyTorch on {_platform()})", _PRECISIONS)
             self.use_gpu(gpu_precision)
 
-    def open(self, graph: Graph, threads: int = 0) -> Session:
+    def _open(self, graph: Graph, threads: int) -> Session:
         if (index := self._index) is None:
             return _EagerSession(graph)
         return WatchedSession(
             lambda: _CapturedSession(graph, index, self._conserve_cpu),
             is_queued=lambda: _capture_lock.is_exclusive,
         )
+
+    def _fingerprint(self) -> Facts:
+        """The description names the GPU and the ROCm or CUDA release. Linux holds the driver."""
+        return {
+            "release": torch.__version__,
+            "device": [self.description, platform.release()] if self.is_gpu else cpu_model(),
+            "environment": variables(_KERNEL_VARIABLES),
+        }
 
     @staticmethod
     def gpu_count() -> int:
