@@ -16,7 +16,7 @@ FP16 = ("--precision", "fp16")
 
 
 def is_checked(photo, *flags):
-    return "against ONNX Runtime" in run("detect", photo, *flags).stderr
+    return "against the reference" in run("detect", photo, *flags).stderr
 
 
 class BlindSession(CpuSession):

@@ -186,7 +186,7 @@ class OnnxModel(Model):
 
     def _check(self, plan: Plan, graph: Graph, session: Session) -> None:
         precision, stored = self.spec.precision, self._file.info.precision
-        subject, reference = f"{self.engine.device} in {precision}", f"ONNX Runtime in {stored}"
+        subject, reference = f"{self.engine.device} in {precision}", "the reference"
         if self.engine.compiles:
             subject, reference = "the compiled program", "the CPU"
         with slow_step(f"Checking {subject} against {reference}"):
