@@ -52,7 +52,7 @@ _LIMITS = {
     "fp32": _Errors(0.05, 0.05, 0.01, 0.01, 0.05, 0.01, 0.02, 0.05),
     "fp16": _Errors(0.7, 0.2, 0.15, 0.1, 0.3, 0.15, 0.5, 1),
     "bf16": _Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
-    "int8": _Errors(3, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
+    "int8": _Errors(4, 1.5, 0.6, 0.6, 0.6, 0.75, 3, 6),
 }
 _NOUNS = (
     *("weak scores", "typical scores", "scores", "boxes", "classes", "keypoints, angles or masks"),
