@@ -15,7 +15,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: check-families check-lowering exports
+.PHONY: test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -37,6 +37,9 @@ test-engines: $(VENV)/.engines $(LAVAPIPE)
 
 test-ray: $(INSTALLED) $(VENV)/seaweedfs
 	PATH="$(abspath $(VENV))/seaweedfs/bin:$$PATH" $(BIN)/python -m pytest -m ray $(ARGS)
+
+test-ultralytics: $(INSTALLED) $(PEER_PYTHON)
+	PATH="$(abspath $(dir $(PEER_PYTHON))):$$PATH" $(BIN)/python -m pytest -m ultralytics $(ARGS)
 
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest -m install $(ARGS)

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.progress import slow_step
-from yolo_rocm.storage import replacing, sha256
+from yolo_rocm.storage import replacing, sha256, writing
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +96,17 @@ def clear() -> int:
     """Removes every entry that is not in use, and returns the bytes freed."""
     with _using_state_folder():
         return _evict(0)
+
+
+def remove_folders(root: Path, pattern: str) -> int:
+    """Removes folders that are made under a lock of their name, and returns the bytes freed."""
+    freed_bytes = 0
+    for folder in [*root.glob(pattern), *root.glob(f"{pattern}.partial")]:
+        with locked(folder.stem), writing(folder):
+            if folder.exists():  # Whoever held the lock may have renamed it.
+                freed_bytes += sum(f.stat().st_size for f in folder.rglob("*") if f.is_file())
+                shutil.rmtree(folder)
+    return freed_bytes
 
 
 def _name(key: Facts) -> str:

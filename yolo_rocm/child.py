@@ -172,6 +172,29 @@ def call(
     return Outcome(bool(results) and not status, value, status, errors[-1].strip())
 
 
+def run_program(
+    command: list[str], folder: str, environment: Mapping[str, str], watch: Callable[[int], None]
+) -> tuple[int, str]:
+    """Another program's exit status and output. It runs under a child, so it too dies with us."""
+    outcome = call("program", partial(_run_program, command, folder, environment), watch)
+    if isinstance(outcome.value, tuple):
+        return outcome.value
+    return outcome.status or 1, str(outcome.value or outcome.last_error_line)
+
+
+def _run_program(
+    command: list[str], folder: str, environment: Mapping[str, str]
+) -> tuple[int, str]:
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
 def main() -> None:
     """The child's entry point."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # An abort would dump gigabytes.

@@ -126,8 +126,11 @@ def test_the_second_choice_honours_the_hubs_offline_switch(hub, monkeypatch):
 
 
 class LeavesAMark:
+    def __init__(self, path=Path("unpickled")):
+        self.path = path
+
     def __reduce__(self):
-        return Path.touch, (Path("unpickled"),)
+        return Path.touch, (self.path,)
 
 
 def zipped(content):

@@ -15,6 +15,7 @@ from yolo_rocm.errors import InputError, ModelError, SettingError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.agreement import problems
+from yolo_rocm.models.checkpoint import exports_called
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.locate import locate_model, places_for
@@ -207,7 +208,8 @@ def source_of(model: Path, given: str | None) -> Path | None:
             raise ModelError(f'"{model}" was not compiled from "{source}".', "Give that ONNX file.")
         return source
     # A file in another folder is accepted only if its hash matches.
-    places = [model.with_suffix(".onnx"), *(places_for(model.stem) if expected else ())]
+    elsewhere = [*places_for(model.stem), *exports_called(model.stem)] if expected else []
+    places = [model.with_suffix(".onnx"), *elsewhere]
     return next((p for p in places if os.path.isfile(p) and expected in (None, sha256(p))), None)
 
 

@@ -9,10 +9,11 @@ import click
 from yolo_rocm.cli.options import program_options, quiet_option
 from yolo_rocm.cli.terminal import Command, say
 from yolo_rocm.models.load import export_mxr
-from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.locate import locate_model, named_files
 from yolo_rocm.models.mxr_model import sidecar_path
 from yolo_rocm.options import TUNINGS, Options
 from yolo_rocm.outputs.records import printable
+from yolo_rocm.storage import check_writable
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 )
 @quiet_option
 def compile_model(model: str, output: Path | None, quiet: bool, **settings: Any) -> None:
-    """Compile an ONNX MODEL to a .mxr for this GPU, with a sidecar for its labels and settings.
+    """Compile MODEL to a .mxr for this GPU, with a sidecar for its labels and settings.
 
     `detect` does this by itself and caches the result, so this is for keeping or shipping a file.
     """
@@ -42,6 +43,8 @@ def compile_model(model: str, output: Path | None, quiet: bool, **settings: Any)
     options.require_one_device("compile")
     source = locate_model(model)
     output = output or Path(f"{source.stem}.mxr")
+    for path in (output, sidecar_path(output)):
+        check_writable(path, named_files(model))
     log.info("Model: %s.", export_mxr(source, output, options).description)
     if not quiet:
         say(printable(f'Written "{output}" and "{sidecar_path(output)}"'))

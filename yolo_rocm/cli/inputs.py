@@ -11,6 +11,7 @@ import click
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.inputs.urls import redact
+from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.types import Source
@@ -26,7 +27,7 @@ class Inputs:
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
         self._shard = options.shard
         self._read_ahead: dict[str, list[str]] = {}
-        protected = [Path(name) for name in (options.model, *lists) if name]
+        protected = [Path(name) for name in lists if name] + named_files(options.model)
         protected += [options.labels] if isinstance(options.labels, Path) else []
         self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
         is_one = len(self.arguments) == 1 and not self._lists

@@ -8,7 +8,7 @@ from yolo_rocm import cache
 from yolo_rocm.cli.options import family_option, json_option
 from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
-from yolo_rocm.models import catalogue, hub
+from yolo_rocm.models import catalogue, checkpoint, hub
 from yolo_rocm.models.hub import is_hub_address, parse_hub_address
 from yolo_rocm.models.load import summarise
 from yolo_rocm.models.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
@@ -30,7 +30,7 @@ def list_models() -> None:
         place = str(listing.path) if listing.path.is_file() else "not downloaded"
         rows.append((listing.name, listing.licence, listing.task, place))
     rows += [(str(address), "", "", str(path)) for address, path in hub.downloads().items()]
-    own = sorted(path for path in MODELS_FOLDER.glob("*") if path.suffix in MODEL_SUFFIXES)
+    own = sorted(p for p in MODELS_FOLDER.glob("*") if p.suffix in (*MODEL_SUFFIXES, ".pt"))
     rows += [(path.name, "", "", str(path)) for path in own]
     width = max(len(name) for name, *_ in rows)
     for name, licence, task, place in rows:
@@ -75,10 +75,16 @@ def inspect(model: str, family: str | None, as_json: bool) -> None:
 
 
 @models.command()
-@click.option("--all", "everything", is_flag=True, help="Remove downloaded models too.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Remove downloaded models and the exports of checkpoints too.",
+)
 def clean(everything: bool) -> None:
     """Remove cached graphs and compiled programs. Your own files are never touched."""
     freed_bytes = cache.clear()
     if everything:
         freed_bytes += catalogue.remove_downloads() + hub.remove_downloads()
+        freed_bytes += checkpoint.remove_exports()
     say(printable(f"Freed {freed_bytes / 1e6:.1f} MB in {cache.state_folder()}"))

@@ -180,7 +180,7 @@ detector_options = _together(
     twinned(
         "--model",
         metavar="MODEL",
-        help="A .onnx or .mxr file, a name from `models list`, or hf://owner/repo/file.onnx. "
+        help="A .onnx, .pt or .mxr file, a name from `models list`, or hf://owner/repo/file.onnx. "
         "Default: ./yolov8n.mxr if it exists, otherwise the default model.",
     ),
     shared_model_options,

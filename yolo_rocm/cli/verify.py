@@ -22,7 +22,7 @@ from yolo_rocm.cli.options import detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import ModelError
-from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.locate import locate_model, named_files
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
 
@@ -64,7 +64,8 @@ def verify(
             f'"{model}" is unverified: there is no ONNX file to compare it with.',
             "Give the one that it was compiled from with --source.",
         )
-    viewer = Differences(output, images, sources, [model, onnx]).draw if output else None
+    protected = [model, onnx, *named_files(options.model, source)]
+    viewer = Differences(output, images, sources, protected).draw if output else None
     pictures = functools.partial(read_all, sources, options.max_pixels)
     # A wrong program is what this is here to study, so it must be allowed to load.
     with Detector.from_options(replace(options, model=model, verify=False)) as detector:

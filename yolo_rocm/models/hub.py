@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from yolo_rocm.cache import locked, state_folder
+from yolo_rocm.cache import locked, remove_folders, state_folder
 from yolo_rocm.errors import ModelError, SettingError, UnreachableError
 from yolo_rocm.storage import replacing, writing
 
@@ -85,13 +85,7 @@ def downloads() -> dict[HubAddress, Path]:
 
 def remove_downloads() -> int:
     """Returns the bytes freed."""
-    freed_bytes = 0
-    for folder in [*_root().glob(_FOLDER_PATTERN), *_root().glob(f"{_FOLDER_PATTERN}.partial")]:
-        with locked(folder.stem), writing(folder):
-            if folder.exists():  # A download that held the lock may have renamed it.
-                freed_bytes += sum(f.stat().st_size for f in folder.rglob("*") if f.is_file())
-                shutil.rmtree(folder)
-    return freed_bytes
+    return remove_folders(_root(), _FOLDER_PATTERN)
 
 
 def check_online(name: str) -> None:

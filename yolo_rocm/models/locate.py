@@ -2,11 +2,10 @@
 
 import logging
 import os
-import shlex
 from pathlib import Path
 
 from yolo_rocm.errors import ModelError, UnreachableError, reason
-from yolo_rocm.models import hub
+from yolo_rocm.models import checkpoint, hub
 from yolo_rocm.models.catalogue import DEFAULT, SECOND_CHOICE, catalogue, pull
 from yolo_rocm.models.hub import is_hub_address, parse_hub_address
 
@@ -15,15 +14,11 @@ log = logging.getLogger(__name__)
 MODELS_FOLDER = Path("models")
 MODEL_SUFFIXES = (".onnx", ".mxr")
 _ORIGINAL_SCRIPT_MODEL = Path("yolov8n.mxr")
-_PYTORCH_SUFFIXES = (".pt", ".pth")
-# torch.save writes a zip of pickles, and before that wrote a bare one, of protocol 2 to 5.
-_PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def locate_model(model: str | os.PathLike[str] | None) -> Path:
+    """An ONNX or .mxr file. For a checkpoint, that is its export."""
     path = _default_model() if model is None else _named_model(os.fspath(model))
-    if path.suffix.lower() in _PYTORCH_SUFFIXES:
-        raise _checkpoint_error(path)
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -33,9 +28,15 @@ def locate_model(model: str | os.PathLike[str] | None) -> Path:
         ) from error
     if not start:
         raise ModelError(f'The model "{path}" is empty.', "Export or download it again.")
-    if start.startswith(_PYTORCH_STARTS):
-        raise _checkpoint_error(path)
+    if checkpoint.is_checkpoint(path):
+        return checkpoint.exported(path)
+    checkpoint.refuse_misnamed(path, start)
     return path
+
+
+def named_files(*models: str | os.PathLike[str] | None) -> list[Path]:
+    """The files that these names stand for, before any export. No output may replace them."""
+    return [path for model in models if model and (path := _on_disk(os.fspath(model)))]
 
 
 def places_for(name: str) -> list[Path]:
@@ -71,7 +72,9 @@ def _named_model(name: str) -> Path:
     if entry := catalogue().get(name):
         return pull(entry)
     stem = name.removesuffix(".onnx").removesuffix(".pt")
-    hint = "Give an .onnx or .mxr file, an hf:// address, or a name from `yolo-rocm models list`."
+    hint = (
+        "Give an .onnx, .pt or .mxr file, an hf:// address, or a name in `yolo-rocm models list`."
+    )
     raise ModelError(
         f'The model "{name}" is not a file here or in ./{MODELS_FOLDER}, nor a known name.',
         f"To download the official one, use --model {stem}." if stem in catalogue() else hint,
@@ -81,16 +84,3 @@ def _named_model(name: str) -> Path:
 def _on_disk(name: str) -> Path | None:
     # os.path, because Path.is_file raises for a name that is too long or a folder that is closed.
     return next(filter(os.path.isfile, places_for(name)), None)
-
-
-def _checkpoint_error(path: Path) -> ModelError:
-    what, first, checkpoint = "is a PyTorch checkpoint", "Export it first", path
-    if path.suffix.lower() not in _PYTORCH_SUFFIXES:
-        checkpoint = path.with_suffix(".pt")  # The exporter goes by the suffix.
-        what = "is a zip or a pickle, like a PyTorch checkpoint"
-        first = f'If it is one, rename it to "{checkpoint.name}" and export it'
-    return ModelError(
-        f'"{path}" {what}, which can run code when it is opened.',
-        f"{first} (models/README.md covers makers other than Ultralytics): "
-        f"yolo export model={shlex.quote(str(checkpoint))} format=onnx",
-    )
