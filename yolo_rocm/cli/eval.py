@@ -23,6 +23,7 @@ from yolo_rocm.eval.run import (
     open_for_scoring,
     read_dataset,
 )
+from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
 from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Result
@@ -49,7 +50,7 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
 
 
 @_with_scoring_thresholds
-@click.command("eval", cls=Command)
+@click.command("eval", cls=Command, refuses_repeats=["--model"])
 @click.argument("annotations", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--images",
@@ -94,7 +95,7 @@ def evaluate(
         dataset = read_dataset(annotations, images, split, points)
         if plot is not None:
             inputs = [*dataset.files, *model.files, *(sample.path for sample in dataset.samples)]
-            check_writable(plot, inputs)
+            check_writable(plot, inputs + named_files(detector.options.model))
         evaluation = Evaluation(detector, dataset)
         for failure in dataset.failures[:_ERRORS_SHOWN]:
             show_error(failure)

@@ -1,11 +1,12 @@
 """Notices, errors, signals and exit statuses, the same for every command."""
 
+import copy
 import logging
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from threading import Thread
 from typing import Any
@@ -16,14 +17,19 @@ from PIL import Image as Pillow
 from yolo_rocm import progress
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
+from yolo_rocm.inputs.urls import redact
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.pipeline import has_running_threads
 from yolo_rocm.storage import writing
+
+log = logging.getLogger(__name__)
 
 FAILED = 1
 WRONG_USAGE = 2
 INTERRUPTED = 130
 _DEBUG = "yolo_rocm.debug"
+_REPEATS = "yolo_rocm.repeats"
+_SECRET_FLAGS = ("--api-key",)
 
 _grace_seconds = 5.0
 
@@ -49,13 +55,37 @@ def _debug_option() -> click.Option:
 
 
 class Command(click.Command):
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
+    """An option that is repeated takes its last value, with a warning, or is refused."""
+
+    def __init__(
+        self, *arguments: Any, refuses_repeats: Sequence[str] = (), **settings: Any
+    ) -> None:
         super().__init__(*arguments, **settings)
         self.params.append(_debug_option())
+        self._refuses_repeats = refuses_repeats
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        ctx.meta[_REPEATS] = _repeated_options(self, ctx, given)
+        return rest
+
+    def _report_repeats(self, repeats: dict[click.Option, list[str]]) -> None:
+        for option, values in repeats.items():
+            flag = option.opts[0]
+            problem = f"{flag} was given {len(values)} times"
+            if flag in self._refuses_repeats:
+                raise SettingError(
+                    f"{problem}, but {self.name} takes one.", f"Run {self.name} once for each."
+                )
+            shown = "" if flag in _SECRET_FLAGS else f': "{redact(values[-1])}"'
+            hint = " To give several, separate them with commas." * (option.metavar == "A,B")
+            log.warning("%s, and only the last is used%s.%s", problem, shown, hint)
 
     def invoke(self, ctx: click.Context) -> None:
         try:
             with _process_settings(quiet=ctx.params.get("quiet", False)):
+                self._report_repeats(ctx.meta.get(_REPEATS, {}))
                 super().invoke(ctx)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
@@ -73,6 +103,28 @@ class Command(click.Command):
             ctx.exit(WRONG_USAGE if isinstance(error, SettingError) else FAILED)
 
 
+def _repeated_options(
+    command: click.Command, context: click.Context, arguments: list[str]
+) -> dict[click.Option, list[str]]:
+    """The options that take one value and got different ones.
+
+    click keeps only the last, so this parses again with copies that keep them all.
+    """
+    parameters = [copy.copy(parameter) for parameter in command.params]
+    options = [p for p in parameters if isinstance(p, click.Option)]
+    single = [option for option in options if not (option.multiple or option.is_flag)]
+    for option in single:
+        option.multiple = True
+    parser = click.Command(command.name, params=parameters).make_parser(context)
+    parsed = parser.parse_args(arguments)[0]
+    given = {
+        # A bare --ray has a marker in the place of its value.
+        option: [text if isinstance(text, str) else "" for text in parsed.get(option.name, ())]
+        for option in single
+    }
+    return {option: values for option, values in given.items() if len(set(values)) > 1}
+
+
 class Group(click.Group):
     command_class = Command
 
@@ -82,8 +134,18 @@ class Group(click.Group):
 
 
 class _Notices(logging.Handler):
+    """Shows a record with `extra={"once": True}` once, though a command may load a model twice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(record.getMessage()), file=sys.stderr)
+        text = record.getMessage()
+        if text not in self._shown:
+            click.echo(printable(text), file=sys.stderr)
+        if getattr(record, "once", False):
+            self._shown.add(text)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ _DROPPED = "other"
 
 def resolve_labels(options: Options, class_count: int, own_names: tuple[str, ...] | None) -> Labels:
     names = class_names(options.labels, class_count, own_names)
+    if options.labels is None and own_names:
+        report_unused_file(own_names)
     if options.groups:
         names = _renamed(names, options.groups)
     elif not options.aggregate_labels:
@@ -57,6 +60,28 @@ def class_names(
             "Pass --labels with one name for each class, in the model's order.",
         )
     return names
+
+
+def report_unused_file(own_names: tuple[str, ...], is_compiled_in: bool = False) -> None:
+    """Says that the model's names won over coco-labels.txt, which the original script reads."""
+    if not os.path.isfile(WORKING_FOLDER_LABELS):
+        return
+    try:
+        count = len(read_labels(WORKING_FOLDER_LABELS))
+    except ModelError as error:
+        hint = error.message
+    else:
+        verb = "compile with" if is_compiled_in else "add"
+        hint = f"To use the file, {verb} --labels {WORKING_FOLDER_LABELS}."
+        if count != len(own_names):
+            hint = f"It has {count} names for {len(own_names)} classes; --labels chooses another."
+    log.warning(
+        "Using the model's own labels (%s), not ./%s. %s",
+        ", ".join(own_names[:3] + ("...",) * (len(own_names) > 3)),
+        WORKING_FOLDER_LABELS,
+        hint,
+        extra={"once": True},
+    )
 
 
 def group_matrix(groups: Groups, class_count: int) -> Array:

@@ -90,7 +90,7 @@ def export_mxr(source: Path, output: Path, options: Options) -> Model:
 
     info = file.info
     names = class_names(options.labels, info.class_count, info.names)
-    labels = resolve_labels(options, info.class_count, names)
+    labels = resolve_labels(options, info.class_count, info.names)
     model = OnnxModel(file, labels, engine, options)
     with (
         model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,

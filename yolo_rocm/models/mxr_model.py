@@ -16,7 +16,7 @@ from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.families import FAMILIES, Evidence, families_called
 from yolo_rocm.models.label_files import names_from
-from yolo_rocm.models.labels import resolve_labels
+from yolo_rocm.models.labels import report_unused_file, resolve_labels
 from yolo_rocm.models.model import Model
 from yolo_rocm.models.recognise import recognise
 from yolo_rocm.options import Options, format_size
@@ -181,6 +181,7 @@ class MxrModel(Model):
         was_aggregated = saved.groups or saved.names != sidecar.class_names
         if was_aggregated and options.labels is None and not options.groups:
             log.info('Aggregating labels, as "%s" was compiled to.', self._path)
+            report_unused_file(saved.names, is_compiled_in=sidecar.spec.tuned)
             return saved
         labels = resolve_labels(options, len(saved.names), sidecar.class_names)
         if sidecar.spec.tuned and labels.groups != saved.groups:

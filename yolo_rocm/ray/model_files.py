@@ -11,10 +11,10 @@ from typing import Any
 from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import ModelError, reason
 from yolo_rocm.models.calibration import find_samples
-from yolo_rocm.models.labels import WORKING_FOLDER_LABELS
+from yolo_rocm.models.labels import WORKING_FOLDER_LABELS, report_unused_file
 from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import is_mxr
-from yolo_rocm.models.mxr_model import sidecar_path
+from yolo_rocm.models.mxr_model import read_sidecar, sidecar_path
 from yolo_rocm.models.onnx_model import OnnxFile
 from yolo_rocm.options import Options
 from yolo_rocm.storage import write_file
@@ -47,8 +47,12 @@ def pack(options: Options) -> ModelFiles:
     model = locate_model(options.model)
     if is_mxr(model):
         own = [model, *filter(os.path.isfile, [sidecar_path(model)])]
+        names = sidecar.class_names if (sidecar := read_sidecar(model)) else None
     else:
-        own = OnnxFile(model, options.family).files
+        file = OnnxFile(model, options.family)
+        own, names = file.files, file.info.names
+    if names and options.labels is None:
+        report_unused_file(names)  # The workers' notices stay on their nodes.
     paths = {f"model/{path.relative_to(model.parent)}": path for path in own}
     moved: dict[str, Any] = {"model": f"model/{model.name}"}
     if isinstance(labels := options.labels, Path):
