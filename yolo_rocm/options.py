@@ -83,6 +83,8 @@ class Options:
     tile: bool = False
     tile_overlap: float = 0.2
     track: bool = False
+    finds_near_miss: bool = False
+    """Not a flag: a frame with no detections gets its best score under the threshold."""
 
     # Inputs.
     max_pixels: int = 250_000_000

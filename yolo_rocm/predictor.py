@@ -88,7 +88,9 @@ class Predictor:
             return found[0]
         if (iou := self._nms_threshold(options)) is None:
             iou = DEFAULT_NMS_THRESHOLD
-        return merge_tiles(found, windows, iou, options.agnostic_nms)[: options.max_detections]
+        merged = merge_tiles(found, windows, iou, options.agnostic_nms)[: options.max_detections]
+        misses = [part._near_miss for part in found if part._near_miss]
+        return replace(merged, _near_miss=max(misses)) if misses and not len(merged) else merged
 
     def preprocess(self, image: Image, slot: int = 0) -> Placement:
         if self._canvas is None:
@@ -127,6 +129,9 @@ class Predictor:
         # A group's sum can pass 1. It is capped only now, so that NMS keeps the true best.
         capped = np.minimum(scores[rows], 1)
         found = Detections(source_boxes[rows], capped, class_ids[rows], self._labels.names)
+        if options.finds_near_miss and not len(rows):
+            wanted = self._class_mask(options.classes) if options.classes else None
+            found = replace(found, _near_miss=self._decode.near_miss(placement.window, wanted))
         if polygons is not None:
             return replace(found, polygons=placement.points_to_source(polygons[rows]))
         if self._spec.keypoint_shape is not None:

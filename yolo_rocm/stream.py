@@ -12,7 +12,7 @@ from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
-from yolo_rocm.types import Frame, Result, Size, Source
+from yolo_rocm.types import Frame, NearMiss, Result, Size, Source
 from yolo_rocm.vision.track import LOW_SCORE, Tracker
 
 if TYPE_CHECKING:
@@ -129,4 +129,9 @@ def _track(trackers: PerSequence[Tracker], score_threshold: float, result: Resul
     frame = result.frame
     rate = frame.frames_per_second or _STILLS_PER_SECOND
     tracker = trackers.get(result.origin, lambda: Tracker(rate, score_threshold))
-    return Result.of(frame, tracker.follow(result.detections, frame.time))
+    found = result.detections
+    followed = tracker.follow(found, frame.time)
+    if len(found) and not len(followed):  # All were too weak to start a track.
+        miss = NearMiss(float(found.scores[0]), int(found.class_ids[0]))
+        followed = replace(followed, _near_miss=miss)
+    return Result.of(frame, followed)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,13 @@ class Masks:
         return replace(self, origins=self.origins[rows], patches=patches)
 
 
+class NearMiss(NamedTuple):
+    """The detection that a lower threshold would report first."""
+
+    score: float
+    class_id: int
+
+
 @dataclass(frozen=True, eq=False)
 class Detections:
     """The objects in one image as parallel arrays, best first.
@@ -86,6 +93,8 @@ class Detections:
     """Only from a pose model. [N, points, 3]: x, y and score."""
     polygons: NDArray[np.float32] | None = None
     """Only from an oriented-box model. [N, 4, 2]: the corners, which are not clipped."""
+    _near_miss: NearMiss | None = field(default=None, repr=False)
+    """For this package's own use: only with no detections, and `Options.finds_near_miss`."""
 
     @property
     def labels(self) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from yolo_rocm.checks.benchmark import benchmark
+from yolo_rocm.cli.empty import EmptyInputs
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.options import detector_options, output_options, quiet_option, source_options
 from yolo_rocm.cli.progress import Tally, progress_bar
@@ -108,6 +109,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
     options = replace(options, quick_start=inputs.image_count is not None)
+    options = replace(options, finds_near_miss=options.format == "text" and not quiet)
     with Detector.from_options(options) as detector:
         inputs.paths.protect(detector.model.files)
         check_sink(options, inputs.paths)
@@ -125,6 +127,7 @@ class _Run:
         self._is_text_on_stdout = options.format == "text" and not options.results
         self._state = ResumeState.of(options)
         self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
+        self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
         self.tally = Tally()
 
     def execute(self) -> None:
@@ -137,6 +140,7 @@ class _Run:
             with ExitStack() as stack:
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
+                stack.callback(self._empty.close)
                 stack.callback(lambda: drawings.close(is_complete))
                 self._show_progress(stack, ledger)
                 sources = self._sources(ledger)
@@ -159,6 +163,7 @@ class _Run:
 
     def _deliver(self, result: Result, sink: Sink | None, ledger: Ledger | None) -> None:
         self._drawings.finish_videos_before(result.origin)
+        self._empty.finish_videos_before(result.origin)
         if result.error is not None:
             show_error(result.error)
         elif not self.tally.frames:  # At the first detection, the engine can no longer change.
@@ -172,6 +177,8 @@ class _Run:
             self._drawings.save(result)
         if sink:
             sink.write(result)
+        if self._options.finds_near_miss:
+            self._empty.add(result)
         self.tally.add(result)
         if not ledger:
             self._drawings.save(result)

@@ -32,6 +32,13 @@ class Placement:
         clipped: Array = np.minimum(np.maximum((boxes - origin) * scale, 0), limit)
         return clipped
 
+    @property
+    def window(self) -> tuple[float, float, float, float]:
+        """The corners of the image in the input. The rest is padding."""
+        height, width = self.source_size
+        right = self.left + width / self.source_pixels_per_x
+        return self.left, self.top, right, self.top + height / self.source_pixels_per_y
+
     def points_to_source(self, points: Array) -> Array:
         """[..., 2] input points as source points, not clipped."""
         scales = (self.source_pixels_per_x, self.source_pixels_per_y)

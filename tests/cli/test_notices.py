@@ -1,0 +1,230 @@
+"""Nothing detected, labels that were passed over, and repeated options."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+
+from tests.cli.test_eval import RED, annotate
+from tests.support import graphs, scenes, videos
+from tests.support.cli import detections, error_of, run
+from tests.support.workers import CPUS
+from yolo_rocm import Detector
+from yolo_rocm.cli import main
+from yolo_rocm.cli.empty import EmptyInputs
+from yolo_rocm.options import Options
+from yolo_rocm.ray.model_files import pack
+from yolo_rocm.types import Detections, Frame, NearMiss, Result, Source
+
+pytestmark = pytest.mark.usefixtures("shared_cache", "default_to_the_small_model")
+
+FAINT = scenes.squares((scenes.RED_BOX, (153, 0, 0)), (scenes.BLUE_BOX, (0, 0, 102)))
+"""Red scores sigmoid(-2) = 0.119, and blue sigmoid(-4) = 0.018."""
+RED_MISS = "The best score was 0.119 (red), and --score-threshold is 0.25."
+
+
+def nothing_lines(*arguments):
+    lines = run("detect", *arguments, "--no-output").stderr.splitlines()
+    return [line for line in lines if line.startswith("Nothing detected")]
+
+
+@pytest.fixture
+def faint():
+    return scenes.save(FAINT, "faint.png")
+
+
+def test_an_empty_image_says_so_on_stderr_only(faint, photo):
+    result = run("detect", faint)
+    assert result.stdout == 'Written "output.jpg"\n'
+    assert result.stderr.endswith(f"Nothing detected. {RED_MISS}\n")
+    assert run("detect", faint, "--quiet").output == ""
+    assert nothing_lines(faint, "--format", "jsonl") == nothing_lines(photo) == []
+
+
+@pytest.mark.parametrize("path", [[], ["--no-rewrite"]])
+@pytest.mark.parametrize(
+    ("flags", "best"),
+    [
+        ([], "was 0.119 (red)"),
+        (["--track"], "was 0.119 (red)"),
+        (["--track", "--classes", "blue"], "among --classes was 0.018 (blue)"),
+        (["--classes", "blue"], "among --classes was 0.018 (blue)"),
+        (["--group", "cold=green,blue", "--classes", "cold"], "among --classes was 0.018 (cold)"),
+    ],
+)
+def test_the_best_score(faint, flags, best, path):
+    (line,) = nothing_lines(faint, *flags, *path)
+    assert line == f"Nothing detected. The best score {best}, and --score-threshold is 0.25."
+
+
+@pytest.mark.parametrize("path", [[], ["--no-rewrite"]])
+def test_a_class_that_is_no_boxs_best(faint, path):
+    flags = [faint, "--classes", "green", *path]
+    assert detections(*flags, "--score-threshold", 0) == []
+    assert "no box among --classes" in nothing_lines(*flags)[0]
+
+
+def test_a_box_in_the_padding_does_not_count():
+    """The grey padding scores 0.029, and black 0.0003."""
+    strip = scenes.save(scenes.squares(size=(16, 128)), "strip.png")
+    best = detections(strip, "--score-threshold", 0)[0]["score"]
+    assert best < 0.01
+    assert f"was {best:.3f} (" in nothing_lines(strip)[0]
+
+
+def test_the_best_score_of_any_tile():
+    large = scenes.save(np.pad(FAINT, ((0, 192), (0, 256), (0, 0))), "large.png")
+    assert "0.119" not in nothing_lines(large)[0]
+    assert nothing_lines(large, "--tile") == [f"Nothing detected. {RED_MISS}"]
+
+
+def test_the_best_score_comes_back_from_other_processes(faint, monkeypatch):
+    monkeypatch.setattr("yolo_rocm.detector.named_devices", lambda _: CPUS)
+    assert nothing_lines(faint) == [f"Nothing detected. {RED_MISS}"]
+
+
+def test_a_graph_with_a_built_in_threshold(detector, caplog):
+    detector.model.spec = replace(detector.model.spec, built_in_score=0.4)
+    caplog.set_level("INFO")
+    EmptyInputs(detector, False).add(empty_result(Source("image", "a.png"), None, None))
+    assert caplog.messages == [
+        "Nothing detected. No score passed the 0.4 that is built into this graph."
+    ]
+
+
+def test_a_video_gets_one_line_and_only_if_it_is_all_empty():
+    black = scenes.squares()
+    videos.save([black, FAINT, black], "a.mp4")
+    videos.save([black, scenes.two_squares(), black], "b.mp4")
+    (line,) = nothing_lines("a.mp4", "b.mp4")
+    assert line.startswith('Nothing detected in 3 frames of "a.mp4". The best score was 0.1')
+
+
+def empty_result(source, seconds, miss):
+    frame = Frame(source.name, 0, seconds, 128, 96, 0, FAINT, _origin=source)
+    none = np.zeros(0)
+    return Result.of(frame, Detections(none, none, none, (), _near_miss=miss))
+
+
+def test_cameras_are_summed_up_when_the_run_ends(detector, caplog):
+    caplog.set_level("INFO")
+    empty, door, yard = EmptyInputs(detector, True), Source("live", "door"), Source("live", "yard")
+    for camera, score in ((door, 0.119), (yard, 0.02), (door, 0.01)):
+        empty.finish_videos_before(camera)
+        empty.add(empty_result(camera, 0.0, NearMiss(score, 0)))
+    assert caplog.messages == []
+    empty.close()
+    assert caplog.messages[0] == f'Nothing detected in 2 frames of "door". {RED_MISS}'
+    assert len(caplog.messages) == 2
+
+
+def test_a_large_folder_does_not_flood_the_terminal():
+    for number in range(23):
+        scenes.save(FAINT if number in (0, 21) else scenes.squares(), f"in/{number:02}.png")
+    lines = nothing_lines("in")
+    assert lines[0] == f'Nothing detected in "in/00.png". {RED_MISS}'
+    assert "was 0.0003 (" in lines[1]
+    assert lines[20:] == [f"Nothing detected in 3 more inputs. {RED_MISS}"]
+
+
+@pytest.mark.parametrize("rewrite", [True, False])
+@pytest.mark.parametrize("name", ["yolo11n-320", "yolo26n-end2end", "yolox-nano"])
+def test_the_near_miss_is_what_no_threshold_finds_first(data, name, rewrite):
+    photo, model = data / "photos/bus.jpg", data / f"models/{name}.onnx"
+    options = Options(model, device="cpu", rewrite=rewrite, finds_near_miss=True)
+    with Detector.from_options(options) as detector:
+        for classes in (None, ("dog", "tie"), ("handbag",)):
+            detector.options = replace(options, classes=classes, score_threshold=1)
+            miss = detector(photo)._near_miss
+            detector.options = replace(options, classes=classes, score_threshold=0)
+            found = detector(photo)
+            assert miss == ((found.scores[0], found.class_ids[0]) if len(found) else None)
+
+
+OWN_LABELS = "Using the model's own labels (red, green, blue), not ./coco-labels.txt. "
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("warm\nother\ncold\n", "To use the file, add --labels coco-labels.txt."),
+        ("a\nb\n", "It has 2 names for 3 classes; --labels chooses another."),
+        ("", '"coco-labels.txt" is not a label file: it is empty.'),
+    ],
+)
+def test_a_label_file_that_is_passed_over(photo, text, advice):
+    Path("coco-labels.txt").write_text(text)
+    result = run("detect", photo, "--no-output")
+    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT
+    assert OWN_LABELS + advice in result.stderr.splitlines()
+
+
+def test_the_label_notice_comes_once_and_only_when_it_is_true(model, photo, caplog):
+    assert "coco-labels" not in run("detect", photo).stderr
+    Path("coco-labels.txt").write_text("warm\nother\ncold\n")
+    nameless = graphs.save(graphs.square_finder(names=None), "nameless.onnx")
+    for flags in (["--labels", "coco-labels.txt"], ["--model", nameless]):
+        result = run("detect", photo, *flags)
+        assert "warm 0.881" in result.stdout
+        assert "coco-labels" not in result.stderr
+    annotate(("red", RED))
+    assert run("eval", "truth.json", "--group", "x=red,blue").stderr.count(OWN_LABELS) == 1
+    caplog.clear()
+    pack(Options(model=model))
+    assert OWN_LABELS in caplog.text
+
+
+def test_eval_refuses_two_models(model, photo):
+    annotate(("red", RED))
+    error = error_of("eval", "truth.json", "--model", "other.onnx", f"--model={model}", status=2)
+    assert (
+        error == "Error: --model was given 2 times, but eval takes one.\nRun eval once for each.\n"
+    )
+    assert json.loads(run("eval", "truth.json", *["--model", model] * 2, "--json").stdout)
+
+
+def test_a_repeated_option_keeps_working_with_its_last_value(photo):
+    result = run("detect", photo, "--classes", "red", "--classes=blue", "--no-output")
+    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT[1:]
+    assert result.stderr.startswith(
+        '--classes was given 2 times, and only the last is used: "blue". '
+        "To give several, separate them with commas.\n"
+    )
+
+
+def test_repeats_that_drop_nothing_get_no_warning(photo):
+    flags = ["--group", "a=red", "--group", "b=blue", *["--tile", "--batch", "1"] * 2]
+    assert "was given" not in run("detect", photo, *flags).stderr
+
+
+def commands(group=main, path=()):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+        else:
+            yield (*path, name), command
+
+
+def test_no_command_drops_a_value_in_silence(monkeypatch):
+    """Also, no key is shown."""
+    for folder in "12":
+        Path(folder).mkdir()
+    checked = 0
+    for path, command in commands():
+        monkeypatch.setattr(command, "callback", lambda **_: None)
+        required = ["1" for parameter in command.params if parameter.required]
+        for option in command.params:
+            if not isinstance(option, click.Option) or option.is_flag or option.multiple:
+                continue
+            flag, (first, last, *_) = option.opts[0], getattr(option.type, "choices", "12")
+            status = 2 if (path, flag) == (("eval",), "--model") else 0
+            said = run(*path, *required, flag, first, flag, last, status=status).stderr
+            assert f"{flag} was given 2 times" in said
+            assert (f'"{last}"' in said) == (not status and flag != "--api-key")
+            checked += 1
+    assert checked > 100

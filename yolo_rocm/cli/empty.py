@@ -1,0 +1,91 @@
+"""Tells the reader of text output that an input had no detections, and how near it came."""
+
+import logging
+from dataclasses import dataclass
+
+from yolo_rocm.detector import Detector
+from yolo_rocm.types import NearMiss, Result, Source
+
+log = logging.getLogger(__name__)
+
+_INPUTS_SHOWN = 20
+
+
+@dataclass
+class _Input:
+    name: str
+    frames: int = 0
+    """Of a video or camera. 0 for an image."""
+    best: NearMiss | None = None
+    has_detections: bool = False
+
+
+class EmptyInputs:
+    """A notice for each such image, and one at the end of each such video or camera.
+
+    They go to stderr, because programs take each line of stdout for a detection.
+    """
+
+    def __init__(self, detector: Detector, names_images: bool) -> None:
+        self._detector, self._names_images = detector, names_images
+        self._running: dict[Source, _Input] = {}
+        self._count = 0
+        self._best_hidden: NearMiss | None = None
+
+    def finish_videos_before(self, origin: Source) -> None:
+        """Files come one after another, but cameras take turns."""
+        if origin not in self._running:
+            for source in [source for source in self._running if source.kind == "video"]:
+                self._report(self._running.pop(source))
+
+    def add(self, result: Result) -> None:
+        if result.error is not None:
+            return
+        found = result.detections
+        if result.frame.time is None:
+            self._report(_Input(result.source, 0, found._near_miss, bool(len(found))))
+            return
+        video = self._running.setdefault(result.origin, _Input(result.source))
+        video.frames += 1
+        video.best = _better(video.best, found._near_miss)
+        video.has_detections |= bool(len(found))
+
+    def close(self) -> None:
+        for video in self._running.values():
+            self._report(video)
+        if (hidden := self._count - _INPUTS_SHOWN) > 0:
+            self._say(f" in {_counted(hidden, 'more input')}", self._best_hidden)
+
+    def _report(self, done: _Input) -> None:
+        if done.has_detections:
+            return
+        self._count += 1
+        if self._count > _INPUTS_SHOWN:
+            self._best_hidden = _better(self._best_hidden, done.best)
+        elif done.frames:
+            self._say(f' in {_counted(done.frames, "frame")} of "{done.name}"', done.best)
+        else:
+            self._say(f' in "{done.name}"' * self._names_images, done.best)
+
+    def _say(self, where: str, best: NearMiss | None) -> None:
+        options, model = self._detector.options, self._detector.model
+        among = " among --classes" * bool(options.classes)
+        if best is not None:
+            score = f"{best.score:.3f}" if best.score >= 0.001 else f"{best.score:.1g}"
+            why = (
+                f"The best score{among} was {score} ({model.labels.names[best.class_id]}), "
+                f"and --score-threshold is {options.score_threshold:g}."
+            )
+        elif floor := model.spec.built_in_score:
+            why = f"No score{among} passed the {floor:g} that is built into this graph."
+        else:
+            why = f"The model gave no box{among}, so a lower --score-threshold would find none."
+        log.info("Nothing detected%s. %s", where, why)
+
+
+def _better(a: NearMiss | None, b: NearMiss | None) -> NearMiss | None:
+    return max(a, b) if a and b else a or b
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
