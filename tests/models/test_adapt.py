@@ -76,6 +76,19 @@ def test_keypoints_as_fractions_are_scaled_with_their_boxes(data, bus):
     assert_alike(detect(model, bus), detect(original, bus))
 
 
+def test_mask_coefficients_are_not_taken_for_keypoints(data, bus):
+    original = data / "models/yolov8n-seg-320.onnx"
+    model = variants.as_fractions(onnx.load(original), (320, 320), classes=80 + 32)
+    assert_alike(detect(model, bus), detect(original, bus))
+
+
+def test_a_last_head_whose_boxes_cannot_be_right_is_passed_over():
+    model = graphs.square_finder()
+    model = variants.with_tail(model, lambda op, table: [table, op("Mul", table, floats(0.5))])
+    found = detect(model, scenes.two_squares())
+    np.testing.assert_allclose(found.boxes, [scenes.RED_BOX, scenes.BLUE_BOX], atol=1e-3)
+
+
 def test_ranked_rows_as_fractions(data, bus):
     original = data / "models/yolo26n-end2end.onnx"
     height, width = onnxruntime.InferenceSession(original).get_inputs()[0].shape[2:]

@@ -39,6 +39,12 @@ def test_scores_quantised_with_the_boxes_are_refused_and_the_advice_works(data, 
     assert [row["label"] for row in found].count("person") >= 3
 
 
+def test_scores_that_are_lost_before_the_graph_s_end_are_refused(data, bus):
+    model = onnx.load(quantised(data / "models/yolo11n-320.onnx", bus))
+    path = graphs.save(variants.as_fractions(model, (320, 320), 80), "fractions.onnx")
+    assert "quantised together with its boxes" in error_of("detect", bus, "--model", path)
+
+
 def test_a_published_model_whose_scores_are_all_zero_is_refused(data, bus):
     error = error_of("detect", bus, "--model", data / "third-party/road-int8.onnx")
     assert "scores cannot be above zero" in error

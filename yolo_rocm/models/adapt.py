@@ -76,7 +76,8 @@ def find_adaptation(evidence: Evidence) -> Adaptation:
     if spans_unit_range(centres) and table[:4].max() < _LARGEST_FRACTION:
         scales[:4] = np.tile(sides[:, 0], 2)
         is_keypoint = follows[:, 4:] & (table[4:].max(axis=1) < _LARGEST_FRACTION)
-        scales[4:] = np.where(is_keypoint, sides, 1).max(axis=0)
+        has_masks = kept is None and len(evidence.outputs) > 1  # Coefficients can follow x or y.
+        scales[4:] = np.where(is_keypoint & (not has_masks), sides, 1).max(axis=0)
     elif not spans_unit_range(centres / sides):
         corners = False
     has_fractions = bool(scales[0] > 1)
@@ -151,7 +152,7 @@ def _prepend_luma(builder: Builder) -> None:
 def _main_output(evidence: Evidence) -> int | None:
     """The output to keep, if the others are auxiliary heads or raw feature maps.
 
-    YOLOv9 gives its auxiliary heads first and its main head last.
+    That is the last whose boxes cover the input, as YOLOv9 gives its main head last.
     """
     shapes = [np.shape(output) for output in evidence.outputs]
     tables = [index for index, shape in enumerate(shapes) if len(shape) == 3]
@@ -163,7 +164,11 @@ def _main_output(evidence: Evidence) -> int | None:
         return None
     heads = [np.moveaxis(evidence.outputs[index][0], axis - 1, 1) for index in tables]
     # Any other values would be mask coefficients or keypoints, which may need the other outputs.
-    return tables[-1] if all(len(head) > 4 and are_fractions(head[4:]) for head in heads) else None
+    if not all(len(head) > 4 and are_fractions(head[4:]) for head in heads):
+        return None
+    sides = np.array(evidence.size[::-1])[:, None]
+    in_pixels = [spans_unit_range(head[:2] / sides) for head in heads]
+    return max(zip(in_pixels, tables, strict=True))[1]
 
 
 def _for_ranked_rows(evidence: Evidence) -> Adaptation:

@@ -49,7 +49,7 @@ _ROWS_TO_COMPARE = 200
 _ANY_SCORE = 1e-5
 _COARSEST_SCORE_STEP = 0.25
 _QUANTISING_OPS = {"QuantizeLinear", "DequantizeLinear"}
-_PASS_VALUES_ON = {*_QUANTISING_OPS, "Transpose", "Reshape", "Identity", "Cast"}
+_PASS_VALUES_ON = {*_QUANTISING_OPS, "Transpose", "Reshape", "Identity", "Cast", "Split", "Slice"}
 _VARYING_OPS = {"NonMaxSuppression", "NonZero", "Compress", "Unique"}
 _THRESHOLD_INPUTS = {"Greater": {1: "score"}, "NonMaxSuppression": {3: "iou", 4: "score"}}
 
@@ -142,15 +142,27 @@ def _outputs_with_rows(model: onnx.ModelProto, shape: Shape) -> list[Array]:
 
 def _check_output_quantisation(graph: onnx.GraphProto) -> None:
     """Scores that share one quantisation scale with pixel coordinates have lost their values."""
-    producer_of, step = producers(graph), 0.0
-    node = producer_of.get(graph.output[0].name)
-    while node is not None and node.op_type in _PASS_VALUES_ON:
-        if node.op_type in _QUANTISING_OPS:
-            scale = constant_value(graph, node.input[1])
+    producer_of = producers(graph)
+
+    def source(tensor: str) -> tuple[onnx.NodeProto, float]:
+        """The node that computed its values, and the coarsest step that they passed since."""
+        node, step = producer_of.get(tensor, onnx.NodeProto()), 0.0
+        while node.op_type in _PASS_VALUES_ON:
+            scale = (
+                constant_value(graph, node.input[1]) if node.op_type in _QUANTISING_OPS else None
+            )
             step = max(step, float(scale.item()) if scale is not None and scale.size == 1 else 0)
-        node = producer_of.get(node.input[0])
-    is_joined = node is not None and node.op_type in ("Concat", "QLinearConcat")
-    if is_joined and step > _COARSEST_SCORE_STEP:
+            node = producer_of.get(node.input[0], onnx.NodeProto())
+        return node, step
+
+    dequantised = [node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"]
+    for tensor in (graph.output[0].name, *dequantised):
+        node, step = source(tensor)
+        if not (node.op_type.endswith("Concat") and step > _COARSEST_SCORE_STEP):
+            continue
+        joins_scores = any(source(part)[0].op_type.endswith("Sigmoid") for part in node.input)
+        if not (joins_scores or tensor == graph.output[0].name):
+            continue
         effect = "cannot be above zero" if step >= 2 else "are lost"
         raise ModelError(
             f"This model's scores {effect}: they were quantised together with its boxes, in steps "
