@@ -22,7 +22,7 @@ class YoloRocmError(Exception):
 
 
 class InputError(YoloRocmError):
-    """One input cannot be read. The detector is still good for the next one."""
+    """One input cannot be read, or the model fails on it. The detector is good for the next one."""
 
 
 class SettingError(YoloRocmError, ValueError):

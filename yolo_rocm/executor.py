@@ -14,7 +14,7 @@ from typing import Protocol
 
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
-from yolo_rocm.errors import DeviceError, InputError, ModelError, SettingError, YoloRocmError
+from yolo_rocm.errors import DeviceError, ModelError, SettingError, YoloRocmError
 from yolo_rocm.inputs.frames import Item, pixel_bytes, read_still, unread_frame
 from yolo_rocm.models.load import load
 from yolo_rocm.models.locate import locate_model
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 _MIN_LANES, _MAX_LANES = 3, 12
 """A lane decodes its batch and then takes a session, so a GPU needs more lanes than sessions."""
 
-_Answer = tuple[Detections, Size] | InputError
-"""What a GPU's process returns for one image, with the image's full size."""
+_Answer = tuple[Detections, Size] | Result
+"""What a GPU's process returns for one image: its detections and full size, or a failure."""
 
 
 class Executor(Protocol):
@@ -268,7 +268,8 @@ class _GpuHandler:
                 with self._sessions:
                     results, part = self._executor.detect(plan, part, options), []
                 answers += [
-                    r.error or (r.detections, (r.frame.height, r.frame.width)) for r in results
+                    r if r.error else (r.detections, (r.frame.height, r.frame.width))
+                    for r in results
                 ]
         return answers
 
@@ -286,9 +287,9 @@ def _absolute(image: Frame | Source, folder: str) -> Frame | Source:
 
 
 def _result(options: Options, image: Frame | Source, answer: _Answer) -> Result:
-    if isinstance(answer, InputError):
-        assert isinstance(image, Source)
-        return Result.failed(image, answer)
+    if isinstance(answer, Result):
+        answer.origin = image if isinstance(image, Source) else image._origin
+        return answer
     detections, size = answer
     frame = image if isinstance(image, Frame) else unread_frame(image, size, options)
     return Result.of(frame, detections)

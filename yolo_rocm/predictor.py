@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from yolo_rocm.engines.session import Session
-from yolo_rocm.errors import ModelError
+from yolo_rocm.errors import DeviceError, InputError, ModelError
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import select_classes
@@ -17,6 +17,7 @@ from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, 
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
 from yolo_rocm.vision.letterbox import Placement, fill_plain_input, letterbox
 from yolo_rocm.vision.masks import build_masks
+from yolo_rocm.vision.sample_image import sample_image
 from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 DEFAULT_NMS_THRESHOLD = 0.4
 _SAME_OBJECT_IOU = 0.7
 """Merged classes need NMS on any model: one object can be both a car and a truck."""
+
+_BadOutput = DeviceError | ModelError
+"""Why an output cannot be decoded: it holds NaN, or values that its family cannot give."""
 
 
 def check_thresholds(options: Options, spec: ModelSpec) -> None:
@@ -58,32 +62,73 @@ class Predictor:
 
     def detect_frames(self, frames: Sequence[Frame], options: Options) -> list[Result]:
         images = [frame.model_input for frame in frames]
-        detections = self.detect(images, options)
         return [
-            Result.of(frame, enlarge(found, image.shape[:2], (frame.height, frame.width)))
-            for frame, image, found in zip(frames, images, detections, strict=True)
+            Result.failed_on(frame, found)
+            if isinstance(found, InputError)
+            else Result.of(frame, enlarge(found, image.shape[:2], (frame.height, frame.width)))
+            for frame, image, found in zip(
+                frames, images, self.detect(images, options), strict=True
+            )
         ]
 
-    def detect(self, images: Sequence[Image], options: Options) -> list[Detections]:
+    def detect(self, images: Sequence[Image], options: Options) -> list[Detections | InputError]:
+        """An image on which alone the model fails gets an error in place of its detections."""
         if options.tile:
             return [self._detect_tiled(image, options) for image in images]
         return self._detect_in_batches(images, options)
 
-    def _detect_in_batches(self, images: Sequence[Image], options: Options) -> list[Detections]:
+    def _detect_in_batches(
+        self, images: Sequence[Image], options: Options
+    ) -> list[Detections | InputError]:
         found = []
-        batch = len(self.session.input)
-        for start in range(0, len(images), batch):
-            # A short batch runs at full size, and the unused slots' outputs are ignored.
-            slots = list(enumerate(images[start : start + batch]))
-            placements = [self.preprocess(image, slot) for slot, image in slots]
-            outputs = self.session.run()
-            found += [self.postprocess(outputs, placements[s], options, s) for s, _ in slots]
+        size = len(self.session.input)
+        for start in range(0, len(images), size):
+            batch = images[start : start + size]
+            found += self._blame_inputs(batch, self._run(batch, options), options)
         return found
 
-    def _detect_tiled(self, image: Image, options: Options) -> Detections:
+    def _run(self, batch: Sequence[Image], options: Options) -> list[Detections | _BadOutput]:
+        """A short batch runs at full size, and the unused slots' outputs are ignored."""
+        placements = [self.preprocess(image, slot) for slot, image in enumerate(batch)]
+        outputs = self.session.run()
+        found: list[Detections | _BadOutput] = []
+        for slot, placement in enumerate(placements):
+            try:
+                found.append(self.postprocess(outputs, placement, options, slot))
+            except (DeviceError, ModelError) as error:
+                found.append(error)
+        return found
+
+    def _blame_inputs(
+        self, batch: Sequence[Image], found: list[Detections | _BadOutput], options: Options
+    ) -> list[Detections | InputError]:
+        """Raises a bad output's error, unless it recurs on its image and not on the sample."""
+
+        def alone(image: Image) -> Detections | _BadOutput:
+            # A graph may mix the images of a batch, so this one fills every slot.
+            return self._run([image] * len(self.session.input), options)[0]
+
+        if errors := [one for one in found if not isinstance(one, Detections)]:
+            pairs = zip(batch, found, strict=True)
+            found = [one if isinstance(one, Detections) else alone(image) for image, one in pairs]
+            recurs = not all(isinstance(one, Detections) for one in found)
+            if not (recurs and isinstance(alone(sample_image(self._spec.size)), Detections)):
+                raise errors[0]
+        return [one if isinstance(one, Detections) else self._input_error(one) for one in found]
+
+    def _input_error(self, error: _BadOutput) -> InputError:
+        is_half = self._spec.precision in ("fp16", "bf16")
+        fix = "Try --precision fp32." if is_half else "Try another export of it."
+        return InputError(error.message, f"The model works on other images. {fix}")
+
+    def _detect_tiled(self, image: Image, options: Options) -> Detections | InputError:
         windows = tile_windows(image.shape[:2], self._spec.size, options.tile_overlap)
         tiles = [image[top:bottom, left:right] for left, top, right, bottom in windows]
-        found = self._detect_in_batches(tiles, options)
+        found = []
+        for part in self._detect_in_batches(tiles, options):
+            if isinstance(part, InputError):
+                return part
+            found.append(part)
         if len(found) == 1:
             return found[0]
         if (iou := self._nms_threshold(options)) is None:

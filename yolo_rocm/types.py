@@ -190,6 +190,8 @@ class Result:
         self.source = source
         self._outcome = outcome
         self.origin = _IN_MEMORY
+        self.failed_frame: tuple[int, float] | None = None
+        """Its index and time, if one frame failed and its video or camera goes on."""
 
     @property
     def error(self) -> InputError | None:
@@ -206,7 +208,7 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.source!r}, {self._outcome!r})"
 
-    # These, and `origin`, are for this package's own use.
+    # These, `origin` and `failed_frame` are for this package's own use.
 
     @classmethod
     def of(cls, frame: Frame, detections: Detections) -> Self:
@@ -220,6 +222,18 @@ class Result:
     def failed(cls, source: Source, error: InputError) -> Self:
         result = cls(source.name, error)
         result.origin = source
+        return result
+
+    @classmethod
+    def failed_on(cls, frame: Frame, error: InputError) -> Self:
+        """For a frame that was read, but on which the model failed."""
+        name = f'"{frame.source}"' if frame.source else "the image"
+        name = name if frame.time is None else f"frame {frame.index} of {name}"
+        result = cls(
+            frame.source, InputError(f"Cannot detect in {name}. {error.message}", error.hint)
+        )
+        result.origin = frame._origin
+        result.failed_frame = None if frame.time is None else (frame.index, frame.time)
         return result
 
     def _success(self) -> tuple[Frame, Detections]:

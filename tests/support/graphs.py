@@ -89,6 +89,20 @@ def square_finder(
     return model
 
 
+def nan_on_white(model):
+    """Gives NaN for every image of a batch in which any has a white first pixel."""
+    graph, network = model.graph, list(model.graph.node)
+    del graph.node[:]
+    op = Builder(model, "nan").op
+    brightest = op("ReduceMax", op("Slice", "images", ints(0, 0), ints(1, 1), ints(2, 3)))
+    root = op("Sqrt", op("Sub", floats(0.97), brightest))
+    image = op("Add", "images", op("Mul", root, floats(1e-4)))  # MIGraphX folds a product with 0.
+    for node in network:
+        node.input[:] = [image if name == "images" else name for name in node.input]
+    graph.node.extend(network)
+    return model
+
+
 def oriented_square_finder(direct_angle):
     """Finds a red 32 px cell in a 64 px input. The box reaches 2 cells along its own x axis from
     the cell's centre, and half a cell to each side, and is turned a quarter clockwise.

@@ -1,5 +1,6 @@
 """The options that several commands share. Each has the name of a field of `Options`."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,15 @@ from yolo_rocm.options import CHANNEL_ORDERS, FORMATS, LETTERBOXES, PRECISIONS, 
 from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class NumberRange(click.FloatRange):
+    """Also refuses NaN, which is outside no range."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
 
 
 def twinned(flag: str, *names: str, **settings: Any) -> Callable[[Function], Function]:
@@ -214,7 +224,7 @@ source_options = _together(
     ),
     click.option(
         "--retry-for",
-        type=click.FloatRange(min=0),
+        type=NumberRange(min=0),
         metavar="SECONDS",
         help="How long to keep reconnecting to a camera. "
         "Default: for ever if it has worked, and not at all if it has not.",

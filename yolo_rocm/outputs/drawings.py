@@ -64,8 +64,10 @@ class DrawingWriter:
 
     def task(self, result: Result) -> Callable[[], Result]:
         """Call it in order. The task draws, on any thread, and returns the result or a failure."""
+        if result.error is not None:
+            return lambda: result
         trails = []
-        if result.error is None and result.detections.track_ids is not None:
+        if result.detections.track_ids is not None:
             trails = self._trails.get(result.origin, Trails).extend(result.detections)
         return partial(self._draw, result, trails)
 

@@ -30,7 +30,7 @@ _USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (n
 class Row(NamedTuple):
     source: str
     frame: int | None
-    """None if the input failed."""
+    """None if the input failed. A video's frame that failed counts as done."""
     is_video: bool
 
 
@@ -106,8 +106,13 @@ class Ledger:
         source = result.origin
         if self._video and self._video[0] is not source:
             self.finish()
-        is_frame = result.error is None and source.kind == "video"
-        self._video = (source, result.frame.index) if is_frame else None
+        if source.kind != "video" or (result.error and not result.failed_frame):
+            self._video = None
+        else:
+            self._video = (
+                source,
+                result.failed_frame[0] if result.failed_frame else result.frame.index,
+            )
 
     def finish(self) -> None:
         """Call it when the last result has been noted."""
@@ -201,7 +206,7 @@ def _read_lines(path: Path) -> Iterator[tuple[Row, bytes]]:
 def _parse_line(path: Path, line: bytes, number: int) -> Row:
     try:
         record = json.loads(line)
-        if "error" in record:
+        if "error" in record and "frame" not in record:
             return Row(str(record["source"]), None, False)
         return Row(str(record["source"]), int(record["frame"]), record["time"] is not None)
     except (ValueError, LookupError, TypeError) as error:

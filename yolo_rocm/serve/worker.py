@@ -89,8 +89,9 @@ class RequestHandler:
             found = iter(predictor.detect(images, options))
             milliseconds = 1000 * (time.perf_counter() - start)
 
-        def answer_for(image: Image, threshold: float) -> Answer:
-            detections = next(found)
+        def answer_for(image: Image, threshold: float) -> Answer | InputError:
+            if isinstance(detections := next(found), InputError):
+                return detections
             kept = detections[detections.scores > threshold]
             return Answer(kept, image.shape[:2], milliseconds, engine.description, engine.is_gpu)
 

@@ -78,3 +78,13 @@ def test_a_mxr_keeps_its_normalisation(model, photo, device):
         assert detections(*arguments, *repeated)[0]["label"] == "blue"
     for flags in (("--channel-order", "rgb"), ("--mean", "0.5"), ("--family", "v5")):
         assert "cannot apply" in error_of("detect", *arguments, *flags)
+
+
+def test_an_image_that_gives_nan_fails_alone(photo, device):
+    path = graphs.save(graphs.nan_on_white(graphs.square_finder()), "model.onnx")
+    white = scenes.squares(([0, 0, 128, 96], (255, 255, 255)))
+    with Detector(path, device="cpu") as cpu, Detector(path, device=device) as ours:
+        first, odd, last = ours.stream([photo, white, photo])
+        assert "NaN" in odd.error.message
+        for result in (first, last):
+            assert_alike(result.detections, cpu(photo), pixels=0.3, score_within=0.01)
