@@ -12,7 +12,14 @@ import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.frames import Task
-from yolo_rocm.inputs.video import Picture, cause_of, frame_rate, open_video, video_stream
+from yolo_rocm.inputs.video import (
+    Picture,
+    cause_of,
+    frame_rate,
+    open_video,
+    pixel_aspect,
+    video_stream,
+)
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Result, Source
@@ -78,7 +85,8 @@ class Camera:
                         seconds = frame.time + offset
                     self._last_seconds = seconds
                     self._next_index += 1
-                    yield Picture(frame, self._next_index - 1, seconds, frame_rate(stream))
+                    rate, aspect = frame_rate(stream), pixel_aspect(stream)
+                    yield Picture(frame, self._next_index - 1, seconds, rate, aspect)
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (

@@ -1,5 +1,6 @@
 """Decodes video with PyAV, which is slow to import, so only video sources import this module."""
 
+import logging
 import math
 import threading
 from collections.abc import Iterator
@@ -13,12 +14,18 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.types import Frame, Image, Source, is_url
+from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
+from yolo_rocm.types import Frame, Image, Size, Source, is_url
+
+log = logging.getLogger(__name__)
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
 _RAW_FORMATS = {"h264", "hevc"}
+_BROADCAST_FORMATS = {*_RAW_FORMATS, "mpegts", "mpeg", "rtsp", "hls"}
+"""Only their codec states the pixels' shape, and it may change at any keyframe."""
+_SQUARE_TOLERANCE = 0.01
 # Tags need not be UTF-8. PyAV 19 allows that by itself, and no longer takes the option.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _FALLBACK_RATE = 25.0
@@ -34,6 +41,7 @@ class Picture:
     index: int
     seconds: float
     frames_per_second: float
+    pixel_aspect: float
 
     def to_frame(self, source: Source, dropped: int = 0) -> Frame:
         pixels = self._to_bgr()
@@ -44,10 +52,13 @@ class Picture:
     def _to_bgr(self) -> Image:
         if not hasattr(_per_thread, "reformatter"):
             _per_thread.reformatter = VideoReformatter()  # Setting one up costs more than a frame.
-        pixels = _per_thread.reformatter.reformat(
-            self.frame, format="bgr24", threads=1
-        ).to_ndarray()
-        turns = round(self.frame.rotation / 90) % 4
+        frame, reformatter = self.frame, _per_thread.reformatter
+        height, width = _shown_size(frame.height, frame.width, self.pixel_aspect)
+        if frame.color_trc in HDR_TRANSFERS:
+            pixels = tone_map(frame, reformatter, width, height)
+        else:
+            pixels = reformatter.reformat(frame, width, height, "bgr24", threads=1).to_ndarray()
+        turns = round(frame.rotation / 90) % 4
         return np.asarray(cv2.rotate(pixels, _QUARTER_TURNS[turns]) if turns else pixels)
 
 
@@ -80,13 +91,32 @@ def video_stream(container: InputContainer, source: Source, max_pixels: int) -> 
     stream = max(
         container.streams.video, key=lambda s: not s.disposition & s.disposition.attached_pic
     )
-    if stream.width * stream.height > max_pixels:
+    height, width = _shown_size(stream.height, stream.width, pixel_aspect(stream))
+    if width * height > max_pixels:
         raise InputError(
-            f'"{source.name}" is {stream.width}x{stream.height}, '
-            f"and the limit is {max_pixels:,} pixels.",
+            f'"{source.name}" is {width}x{height}, and the limit is {max_pixels:,} pixels.',
             "Raise --max-pixels if you trust it and have the memory.",
         )
+    if (height, width) != (stream.height, stream.width):
+        log.info(
+            '"%s" has pixels that are not square, so its %dx%d frames are read as %dx%d.',
+            *(source.name, stream.width, stream.height, width, height),
+        )
     return stream
+
+
+def pixel_aspect(stream: av.VideoStream) -> float:
+    """A stored pixel's width over its height. As in players, the container overrides the codec."""
+    stated = (
+        None if stream.container.format.name in _BROADCAST_FORMATS else stream.sample_aspect_ratio
+    )
+    aspect = float(stated or stream.codec_context.sample_aspect_ratio or 1)
+    return aspect if aspect > 0 and abs(aspect - 1) > _SQUARE_TOLERANCE else 1.0
+
+
+def _shown_size(height: int, width: int, aspect: float) -> Size:
+    """With square pixels. One side grows, so that no detail is lost."""
+    return round(height / min(aspect, 1)), round(width * max(aspect, 1))
 
 
 def frame_rate(stream: av.VideoStream) -> float:
@@ -130,7 +160,7 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
                 if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
                     offset = seconds + 1 / rate - frame.time
                 seconds = frame.time + offset
-            yield Picture(frame, index, seconds, rate)
+            yield Picture(frame, index, seconds, rate, pixel_aspect(stream))
             index += 1
         if problems or index == 0:
             raise InputError(

@@ -47,13 +47,12 @@ class VideoWriter:
             video.height, video.width = (side + side % 2 for side in first.shape[:2])
             video.pix_fmt = "yuv420p"
             video.time_base = video.codec_context.time_base = _TIME_BASE
-            video.codec_context.colorspace = _BT709
+            codec = video.codec_context
+            codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+            codec.color_range = ColorRange.MPEG
             self._audio = None
             if source.kind == "video":
                 original = stack.enter_context(open_video(source, _TIMEOUT_SECONDS))
-                if aspect := original.streams.video[0].sample_aspect_ratio:
-                    is_turned = original.streams.video[0].width != first.shape[1]
-                    video.codec_context.sample_aspect_ratio = 1 / aspect if is_turned else aspect
                 if original.streams.audio and original.streams.audio[0].codec_context is None:
                     log.warning('The audio of "%s" cannot be read, so it is left out.', source.name)
                 elif original.streams.audio:
