@@ -14,7 +14,7 @@ from PIL import Image as Pillow
 
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed_error
-from yolo_rocm.inputs.images import read_image
+from yolo_rocm.inputs.images import load_pillow, read_image
 from yolo_rocm.inputs.sources import expand, few_images
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.models.load import load
@@ -178,4 +178,6 @@ class Detector:
 def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:
     """We read ahead, and a generator may reuse or close an image once it has yielded it."""
     for item in items:
+        if isinstance(item, Pillow.Image):
+            load_pillow(item)
         yield item.copy() if isinstance(item, np.ndarray | bytearray | Pillow.Image) else item

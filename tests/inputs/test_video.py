@@ -1,5 +1,7 @@
 import os
 
+import av
+import cv2
 import numpy as np
 import pytest
 
@@ -56,6 +58,60 @@ def test_drawn_video_keeps_its_frames_colours_and_sound(name, audio, output):
     assert videos.sound_of(output) == (pytest.approx(2, abs=0.1), pytest.approx(0.35, abs=0.03))
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.h264"])
+@pytest.mark.parametrize(("aspect", "stored"), [("2", np.s_[:, ::2]), ("1/2", np.s_[::2])])
+def test_pixels_are_made_square_in_boxes_and_in_drawn_video(name, aspect, stored):
+    clip = videos.save([scenes.two_squares()[stored].copy()] * 5, name, aspect=aspect)
+    record = records(clip, "--output", "out.mp4")[0]
+    assert [row["box"] for row in record["detections"]] == [scenes.RED_BOX, scenes.BLUE_BOX]
+    with av.open("out.mp4") as drawn:
+        video = drawn.streams.video[0]
+        assert (video.height, video.width, video.sample_aspect_ratio or 1) == (*scenes.SIZE, 1)
+
+
+def test_pixels_are_made_square_before_the_rotation():
+    stored = np.rot90(scenes.two_squares(), -1)[:, ::2].copy()
+    (record,) = records(videos.save([stored], "a.mp4", rotation=90, aspect=2))
+    assert [row["box"] for row in record["detections"]] == [scenes.RED_BOX, scenes.BLUE_BOX]
+
+
+def test_joined_recordings_each_keep_their_own_pixel_shape(detector):
+    wide = videos.save([scenes.two_squares()[:, ::2].copy()] * 30, "1.ts", aspect=2)
+    square = videos.save([scenes.two_squares()] * 30, "2.ts", aspect=1)
+    square.write_bytes(wide.read_bytes() + square.read_bytes())
+    assert [r.frame.image.shape[:2] for r in detector.stream(square)] == [scenes.SIZE] * 60
+
+
+# The signals for greys of 0, 0.1, 0.5, 1 and 2 times 203 nits, and for BT.709's RGB 180, 100, 40.
+@pytest.mark.parametrize(
+    ("transfer", "greys", "colour"),
+    [
+        ("ARIB_STD_B67", [0.0, 0.3415, 0.6323, 0.7499, 0.8607], [0.5419, 0.3776, 0.1976]),
+        ("SMPTE2084", [0.0, 0.3583, 0.5096, 0.5807, 0.6542], [0.4615, 0.3795, 0.2542]),
+    ],
+)
+def test_hdr_is_tone_mapped_in_frames_and_in_drawn_video(transfer, greys, colour, detector):
+    patches = np.array([[*([grey] * 3 for grey in greys), colour]])
+    signal = cv2.resize(patches, (6 * 32, 32), interpolation=cv2.INTER_NEAREST)
+    with av.open("hdr.mkv", "w") as container:
+        video = container.add_stream("ffv1", 25, width=6 * 32, height=32, pix_fmt="yuv420p10le")
+        frame = av.VideoFrame.from_ndarray((signal * 65535).astype(np.uint16), "rgb48le").reformat(
+            format="yuv420p10le", dst_colorspace="bt2020", dst_color_range="MPEG"
+        )
+        for tagged in (video.codec_context, frame):
+            tagged.colorspace, tagged.color_primaries, tagged.color_range = 9, 9, 1  # BT.2020.
+            tagged.color_trc = av.video.reformatter.ColorTrc[transfer]
+        container.mux([*video.encode(frame), *video.encode(None)])
+    expected = np.array([*([grey] * 3 for grey in (0, 98, 191, 238, 249)), [40, 100, 180]])
+    (result,) = detector.stream("hdr.mkv")
+    assert result.frame.image[16, 16::32] == pytest.approx(expected, abs=3)
+    run("detect", "hdr.mkv", "--output", "out.mp4", "--no-boxes")
+    assert videos.read("out.mp4")[0][1][16, 16::32] == pytest.approx(expected, abs=6)
+    with av.open("out.mp4") as drawn:
+        codec = drawn.streams.video[0].codec_context
+        assert (codec.colorspace, codec.color_primaries, codec.color_trc) == (1, 1, 1)  # BT.709.
+
+
 def test_odd_sides_can_be_written():
     clip = videos.save(videos.moving_square(3, (97, 129)), "a.avi", codec="ffv1")
     run("detect", clip, "--output", "out/")
@@ -77,7 +133,7 @@ def test_a_truncated_video_yields_its_good_frames_and_then_the_error(name, share
 
 def test_a_video_cut_exactly_between_frames_is_noticed():
     clip = videos.save(noisy(20), "a.mp4")
-    with videos.av.open(clip) as container:
+    with av.open(clip) as container:
         last_frame_start = [packet.pos for packet in container.demux() if packet.size][-1]
     os.truncate(clip, last_frame_start)
     assert "19 frames were read" in records(clip, status=1)[-1]["error"]
@@ -124,7 +180,7 @@ def test_a_recording_sent_with_no_length_is_not_a_camera():
 
 @pytest.mark.parametrize("name", ["a.avi", "a.h264", "a.mp4"])
 def test_b_frames_come_out_in_time_order(name):
-    with videos.av.open(name, "w") as container:
+    with av.open(name, "w") as container:
         stream = container.add_stream("libx264", 10, width=128, height=96)
         for image in noisy(12):
             container.mux(stream.encode(videos.av.VideoFrame.from_ndarray(image, format="bgr24")))

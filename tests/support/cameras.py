@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -50,7 +51,7 @@ def rtsp_server(program, folder):
 
 
 @contextmanager
-def publishing(url, images):
+def publishing(url, images, aspect=1):
     """Sends `images` over and over at 30 fps. Yields a list that grows with each frame sent."""
     sent, stop = [], threading.Event()
 
@@ -60,6 +61,7 @@ def publishing(url, images):
             av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"}) as container,
         ):
             stream = videos.add_video_stream(container, images[0], rate=30)
+            stream.codec_context.sample_aspect_ratio = Fraction(aspect)
             for number, image in enumerate(itertools.cycle(images)):
                 frame = av.VideoFrame.from_ndarray(image, format="bgr24")
                 frame.pts = number

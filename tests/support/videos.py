@@ -25,13 +25,15 @@ def add_video_stream(container, image, codec="libx264", rate=25):
     return stream
 
 
-def save(images, name, times=None, audio=None, rotation=0, codec="libx264"):
+def save(images, name, times=None, audio=None, rotation=0, codec="libx264", aspect=None):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     options = {"movflags": "faststart"} if str(name).endswith(".mp4") else {}
     with av.open(f"file:{name}", "w", options=options) as container:
         video = add_video_stream(container, images[0], codec)
         if times:
             video.time_base = video.codec_context.time_base = MILLISECONDS
+        if aspect:
+            video.codec_context.sample_aspect_ratio = Fraction(aspect)
         if rotation:
             video.set_display_rotation(rotation)
         sound = audio and container.add_stream(audio, 48_000, layout="mono")

@@ -31,12 +31,12 @@ _TO_BT709: dict[int, list[list[float]]] = {
 
 
 def tone_map(frame: av.VideoFrame, reformatter: VideoReformatter, width: int, height: int) -> Image:
-    signal = reformatter.reformat(frame, width, height, "gbrp10le", threads=1).to_ndarray()
+    signal: Array = reformatter.reformat(frame, width, height, "gbrp10le", threads=1).to_ndarray()
     to_linear, pixels = _to_linear(frame.color_trc), np.empty(signal.shape, np.uint8)
     to_bgr = np.array(_TO_BT709.get(frame.color_primaries, _FROM_BT2020), np.float32)[::-1]
     for top in range(0, height, _STRIP_ROWS):  # `take` copies its indices to 64 bits.
         rows = slice(top, top + _STRIP_ROWS)
-        linear = cv2.transform(to_linear.take(signal[rows], mode="clip"), to_bgr)
+        linear: Array = cv2.transform(to_linear.take(signal[rows], mode="clip"), to_bgr)
         _to_sdr().take(linear, mode="clip", out=pixels[rows])
     return pixels
 

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import os
 import struct
 import warnings
@@ -14,10 +15,16 @@ import cv2
 import numpy as np
 from PIL import Image as Pillow
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from yolo_rocm.errors import InputError, pip_command, reason
+from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
+from yolo_rocm.inputs.memory import check_memory, is_out_of_memory, memory_error
+from yolo_rocm.inputs.tiff import TiffLayout, tiff_layout
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Image, ImageLike, Size
+
+log = logging.getLogger(__name__)
 
 _PLUGINS = {
     "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "AVIF": "Avif", "TIFF": "Tiff", "BMP": "Bmp",
@@ -25,6 +32,8 @@ _PLUGINS = {
 }  # fmt: skip
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 _ORIENTATION = 0x0112
+_XMP_KEYS = {"xmp", "XML:com.adobe.xmp"}
+_STRIP_PIXELS = 16_000_000
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error)
 
 # Damaged metadata is common in photos and harmless here.
@@ -62,21 +71,36 @@ def read_reduced(
         return _checked_array(source), source.shape[:2]
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
-    subject = f'"{name}"' if name else "The image"
+    subject = _subject(name)
     try:
         if isinstance(source, Pillow.Image):
-            _check_size(source, max_pixels, subject)
-            return _from_pillow(source)
+            _check_size(source.size, max_pixels, subject)
+            pixels = _from_pillow(source, name)
+            return pixels, pixels.shape[:2]
         with _open(source, subject) as file:
-            return _decode(file, least_side, max_pixels, subject)
+            return _decode(file, least_side, max_pixels, name)
     except Pillow.DecompressionBombError as error:
         raise InputError(
             f"{subject} is past Pillow's own size limit.", "Raise PIL.Image.MAX_IMAGE_PIXELS."
         ) from error
-    except _UNREADABLE as error:
-        raise InputError(
-            f"{subject} is damaged or cut short: {reason(error)}.", "Copy or export it again."
-        ) from error
+    except (MemoryError, *_UNREADABLE) as error:
+        if not is_out_of_memory(error):
+            raise InputError(
+                f"{subject} is damaged or cut short: {reason(error)}.", "Copy or export it again."
+            ) from error
+    raise memory_error(subject)  # Outside the handler, whose traceback holds the pixels.
+
+
+def load_pillow(image: Pillow.Image) -> Pillow.Image:
+    """A TIFF turns itself upright as it loads, and must do so by its own tag and not by XMP."""
+    if isinstance(image, TiffImageFile) and image.tile and _ORIENTATION not in image.tag_v2:
+        image.getexif().pop(_ORIENTATION, None)
+    image.load()
+    return image
+
+
+def _subject(name: str) -> str:
+    return f'"{name}"' if name else "The image"
 
 
 def _open(source: object, subject: str) -> IO[bytes]:
@@ -98,22 +122,78 @@ def _open(source: object, subject: str) -> IO[bytes]:
 
 
 def _decode(
-    file: IO[bytes], least_side: int | None, max_pixels: int, subject: str
+    file: IO[bytes], least_side: int | None, max_pixels: int, name: str
 ) -> tuple[Image, Size]:
+    subject = _subject(name)
+    if tiff := tiff_layout(file):
+        _check_size((tiff.width, tiff.height), max_pixels, subject)
+        pixels = _decode_tiff(file, tiff, name)
+        return pixels, pixels.shape[:2]
     header = _identify(file, subject)
-    _check_size(header, max_pixels, subject)
+    _check_size(header.size, max_pixels, subject)
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
-        return _from_pillow(header)
+        is_deep_colour = _is_deep_colour(header)
+        pixels = _from_pillow(header, name)
+        if is_deep_colour and _is_narrow(pixels):
+            pixels = _upright(_decode_deep(file, name), _orientation(header))
+        return pixels, pixels.shape[:2]
     orientation = _orientation(header)
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
-    pixels = _decode_jpeg(file.read(), spare)
+    try:
+        pixels = _decode_jpeg(file.read(), spare)
+    except ValueError:
+        if header.info.get("progressive"):  # OpenCV reports no memory for its scans as bad data.
+            check_memory(9 * header.width * header.height)
+        raise
     size = header.size if orientation in _TURNED else header.size[::-1]
     return _upright(pixels, orientation), size
 
 
+def _decode_tiff(file: IO[bytes], tiff: TiffLayout, name: str) -> Image:
+    """Both Pillow and OpenCV turn a TIFF upright."""
+    header = None
+    if tiff.may_suit_pillow:
+        with suppress(SyntaxError):
+            header = _identify(file, _subject(name))
+    if header is not None:
+        if tiff.is_grey and tiff.bands > 2:
+            log.warning("%s has %d bands, and only the first is used.", _subject(name), tiff.bands)
+        pixels = _from_pillow(header, name)
+        if not (tiff.bits > 8 and header.mode.startswith("RGB") and _is_narrow(pixels)):
+            return pixels
+    if not tiff.suits_opencv:
+        raise tiff.refusal(_subject(name))
+    return _decode_deep(file, name)
+
+
+def _is_deep_colour(header: Pillow.Image) -> bool:
+    """Whether Pillow will cut a PNG's or PPM's 16 bits to 8. Ask before it is loaded."""
+    packings = [tile.args for tile in getattr(header, "tile", ())]
+    return any(p in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535)) for p in packings)
+
+
+def _is_narrow(pixels: Image) -> bool:
+    low, high = used_range(pixels)
+    return high - low < NARROW_SHARE * 255
+
+
+def _decode_deep(file: IO[bytes], name: str) -> Image:
+    file.seek(0)
+    samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if samples is None:
+        raise ValueError("its pixels cannot be decoded")
+    if samples.ndim == 2:
+        return _checked_array(to_eight_bits(samples, name))
+    pixels = to_eight_bits(samples[..., :3], name)
+    if samples.shape[2] == 4 and samples[..., 3].any():
+        pixels[samples[..., 3] == 0] = 255  # Transparent.
+    return pixels
+
+
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
     """Reads the header alone. `Image.open` would apply Pillow's global limit instead of ours."""
+    file.seek(0)
     prefix = file.read(16)
     if not prefix:
         raise InputError(f"{subject} is empty.", "Copy or export it again.")
@@ -121,7 +201,12 @@ def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
         file.seek(0)
         try:
             return opener(file, "")
-        except SyntaxError:
+        except SyntaxError as error:
+            if "12-bit" in str(error):
+                raise InputError(
+                    f"{subject} is a 12-bit JPEG, which cannot be read.",
+                    "Export it as PNG or TIFF.",
+                ) from error
             if not _is_heif(prefix):  # AVIF and HEIC share some brands.
                 raise
     if _is_heif(prefix):
@@ -157,21 +242,38 @@ def _open_heif(file: IO[bytes], subject: str) -> Pillow.Image:
     return HeifImageFile(file, "")  # type: ignore[no-untyped-call]
 
 
-def _check_size(image: Pillow.Image, max_pixels: int, subject: str) -> None:
-    if not 0 < image.width * image.height <= max_pixels:
+def _check_size(size: tuple[int, int], max_pixels: int, subject: str) -> None:
+    width, height = size
+    if not 0 < width * height <= max_pixels:
         raise InputError(
-            f"{subject} is {image.width}x{image.height}, and the limit is {max_pixels:,} pixels.",
+            f"{subject} is {width}x{height}, and the limit is {max_pixels:,} pixels.",
             "Raise --max-pixels if you trust the file and have the memory.",
         )
 
 
-def _from_pillow(image: Pillow.Image) -> tuple[Image, Size]:
-    image.load()  # A TIFF turns itself upright here, and drops its orientation tag.
-    pixels = _upright(_pillow_to_bgr(image), _orientation(image))
-    return pixels, pixels.shape[:2]
+def _from_pillow(image: Pillow.Image, name: str) -> Image:
+    count = image.width * image.height
+    stored_bytes = 1 if image.mode in ("1", "L", "P") else 4
+    check_memory(count * (stored_bytes + 3))
+    load_pillow(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        pixels = _checked_array(to_eight_bits(np.asarray(image), name))
+    elif count <= _STRIP_PIXELS:
+        pixels = _pillow_to_bgr(image)
+    else:  # Converting makes several copies.
+        pixels = np.empty((image.height, image.width, 3), np.uint8)
+        rows = max(1, _STRIP_PIXELS // 4 // image.width)
+        for top in range(0, image.height, rows):
+            strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+            pixels[top : top + rows] = _pillow_to_bgr(strip)
+    return _upright(pixels, _orientation(image))
 
 
 def _orientation(image: Pillow.Image) -> object:
+    """From EXIF alone, as in browsers. Pillow would fall back on XMP."""
+    if _XMP_KEYS & image.info.keys():
+        info, image = image.info, Pillow.Image()
+        image.info = {key: value for key, value in info.items() if key not in _XMP_KEYS}
     with suppress(*_UNREADABLE):
         return image.getexif().get(_ORIENTATION)
     return None
@@ -230,9 +332,7 @@ def _checked_array(array: Array) -> Image:
 
 
 def _pillow_to_bgr(image: Pillow.Image) -> Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        image = Pillow.fromarray(_to_eight_bits(np.asarray(image)))
-    elif image.mode in ("CMYK", "LAB"):
+    if image.mode in ("CMYK", "LAB"):
         image = _to_srgb(image)
     elif image.has_transparency_data:
         # Composite on white, as viewers do: the colours under transparent pixels are arbitrary.
@@ -240,15 +340,6 @@ def _pillow_to_bgr(image: Pillow.Image) -> Image:
         image = Pillow.alpha_composite(page, image.convert("RGBA"))
     rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
-
-
-def _to_eight_bits(grey: Array) -> Array:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    grey = np.nan_to_num(grey.astype(np.float32), posinf=0, neginf=0).clip(0)
-    # Cameras often store 10 to 14 bits in 16, and floats run to 1 or to 255.
-    brightest = float(grey.max())
-    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if brightest < 2**bits), brightest)
-    return (grey * (255 / white)).round().clip(0, 255).astype(np.uint8)
 
 
 def _to_srgb(image: Pillow.Image) -> Pillow.Image:

@@ -15,7 +15,8 @@ from av.video.reformatter import VideoReformatter
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
-from yolo_rocm.types import Frame, Image, Size, Source, is_url
+from yolo_rocm.inputs.memory import memory_error, within_memory
+from yolo_rocm.types import Frame, Image, Result, Size, Source, is_url
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ _BROADCAST_FORMATS = {*_RAW_FORMATS, "mpegts", "mpeg", "rtsp", "hls"}
 _SQUARE_TOLERANCE = 0.01
 # Tags need not be UTF-8. PyAV 19 allows that by itself, and no longer takes the option.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+_NO_MEMORY = "memory ran out"
 _FALLBACK_RATE = 25.0
 _END_SLACK_SECONDS = 0.2
 _per_thread = threading.local()
@@ -43,8 +45,10 @@ class Picture:
     frames_per_second: float
     pixel_aspect: float
 
-    def to_frame(self, source: Source, dropped: int = 0) -> Frame:
-        pixels = self._to_bgr()
+    def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:
+        pixels = within_memory(source, self._to_bgr)
+        if isinstance(pixels, Result):
+            return pixels
         (height, width), rate = pixels.shape[:2], self.frames_per_second
         place = source.name, self.index, self.seconds
         return Frame(*place, width, height, dropped, pixels, rate, source)
@@ -133,6 +137,8 @@ def cause_of(error: BaseException) -> str:
     """FFmpeg's reason alone, since the whole message quotes the URL with its password."""
     if isinstance(error, av.error.ExitError):
         return "it timed out"
+    if isinstance(error, MemoryError):
+        return _NO_MEMORY
     return str(getattr(error, "strerror", None) or type(error).__name__)
 
 
@@ -162,6 +168,8 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
                 seconds = frame.time + offset
             yield Picture(frame, index, seconds, rate, pixel_aspect(stream))
             index += 1
+        if _NO_MEMORY in problems:
+            raise memory_error(f'"{source.name}"')
         if problems or index == 0:
             raise InputError(
                 f'"{source.name}" is damaged or cut short: '
@@ -191,7 +199,7 @@ def _good_frames(
             elif packet.stream is stream:
                 packet_count += 1
                 yield from _decoded(stream, cast("av.Packet[av.VideoStream]", packet), problems)
-    except (av.FFmpegError, OSError) as error:
+    except (av.FFmpegError, OSError, MemoryError) as error:
         # A server that sends no length ends with an error, and then the header's duration decides.
         if not (container.duration and (container.size or 0) <= 0):
             problems.append(cause_of(error))
@@ -205,7 +213,7 @@ def _decoded(
 ) -> list[av.VideoFrame]:
     try:
         frames = stream.decode(packet)
-    except av.FFmpegError as error:
+    except (av.FFmpegError, MemoryError) as error:
         problems.append(cause_of(error))
         frames = []
     problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
@@ -227,6 +235,8 @@ def _ends_early(
 
 
 def _cannot_open(source: Source, error: Exception | None) -> InputError:
+    if isinstance(error, MemoryError):
+        return memory_error(f'"{source.name}"')
     if source.kind == "live" and isinstance(error, av.InvalidDataError | av.EOFError | None):
         # FFmpeg reports a time-out during the RTSP handshake as invalid data.
         return InputError(

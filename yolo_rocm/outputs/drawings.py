@@ -12,6 +12,7 @@ import cv2
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import InputError, OutputError, SettingError
 from yolo_rocm.inputs.frames import PerSequence
+from yolo_rocm.inputs.memory import check_memory, within_memory
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths, safe_name
@@ -69,7 +70,7 @@ class DrawingWriter:
         trails = []
         if result.detections.track_ids is not None:
             trails = self._trails.get(result.origin, Trails).extend(result.detections)
-        return partial(self._draw, result, trails)
+        return partial(within_memory, result.origin, partial(self._draw, result, trails))
 
     def save(self, result: Result) -> None:
         crops, drawing = self._unsaved.pop(result, ({}, None))
@@ -185,6 +186,8 @@ def check_image_suffix(path: Path) -> None:
 
 def encode_image(path: Path, image: Image) -> bytes:
     suffix = path.suffix.lower()
+    # OpenCV's encoders give no reason, or abort, when they run out of memory.
+    check_memory(image.nbytes * (1 if suffix in (".jpg", ".jpeg") else 3))
     encoded, data = False, None
     if max(image.shape) <= _LONGEST_SIDE.get(suffix, max(image.shape)):
         encoded, data = cv2.imencode(suffix, image)
