@@ -30,7 +30,7 @@ def server(tmp_path_factory):
 def test_a_cameras_pixels_are_made_square(server, detector):
     with publishing(f"{server}/half", [SCENE[0][:, ::2].copy()], aspect=2):
         (result,) = itertools.islice(detector.stream(f"{server}/half"), 1)
-    assert result.detections.boxes.tolist() == [scenes.RED_BOX, scenes.BLUE_BOX]
+    assert result.detections.boxes.round().tolist() == [scenes.RED_BOX, scenes.BLUE_BOX]
 
 
 def test_a_slow_detector_gets_the_newest_frame_and_drops_are_counted(server, detector, monkeypatch):

@@ -130,6 +130,17 @@ def test_deep_colour_tiffs_are_read_upright(dtype, white, orientation):
     assert_close(read_image(deep), read_image(tiff(COLOUR, extratags=tags)))
 
 
+@pytest.mark.parametrize(("fourth", "left"), [("unassalpha", 255), ("unspecified", 0)])
+def test_a_deep_images_fourth_band_is_transparency_only_if_it_says_so(fourth, left):
+    content = tiff(np.array([[[0, 0, 0, 0], [0, 0, 1, 1]]], "f4"), extrasamples=[fourth])
+    assert read_image(content).tolist() == [[[left] * 3, [255, 0, 0]]]
+
+
+def test_a_faint_sixteen_bit_watermark_stays_faint():
+    content = cv2.imencode(".png", np.array([[[0, 0, 0, 0], [0, 0, 0, 4112]]], "u2"))[1].tobytes()
+    assert read_image(content)[0, :, 0].tolist() == [255, 239]
+
+
 def test_bands_after_red_green_and_blue_are_left_out():
     assert_close(read_image(tiff(np.dstack([COLOUR[..., ::-1], GREY, GREY]))), COLOUR)
 
@@ -154,6 +165,12 @@ def test_a_tiff_that_cannot_be_read_says_what_it_holds(bands, dtype, settings, c
 def test_a_twelve_bit_jpeg_is_not_called_damaged():
     content = encoded(RGB, "JPEG").replace(b"\xff\xc0\x00\x11\x08", b"\xff\xc1\x00\x11\x0c")
     with pytest.raises(InputError, match="is a 12-bit JPEG"):
+        read_image(content)
+
+
+def test_a_tiff_tag_of_the_wrong_type_is_damage():
+    content = tiff(GREY).replace(b"\x00\x01\x04\x00", b"\x00\x01\x02\x00", 1)  # The width, as text.
+    with pytest.raises(InputError, match="damaged or cut short"):
         read_image(content)
 
 

@@ -34,7 +34,10 @@ _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _ORIENTATION = 0x0112
 _XMP_KEYS = {"xmp", "XML:com.adobe.xmp"}
 _STRIP_PIXELS = 16_000_000
-_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error)
+_UNREADABLE = (
+    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error),
+    *(TypeError, KeyError),  # From a TIFF whose tags have the wrong type or no value.
+)
 
 # Damaged metadata is common in photos and harmless here.
 warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="PIL")
@@ -164,7 +167,7 @@ def _decode_tiff(file: IO[bytes], tiff: TiffLayout, name: str) -> Image:
             return pixels
     if not tiff.suits_opencv:
         raise tiff.refusal(_subject(name))
-    return _decode_deep(file, name)
+    return _decode_deep(file, name, tiff.has_alpha)
 
 
 def _is_deep_colour(header: Pillow.Image) -> bool:
@@ -178,7 +181,7 @@ def _is_narrow(pixels: Image) -> bool:
     return high - low < NARROW_SHARE * 255
 
 
-def _decode_deep(file: IO[bytes], name: str) -> Image:
+def _decode_deep(file: IO[bytes], name: str, may_have_alpha: bool = True) -> Image:
     file.seek(0)
     samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if samples is None:
@@ -186,9 +189,12 @@ def _decode_deep(file: IO[bytes], name: str) -> Image:
     if samples.ndim == 2:
         return _checked_array(to_eight_bits(samples, name))
     pixels = to_eight_bits(samples[..., :3], name)
-    if samples.shape[2] == 4 and samples[..., 3].any():
-        pixels[samples[..., 3] == 0] = 255  # Transparent.
-    return pixels
+    if samples.shape[2] == 3 or not may_have_alpha:
+        return pixels
+    alpha = samples[..., 3]
+    opacity = alpha // 256 if alpha.dtype == np.uint16 else to_eight_bits(alpha, name)
+    rgba = np.dstack([pixels[..., ::-1], opacity.astype(np.uint8)])
+    return _pillow_to_bgr(Pillow.fromarray(rgba))
 
 
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:

@@ -22,6 +22,7 @@ class TiffLayout:
     bits: int
     kind: str
     photometric: int
+    has_alpha: bool
     has_planes: bool
     compression: int
 
@@ -88,6 +89,7 @@ def tiff_layout(file: IO[bytes]) -> TiffLayout | None:
         bits=tags.get("BitsPerSample", (1,))[0],
         kind=_KINDS.get(tags.get("SampleFormat", (1,))[0], "complex or untyped numbers"),
         photometric=tags.get("PhotometricInterpretation", _BLACK_IS_ZERO),
+        has_alpha=any(tags.get("ExtraSamples", ())),
         has_planes=bands > 1 and tags.get("PlanarConfiguration") == 2,
         compression=tags.get("Compression", _UNCOMPRESSED),
     )
