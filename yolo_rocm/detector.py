@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image as Pillow
 
 from yolo_rocm.engines.devices import named_devices
+from yolo_rocm.errors import InputError
 from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed_error
+from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.images import load_pillow, read_image
 from yolo_rocm.inputs.sources import expand, few_images
 from yolo_rocm.models.labels import select_classes
@@ -81,6 +83,8 @@ class Detector:
 
     def __call__(self, image: ImageLike) -> Detections:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
+        if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
+            raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
         pixels = read_image(image, self.options.max_pixels)
         frame = Frame("", 0, None, pixels.shape[1], pixels.shape[0], 0, pixels)
         with self._callers:

@@ -1,3 +1,4 @@
+import base64
 import itertools
 import json
 import shutil
@@ -6,15 +7,17 @@ import socket
 import threading
 import time
 from pathlib import Path
+from urllib.parse import unquote
 
-import cv2
 import pytest
 
 from tests.support import scenes, videos
-from tests.support.cameras import PASSWORD, free_port, publishing, rtsp_server
-from tests.support.cli import run, start
+from tests.support.cameras import PASSWORD, free_port, mjpeg, publishing, rtsp_server
+from tests.support.cli import records, run, start
 from tests.support.servers import serving
+from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.predictor import Predictor
+from yolo_rocm.types import Source
 
 SCENE = [scenes.two_squares()]
 LARGER_SCENE = [SCENE[0].repeat(2, 0).repeat(2, 1)]
@@ -104,22 +107,8 @@ def test_retries_back_off_and_then_give_up(detector, caplog):
 
 
 def test_an_mjpeg_camera_is_live(detector):
-    jpeg, stop = cv2.imencode(".jpg", SCENE[0])[1].tobytes(), threading.Event()
-
-    def mjpeg(request):
-        request.send_response(200)
-        request.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-        request.end_headers()
-        head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
-        try:
-            while not stop.wait(0.02):
-                request.wfile.write(head.encode() + jpeg + b"\r\n")
-        except OSError:
-            pass
-
-    with serving({"/video": mjpeg}) as (url, _):
+    with serving({"/video": mjpeg(SCENE[0], 3000)}) as (url, _):
         results = list(itertools.islice(detector.stream(f"{url}/video"), 3))
-        stop.set()
     assert [result.detections.labels for result in results] == [["red", "blue"]] * 3
     assert results[0].frame.time < results[2].frame.time
 
@@ -127,3 +116,100 @@ def test_an_mjpeg_camera_is_live(detector):
 def test_a_missing_webcam_is_named(detector):
     (result,) = detector.stream("97")
     assert "/dev/video97" in result.error.message
+
+
+def test_the_pause_starts_over_after_good_frames():
+    class Stopped(threading.Event):
+        def wait(self, seconds):
+            pauses.append(seconds)
+            if len(pauses) == 5:
+                self.set()
+
+    pauses, works = [], iter([False, False, False, True, False])
+
+    def flaky(request):
+        mjpeg(SCENE[0])(request) if next(works) else request.send_error(503)
+
+    with serving({"/video": flaky}) as (url, _):
+        camera = Camera(Source("live", "door", f"{url}/video"), 10**6, 5, Stopped())
+        assert list(camera.pictures(60))
+    assert pauses == [0.5, 1, 2, 0.5, 1]
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("options", "second"),
+    [
+        (["--output", "out/"], "*/door-2.mp4"),
+        (["--output", "out/rec.mkv"], "rec-2.mkv"),
+        (["--crops", "out"], "red/*/door-2_*.jpg"),
+        (["--results", "out/found.jsonl"], "found-2.jsonl"),
+        (["--results", "out/found.parquet"], "found-2.parquet"),
+        (["--results", "out", "--format", "yolo"], "*/door-2_*.txt"),
+    ],
+)
+def test_a_second_run_keeps_what_the_first_recorded(options, second, model):
+    routes = {}
+    with serving(routes) as (url, _):
+        made = []
+        for scene in (SCENE, LARGER_SCENE):
+            routes["/door"] = mjpeg(scene[0])
+            run("detect", f"{url}/door", "--model", model, "--retry-for", 0, *options, status=1)
+            made.append(files_in("out"))
+    assert made[0].items() < made[1].items()
+    assert set(Path("out").glob(second)) & (made[1].keys() - made[0].keys())
+
+
+@pytest.mark.parametrize("given", ["argument", "list", "stdin"])
+def test_a_camera_that_is_down_does_not_wipe_its_results(given, model, photo):
+    url, results = f"rtsp://127.0.0.1:{free_port()}/a", Path("found.jsonl")
+    Path("list.txt").write_text(f"{photo}\n{url}\n")
+    results.write_text("earlier\n")
+    sources = {"argument": [photo, url], "list": ["--list", "list.txt"], "stdin": ["-"]}[given]
+    options = ("--model", model, "--results", results)
+    run("detect", *sources, *options, stdin=f"{url}\n{photo}\n", status=1)
+    assert results.read_text() == "earlier\n"
+    assert len(Path("found-2.jsonl").read_text().splitlines()) == 2
+    run("detect", "-", *options, stdin=f"{photo}\n{photo}\n")  # With no camera, they are replaced.
+    assert len(results.read_text().splitlines()) == 2
+
+
+def test_resume_does_not_remove_the_rows_of_a_camera(model):
+    with serving({"/door": mjpeg(SCENE[0])}) as (url, _):
+        command = ("detect", f"{url}/door", "--model", model, "--retry-for", 0, "--track")
+        run(*command, "--results", "found.jsonl", status=1)
+        rows = Path("found.jsonl").read_text()
+        run(*command, "--results", "found.jsonl", "--resume", status=1)
+    assert '"frame"' in rows
+    assert Path("found.jsonl").read_text() == rows
+
+
+def test_cameras_that_differ_in_a_secret_stay_apart(model):
+    routes = {f"/v{query}": mjpeg(SCENE[0]) for query in ("", "?key=alpha", "?key=bravo")}
+    with serving(routes) as (url, _):
+        urls = [f"{url}/v?key=alpha", f"{url}/v?key=bravo"]
+        urls += [url.replace("//", f"//me:{word}@") + "/v" for word in ("alpha", "bravo")]
+        found = records(*urls, "--model", model, "--retry-for", 0, "--output", "out", status=1)
+    assert len({record["source"] for record in found if "frame" in record}) == 4
+    assert len(recordings := list(files_in("out"))) == 4
+    assert not any(word in f"{found}{recordings}" for word in ("alpha", "bravo"))
+
+
+@pytest.mark.parametrize("password", ["p#ss", "p?ss", "12/ss", "p@s/s?#", "p%23ss"])
+def test_a_password_connects_as_it_is_typed(password, detector):
+    login = "Basic " + base64.b64encode(f"me:{unquote(password)}".encode()).decode()
+
+    def guarded(request):
+        if request.headers["Authorization"] == login:
+            return mjpeg(SCENE[0])(request)
+        request.send_response(401)
+        request.send_header("WWW-Authenticate", 'Basic realm="camera"')
+        return request.end_headers()
+
+    with serving({"/v": guarded}) as (url, _):
+        first, *_ = detector.stream(url.replace("//", f"//me:{password}@") + "/v", retry_for=0)
+    assert first.source == url.replace("//", "//me:***@") + "/v"
+    assert first.detections.labels == ["red", "blue"]

@@ -1,14 +1,14 @@
 import base64
+import json
 import os
 from pathlib import Path
 
 import pytest
 
-from tests.support import scenes
-from tests.support.cli import records
+from tests.support import scenes, videos
+from tests.support.cli import records, run
 from tests.support.servers import serving
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.inputs.urls import redact
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -42,6 +42,22 @@ def test_globs(tree):
     Path("in/a/loop").unlink()
     assert names("in/**") == names("in/*") == names("in/**/*") == tree
     assert names("in/**/*.png", "in/c [1].jpg") == ["in/a/z.png", "in/c [1].jpg"]
+
+
+def test_rarer_suffixes_are_read_and_the_rest_are_counted():
+    clip = videos.moving_square(1)
+    videos.save(clip, "in/a.asf", codec="wmv2")
+    videos.save(clip, "in/b.vob", codec="mpeg2video").rename("in/b.MOD")
+    scenes.save(clip[0], "in/c.jpg").rename("in/c.mpo")
+    for name in ("a.txt", "b.TXT", "c.cr2", "README", ".DS_Store"):
+        Path("in", name).touch()
+    result = run("detect", "in", "--format", "jsonl")
+    found = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [row["source"] for row in found] == ["in/a.asf", "in/b.MOD", "in/c.mpo"]
+    assert [[box["label"] for box in row["detections"]] for row in found] == [["red"]] * 3
+    assert "5 (2 .txt, 1 hidden, 1 with another ending, 1 .cr2)" in result.stderr
+    assert "2 (1 .txt, 1 .cr2)" in run("detect", "in/[ac].*").stderr
+    assert "Skipped" not in run("detect", "in/*.mpo").stderr
 
 
 def test_nothing_to_read_is_an_error():
@@ -98,23 +114,6 @@ def test_http_images(photo):
     assert "HTTP 404" in found[2]["error"]
     assert "Cannot fetch" in found[3]["error"]
     assert "p@ss" not in str(found)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://admin:a@b#c/d@cam:554/1", "rtsp://admin:***@cam:554/1"),
-        ("rtsp://admin:123/abc@cam/1", "rtsp://admin:***@cam/1"),
-        ("door,rtsp:/admin:x1@cam/1", "door,rtsp:/admin:***@cam/1"),
-        ("https://token@host/a.jpg", "https://***@host/a.jpg"),
-        ("http://cam/snap?user=me&pwd=x1&ch=1", "http://cam/snap?user=me&pwd=***&ch=1"),
-        ("http://cam/flv?loginpas=x1", "http://cam/flv?loginpas=***"),
-        ("rtsp://cam/user=admin_password=x1_channel=1", "rtsp://cam/user=admin_password=***"),
-        ("http://host:80/icons/a@2x.png", "http://host:80/icons/a@2x.png"),
-    ],
-)
-def test_passwords_are_hidden(url, shown):
-    assert redact(url) == shown
 
 
 def test_an_empty_list_and_a_mistyped_url_are_errors_without_a_password():

@@ -192,3 +192,14 @@ def test_ctrl_c_works_while_nobody_reads_the_pipe(photo):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
         assert "Interrupted" in process.stderr.read()
+
+
+def test_coco_ids_are_unique_and_numbers_where_they_can_be():
+    names = ["a/1.png", "b/1.png", "b/001.png", "b/000000000139.png", "a/1.png", "b/7.png"]
+    for name in names:
+        scenes.save(scenes.two_squares(), name)
+    scenes.save(scenes.squares(), "a/7.png")
+    result = run("detect", "a/7.png", *names, "--format", "coco")
+    ids = [entry["image_id"] for entry in json.loads(result.stdout)][::2]
+    assert ids == [1, "b/1.png", "b/001.png", 139, 1, "b/7.png"]
+    assert result.stderr.count("is taken") == 1

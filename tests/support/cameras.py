@@ -1,14 +1,16 @@
-"""A real RTSP server on loopback, and cameras that publish to it."""
+"""A real RTSP server on loopback, cameras that publish to it, and an MJPEG camera."""
 
 import itertools
 import socket
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import cv2
 
 from tests.support import videos
 from tests.support.cli import wait_until
@@ -34,6 +36,23 @@ paths:
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def mjpeg(image, count=4):
+    """A route for `serving`, which sends `count` frames and hangs up."""
+    jpeg = cv2.imencode(".jpg", image)[1].tobytes()
+    head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+
+    def send(request):
+        request.send_response(200)
+        request.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        request.end_headers()
+        with suppress(OSError):
+            for _ in range(count):
+                request.wfile.write(head.encode() + jpeg + b"\r\n")
+                time.sleep(0.02)
+
+    return send
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
 from yolo_rocm.outputs.ledger import Ledger
+from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
 from yolo_rocm.outputs.sinks import Sink, check_sink, format_for, open_sink
@@ -108,6 +109,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
         options = replace(options, precision=precision)
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
+    options = _keeping_earlier_results(options, inputs)
     options = replace(options, quick_start=inputs.image_count is not None)
     options = replace(options, finds_near_miss=options.format == "text" and not quiet)
     with Detector.from_options(options) as detector:
@@ -116,6 +118,20 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
         run = _Run(detector, inputs, timed, quiet)
         run.execute()
     return run.tally.failures
+
+
+def _keeping_earlier_results(options: Options, inputs: Inputs) -> Options:
+    """A camera's results cannot be made again, so a run with one replaces no results."""
+
+    def has_rows(path: Path) -> bool:
+        return os.path.isfile(path) and path.stat().st_size > 0
+
+    path = options.results
+    if path is None or options.resume or not has_rows(path) or not inputs.may_have_camera(options):
+        return options
+    unused = first_unused(path, os.path.lexists)
+    log.warning('"%s" may hold a camera\'s results, so these go to "%s".', path, unused)
+    return replace(options, results=unused)
 
 
 class _Run:
@@ -128,6 +144,7 @@ class _Run:
         self._state = ResumeState.of(options)
         self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
         self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
+        self._has_camera = False
         self.tally = Tally()
 
     def execute(self) -> None:
@@ -172,6 +189,9 @@ class _Run:
             if self._timed:
                 line = _timing_line(self._detector, result.frame.image)
                 click.echo(line, err=not self._is_text_on_stdout)
+        if self._state and result.origin.kind == "live" and not (ledger or self._has_camera):
+            self._has_camera = True
+            self._state.protect_camera_rows()
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result)
             self._drawings.save(result)

@@ -2,21 +2,27 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import click
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.credentials import redact, untagged
+from yolo_rocm.inputs.frames import probed
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
-from yolo_rocm.inputs.urls import redact
 from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
+
+_MOST_PROBES = 16
+_TYPES_SHOWN = 8
 
 
 class Inputs:
@@ -26,7 +32,8 @@ class Inputs:
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
         self._shard = options.shard
-        self._read_ahead: dict[str, list[str]] = {}
+        self._read_ahead: dict[str, Iterable[str]] = {}
+        self._has_told_ignored = False
         protected = [Path(name) for name in lists if name] + named_files(options.model)
         protected += [options.labels] if isinstance(options.labels, Path) else []
         self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
@@ -54,6 +61,19 @@ class Inputs:
                 for entry in self._entries(name):
                     self.paths.check_listed(entry)
 
+    def may_have_camera(self, options: Options) -> bool:
+        """Asks the first few http(s) URLs what they serve. One that fails may be a camera."""
+        probes = 0
+        for source in map(single_source, self._entries_known_ahead()):
+            if source and source.kind == "web" and (probes := probes + 1) <= _MOST_PROBES:
+                try:
+                    source = probed(source, options)
+                except InputError:
+                    return True
+            if source and source.kind == "live":
+                return True
+        return False
+
     def entries(self) -> Iterator[str]:
         """The arguments and the lists' lines, as they were given."""
         yield from self.arguments
@@ -62,16 +82,38 @@ class Inputs:
 
     def sources(self) -> Iterator[Source]:
         shard, everything = self._shard, self._all_sources()
-        return everything if shard is None else (s for s in everything if shard.holds(s.name))
+        return (s for s in everything if shard is None or shard.holds(untagged(s.name)))
 
     def _all_sources(self) -> Iterator[Source]:
         skipped = self.paths.skipped_folders
-        yield from expand(self.arguments, skipped)
+        ignored: Counter[str] = Counter()
+        yield from expand(self.arguments, skipped, ignored)
         for name in self._lists:
             try:
-                yield from expand(self._entries(name), skipped)
+                yield from expand(self._entries(name), skipped, ignored)
             except InputError as error:
                 yield Source("failed", redact(name), error=error)
+        if ignored and not self._has_told_ignored:  # The progress bar lists the sources too.
+            self._has_told_ignored = True
+            counts = [f"{count:,} {kind}" for kind, count in ignored.most_common(_TYPES_SHOWN)]
+            counts += ["and others"] * (len(ignored) > _TYPES_SHOWN)
+            log.info(
+                "Skipped as hidden, or not named as an image or a video: %s (%s). "
+                "A file that you name is read by its content.",
+                f"{ignored.total():,}",
+                ", ".join(counts),
+            )
+
+    def _entries_known_ahead(self) -> Iterator[str]:
+        """Of a pipe only the first, as the rest may be a long time coming."""
+        yield from self.arguments
+        for name in self._lists:
+            with suppress(InputError):  # Reported when its turn comes.
+                entries = self._entries(name)
+                if name not in self._read_ahead and (name == STDIN or not os.path.isfile(name)):
+                    rest, entries = entries, list(islice(entries, 1))
+                    self._read_ahead[name] = chain(entries, rest)
+                yield from entries
 
     def _entries(self, name: str) -> Iterable[str]:
         return self._read_ahead.get(name) or read_path_list(name)

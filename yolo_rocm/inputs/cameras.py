@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 10.0
-_STABLE_SECONDS = 10.0
 _MAX_LAG_SECONDS = 2.0
 _CAUGHT_UP_SECONDS = 0.01
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for these.
@@ -52,17 +51,16 @@ class Camera:
         """With no `retry_seconds`, it reconnects for ever, but only if it has had a frame."""
         pause = _FIRST_PAUSE_SECONDS
         while not self._stopped.is_set():
-            connected = time.monotonic()
             try:
-                yield from self._one_connection()
+                for picture in self._one_connection():
+                    pause = _FIRST_PAUSE_SECONDS
+                    yield picture
             except InputError as error:
                 patience = retry_seconds
                 if patience is None:
                     patience = 0 if self._first_arrival is None else math.inf
                 if time.monotonic() - self._last_arrival >= patience or self._is_recording:
                     raise
-                if self._last_arrival - connected > _STABLE_SECONDS:
-                    pause = _FIRST_PAUSE_SECONDS
                 if not self._stopped.is_set():
                     log.warning("%s Reconnecting in %g s.", error.message, pause)
                 self._stopped.wait(pause)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from typing import Generic, TypeVar
 
 from yolo_rocm.errors import InputError
@@ -34,7 +35,7 @@ def decoding_tasks(
     for source in sources:
         try:
             if source.kind == "web":
-                source = _probed(source, options)
+                source = probed(source, options)
             if source.error is not None:
                 raise source.error
             if source.kind == "live" and options.resume:
@@ -42,7 +43,7 @@ def decoding_tasks(
                     f'"{source.name}" is a camera, which cannot be resumed.', "Drop --resume."
                 )
             if source.kind == "live":
-                cameras.append(source)
+                cameras.append(_named_apart(source, cameras))
             elif source.kind == "image":
                 yield partial(read, source, options, input_side)
             else:
@@ -115,7 +116,15 @@ def _read_or_leave(source: Source, options: Options, input_side: int) -> Item:
     return read_still(source, options, input_side)
 
 
-def _probed(source: Source, options: Options) -> Source:
+def _named_apart(source: Source, cameras: list[Source]) -> Source:
+    """Two cameras have one name if only their passwords differ."""
+    taken = {camera.name for camera in cameras}
+    names = chain([source.name], (f"{source.name}#{number}" for number in count(2)))
+    return replace(source, name=next(name for name in names if name not in taken))
+
+
+def probed(source: Source, options: Options) -> Source:
+    """A "web" source as the image, video or camera that it turns out to be."""
     try:
         found = probe(source.location, options.timeout)
     except InputError:

@@ -6,22 +6,25 @@ import io
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
+from yolo_rocm.inputs.credentials import display_name, escape_login, redact
 from yolo_rocm.inputs.images import looks_like_image
-from yolo_rocm.inputs.urls import redact
 from yolo_rocm.storage import text_encoding
 from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .avif .heic .heif .tif .tiff .bmp .gif .jp2 .ppm .pgm".split()  # noqa: SIM905
+    ".jpg .jpeg .jpe .jfif .jfi .jif .pjpeg .pjp .mpo .jps .png .apng .webp .avif .heic .heif .hif "  # noqa: SIM905
+    ".tif .tiff .bmp .gif .jp2 .j2k .j2c .jpf .jpx .ppm .pgm .pbm .pnm".split()
 )
 VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .mkv .webm .avi .ts .mts .m2ts .mpg .mpeg .wmv .flv .3gp .ogv .dav .h264 .264 "  # noqa: SIM905
-    ".h265 .265 .hevc .mjpeg .mjpg".split()
+    ".mp4 .m4v .f4v .mov .qt .3gp .3gpp .3g2 .mkv .webm .avi .divx .wmv .asf .wtv .flv .ogv .ogm "  # noqa: SIM905
+    ".ts .mts .m2ts .m2t .trp .tod .mpg .mpeg .mpe .m1v .m2v .mod .vob .vro .mxf .dv .rm .rmvb "
+    ".dav .h264 .264 .avc .h265 .265 .hevc .mjpeg .mjpg .y4m .ivf".split()
 )
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
 _FEW_IMAGES = 16
@@ -33,12 +36,20 @@ _SEPARATOR = re.compile(r"[\r\n\0]")
 _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
-def expand(items: Iterable[ImageLike], skipped_folders: Collection[Path] = ()) -> Iterator[Source]:
-    """`skipped_folders` hold our own output, and are left out of folders and globs."""
+def expand(
+    items: Iterable[ImageLike],
+    skipped_folders: Collection[Path] = (),
+    ignored: Counter[str] | None = None,
+) -> Iterator[Source]:
+    """`skipped_folders` hold our own output, and are left out of folders and globs.
+
+    `ignored` counts their hidden entries, and by suffix their files of other types.
+    """
+    ignored = Counter() if ignored is None else ignored
     skipped = {os.path.realpath(folder) for folder in skipped_folders}
     for number, item in enumerate(items):
         if isinstance(item, str | os.PathLike):
-            yield from _expand_text(os.fspath(item), skipped)
+            yield from _expand_text(os.fspath(item), skipped, ignored)
         else:
             yield Source("image", f"image {number}", content=item)
 
@@ -56,7 +67,9 @@ def single_source(text: str) -> Source | None:
     if _WEBCAM.fullmatch(text) and not os.path.isfile(text):
         device = f"/dev/video{text}" if text.isdecimal() else text
         return Source("live", device, device)
-    return Source(_kind_by_suffix(text) or _kind_by_content(text), redact(text), text)
+    if redact(text) != text:
+        return _mistyped_url(text)
+    return Source(_kind_by_suffix(text) or _kind_by_content(text), text, text)
 
 
 def few_images(items: object) -> int | None:
@@ -67,41 +80,54 @@ def few_images(items: object) -> int | None:
     return len(items) if all(source and source.kind == "image" for source in sources) else None
 
 
-def _expand_text(text: str, skipped: set[str]) -> Iterator[Source]:
+def _expand_text(text: str, skipped: set[str], ignored: Counter[str]) -> Iterator[Source]:
     if source := single_source(text):
         yield source
         return
     is_empty = True
-    for source in _glob(text, skipped) if is_pattern(text) else _walk(text, skipped, ()):
+    for source in (_glob if is_pattern(text) else _walk)(text, skipped, ignored):
         is_empty = False
         yield source
-    if is_empty:
-        problem = InputError(
-            f'There are no images or videos in "{redact(text)}".', "Check the path."
-        )
-        yield Source("failed", redact(text), error=problem)
+    if is_empty and redact(text) != text:
+        yield _mistyped_url(text)
+    elif is_empty:
+        problem = InputError(f'There are no images or videos in "{text}".', "Check the path.")
+        yield Source("failed", text, error=problem)
 
 
-def _glob(pattern: str, skipped: set[str]) -> Iterator[Source]:
+def _mistyped_url(text: str) -> Source:
+    name = redact(text)
+    problem = InputError(
+        f'"{name}" is neither a file nor a URL.',
+        'Check the path, or start a URL with its scheme, such as "rtsp://" or "http://".',
+    )
+    return Source("failed", name, error=problem)
+
+
+def _glob(pattern: str, skipped: set[str], ignored: Counter[str]) -> Iterator[Source]:
     inside_skipped = tuple(folder + os.sep for folder in skipped)
     for path in sorted(glob.iglob(pattern, recursive=True)):  # noqa: PTH207
         if skipped and (os.path.realpath(path) + os.sep).startswith(inside_skipped):
             continue
         if os.path.isdir(path):
             if not re.search(r"\*\*(/\*)?$", pattern):  # ** already lists a folder's contents.
-                yield from _walk(path, skipped, ())
+                yield from _walk(path, skipped, ignored)
         elif kind := _kind_by_suffix(path):
             yield Source(kind, path, path)
+        else:
+            ignored[_file_type(path)] += 1
 
 
-def _walk(folder: str, skipped: set[str], ancestors: tuple[str, ...]) -> Iterator[Source]:
+def _walk(
+    folder: str, skipped: set[str], ignored: Counter[str], ancestors: tuple[str, ...] = ()
+) -> Iterator[Source]:
     real = os.path.realpath(folder)
     if real in ancestors or real in skipped:  # An ancestor means a loop of links.
         return
     try:
         with os.scandir(folder) as entries:
             # Names alone, with "/" marking a folder, so that a million fit in little memory.
-            names = sorted(e.name + "/" * e.is_dir() for e in entries if e.name[0] != ".")
+            names = sorted(e.name + "/" * e.is_dir() for e in entries)
     except OSError as error:
         problem = InputError(f'Cannot list "{folder}": {reason(error)}.', "Check its permissions.")
         yield Source("failed", folder, error=problem)
@@ -109,14 +135,23 @@ def _walk(folder: str, skipped: set[str], ancestors: tuple[str, ...]) -> Iterato
     prefix = os.path.join(folder, "")  # noqa: PTH118
     for name in names:
         path = prefix + name.rstrip("/")
-        if name.endswith("/"):
-            yield from _walk(path, skipped, (*ancestors, real))
+        if name.startswith("."):
+            ignored["hidden"] += 1
+        elif name.endswith("/"):
+            yield from _walk(path, skipped, ignored, (*ancestors, real))
         elif kind := _kind_by_suffix(name):
             yield Source(kind, path, path)
+        else:
+            ignored[_file_type(name)] += 1
+
+
+def _file_type(path: str) -> str:
+    suffix = re.search(r"\.[a-z][a-z0-9]{0,7}$", path.lower())
+    return suffix[0] if suffix else "with another ending"
 
 
 def _url_source(url: str) -> Source:
-    name, scheme = redact(url), url.partition(":")[0].lower()
+    name, scheme, url = display_name(url), url.partition(":")[0].lower(), escape_login(url)
     if scheme in _LIVE_SCHEMES:
         return Source("live", name, url)
     if scheme not in ("http", "https"):

@@ -1,47 +1,17 @@
-"""Fetches images over HTTP, tells them from videos and streams, and hides passwords in URLs."""
+"""Fetches images over HTTP, and tells them from videos and streams."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote, urljoin
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.credentials import address_hint, redact, split_login
 from yolo_rocm.inputs.images import looks_like_image
-from yolo_rocm.types import is_url
 
 MAX_IMAGE_BYTES = 256_000_000
 _MAX_PLAYLIST_BYTES = 4_000_000
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-
-# Up to the last "@", since people paste passwords that hold "@", "/" or "#" unescaped.
-_USER_PASSWORD = re.compile(r"^([^:]+://[^:/]*:)(.*)(@[^@]*)$", re.DOTALL)
-_HTTP_PORT_AND_PATH = re.compile(r"https?://[^:/]*:[0-9]{1,5}/", re.IGNORECASE)
-# Also in a mistyped URL, or one with text before it.
-_PASSWORD_ANYWHERE = re.compile(r"((?:rtsps?|rtmps?|https?):/*[^:/@]+:).*@", re.IGNORECASE)
-_TOKEN_AS_USER = re.compile(r"^([^:]+://)[^:/@]+@")
-# Cameras take these in the query, and some in the path.
-_SECRET_PARAMETER = re.compile(
-    r"((?:[?&;/_-]|login|api|access)(?:pass\w*|pas|pwd?|psw|token|key|secret|auth\w*|sig\w*)=)[^&]*",
-    re.IGNORECASE,
-)
-
-
-def split_credentials(url: str) -> tuple[str, str, str] | None:
-    """The URL without its user and password, and those two. None if it has no password."""
-    match = _USER_PASSWORD.match(url)
-    if match is None or _HTTP_PORT_AND_PATH.match(url):  # host:80/a@b has no password.
-        return None
-    scheme, _, user = match[1][:-1].partition("://")
-    return f"{scheme}://{match[3][1:]}", user, match[2]
-
-
-def redact(url: str) -> str:
-    if not is_url(url):
-        return _PASSWORD_ANYWHERE.sub(r"\1***@", url)
-    if credentials := split_credentials(url):
-        url = credentials[0].replace("://", f"://{credentials[1]}:***@", 1)
-    return _SECRET_PARAMETER.sub(r"\1***", _TOKEN_AS_USER.sub(r"\1***@", url))
 
 
 class _Response(NamedTuple):
@@ -109,8 +79,8 @@ def _image_bytes(response: _Response, start: bytes, url: str) -> bytes:
 def _get(url: str, timeout_seconds: float) -> Iterator[_Response]:
     from yolo_rocm.download import REQUEST_ERRORS, body_length, describe, get
 
-    address, user, password = split_credentials(url) or (url, "", "")
-    login = (unquote(user), unquote(password)) if user else None
+    address, user, password = split_login(url)
+    login = (unquote(user), unquote(password)) if user or password else None
     try:
         address = quote(address, safe="%/:=&?~#+!$,;'@()*[]")
         with get(address, timeout_seconds, login=login) as reply:
@@ -119,5 +89,5 @@ def _get(url: str, timeout_seconds: float) -> Iterator[_Response]:
     except REQUEST_ERRORS as error:
         raise InputError(
             f'Cannot fetch "{redact(url)}": {describe(error)}.',
-            "Check the address and the password.",
+            address_hint(url),
         ) from None  # The original error can hold the password.

@@ -14,6 +14,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.inputs.memory import memory_error, within_memory
 from yolo_rocm.types import Frame, Image, Result, Size, Source, is_url
@@ -248,5 +249,5 @@ def _cannot_open(source: Source, error: Exception | None) -> InputError:
             f'"{source.name}" is not an image or a video, or is cut short.',
             "Copy or export it again. For a list of paths, use --list.",
         )
-    hint = "Check the address and the password." if is_url(source.location) else "Check the path."
+    hint = address_hint(source.location) if is_url(source.location) else "Check the path."
     return InputError(f'Cannot open "{source.name}": {cause_of(error)}.', hint)

@@ -1,5 +1,6 @@
 """The pictures that a run writes: drawn images and video, blurred regions and crops."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,14 +16,15 @@ from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.inputs.memory import check_memory, within_memory
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
-from yolo_rocm.outputs.paths import OutputPaths, safe_name
-from yolo_rocm.storage import check_writable, check_writable_folder, write_file
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, safe_name
+from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
 from yolo_rocm.types import Array, Image, Labels, Result, Source
 from yolo_rocm.vision.draw import Trails, blur, crop, draw
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.video import VideoWriter
 
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _MAX_THREADS = 8
@@ -58,6 +60,8 @@ class DrawingWriter:
         self._blurred_classes = _blurred_classes(options, labels)
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
+        self._cameras: dict[Source, Path] = {}
+        """Each camera's relative path in this run."""
         self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
         """The encoded crops, and the encoded image or the video frame."""
         is_wanted = options.output is not None or options.crops is not None
@@ -67,10 +71,12 @@ class DrawingWriter:
         """Call it in order. The task draws, on any thread, and returns the result or a failure."""
         if result.error is not None:
             return lambda: result
-        trails = []
+        trails, source = [], result.origin
+        if source.kind == "live" and source not in self._cameras:
+            self._cameras[source] = first_unused(self._paths.relative_path(source), self._is_used)
         if result.detections.track_ids is not None:
-            trails = self._trails.get(result.origin, Trails).extend(result.detections)
-        return partial(within_memory, result.origin, partial(self._draw, result, trails))
+            trails = self._trails.get(source, Trails).extend(result.detections)
+        return partial(within_memory, source, partial(self._draw, result, trails))
 
     def save(self, result: Result) -> None:
         crops, drawing = self._unsaved.pop(result, ({}, None))
@@ -101,7 +107,7 @@ class DrawingWriter:
             image = blur(image, found.boxes[self._blurred_classes[found.class_ids]])
         crops = {}
         if options.crops is not None:
-            relative = self._paths.relative_path(source)
+            relative = self._relative_path(source)
             index = "" if frame.time is None else f"_{frame.index:06d}"
             for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
                 path = options.crops / safe_name(label) / relative
@@ -114,16 +120,30 @@ class DrawingWriter:
         self._unsaved[result] = crops, drawing
         return result
 
+    def _relative_path(self, source: Source) -> Path:
+        return self._cameras.get(source) or self._paths.relative_path(source)
+
+    def _is_used(self, relative: Path) -> bool:
+        """Whether another camera, or an earlier run, has a recording or crops under this path."""
+        output, crops = self._options.output, self._options.crops
+        classes = crops.glob("*/") if crops else ()
+        return (
+            relative in self._cameras.values()
+            or (
+                output is not None
+                and os.path.exists(_with_suffix(output / relative, VIDEO_SUFFIXES))
+            )
+            or any(has_frame_files(folder / relative.parent, relative.name) for folder in classes)
+        )
+
     def _target(self, source: Source) -> Path:
         output = self._options.output
         assert output is not None
         if not self._options.output_is_folder:
             _check_suffix(output, source)
             return output
-        target = output / self._paths.relative_path(source)
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
-        # The suffix is appended, so that a.heic and a.jpg get different files.
-        return target if target.suffix.lower() in suffixes else _extended(target, suffixes[0])
+        return _with_suffix(output / self._relative_path(source), suffixes)
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
         self._paths.check_not_input(path, source)
@@ -135,8 +155,9 @@ class DrawingWriter:
         source = result.origin
         if source not in self._videos:
             target = self._target(source)
-            while any(target == taken for taken, _ in self._videos.values()):
-                target = target.with_stem(f"{target.stem}+")  # Two cameras can have one name.
+            if source.kind == "live":
+                target = first_unused(target, lambda path: not _reserve(path))
+                log.info('Recording "%s" in "%s".', source.name, target)
             self._paths.check_not_input(target, source)
             rate = (result.frame.frames_per_second or 1) / self._options.every
             self._videos[source] = target, VideoWriter(target, source, first, rate)
@@ -169,6 +190,22 @@ def _check_suffix(output: Path, source: Source) -> None:
         raise OutputError(
             f'Cannot write a video to "{output}".', f"End it in one of {', '.join(VIDEO_SUFFIXES)}."
         )
+
+
+def _reserve(path: Path) -> bool:
+    """Creates the file, unless it exists. Another process may be recording the same camera."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            return not (path.is_file() or path.is_dir())  # A pipe or a device keeps nothing.
+    return True
+
+
+def _with_suffix(path: Path, suffixes: tuple[str, ...]) -> Path:
+    """The suffix is appended, so that a.heic and a.jpg get different files."""
+    return path if path.suffix.lower() in suffixes else _extended(path, suffixes[0])
 
 
 def _extended(path: Path, ending: str) -> Path:

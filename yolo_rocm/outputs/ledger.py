@@ -9,12 +9,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.credentials import KEY_FILE, stored_key, tagged, untagged, user_key
 from yolo_rocm.storage import replacing, writing
 from yolo_rocm.types import Result, Source
 
@@ -90,7 +92,7 @@ class Ledger:
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
         """A video counts once however often it is listed, as its frames are known by number."""
         images, videos = self._images.unclaimed(), set(self._finished_videos)
-        for source in sources:
+        for source in self._named_as_in_rows(sources):
             key = name_key(source.name, self._working_folder)
             if key in videos or images.claim(key):
                 continue
@@ -100,6 +102,24 @@ class Ledger:
                 yield replace(source, first_frame=self._last_frames[key] + 1)
             else:
                 yield source
+
+    def _named_as_in_rows(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """Earlier releases wrote no tags. Such a row stands for the first URL that fits it."""
+        images, videos = self._images.unclaimed(), set(self._last_frames)
+        for source in sources:
+            if source.location and (name := untagged(source.name)) != source.name:
+                key = name_key(name, self._working_folder)
+                if not (key in videos or images.claim(key)):
+                    name = tagged(name, source.location, self._url_key)
+                videos.discard(key)
+                source = replace(source, name=name)
+            yield source
+
+    @cached_property
+    def _url_key(self) -> bytes:
+        """A copy stays with the state, so that tags are the same on another machine."""
+        with writing(self.folder / KEY_FILE):
+            return stored_key(self.folder / KEY_FILE, user_key())
 
     def note(self, result: Result) -> None:
         """Call it for each result, in order, once any earlier video's drawn copy is complete."""

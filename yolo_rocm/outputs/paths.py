@@ -7,10 +7,11 @@ import logging
 import os
 import re
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.credentials import redact, untagged
 from yolo_rocm.inputs.sources import is_pattern, single_source
 from yolo_rocm.types import Source, is_url
 
@@ -63,7 +64,8 @@ class OutputPaths:
         for folder in self._output_folders:
             if real.is_relative_to(folder) or (folder.is_relative_to(real) and real.is_dir()):
                 raise OutputError(
-                    f'Writing to "{folder}" would overwrite an input: the list has "{entry}".',
+                    f'Writing to "{folder}" would overwrite an input: '
+                    f'the list has "{redact(entry)}".',
                     "Choose an output folder that holds no inputs.",
                 )
 
@@ -95,6 +97,17 @@ class OutputPaths:
             )
 
 
+def first_unused(path: Path, is_used: Callable[[Path], bool]) -> Path:
+    """`path`, or else a-2.mp4, a-3.mp4 and so on. What came from a camera cannot be made again."""
+    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(itertools.filterfalse(is_used, itertools.chain([path], others)))
+
+
+def has_frame_files(folder: Path, name: str) -> bool:
+    """Whether `folder` holds the crops or labels of a frame of `name`."""
+    return any(folder.glob(f"{glob.escape(name)}_{'[0-9]' * 6}*"))
+
+
 def safe_name(text: str) -> str:
     """Any text as one harmless file name. Different texts give different names."""
     name = (
@@ -105,7 +118,9 @@ def safe_name(text: str) -> str:
 
 def _path_for_address(name: str) -> Path:
     """A URL or a camera's device. `name` has no password in it."""
-    address, _, query = (name.partition("://")[2] if is_url(name) else name).partition("?")
+    shown = untagged(name)
+    address, _, query = (shown.partition("://")[2] if is_url(name) else shown).partition("?")
+    query += name.removeprefix(shown)
     host, *rest = address.split("/")
     parts = [host.rpartition("@")[2].replace(":", "_"), *map(urllib.parse.unquote, rest)]
     path = Path(*([safe_name(part) for part in parts if part] or ["stream"]))

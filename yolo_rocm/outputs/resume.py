@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
@@ -31,7 +32,7 @@ _LONGEST_VALUE = 40
 _SETTINGS = "settings.json"
 _IN_LABELS = ".resume"
 _LOCK = "lock"
-_OWN_FILES = ("videos.jsonl", "labels.jsonl", "[0-9]*.part", "*.partial", _SETTINGS)
+_OWN_FILES = ("videos.jsonl", "labels.jsonl", "[0-9]*.part", "*.partial", KEY_FILE, _SETTINGS)
 
 
 def run_settings(model: Model, options: Options, **others: object) -> Settings:
@@ -151,6 +152,12 @@ class ResumeState:
             earlier = _precision_in(folder / _SETTINGS)
             check_same({"precision": earlier}, {"precision": precision}, self.results)
         _fill_in_precision(self._folder / _SETTINGS, precision)
+
+    def protect_camera_rows(self) -> None:
+        """A resumed run that starts videos over would remove them, so it must find no note."""
+        if self._options.track or self._options.output is not None:
+            with suppress(OSError):
+                self._note.unlink()
 
     def _all_folders(self) -> list[Path]:
         """Every shard's, in a folder of labels."""

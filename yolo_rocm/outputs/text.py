@@ -3,15 +3,19 @@
 import csv
 import io
 import json
+import logging
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.appender import open_appender
-from yolo_rocm.outputs.ledger import Ledger, resume_lines
+from yolo_rocm.outputs.ledger import Ledger, name_key, resume_lines
 from yolo_rocm.outputs.records import json_record, printable, text_lines
 from yolo_rocm.types import Detections, Result
+
+log = logging.getLogger(__name__)
 
 _FRAME_COLUMNS = ("frame", "time", "width", "height")
 _DETECTION_COLUMNS = ("left", "top", "right", "bottom", "score", "class_id", "label", "track_id")
@@ -100,13 +104,18 @@ class CocoSink(_AppendingSink):
         super().__init__(path, "[", "\n]\n")
         self._category_ids = category_ids
         self._separator = "\n"
+        self._ids = _ImageIds()
+
+    def close(self) -> None:
+        self._ids.close()
+        super().close()
 
     def write(self, result: Result) -> None:
-        record, entries = json_record(result), []
+        record, entries, image_id = json_record(result), [], self._ids.of(result)
         for row in record.get("detections", ()):
             left, top, right, bottom = row["box"]
             entry = {
-                "image_id": _image_id(result),
+                "image_id": image_id,
                 "file_name": result.source,
                 "category_id": self._category_ids[row["class_id"]],
                 "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
@@ -125,19 +134,56 @@ class CocoSink(_AppendingSink):
             self._separator = ",\n"
 
 
+class _ImageIds:
+    """A number goes to the first file that is named by it. Any other image's id is its path."""
+
+    def __init__(self) -> None:
+        import sqlite3
+
+        # A database with no name spills into a temporary file, which keeps memory flat.
+        self._owners = sqlite3.connect("")
+        self._owners.execute("CREATE TABLE owners (id TEXT PRIMARY KEY, path BLOB) WITHOUT ROWID")
+        self._has_warned = False
+
+    def of(self, result: Result) -> int | str:
+        """An image that failed or shows nothing keeps its number too."""
+        source, stem = result.source, Path(result.source).stem
+        if result.origin.kind in ("video", "live"):
+            return source if result.error else f"{source}#{result.frame.index}"
+        if not stem.isdecimal():
+            return source
+        if self._claim(int(stem), name_key(source)):
+            return int(stem)
+        if not self._has_warned:
+            log.warning(
+                'The image_id %d is taken, so "%s" and others like it have their path as their id.',
+                int(stem),
+                source,
+            )
+        self._has_warned = True
+        return source
+
+    def close(self) -> None:
+        self._owners.close()
+
+    def _claim(self, number: int, path: bytes) -> bool:
+        run, row = self._owners.execute, (str(number), path)
+        try:
+            run("INSERT OR IGNORE INTO owners VALUES (?, ?)", row)
+            return bool(run("SELECT 1 FROM owners WHERE id = ? AND path = ?", row).fetchone())
+        except self._owners.Error as error:
+            raise OutputError(
+                f"Cannot keep track of the image ids: {reason(error)}.",
+                "Set TMPDIR to a folder that has free space.",
+            ) from error
+
+
 def _task_cells(found: Detections, number: int, row: dict[str, Any]) -> list[object]:
     if found.masks is not None:
         return [found.masks.patches[number].sum()]
     if "keypoints" in row:
         return [json.dumps(row["keypoints"], separators=(",", ":"))]
     return list(chain(*row.get("polygon", ())))
-
-
-def _image_id(result: Result) -> int | str:
-    if result.frame.time is not None:
-        return f"{result.source}#{result.frame.index}"
-    stem = Path(result.source).stem
-    return int(stem) if stem.isdecimal() else result.source
 
 
 def _csv(rows: Sequence[Sequence[object]]) -> str:

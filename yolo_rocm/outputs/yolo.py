@@ -11,10 +11,10 @@ import numpy as np
 
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.ledger import Ledger, resume_lines
-from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.storage import write_file, writing
-from yolo_rocm.types import Array, Result
+from yolo_rocm.types import Array, Result, Source
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
 
@@ -29,6 +29,7 @@ class YoloSink:
     ) -> None:
         self._folder, self._paths = folder, paths
         self._is_replacing = False
+        self._cameras: dict[Source, Path] = {}
         self._journal: Appender | None = None
         # In the resume state, so that a kill leaves no scratch file among the labels.
         self._scratch = ledger.folder / "label.partial" if ledger else None
@@ -63,7 +64,11 @@ class YoloSink:
             self._journal.close()
 
     def _path_for(self, result: Result) -> Path:
-        mirrored = self._folder / self._paths.relative_path(result.origin)
+        source = result.origin
+        mirrored = self._cameras.get(source) or self._folder / self._paths.relative_path(source)
+        if source.kind == "live" and source not in self._cameras:
+            mirrored = first_unused(mirrored, lambda path: has_frame_files(path.parent, path.stem))
+            self._cameras[source] = mirrored
         ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
         usual = mirrored.with_name(mirrored.stem + ending)
         with writing(usual):

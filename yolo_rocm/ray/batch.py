@@ -8,10 +8,10 @@ from typing import Any
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError, YoloRocmError
+from yolo_rocm.inputs.credentials import display_name, redact
 from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, single_source
-from yolo_rocm.inputs.urls import redact
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.types import Source
+from yolo_rocm.types import Source, is_url
 
 _DOWNLOADS = 16
 """Concurrent downloads, to hide S3's latency."""
@@ -82,8 +82,8 @@ def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
 def still_source(text: str) -> Source:
     """The image that `text` names, or a failed source."""
     if text.startswith(S3):
-        return only_still(Source("image", redact(text), text))
-    return only_still(single_source(text) or Source("image", text, text))
+        return only_still(Source("image", display_name(text), text))
+    return only_still(single_source(text) or Source("image", redact(text), text))
 
 
 def only_still(source: Source) -> Source:
@@ -128,7 +128,8 @@ def _content_bytes(source: Source) -> int:
 
 def _in_memory(path: object, content: object) -> Source:
     data = content if isinstance(content, bytes) else b""  # A null is reported as an empty file.
-    return Source("image", redact(str(path)), content=data)
+    name = str(path)
+    return Source("image", display_name(name) if is_url(name) else name, content=data)
 
 
 def _column(batch: Any, name: str) -> list[Any] | None:

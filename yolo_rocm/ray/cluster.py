@@ -18,7 +18,7 @@ from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
 from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError, pip_command, reason
-from yolo_rocm.inputs.urls import redact
+from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.storage import write_file
 
 log = logging.getLogger(__name__)

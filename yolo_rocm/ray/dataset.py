@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from yolo_rocm.errors import OutputError, SettingError, reason
-from yolo_rocm.inputs.urls import redact
+from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.outputs.resume import Settings, check_same
 from yolo_rocm.ray import s3

@@ -15,8 +15,8 @@ import ray.data
 from ray.exceptions import RayError
 
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError, reason
+from yolo_rocm.inputs.credentials import redact, untagged
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.inputs.urls import redact
 from yolo_rocm.options import Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.ray import s3
@@ -160,8 +160,10 @@ def _unfinished(
 ) -> Iterator[Source]:
     here = str(Path.cwd())
     for source in sources:
-        is_ours = shard is None or shard.holds(source.name)
-        if is_ours and not (len(finished) and finished.claim(name_key(source.name, here))):
+        names = source.name, untagged(source.name)  # Earlier releases wrote no tags.
+        is_ours = shard is None or shard.holds(names[1])
+        keys = (name_key(name, here) for name in dict.fromkeys(names))
+        if is_ours and not (len(finished) and any(map(finished.claim, keys))):
             yield source
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from pyarrow import fs
 
 from yolo_rocm.errors import InputError, reason
+from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from yolo_rocm.inputs.urls import redact
 from yolo_rocm.ray.batch import S3, suffix_of
 
 HINT = "Check the address, the AWS_* credentials and AWS_ENDPOINT_URL."
