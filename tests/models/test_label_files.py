@@ -17,6 +17,14 @@ FORMS = {
     "sheet.csv": 'id,name\n0,café\n1,"traffic light"\n2,no\n',
     "columns.csv": "Name;ID;Colour\nno;2;red\ncafé;0;red\ntraffic light;1;red\n",
     "open-images.csv": "LabelName,DisplayName\n/m/1,café\n/m/2,traffic light\n/m/3,no\n",
+    "excel.csv": "sep=;\nid;name\n0;café\n1;traffic light\n2;no\n",
+    "excel.txt": '"sep=|"\ncafé|0\ntraffic light|1\nno|2\n',
+    "title.csv": "Yard, gate, road;\nBy;Ann\nid;name\n0;café\n1;traffic light\n2;no\n",
+    "title-only.csv": "Yard classes\n0,café\n1,traffic light\n2,no\n",
+    "title-and-gap.csv": "Yard classes\n\nname\ncafé\ntraffic light\nno\n",
+    "other-heading.tsv": "id\tthing\n2\tno\n0\tcafé\n1\ttraffic light\n",
+    "counts.csv": "name,count\ncafé,120\ntraffic light,0\nno,7\n",
+    "second-choice.csv": "name,label\n,café\n,traffic light\n,no\n",
     "pasted.txt": "{0: 'café',\n 1: 'traffic light',\n 2: 'no'}",
     "list.yaml": "nc: 3\nnames: [café, traffic light, no]\n",
     "map.yml": "path: x\nnames:\n  0: café\n  1: traffic light  # common\n  2: no\n",
@@ -78,6 +86,12 @@ def test_names_that_look_like_syntax_are_kept(names):
         ("a.txt", "0 a\n0 b\n1 c\n", "index 0 appears twice"),
         ("a.txt", "0 a\n1 b\nc\n", '"c" is not'),
         ("a.csv", "/m/1,cat\n/m/2,dog\n", 'heading "name"'),
+        ("a.csv", "id,name\n0,\n1,\n", '"name" column is empty'),
+        ("a.csv", "id,name\n0\n1\n", '"name" column is empty'),
+        ("a.csv", "id,name\n0,a\n1,\n", "class 1 has no name"),
+        ("a.csv", "id\n0\n1\n", '"id" column but no names'),
+        ("a.csv", "id,name\n1,a\n3,c\n", "index 2 is missing"),
+        ("a.csv", "sep=;\n", "no names"),
         ("a.json", '["a", "b', "Unterminated string"),
         ("a.json", '["a", null]', "class 1 has no name"),
         ("a.json", "[" * 100_000, "recursion"),
@@ -112,3 +126,10 @@ def test_files_that_other_tools_ship(data, name, count, last):
 @pytest.mark.parametrize("name", ["darknet-coco.names", "harakas-coco-labels.txt"])
 def test_coco_is_recognised_in_any_spelling(data, name):
     assert coco.are_coco_names(read_labels(data / "labels" / name))
+
+
+@pytest.mark.parametrize(
+    "text", ["cap\nlabel\njar", "0,cap\n1,label\n2,jar", "cap\n\nlabel\n\njar"]
+)
+def test_a_class_that_is_spelled_like_a_heading_is_kept(text):
+    assert read(text, "a.csv") == ("cap", "label", "jar")

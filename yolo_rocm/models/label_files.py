@@ -17,9 +17,12 @@ from yolo_rocm.storage import UNICODE_ENCODINGS, text_encoding
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 4_000_000
+_MAX_TITLE_ROWS = 10
 _FORMATS = "Give one name per line, or a YAML or JSON file with a list of names."
 _NUMBERED_LINE = re.compile(r"([0-9]{1,9})(?:\s*[:,;=]\s*|\.?\s+)(\S.*)")
 _NAME_HEADINGS = ("displayname", "name", "names", "classname", "label", "labelname", "class")
+_INDEX_HEADING = re.compile(r"(class|label|category)?(id|index|idx|number)")
+_SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)  # Excel's.
 _YAML_NAMES_KEY = re.compile(r"^names\s*:", re.MULTILINE)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
@@ -82,9 +85,13 @@ def _parse(text: str, suffix: str) -> tuple[str, ...]:
         return names_from(ast.literal_eval(text.strip()))
     if suffix == ".json" or re.match(r'\s*[\[{]\s*"', text):
         return names_from(json.loads(text))
-    lines = [line for line in map(str.strip, text.split("\n")) if line and not _is_comment(line)]
-    if suffix in (".csv", ".tsv"):
-        lines = _table_lines(lines)
+    if suffix in (".csv", ".tsv") or _SEPARATOR_LINE.match(text):
+        return _from_table(_rows(text))
+    return _from_lines(text.split("\n"))
+
+
+def _from_lines(lines: Iterable[str]) -> tuple[str, ...]:
+    lines = [line for line in map(str.strip, lines) if line and not _is_comment(line)]
     matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
     pairs = [(int(match[1]), match[2]) for match in matches]
     if not _is_numbered(pairs, len(lines)):
@@ -95,22 +102,83 @@ def _parse(text: str, suffix: str) -> tuple[str, ...]:
     return _in_numbered_order(pairs)
 
 
-def _table_lines(lines: list[str]) -> list[str]:
-    """A spreadsheet's rows as "name" or "index name" lines."""
-    delimiter = max(",;\t", key=lines[0].count) if lines else ","
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-    rows = [row for row in rows if any(row)]
-    header = [re.sub(r"[\W_]", "", cell.lower()) for cell in rows[0]] if rows else []
-    named = [header.index(heading) for heading in _NAME_HEADINGS if heading in header]
-    columns = list(itertools.zip_longest(*rows[bool(named) :], fillvalue=""))
-    numbers = [column for column in columns if all(map(str.isdecimal, column))]
-    texts = [column for column in columns if any(column) and column not in numbers]
-    if not columns or (not named and len(texts) > 1):
-        raise ValueError('it needs a column with the heading "name"')
-    names = columns[named[0]] if named else (texts or numbers)[-1]
-    if numbers and numbers[0] is not names:
-        return [f"{number} {name}" for number, name in zip(numbers[0], names, strict=True)]
-    return list(names)
+def _rows(text: str) -> list[list[str]]:
+    """A spreadsheet's rows, from its header on if it has one."""
+    declared = _SEPARATOR_LINE.match(text)
+    lines = text[declared.end() if declared else 0 :].split("\n")
+    lines = [f"{line}\n" for line in lines if not _is_comment(line.strip())]
+    tables = [
+        _without_title([[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=one)])
+        for one in (declared[1] if declared else ",;\t")
+    ]
+    # The right delimiter finds a header, and splits the first row.
+    return max(tables, key=lambda rows: (_is_header(rows[0]), len(rows[0])) if rows else (False, 0))
+
+
+def _without_title(rows: list[list[str]]) -> list[list[str]]:
+    """Also without empty rows. A class may be called "name", so that alone is not a header."""
+    filled = [(number, row) for number, row in enumerate(rows) if any(row)]
+    rows = [row for _, row in filled]
+    widths = [sum(map(bool, row)) for row in rows]
+    for start, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        is_wider = start > 0 and widths[start] > max(widths[:start])
+        if _is_header(row):
+            has_both = bool(_name_columns(row) and _index_columns(row))
+            follows_gap = filled[start][0] > filled[start - 1][0] + 1
+            is_unbroken = 0 < filled[-1][0] - filled[start][0] == len(rows) - 1 - start
+            if start == 0 or is_wider or has_both or (follows_gap and is_unbroken):
+                return rows[start:]
+        elif (
+            is_wider and "0" in row and not any(map(str.isdecimal, itertools.chain(*rows[:start])))
+        ):
+            return rows[start:]
+    return rows
+
+
+def _headings(row: list[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+
+
+def _name_columns(row: list[str]) -> list[int]:
+    headings = _headings(row)
+    return [headings.index(heading) for heading in _NAME_HEADINGS if heading in headings]
+
+
+def _index_columns(row: list[str]) -> list[int]:
+    return [i for i, heading in enumerate(_headings(row)) if _INDEX_HEADING.fullmatch(heading)]
+
+
+def _is_header(row: list[str]) -> bool:
+    return bool(_name_columns(row) or _index_columns(row)) and not any(map(str.isdecimal, row))
+
+
+def _from_table(rows: list[list[str]]) -> tuple[str, ...]:
+    header = rows[0] if rows and _is_header(rows[0]) else []
+    if not (body := rows[bool(header) :]):
+        raise ValueError("it has no names")
+    columns = [column[1:] for column in itertools.zip_longest(header, *body, fillvalue="")]
+    used = [i for i, column in enumerate(columns) if any(column)]
+    numbers = [i for i in used if all(map(str.isdecimal, columns[i]))]
+    indexes = [i for i in _index_columns(header) if i in used]
+    if named := _name_columns(header):
+        if (chosen := next((i for i in named if i in used), None)) is None:
+            raise ValueError(f'its "{header[named[0]]}" column is empty')
+    else:
+        texts = [i for i in used if i not in numbers + indexes]
+        if header and not texts:
+            raise ValueError(f'it has an "{header[_index_columns(header)[0]]}" column but no names')
+        if len(texts) > 1:
+            raise ValueError('it needs a column with the heading "name"')
+        chosen = (texts or numbers)[-1]
+    names = columns[chosen]
+    if not header and len(used) == 1 and any(_name_columns([name]) for name in names[1:3]):
+        log.warning('"%s" was read as a class. If it is a title, remove its row.', names[0])
+    for i in sorted(set(numbers) - {chosen}, key=lambda i: (i not in indexes, i)):
+        order = [int(cell) for cell in columns[i]]
+        # Under another heading, the numbers may be counts.
+        if i in indexes or not header or {*order} | {0} >= {*range(len(order))}:
+            return _in_numbered_order(zip(order, names, strict=True))
+    return _from_lines(_cleaned(list(names))) if len(used) == 1 else _cleaned(list(names))
 
 
 def _is_comment(line: str) -> bool:
