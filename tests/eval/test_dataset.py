@@ -6,8 +6,10 @@ import pytest
 
 from tests.support import scenes
 from yolo_rocm.errors import InputError
+from yolo_rocm.eval.classes import match_classes
 from yolo_rocm.eval.run import read_dataset
 from yolo_rocm.eval.yolo import LineFormat, read_label_file
+from yolo_rocm.types import Labels
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 
@@ -143,3 +145,81 @@ def test_names_that_count_from_one_keep_their_numbers():
     picture("images/a.png"), write("labels/a.txt", "1 0.5 0.5 1 1")
     dataset = read_dataset(write("data.yaml", "val: images\nnames:\n\t1: cat\n\t2: dog\n"))
     assert dataset.names[dataset.annotations[0].category] == "cat"
+
+
+@pytest.mark.parametrize(
+    ("key", "split", "prefix", "line"),
+    [
+        ("train", "train", "data/", "0 0.5 0.5 1 1"),
+        ("Train", "train", "", "0 0.5 0.5 1 1 7"),
+        ("Validation", None, "data/", "0 0.5 0.5 1 1"),
+        ("default", "default", "C:/exports/yard/", "0 0.5 0.5 1 1"),
+    ],
+)
+def test_cvat_exports(key, split, prefix, line):
+    image = picture(f"cvat/images/{key}/day/a.png")
+    picture("cvat/lost.png"), write(f"cvat/labels/{key}/day/a.txt", line)
+    write(f"cvat/{key}.txt", f"{prefix}images/{key}/day/a.png\n{prefix}images/{key}/lost.png")
+    path = write("cvat/data.yaml", f"names:\n  0: red\npath: .\n{key}: {key}.txt")
+    found, lost = read_dataset(path, split=split).samples
+    assert found.path.samefile(image)
+    assert found.annotations[0].box.tolist() == [0, 0, 1, 1]
+    assert not lost.path.exists()
+    with pytest.raises(InputError, match=f'no "test" split.*\\s.*--split: {key}.$'):
+        read_dataset(path, split="test")
+
+
+def test_an_export_without_its_images_says_so():
+    write("labels/train/a.txt", "0 0.5 0.5 1 1"), write("train.txt", "data/images/train/a.png")
+    with pytest.raises(InputError, match=r"None of the images in .* exists"):
+        read_dataset(write("data.yaml", "train: train.txt"), split="train")
+
+
+@pytest.mark.parametrize("start", ["..", "Yard-4", "/content/Yard-4", "C:\\Users\\me\\Yard-4"])
+def test_roboflow_exports_after_a_move(start):
+    image = picture("moved/valid/images/a.png")
+    picture("moved/images/other.png"), write("moved/valid/labels/a.txt", "0 0.5 0.5 1 1")
+    text = f"names: [red]\nval: {start}/valid/images\ntest: {start}/test/images"
+    (sample,) = read_dataset(write("moved/data.yaml", text)).samples
+    assert sample.path.samefile(image)
+    assert len(sample.annotations) == 1
+    with pytest.raises(InputError, match="The test images"):
+        read_dataset(Path("moved"), split="test")
+
+
+@pytest.mark.parametrize(
+    ("folder", "split", "image"),
+    [
+        ("roboflow/valid", None, "roboflow/valid/a.png"),
+        ("roboflow", None, "roboflow/valid/a.png"),
+        ("roboflow", "train", "roboflow/train/a.png"),
+        ("cvat", None, "cvat/images/default/a.png"),
+    ],
+)
+def test_a_folder_leads_to_its_coco_file(folder, split, image):
+    for name in ("train", "valid"):
+        picture(f"roboflow/{name}/a.png"), write(f"roboflow/{name}/_annotations.coco.json", coco())
+    write("roboflow/README.roboflow.txt", "Yard")
+    picture("cvat/images/default/a.png"), write("cvat/annotations/instances_default.json", coco())
+    assert read_dataset(Path(folder), split=split).samples[0].path.samefile(image)
+    with pytest.raises(InputError, match='no JSON files for the "test" split'):
+        read_dataset(Path(folder), split="test")
+
+
+def test_yolo_labels_come_before_a_json_file_beside_them():
+    picture("set/a.png"), write("set/a.txt", "0 0.5 0.5 1 1"), write("set/a.json", "{}")
+    assert read_dataset(Path("set")).annotations[0].box.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("count", "class_id"), [(2, 1), (3, 2)])
+def test_roboflows_root_category_is_a_class_only_if_the_model_has_room_for_it(count, class_id):
+    picture("a.png")
+    document = json.loads(coco())
+    document["categories"] = [
+        {"id": 0, "name": "pets", "supercategory": "none"},
+        {"id": 1, "name": "cat", "supercategory": "pets"},
+        {"id": 5, "name": "dog", "supercategory": "pets"},
+    ]
+    dataset = read_dataset(write("a.json", json.dumps(document)))
+    matching = match_classes(dataset, Labels(tuple(map(str, range(count)))))
+    assert matching.names[matching.of_class_id[class_id]] == "dog"

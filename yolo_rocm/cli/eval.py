@@ -58,7 +58,7 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
     metavar="DIR",
     help="The folder of images. Default: found from ANNOTATIONS.",
 )
-@click.option("--split", metavar="NAME", help="The part of a data.yaml to score. Default: val.")
+@click.option("--split", metavar="NAME", help="The part of the data set to score. Default: val.")
 @detector_options
 @click.option(
     "--plot",
@@ -83,7 +83,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images.
 
-    ANNOTATIONS is a COCO JSON file, a YOLO data.yaml, or a folder of YOLO labels.
+    ANNOTATIONS is a COCO JSON file, a YOLO data.yaml, a folder with either, or one of YOLO labels.
     """
     require("hotcoco")
     if plot is not None:

@@ -41,7 +41,10 @@ def match_classes(
     if not counts:
         raise InputError("The data set has no labelled objects.", "Choose a split with labels.")
     namings = [*unmerged_names, labels.names]
-    class_ids = _class_ids(dataset.names, namings, max(counts))
+    names, first = dataset.names, 0
+    if names and dataset.has_root_category and len(names) == len(namings[0]) + 1:
+        names, first = names[1:], 1
+    class_ids = {first + c: i for c, i in _class_ids(names, namings, max(counts)).items()}
     their_names = dataset.names or labels.names
     unmatched = tuple(their_names[index] for index in sorted(counts) if index not in class_ids)
     if len(unmatched) == len(counts):

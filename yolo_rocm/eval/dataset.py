@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from yolo_rocm.types import Array, Size
 
 _SECTIONS = ("images", "annotations", "categories")
 _IMAGES_TRIED = 50
+_ROBOFLOW_FILE = "_annotations.coco.json"
 _Entry = dict[str, Any]
 
 
@@ -60,10 +62,42 @@ class Dataset:
     is_in_fractions: bool = False
     failures: list[InputError] = field(default_factory=list)
     """Label files whose image is missing."""
+    has_root_category: bool = False
+    """The first name is only the parent of the others, as in Roboflow's COCO files."""
 
     @property
     def annotations(self) -> list[Annotation]:
         return [annotation for sample in self.samples for annotation in sample.annotations]
+
+
+def is_same_split(first: str, second: str) -> bool:
+    """Tools spell one split as "val", "valid", "Validation" and "val2017"."""
+    pattern = r"(?:(val)(?:id|idation)?|(train|test)(?:ing)?)(?:20\d\d)?"
+    return len({re.sub(f"^{pattern}$", r"\1\2", name.lower()) for name in (first, second)}) == 1
+
+
+def find_coco_json(folder: Path, split: str | None) -> Path | None:
+    """The annotations in an exported folder. None if it has no JSON file in the usual places."""
+    for pattern in (_ROBOFLOW_FILE, f"*/{_ROBOFLOW_FILE}", "annotations/[!.]*.json", "[!.]*.json"):
+        if files := sorted(folder.glob(pattern)):
+            break
+    else:
+        return None
+    if len(files) == 1 and split is None:
+        return files[0]
+    chosen = [file for file in files if is_same_split(_split_of(file), split or "val")]
+    if len(chosen) != 1:
+        names = ", ".join(str(file.relative_to(folder)) for file in (chosen or files)[:5])
+        raise InputError(
+            f'"{folder}" has {len(chosen) or "no"} JSON files for the "{split or "val"}" split.',
+            f"Give the COCO annotations as a file. It holds {names}.",
+        )
+    return chosen[0]
+
+
+def _split_of(path: Path) -> str:
+    is_roboflow = path.name == _ROBOFLOW_FILE
+    return path.absolute().parent.name if is_roboflow else path.stem.rpartition("_")[2]
 
 
 def read_coco_json(path: Path, images: Path | None) -> Dataset:
@@ -91,7 +125,10 @@ def read_coco_json(path: Path, images: Path | None) -> Dataset:
             samples[image].annotations.append(_annotation(entry, index_of[category]))
     # COCO ranks equal scores by image id.
     order = sorted(samples, key=lambda key: (len(key), key))
-    return Dataset(names, [samples[key] for key in order], [path])
+    parents = {entry.get("supercategory") == names[0] for entry in list(categories.values())[1:]}
+    dataset = Dataset(names, [samples[key] for key in order], [path])
+    has_root = parents == {True} and all(found.category for found in dataset.annotations)
+    return replace(dataset, has_root_category=has_root)
 
 
 def _load(path: Path) -> _Entry:

@@ -13,7 +13,7 @@ import numpy as np
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, ModelError
 from yolo_rocm.eval.classes import Matching, match_classes
-from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, read_coco_json
+from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, find_coco_json, read_coco_json
 from yolo_rocm.eval.report import Report
 from yolo_rocm.eval.scores import (
     COCO_POINTS,
@@ -23,7 +23,7 @@ from yolo_rocm.eval.scores import (
     Shape,
     score_images,
 )
-from yolo_rocm.eval.yolo import read_data_yaml, read_label_folder
+from yolo_rocm.eval.yolo import label_files, read_data_yaml, read_label_folder
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models import coco
 from yolo_rocm.models.families import FAMILIES
@@ -77,6 +77,10 @@ def read_dataset(
         path = path / "data.yaml"
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_data_yaml(path, images, split or "val", model_points)
+    may_be_coco = os.path.isdir(path) and (split is not None or not any(label_files(path)))
+    if may_be_coco and (annotations := find_coco_json(path, split)):
+        log.info('Taking the annotations from "%s".', annotations)
+        return read_coco_json(annotations, images)
     if split is not None:
         raise InputError(f'"{path}" has no splits.', "Give a data.yaml, or leave out --split.")
     if os.path.isdir(path):

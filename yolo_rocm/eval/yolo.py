@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.eval.dataset import Annotation, Dataset, Sample
+from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, is_same_split
 from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand, read_path_list
 from yolo_rocm.models.label_files import names_from, read_labels
 from yolo_rocm.storage import text_encoding
@@ -19,7 +19,8 @@ from yolo_rocm.types import Array
 log = logging.getLogger(__name__)
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
-_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme")
+_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "validation", "test", "readme")
+_NOT_SPLITS = ("path", "names", "nc", "kpt_shape", "flip_idx", "download", "channels")
 _Pair = tuple[Path, Path]
 """An image, and where its labels are if it has any."""
 _MAX_FRACTION = 1.5
@@ -77,6 +78,11 @@ def read_label_folder(folder: Path, images: Path | None, model_points: int | Non
     )
 
 
+def label_files(folder: Path) -> Iterator[Path]:
+    files = folder.rglob("[!.]*.txt")
+    return (file for file in files if file.name.lower().partition(".")[0] not in _NOT_LABELS)
+
+
 def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
     try:
         data = path.read_bytes()
@@ -126,17 +132,27 @@ def _load_yaml(
 
 
 def _split_paths(path: Path, document: dict[str, Any], split: str) -> list[Path]:
-    entries = document.get(split)
-    if not entries or isinstance(entries, dict):
-        raise InputError(f'"{path}" has no "{split}" split.', "Choose another with --split.")
+    splits = [
+        key
+        for key, value in document.items()
+        if value and not isinstance(value, dict) and key not in _NOT_SPLITS
+    ]
+    matching = [split] if split in splits else [key for key in splits if is_same_split(key, split)]
+    if len(matching) != 1:
+        hint = f"Choose one with --split: {', '.join(splits)}." if splits else 'Add "val: FOLDER".'
+        raise InputError(f'"{path}" has no "{split}" split.', hint)
+    entries = document[matching[0]]
     root = _path(document.get("path") or ".")
     roots = [path.parent / root, root] if document.get("path") else []
     roots += [path.parent / "datasets" / root, path.parent]
     places = []
     for entry in map(_path, entries if isinstance(entries, list) else [entries]):
-        # Roboflow writes "../valid/images" for a folder that is beside the file.
         tried = [base / entry for base in roots]
-        tried += [path.parent.joinpath(*entry.parts[1:])] * (entry.parts[:1] == ("..",))
+        # Roboflow puts "..", or the folder that it downloaded to, before "valid/images".
+        for depth in range(1, len(entry.parts)):
+            # A bare "images" may hold every split.
+            if entry.parts[depth:] != ("images",) or entry.parts[:depth] == ("..",):
+                tried.append(path.parent.joinpath(*entry.parts[depth:]))
         place = next(filter(os.path.exists, tried), None)
         if place is None:
             raise InputError(
@@ -153,9 +169,21 @@ def _path(text: object) -> Path:
     return Path(os.path.expanduser(str(text).replace("\\", "/")))  # noqa: PTH111 (never raises)
 
 
-def _listed_images(path: Path) -> Iterable[Path]:
-    for entry in map(_path, read_path_list(str(path))):
-        yield next(filter(os.path.isfile, [entry, path.parent / entry]), path.parent / entry)
+def _listed_images(path: Path) -> list[Path]:
+    entries = [_path(entry) for entry in read_path_list(str(path))]
+    listed = [entry if os.path.isfile(entry) else path.parent / entry for entry in entries]
+    if any(map(os.path.isfile, listed)):
+        return listed
+    # CVAT puts "data/" before each path. All lose the same folders, so none finds a namesake.
+    for depth in range(1, min(len(entry.parts) for entry in entries)):
+        moved = [path.parent.joinpath(*entry.parts[depth:]) for entry in entries]
+        if any(map(os.path.isfile, moved)):
+            log.info('There is no "%s", so using "%s", and so on.', listed[0], moved[0])
+            return moved
+    raise InputError(
+        f'None of the images in "{path}" exists, such as "{listed[0]}".',
+        "Export the data set with its images, or give its labels folder and --images.",
+    )
 
 
 def _parallel_folder(folder: Path, old: str, new: str) -> Path:
@@ -209,8 +237,8 @@ def _read_pairs(
     failures = [
         InputError(f'"{label}" has no image.', f"Add the image ({suffixes}), or remove the labels.")
         for folder in label_folders
-        for label in sorted(folder.rglob("[!.]*.txt"))
-        if label not in present and label.name.lower().partition(".")[0] not in _NOT_LABELS
+        for label in sorted(label_files(folder))
+        if label not in present
     ]
     return Dataset(names, samples, [*files, *present], is_in_fractions=True, failures=failures)
 
@@ -223,8 +251,9 @@ def _annotation(numbers: Array, form: LineFormat) -> Annotation:
         raise ValueError(f"its class is {numbers[0]:g}")
     if form.class_count is not None and category >= form.class_count:
         raise ValueError(f"its class is {category}, but the names end at {form.class_count - 1}")
-    if len(values) == 4:
-        return Annotation(category, _box(values))
+    has_track_id = len(values) == 5 and values[4].is_integer()  # As CVAT exports a video.
+    if len(values) == 4 or has_track_id:
+        return Annotation(category, _box(values[:4]))
     if width := _numbers_per_keypoint(values[4:], form):
         points = values[4:].reshape(-1, width)
         if width == 2:
