@@ -15,7 +15,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: test-ultralytics check-families check-lowering exports
+.PHONY: bench-tracking test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -71,6 +71,9 @@ bench-scale: $(INSTALLED)
 
 bench-memory: $(INSTALLED)
 	$(BIN)/python -m benchmarks.memory "$(YOLO_ROCM_TEST_DATA)"
+
+bench-tracking: $(INSTALLED)
+	$(BIN)/python -m benchmarks.tracking
 
 check-families: $(INSTALLED) exports
 	$(BIN)/python -m conformance.families $(PHOTOS) "$(EXPORTS)" $(ARGS)

@@ -35,3 +35,17 @@ def follow(folder, score_threshold=0.25, every=1):
 
 def hota(folder, score_threshold=0.25, every=1):
     return motrics.compute_hota(*zip(*follow(folder, score_threshold, every), strict=True)).hota
+
+
+def crowd(count, frames, spacing, seed=0):
+    """Boxes, scores and classes for each frame. Some objects are missed, weak or misnamed."""
+    random = np.random.default_rng(seed)
+    centres = random.uniform(0, 20 * spacing * count**0.5, (count, 2))
+    sizes, speeds = random.uniform(14, 26, (count, 2)), random.normal(0, 1.5, (count, 2))
+    class_ids = random.integers(0, 2, count)
+    for frame in range(frames):
+        now = centres + frame * speeds + random.normal(0, 0.5, (count, 2))
+        boxes = np.hstack([now - sizes / 2, now + sizes / 2]).astype(np.float32)
+        seen = random.permutation(count)[: count * 19 // 20]
+        flickers = random.random(count) < 0.02
+        yield boxes[seen], random.uniform(0.15, 1, len(seen)), (class_ids ^ flickers)[seen]

@@ -198,3 +198,19 @@ def test_a_meaningless_frame_rate_is_refused(rate):
 def test_time_must_move_forward(tracker):
     with pytest.raises(ValueError, match="elapsed_frames"):
         see(tracker, elapsed=0)
+
+
+@pytest.mark.parametrize(("spacing", "elapsed"), [(2, 1), (0.5, 1), (1, 10)])
+def test_a_crowd_gets_the_tracks_that_comparing_every_pair_gives(spacing, elapsed, monkeypatch):
+    def follow():
+        tracker = Tracker(30, 0.25)
+        return [tracker.update(*frame, elapsed).tolist() for frame in mot.crowd(250, 6, spacing)]
+
+    in_groups = follow()
+    monkeypatch.setattr("yolo_rocm.vision.track._GROUP_SIZE", 10_000)
+    assert in_groups == follow()
+
+
+def test_a_crowd_that_is_replaced_gets_new_ids(tracker):
+    see(tracker, *(thing(50 * n) for n in range(100)))
+    assert see(tracker, *(thing(50 * n, top=900) for n in range(100))) == list(range(101, 201))

@@ -8,6 +8,7 @@ Motion is a constant-velocity Kalman filter on centre x, centre y, width and hei
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +32,8 @@ _MAX_MARGIN = 2.0  # In box sizes.
 _DETECTION_ERROR = 0.1
 _SPEED_DRIFT = 1.5
 _UNKNOWN_SPEED = 4.0
+_GROUP_SIZE = 48
+"""Up to this many tracks are compared with their detections in one matrix."""
 
 _TRACK = np.dtype(
     [
@@ -127,9 +130,10 @@ class Tracker:
             columns = np.flatnonzero(offered & (track_rows < 0))
             if len(rows) == 0 or len(columns) == 0:
                 continue
-            same_class = tracks["class_id"][rows, None] == class_ids[columns]
-            similarity = _similarity(predicted[rows], boxes[columns], margins[rows], same_class)
-            chosen_rows, chosen_columns = _assign(similarity, min_iou)
+            classes = tracks["class_id"][rows], class_ids[columns]
+            chosen_rows, chosen_columns = _match(
+                predicted[rows], boxes[columns], margins[rows], classes, min_iou
+            )
             track_rows[columns[chosen_columns]] = rows[chosen_rows]
             waiting[rows[chosen_rows]] = False
         return track_rows
@@ -176,6 +180,45 @@ def _centres_and_sizes(boxes: Array) -> Array:
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
 
 
+def _match(
+    predicted: Array, detected: Array, margins: Array, classes: tuple[Array, Array], minimum: float
+) -> tuple[Array, Array]:
+    """The rows and columns of the best one-to-one pairing, with no pair below `minimum`."""
+    if len(predicted) <= _GROUP_SIZE:
+        same_class = classes[0][:, None] == classes[1]
+        return _assign(_similarity(predicted, detected, margins, same_class), minimum)
+    pairs = []
+    widened = _widened(predicted, margins.max()), _widened(detected, margins.max())
+    for rows, columns in _neighbours(*widened, np.arange(len(predicted)), np.arange(len(detected))):
+        same_class = classes[0][rows, None] == classes[1][columns]
+        similarity = _similarity(predicted[rows], detected[columns], margins[rows], same_class)
+        i, j = np.nonzero(similarity >= minimum)
+        pairs.append((rows[i], columns[j], similarity[i, j]))
+    rows, columns, similarities = map(np.concatenate, zip(*pairs, strict=True))
+    return _assign_sparse(rows, columns, similarities - minimum)
+
+
+def _widened(boxes: Array, margin: float) -> Array:
+    growth = margin * (boxes[:, 2:] - boxes[:, :2])
+    return np.hstack([boxes[:, :2] - growth, boxes[:, 2:] + growth])
+
+
+def _neighbours(
+    first: Array, second: Array, rows: Array, columns: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Splits `rows` as a k-d tree does. Each group comes with the columns that may overlap it."""
+    own, other = first[rows], second[columns]
+    low, high = own[:, :2].min(axis=0), own[:, 2:].max(axis=0)
+    columns = columns[((other[:, 2:] > low) & (other[:, :2] < high)).all(axis=1)]
+    if len(rows) <= _GROUP_SIZE:
+        yield rows, columns
+        return
+    centres = own[:, :2] + own[:, 2:]
+    order = np.argsort(centres[:, np.ptp(centres, axis=0).argmax()])
+    for half in np.array_split(rows[order], 2):
+        yield from _neighbours(first, second, half, columns)
+
+
 def _similarity(predicted: Array, detected: Array, margins: Array, same_class: Array) -> Array:
     """How well each track fits each detection, from 0 to 1."""
     widened = _iou(predicted, detected, margins)
@@ -200,9 +243,28 @@ def _iou(predicted: Array, detected: Array, margins: Array) -> Array:
 
 
 def _assign(similarity: Array, minimum: float) -> tuple[Array, Array]:
-    """The rows and columns of the best one-to-one pairing, with no pair below `minimum`."""
     import lap  # Only tracking needs it, so start-up does not pay for it.
 
     _, columns, _ = lap.lapjv(1 - similarity, extend_cost=True, cost_limit=1 - minimum)
     rows = np.flatnonzero(columns >= 0)
     return rows, columns[rows]
+
+
+def _assign_sparse(rows: Array, columns: Array, gains: Array) -> tuple[Array, Array]:
+    """The one-to-one pairs, among those given, whose gains have the largest sum."""
+    import lap
+
+    if len(rows) == 0:
+        return rows, columns
+    # lapmod pairs everything in a square matrix. So each row and column gets a spare partner, and
+    # the spare partners of a chosen pair take each other.
+    height, width = rows.max() + 1, columns.max() + 1
+    each_row, each_column, size = np.arange(height), np.arange(width), height + width
+    i = np.concatenate([rows, each_row, height + each_column, height + columns])
+    j = np.concatenate([columns, width + each_row, each_column, width + rows])
+    costs = np.concatenate([1 - gains, np.ones(len(i) - len(gains))])
+    order = np.lexsort((j, i))
+    starts = np.searchsorted(i[order], np.arange(size + 1))
+    chosen, _ = lap.lapmod(size, costs[order], starts, j[order], return_cost=False)
+    paired = np.flatnonzero(chosen[:height] < width)
+    return paired, chosen[paired]
