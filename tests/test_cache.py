@@ -1,7 +1,15 @@
+import os
+from pathlib import Path
+
 import pytest
 
+from tests.support import scenes
+from tests.support.cli import error_of, run
 from yolo_rocm import cache
 from yolo_rocm.errors import OutputError
+from yolo_rocm.options import Options
+from yolo_rocm.ray.model_files import ModelFiles
+from yolo_rocm.storage import write_file
 
 
 def fetch(key, built):
@@ -71,3 +79,51 @@ def test_an_unusable_folder_names_the_variable(monkeypatch, photo):
     monkeypatch.setenv("YOLO_ROCM_CACHE", str(photo))
     with pytest.raises(OutputError, match="YOLO_ROCM_CACHE"):
         use("a")
+
+
+def ship(byte):
+    files = {"model/a.onnx": bytes([byte]) * 400_000}
+    with ModelFiles(Options.parse(model="model/a.onnx"), files).unpacked():
+        return Path.cwd()
+
+
+def test_shipped_models_obey_the_limit_once_nobody_holds_them(monkeypatch):
+    monkeypatch.setenv("YOLO_ROCM_CACHE_LIMIT_MB", "1")
+    held, released = ship(1), ship(2)
+    cache.release(released)
+    newest = ship(3)
+    assert [folder.exists() for folder in (held, released, newest)] == [True, False, True]
+
+
+def test_cleaning_everything_leaves_what_is_in_use_or_not_ours():
+    held, root = ship(1) / "model/a.onnx", cache.state_folder()
+    cache.release(ship(2))
+    for name in (f"uploads/{'a' * 64}.onnx", "ray-home/a", "downloads/.a.partial", "uploads/mine"):
+        write_file(root / name, b"")
+        os.utime(root / name, (0, 0))
+    assert run("models", "clean").stdout.startswith("Freed 0.0 MB")
+    assert run("models", "clean", "--all").stdout.startswith("Freed 0.4 MB")
+    left = {path for path in root.rglob("*") if path.is_file() and path.suffix != ".lock"}
+    assert left == {held, root / "uploads/mine"}
+
+
+@pytest.mark.usefixtures("default_to_the_small_model")
+@pytest.mark.parametrize("by_limit", [False, True])
+def test_only_the_notes_of_finished_runs_are_removed(photo, by_limit, monkeypatch):
+    def interrupt_at_the_second(tally, result):
+        if result.origin.name == "second.png":
+            raise KeyboardInterrupt
+
+    second = scenes.save(scenes.two_squares(), "second.png")
+    if by_limit:
+        monkeypatch.setenv("YOLO_ROCM_CACHE_LIMIT_MB", "0")
+    with monkeypatch.context() as patch:
+        patch.setattr("yolo_rocm.cli.progress.Tally.add", interrupt_at_the_second)
+        run("detect", photo, second, "--results", "stopped.jsonl", status=130)
+    run("detect", photo, second, "--results", "whole.jsonl")
+    if not by_limit:
+        run("models", "clean", "--all")
+    assert len(list((cache.state_folder() / "runs").iterdir())) == 1
+    run("detect", photo, second, "--results", "stopped.jsonl", "--resume")
+    assert Path("stopped.jsonl").read_text() == Path("whole.jsonl").read_text()
+    assert "no record" in error_of("detect", photo, "--results", "whole.jsonl", "--resume")

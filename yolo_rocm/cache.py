@@ -1,5 +1,6 @@
 """A locked, atomic and bounded store for what is slow to make."""
 
+import fcntl
 import hashlib
 import json
 import logging
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -27,8 +28,20 @@ FORMAT = 1
 DEFAULT_LIMIT_MB = 4096
 _MANIFEST = "entry.json"
 _ENTRY_PATTERN = "[0-9a-f]" * 32
+FINISHED_SUFFIX = ".finished"
+"""Of a note in `runs` whose run came to its end. No other note is ever removed."""
+_ENTRIES = f"programs/{_ENTRY_PATTERN}"
+_REMOVABLE = (
+    _ENTRIES,
+    f"shipped/{_ENTRY_PATTERN}",
+    f"uploads/{_ENTRY_PATTERN * 2}.onnx",
+    f"runs/{_ENTRY_PATTERN}{FINISHED_SUFFIX}",
+    "ray-home",
+)
 
 Facts = dict[str, Any]
+
+_holds: dict[Path, IO[bytes]] = {}
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,7 @@ def entry(key: Facts, build: Callable[[Path], Facts]) -> Iterator[Entry]:
             if found is None:
                 limit_bytes = _limit_bytes()
                 found = _build(folder, build)
-                _evict(limit_bytes)
+                _evict(limit_bytes, _REMOVABLE)
             # Eviction goes by last use, and the file system's own clock is too coarse to order it.
             os.utime(folder, ns=(time.time_ns(),) * 2)
         yield found
@@ -92,10 +105,45 @@ def locked(name: str) -> Iterator[None]:
         lock.release()
 
 
-def clear() -> int:
-    """Removes every entry that is not in use, and returns the bytes freed."""
+def hold(path: Path) -> None:
+    """Keeps a file or folder of the cache until `release`, or the end of this process.
+
+    Call it before writing there. Several processes may hold the same path.
+    """
     with _using_state_folder():
-        return _evict(0)
+        while path not in _holds:
+            file = Path(_lock(path.stem).lock_file).open("ab+")  # noqa: SIM115
+            fcntl.flock(file, fcntl.LOCK_SH)
+            if os.fstat(file.fileno()).st_nlink:  # Some releases of filelock delete it after use.
+                _holds[path] = file
+            else:
+                file.close()
+        with suppress(FileNotFoundError):
+            os.utime(path)
+
+
+def release(path: Path) -> None:
+    if file := _holds.pop(path, None):
+        file.close()
+
+
+def discard(path: Path) -> None:
+    """Releases the path, and removes it unless another process holds it."""
+    release(path)
+    with _using_state_folder():
+        _remove_unless_locked(path)
+
+
+def trim() -> None:
+    """Applies the size limit, after something other than an entry was stored."""
+    with _using_state_folder():
+        _evict(_limit_bytes(), _REMOVABLE)
+
+
+def clear(everything: bool = False) -> int:
+    """Removes the entries, or all but downloads, unless in use. Returns the bytes freed."""
+    with _using_state_folder():
+        return _evict(-math.inf, _REMOVABLE if everything else (_ENTRIES,))
 
 
 def remove_folders(root: Path, pattern: str) -> int:
@@ -175,25 +223,32 @@ def _limit_bytes() -> float:
     raise SettingError(f'YOLO_ROCM_CACHE_LIMIT_MB is "{text}".', "Give a number of megabytes.")
 
 
-def _evict(limit_bytes: float) -> int:
-    """Removes what a killed build left, then the least recently used entries."""
+def _evict(limit_bytes: float, patterns: tuple[str, ...]) -> int:
+    """Removes what a killed build left, then whatever was least recently used."""
     for scratch in _entries_folder().glob(f"{_ENTRY_PATTERN}.partial"):
         _remove_unless_locked(scratch)
-    entries = []
-    for folder in _entries_folder().glob(_ENTRY_PATTERN):
+    found = []
+    for path in (path for pattern in patterns for path in state_folder().glob(pattern)):
         with suppress(FileNotFoundError):  # Another process may be evicting too.
-            size = sum(file.stat().st_size for file in folder.iterdir())
-            entries.append((folder.stat().st_mtime_ns, size, folder))
-    excess = sum(size for _, size, _ in entries) - limit_bytes
+            files = path.rglob("*") if path.is_dir() else [path]
+            size = sum(file.lstat().st_size for file in files if not file.is_dir())
+            found.append((path.stat().st_mtime_ns, size, path))
+    excess = sum(size for _, size, _ in found) - limit_bytes
     freed = 0
-    for _, size, folder in sorted(entries):
-        if freed < excess and _remove_unless_locked(folder):
+    for _, size, path in sorted(found):
+        if freed < excess and _remove_unless_locked(path):
             freed += size
     return freed
 
 
-def _remove_unless_locked(folder: Path) -> bool:
-    with suppress(Timeout), _lock(folder.stem).acquire(timeout=0):
-        shutil.rmtree(folder, ignore_errors=True)
+def _remove_unless_locked(path: Path) -> bool:
+    if path.suffix == FINISHED_SUFFIX:  # Nobody holds a note, and its lock file would stay.
+        path.unlink(missing_ok=True)
+        return True
+    with suppress(Timeout), _lock(path.stem).acquire(timeout=0):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
         return True
     return False

@@ -167,6 +167,8 @@ class _Run:
                 is_complete = True
             if ledger:
                 ledger.finish()
+        if self._state:
+            self._state.finish()
 
     def _sources(self, ledger: Ledger | None) -> Iterator[Source]:
         return ledger.remaining(self._inputs.sources()) if ledger else self._inputs.sources()

@@ -79,11 +79,11 @@ def inspect(model: str, family: str | None, as_json: bool) -> None:
     "--all",
     "everything",
     is_flag=True,
-    help="Remove downloaded models and the exports of checkpoints too.",
+    help="Remove downloads and all else, except what is in use or a stopped run needs.",
 )
 def clean(everything: bool) -> None:
     """Remove cached graphs and compiled programs. Your own files are never touched."""
-    freed_bytes = cache.clear()
+    freed_bytes = cache.clear(everything)
     if everything:
         freed_bytes += catalogue.remove_downloads() + hub.remove_downloads()
         freed_bytes += checkpoint.remove_exports()

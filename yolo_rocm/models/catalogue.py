@@ -1,6 +1,8 @@
 """The models that can be downloaded by name, each from its own maker."""
 
 import logging
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +61,8 @@ _DETR_FILE = HubAddress(
     "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "model.safetensors"
 )
 _DETR_SHA256 = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+_ABANDONED_SECONDS = 600
+"""A download that has written nothing for this long was killed."""
 _MISMATCH_HINT = (
     "Its publisher may have replaced it. If you trust the new file, "
     "download it yourself and pass it with --model."
@@ -124,6 +128,11 @@ def remove_downloads() -> int:
             freed_bytes += entry.path.stat().st_size
             with writing(entry.path):
                 entry.path.unlink()
+    for scratch in (state_folder() / "downloads").glob(".*.partial"):
+        with writing(scratch), suppress(FileNotFoundError):
+            if time.time() - (status := scratch.stat()).st_mtime > _ABANDONED_SECONDS:
+                scratch.unlink()
+                freed_bytes += status.st_size
     return freed_bytes
 
 

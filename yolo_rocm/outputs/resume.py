@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from yolo_rocm.cache import state_folder
-from yolo_rocm.errors import OutputError
+from yolo_rocm.cache import FINISHED_SUFFIX, state_folder, trim
+from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
@@ -88,6 +88,7 @@ class ResumeState:
             self._folder = results / _IN_LABELS
         name = hashlib.sha256(os.fsencode(os.path.realpath(results))).hexdigest()[:32]
         self._note = state_folder() / "runs" / f"{name}.json"
+        self._finished_note = self._note.with_suffix(FINISHED_SUFFIX)
 
     @classmethod
     def of(cls, options: Options) -> Self | None:
@@ -128,18 +129,25 @@ class ResumeState:
             with suppress(OSError):  # It may hold something that is not ours.
                 (folder / _LOCK).unlink()
                 folder.rmdir()
-        with suppress(OSError):  # This run needs no cache folder. Only a later one would.
-            self._note.unlink()
+        for note in (self._finished_note, self._note):
+            with suppress(OSError):  # This run needs no cache folder. Only a later one would.
+                note.unlink()
         yield
         if self._options.format in ("jsonl", "parquet"):
             with suppress(OutputError):
                 _write(self._note, settings)
 
+    def finish(self) -> None:
+        """From now on, the cache may drop the note."""
+        with suppress(OSError, YoloRocmError):
+            self._note.replace(self._finished_note)
+            trim()
+
     def earlier_precision(self) -> str | None:
         """That of the rows which a resumed run would add to, if there are any."""
         if not self._holds_results():
             return None
-        paths = [folder / _SETTINGS for folder in self._all_folders()] or [self._note]
+        paths = [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
         return next(filter(None, map(_precision_in, paths)), None)
 
     def record_precision(self, precision: str) -> None:
@@ -159,6 +167,9 @@ class ResumeState:
             with suppress(OSError):
                 self._note.unlink()
 
+    def _latest_note(self) -> Path:
+        return self._note if os.path.exists(self._note) else self._finished_note
+
     def _all_folders(self) -> list[Path]:
         """Every shard's, in a folder of labels."""
         with writing(self.results):
@@ -176,7 +187,7 @@ class ResumeState:
     def _settings_of_others(self, settings: Settings) -> Settings:
         """Those of another shard in the same folder, or of a run without --resume."""
         if not self._is_labels:
-            stored = _read(self._note)
+            stored = _read(self._latest_note())
         else:
             siblings = (_read(other / _SETTINGS) for other in self._all_folders())
             stored = next(filter(None, siblings), None)

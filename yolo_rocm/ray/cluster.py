@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from yolo_rocm.cache import state_folder
+from yolo_rocm.cache import hold, state_folder
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
 from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
@@ -123,6 +123,7 @@ def starting_offline() -> Iterator[None]:
     folder holds a cluster's configuration. It has no setting for this.
     """
     home = state_folder().absolute() / "ray-home"
+    hold(home)
     write_file(home / "ray_bootstrap_config.yaml", b"{}\n")
     os.environ["PYTHONUSERBASE"] = site.getuserbase()  # By default it follows HOME.
     os.environ[_OWN_HOME], os.environ["HOME"] = os.path.expanduser("~"), str(home)  # noqa: PTH111

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.cache import state_folder
+from yolo_rocm.cache import hold, state_folder, trim
 from yolo_rocm.errors import ModelError, reason
 from yolo_rocm.models.calibration import find_samples
 from yolo_rocm.models.labels import WORKING_FOLDER_LABELS, report_unused_file
@@ -35,9 +35,11 @@ class ModelFiles:
         for name, data in self.files.items():
             digest.update(os.fsencode(name) + hashlib.sha256(data).digest())
         folder = (state_folder() / "shipped" / digest.hexdigest()[:32]).absolute()
+        hold(folder)  # Sessions that open later read it too.
         for name, data in self.files.items():
             if not os.path.isfile(folder / name) or (folder / name).read_bytes() != data:
                 write_file(folder / name, data)
+        trim()
         paths = {n: folder / path for n in _PATH_OPTIONS if (path := getattr(self.options, n))}
         with chdir(folder):
             yield replace(self.options, **paths)

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 
-from yolo_rocm.cache import state_folder
+from yolo_rocm.cache import discard, hold, state_folder, trim
 from yolo_rocm.errors import ModelError
 from yolo_rocm.serve.service import Service, Services
 from yolo_rocm.storage import write_file
@@ -41,7 +41,9 @@ class Uploads:
         before = set(self._by_name.values())
         service = next((known for known in before if known.path == path), None)
         if service is None:
+            hold(path)
             write_file(path, data)
+            trim()
             service = self._services.add(f"upload-{digest[:12]}", path)
         try:
             self._wait_for(service, arrived + _LOAD_SECONDS)
@@ -50,7 +52,7 @@ class Uploads:
         finally:
             for unused in (before | {service}) - set(self._by_name.values()):
                 self._services.remove(unused)
-                unused.path.unlink(missing_ok=True)
+                discard(unused.path)
             self._remove_leftovers(path.parent)
 
     def _wait_for(self, service: Service, deadline: float) -> None:
@@ -66,7 +68,7 @@ class Uploads:
             in_use = {service.path for service in self._services}
             by_age = sorted(folder.glob("*.onnx"), key=lambda path: path.stat().st_mtime)
             for path in set(by_age[:-_MAX_FILES]) - in_use:
-                path.unlink()
+                discard(path)
 
 
 def check_self_contained(data: bytes) -> None:
