@@ -3,10 +3,14 @@
 The names exported here are the whole public interface. Submodules are internal.
 """
 
-from yolo_rocm.detector import Detector
-from yolo_rocm.errors import InputError, YoloRocmError
-from yolo_rocm.ray.batch import BatchDetector
-from yolo_rocm.types import Detections, Frame, Result
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from yolo_rocm.detector import Detector
+    from yolo_rocm.errors import InputError, YoloRocmError
+    from yolo_rocm.ray.batch import BatchDetector
+    from yolo_rocm.types import Detections, Frame, Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,3 +22,26 @@ __all__ = [
     "Result",
     "YoloRocmError",
 ]
+
+_MODULES = {
+    "BatchDetector": "ray.batch",
+    "Detections": "types",
+    "Detector": "detector",
+    "Frame": "types",
+    "InputError": "errors",
+    "Result": "types",
+    "YoloRocmError": "errors",
+}
+
+if not TYPE_CHECKING:  # Else type checkers would accept any name.
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use, so that the command can handle Ctrl-C before anything slow."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

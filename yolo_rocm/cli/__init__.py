@@ -1,47 +1,43 @@
-"""The command line: the only code that prints or exits."""
+"""The command line: the only code that prints or exits.
 
-from importlib import import_module
+Ctrl-C is not handled until `run` starts, so this file imports nothing slow.
+"""
 
-import click
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from yolo_rocm import __version__
-from yolo_rocm.cli.terminal import Group, run_as_process
-
-_COMMANDS = {
-    "detect": ("detect", "detect"),
-    "benchmark": ("benchmark", "benchmark"),
-    "compile": ("compile", "compile_model"),
-    "models": ("models", "models"),
-    "verify": ("verify", "verify"),
-    "eval": ("eval", "evaluate"),
-    "doctor": ("doctor", "doctor"),
-    "serve": ("serve", "serve"),
-}
-
-
-class _LazyGroup(Group):
-    """Imports only the command that runs, as the others would slow a single photo down."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module, function = _COMMANDS[cmd_name]
-        command: click.Command = getattr(import_module(f"{__name__}.{module}"), function)
-        return command
-
-
-@click.group(
-    "yolo-rocm",
-    cls=_LazyGroup,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(__version__, prog_name="yolo-rocm")
-def main() -> None:
-    """YOLO object detection on AMD GPUs through MIGraphX, and on the CPU anywhere else."""
+INTERRUPTED = 130
 
 
 def run() -> None:
+    with exiting_when_interrupted():
+        from yolo_rocm.cli.commands import main
+        from yolo_rocm.cli.terminal import run_as_process
     run_as_process(main)
+
+
+@contextmanager
+def exiting_when_interrupted() -> Iterator[None]:
+    """For imports, where libraries swallow a KeyboardInterrupt or turn it into an ImportError."""
+
+    def stop(*_: object) -> None:
+        with suppress(OSError):
+            os.write(2, b"Interrupted.\n")
+        os._exit(INTERRUPTED)
+
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.default_int_handler:
+                with suppress(ValueError):  # Only the main thread has signals.
+                    restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
+def __getattr__(name: str) -> object:
+    if name != "main":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from yolo_rocm.cli.commands import main
+
+    return main

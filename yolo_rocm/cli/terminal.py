@@ -15,6 +15,7 @@ import click
 from PIL import Image as Pillow
 
 from yolo_rocm import progress
+from yolo_rocm.cli import INTERRUPTED
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
 from yolo_rocm.inputs.urls import redact
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 
 FAILED = 1
 WRONG_USAGE = 2
-INTERRUPTED = 130
 _DEBUG = "yolo_rocm.debug"
 _REPEATS = "yolo_rocm.repeats"
 _SECRET_FLAGS = ("--api-key",)
