@@ -1,8 +1,10 @@
 """A child process that dies with its parent, for work that can hang or abort in a GPU library."""
 
+import fcntl
 import os
 import pickle
 import resource
+import shutil
 import signal
 import socket
 import struct
@@ -10,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 from yolo_rocm.errors import DeviceError, YoloRocmError, reason
@@ -21,6 +25,12 @@ from yolo_rocm.errors import DeviceError, YoloRocmError, reason
 _LENGTH = struct.Struct("!Q")
 POLL_SECONDS = 0.1
 _REAP_SECONDS = 2
+_SCRATCH_PREFIX = "yolo-rocm-scratch-"
+_SCRATCH_VARIABLE = "_YOLO_ROCM_SCRATCH"
+_LOCKED_WITHIN_SECONDS = 10
+
+_scratch: str | None = None
+"""In the child of a `call`: the folder to remove if the parent is killed."""
 
 
 class Channel:
@@ -150,10 +160,10 @@ def call(
 ) -> Outcome:
     """Calls a function in a child. `watch(pid)` runs ten times a second, and raises to give up."""
     with (
-        tempfile.TemporaryDirectory(prefix="yolo-rocm-", ignore_cleanup_errors=True) as scratch,
+        scratch_folder() as scratch,
         tempfile.TemporaryFile() as output,
     ):
-        environment = {**environment, "TMPDIR": scratch}
+        environment = {**environment, "TMPDIR": scratch, _SCRATCH_VARIABLE: scratch}
         child = Child(name, partial(_send_result, function), 0, environment, output)
         results = []
         try:
@@ -193,13 +203,47 @@ def _run_program(
         stderr=subprocess.STDOUT,
     )
     return done.returncode, done.stdout.decode(errors="replace")
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A temporary folder. Those that killed processes left are removed first."""
+    for other in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            status = other.lstat()
+            is_ours = status.st_uid == os.getuid()
+            if is_ours and time.time() - status.st_mtime > _LOCKED_WITHIN_SECONDS:
+                with _locking(other) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(other)
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as folder,
+        _locking(Path(folder)),
+    ):
+        yield folder
+
+
+@contextmanager
+def _locking(folder: Path) -> Iterator[bool]:
+    """Yields False if the folder is in use, or its file system has no such locks."""
+    descriptor, is_locked = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = True
+        yield is_locked
+    finally:
+        os.close(descriptor)
 
 
 def main() -> None:
     """The child's entry point."""
+    global _scratch
+    _scratch = os.environ.pop(_SCRATCH_VARIABLE, None)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # An abort would dump gigabytes.
     control, *lanes = (Channel(socket.socket(fileno=int(number))) for number in sys.argv[2:])
-    function = control.receive()
+    try:
+        function = control.receive()
+    except ConnectionError:
+        _end()
     spawn_vital(control.receive)  # It returns only when the parent has gone.
     function(control, lanes)
 
@@ -211,9 +255,16 @@ def spawn_vital(work: Callable[[], object]) -> None:
         try:
             work()
         finally:
-            os.killpg(0, signal.SIGKILL)
+            _end()
 
     threading.Thread(target=run, daemon=True).start()
+
+
+def _end() -> None:
+    if _scratch:
+        for _ in range(3):  # Other threads may still be writing there.
+            shutil.rmtree(_scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _send_result(function: Callable[[], object], control: Channel, _: list[Channel]) -> None:
@@ -223,7 +274,10 @@ def _send_result(function: Callable[[], object], control: Channel, _: list[Chann
         value = error
     except Exception as error:
         value = YoloRocmError(f"{type(error).__name__}: {reason(error)}.")
-    control.send(value)
+    try:
+        control.send(value)
+    except ConnectionError:
+        _end()
 
 
 def _death(status: int | None) -> DeviceError:

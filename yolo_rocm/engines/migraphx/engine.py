@@ -3,12 +3,12 @@
 import functools
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from yolo_rocm import cache
+from yolo_rocm.child import scratch_folder
 from yolo_rocm.engines.gpus import VISIBILITY_VARIABLES
 from yolo_rocm.engines.migraphx.compiler import compile_graph
 from yolo_rocm.engines.migraphx.hip import HipDevice
@@ -138,7 +138,7 @@ def installed_release() -> MxrHeader:
     """There is no version call, but every saved program has the version in its header."""
     library = migraphx()
     with ExitStack() as stack:
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.mxr")
+        path = Path(stack.enter_context(scratch_folder()), "empty.mxr")
         program, options = library.own(stack, "program"), library.own(stack, "file_options")
         library.call("save", program, os.fsencode(path), options)
         return read_header(path)
