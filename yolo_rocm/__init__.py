@@ -4,6 +4,7 @@ The names exported here are the whole public interface. Submodules are internal.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,10 +38,13 @@ if not TYPE_CHECKING:  # Else type checkers would accept any name.
 
     def __getattr__(name: str) -> object:
         """Imports on first use, so that the command can handle Ctrl-C before anything slow."""
-        if name not in _MODULES:
+        if name in _MODULES:
+            globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        elif name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
+            import_module(f"{__name__}.{name}")
+        else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-        return value
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

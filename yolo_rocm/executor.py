@@ -6,7 +6,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.options import Options, format_size
 from yolo_rocm.pipeline import MAX_WAITING_BYTES, Pipeline
 from yolo_rocm.predictor import Predictor
+from yolo_rocm.progress import preparing
 from yolo_rocm.types import Detections, Frame, Plan, Result, Size, Source
 from yolo_rocm.workers import Lane, Worker, WorkerPool
 
@@ -89,9 +90,10 @@ class ThreadExecutor:
     @contextmanager
     def predictor(self, plan: Plan) -> Iterator[Predictor]:
         with self._lock:
+            is_first = plan not in self._idle
             predictor = self._idle[plan].pop() if self._idle[plan] else None
         if predictor is None:
-            with self._opening:
+            with preparing() if is_first else nullcontext(), self._opening:
                 predictor = self._open(plan)
         try:
             yield predictor

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
@@ -58,3 +59,33 @@ def slow_step(
     description: str, total_bytes: int | None = None, is_long: bool = False
 ) -> AbstractContextManager[Tick]:
     return _display(Step(description, total_bytes, is_long))
+
+
+class Preparation(NamedTuple):
+    """When a model was compiled or loaded, on the monotonic clock, which processes share."""
+
+    start: float
+    end: float
+
+
+_preparations: deque[Preparation] = deque(maxlen=1000)
+note_preparation: Callable[[Preparation], None] = _preparations.append
+"""A worker replaces this, to tell its parent."""
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        note_preparation(Preparation(start, time.monotonic()))
+
+
+def working_seconds(since: float) -> float:
+    """The time that has passed, less that in which a model was being prepared."""
+    seconds = 0.0
+    for start, end in sorted(_preparations.copy()):
+        seconds += max(0, start - since)
+        since = max(since, end)
+    return seconds + time.monotonic() - since

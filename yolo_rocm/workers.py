@@ -230,6 +230,8 @@ class WorkerPool:
                         log.log(level, "%s: %s", worker.name, text)
                 case progress.Step(is_long=True) if worker.state in ("starting", "restarting"):
                     self._become(worker, "compiling")
+                case progress.Preparation():
+                    progress.note_preparation(message)
                 case _Status(status):
                     worker.status, worker.failed_starts = status, 0
                     self._become(worker, "ready")
@@ -308,6 +310,7 @@ def _reporting_to(control: Channel) -> progress.Display:
     logger = logging.getLogger("yolo_rocm")
     logger.setLevel(logging.INFO)
     logger.addHandler(Forwarder())
+    progress.note_preparation = control.send
 
     @contextmanager
     def display(step: progress.Step) -> Iterator[progress.Tick]:

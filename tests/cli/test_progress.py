@@ -1,12 +1,17 @@
 import os
 import pty
 import re
+from collections import Counter, deque
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import scenes, videos
 from tests.support.cli import run, start
+from yolo_rocm import progress
+from yolo_rocm.cli.progress import Tally
+from yolo_rocm.models.model import Model
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -33,3 +38,46 @@ def test_a_terminal_gets_a_bar_with_the_total(photo):
     os.close(screen)
     assert process.communicate() == ("", None)
     assert re.search(rb"501/501 [\d.]+ frames/s \d:\d\d:\d\d left", shown)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock that moves only when the test moves it, with no earlier preparations."""
+    clock, preparations = SimpleNamespace(now=0), deque()
+    clock.monotonic = lambda: clock.now
+    for module in ("progress", "cli.progress"):
+        monkeypatch.setattr(f"yolo_rocm.{module}.time", clock)
+    monkeypatch.setattr(progress, "_preparations", preparations)
+    monkeypatch.setattr(progress, "note_preparation", preparations.append)
+    return clock
+
+
+def test_the_rate_leaves_out_the_compile(photo, clock, monkeypatch):
+    def taking(seconds, function):
+        def slow(*arguments):
+            clock.now += seconds
+            return function(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(Model, "open", taking(100, Model.open))
+    monkeypatch.setattr(Tally, "add", taking(0.5, Tally.add))
+    second = scenes.save(scenes.two_squares(), "second.png")
+    stderr = run("detect", photo, second, "--sessions", 1).stderr
+    assert "2 frames in 1.0 s (2.0 per second)." in stderr
+
+
+def test_compiles_that_overlap_are_left_out_once(clock):
+    for span in [(0, 12), (20, 60), (30, 40), (50, 70)]:
+        progress.note_preparation(progress.Preparation(*span))
+    clock.now = 75
+    assert progress.working_seconds(since=10) == 8 + 5
+
+
+def test_the_rate_on_ray_starts_with_the_first_part(clock, caplog):
+    tally = Tally()
+    for clock.now in (102, 104):
+        tally.add_counts(10, 0, Counter(), seconds=2)
+    with caplog.at_level("INFO"):
+        tally.summarise()
+    assert "20 frames in 4.0 s (5.0 per second)." in caplog.text

@@ -37,6 +37,11 @@ def test_a_program_that_imports_the_library_gets_its_keyboard_interrupt():
     assert interrupted("numpy", program).stdout == "caught\n"
 
 
+def test_a_submodule_is_an_attribute_of_the_package():
+    program = "import yolo_rocm; assert yolo_rocm.errors.InputError is yolo_rocm.InputError"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
 def test_the_library_lists_its_names_and_has_no_others():
     assert set(yolo_rocm.__all__) <= set(dir(yolo_rocm))
     assert [getattr(yolo_rocm, name).__name__ for name in yolo_rocm.__all__] == yolo_rocm.__all__

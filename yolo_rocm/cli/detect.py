@@ -269,7 +269,7 @@ def _detect_on_ray(
         with bar, closing(job.run(inputs.entries(), options.shard)) as reports:
             for report in reports:
                 tally.total = job.total
-                tally.add_counts(report.images, len(report.errors), report.labels)
+                tally.add_counts(report.images, len(report.errors), report.labels, report.seconds)
                 for error in report.errors:
                     show_error(InputError(error))
         tally.summarise()

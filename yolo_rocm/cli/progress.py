@@ -36,7 +36,10 @@ class Tally:
         self._dropped += result.frame.dropped
         self._labels.update(result.detections.labels)
 
-    def add_counts(self, frames: int, failures: int, labels: Counter[str]) -> None:
+    def add_counts(self, frames: int, failures: int, labels: Counter[str], seconds: float) -> None:
+        """For a part done elsewhere in `seconds`. The time before the first part is start-up."""
+        if not (self.frames or self.failures):
+            self._start = max(self._start, time.monotonic() - seconds)
         self.frames += frames
         self.failures += failures
         self._labels += labels
@@ -55,7 +58,7 @@ class Tally:
         pipeline.spawn(count)
 
     def summarise(self) -> None:
-        seconds = time.monotonic() - self._start
+        seconds = progress.working_seconds(self._start)
         parts = [
             f"{self.frames:,} frames in {seconds:.1f} s ({self.frames / seconds:.1f} per second)"
         ]

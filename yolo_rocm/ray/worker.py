@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError
 from yolo_rocm.outputs.resume import Settings, run_settings
+from yolo_rocm.progress import working_seconds
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import limit_cores, table_for
 from yolo_rocm.ray.cluster import GPU_DEVICES, Placement, adopt_environment
@@ -56,6 +58,8 @@ class Report:
     images: int
     errors: list[str]
     labels: Counter[str]
+    seconds: float
+    """How long it took, not counting a compile."""
 
 
 def find_baseline(assignment: Assignment) -> Baseline | YoloRocmError:
@@ -88,6 +92,7 @@ class Worker:
     def _process(self, row: dict[str, Any]) -> Report | YoloRocmError:
         try:
             self._detector = self._detector or self._open_like_baseline()
+            start = time.monotonic()
             sources = [source for packet in row["packets"] for source in _unpack_sources(packet)]
             table = table_for(self._detector, sources)
             self._data_set.write_part(row["number"], table)
@@ -95,7 +100,7 @@ class Worker:
             return error
         errors = table["error"].drop_null().to_pylist()
         labels = pc.struct_field(pc.list_flatten(table["detections"]), "label").to_pylist()
-        return Report(len(table) - len(errors), errors, Counter(labels))
+        return Report(len(table) - len(errors), errors, Counter(labels), working_seconds(start))
 
     def _open_like_baseline(self) -> Detector:
         detector = _open(self._assignment)
