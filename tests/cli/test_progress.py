@@ -11,7 +11,7 @@ from tests.support import scenes, videos
 from tests.support.cli import run, start
 from yolo_rocm import progress
 from yolo_rocm.cli.progress import Tally
-from yolo_rocm.models.model import Model
+from yolo_rocm.executor import ThreadExecutor
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -60,10 +60,11 @@ def test_the_rate_leaves_out_the_compile(photo, clock, monkeypatch):
 
         return slow
 
-    monkeypatch.setattr(Model, "open", taking(100, Model.open))
+    monkeypatch.setattr(ThreadExecutor, "_open", taking(100, ThreadExecutor._open))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})  # One session.
     monkeypatch.setattr(Tally, "add", taking(0.5, Tally.add))
     second = scenes.save(scenes.two_squares(), "second.png")
-    stderr = run("detect", photo, second, "--sessions", 1).stderr
+    stderr = run("detect", photo, second).stderr
     assert "2 frames in 1.0 s (2.0 per second)." in stderr
 
 

@@ -87,9 +87,6 @@ class Command(click.Command):
             with _process_settings(quiet=ctx.params.get("quiet", False)):
                 self._report_repeats(ctx.meta.get(_REPEATS, {}))
                 super().invoke(ctx)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             # The reader has gone. Python would complain again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -131,6 +128,14 @@ class Group(click.Group):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.params.append(_debug_option())
+
+    def invoke(self, ctx: click.Context) -> None:
+        """Covers a command's parsing as well as its work."""
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
 
 
 class _Notices(logging.Handler):

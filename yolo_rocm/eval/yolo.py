@@ -154,13 +154,14 @@ def _split_paths(path: Path, document: dict[str, Any], split: str) -> list[Path]
             if entry.parts[depth:] != ("images",) or entry.parts[:depth] == ("..",):
                 tried.append(path.parent.joinpath(*entry.parts[depth:]))
         place = next(filter(os.path.exists, tried), None)
+        stated = path.parent / root / entry
         if place is None:
             raise InputError(
-                f'The {split} images of "{path}" are not at "{tried[0]}".',
+                f'The {split} images of "{path}" are not at "{stated}".',
                 f'Correct its "path" or "{split}", or give their folder with --images.',
             )
-        if place != tried[0]:
-            log.info('There is no "%s", so using "%s".', tried[0], place)
+        if place != stated:
+            log.info('There is no "%s", so using "%s".', stated, place)
         places.append(place)
     return places
 
