@@ -1,6 +1,5 @@
 """Draws, blurs and crops detections."""
 
-import colorsys
 import logging
 import math
 import subprocess
@@ -20,9 +19,17 @@ log = logging.getLogger(__name__)
 
 Colour = tuple[int, int, int]
 
-_GOLDEN_RATIO = 0.618033988749895
-_SHADES = ((0.85, 1.0), (0.5, 1.0), (1.0, 0.65))
-"""Saturation and value, which tell apart the ids whose hues are close."""
+_PALETTE = """
+    28ff50 965000 0096ff ffb928 28ffff b950dc 969600 ff0000 b9b9ff 289696 7373b9 b97396 dc7328
+    73b996 dcdc50 287350 ff96dc 289600 ff9696 dc2873 ff7300 b928dc 7373dc 969628 dcdc73 50dcff
+    ff5073 ff96ff 009628 b97300 ff00b9 ff9650 ffdc28 009650 b996ff dc28ff 0096b9 ff0073 5073dc
+    28b996 509628 ffb996 96ffff ff96b9 ff9600 967300 ff28dc 739600 7396ff ff7396 b996dc ff9673
+    ffb950 ff50ff 50dcdc ff0028 b97373 dc2896 739628 2850ff dcdc00 b99628 ff2828 b950b9 5050ff
+    ffdc73 ff73ff 00b9ff dc7300 9650b9 ff5096 509600 dc96ff b99600 50b996 00dcff 00ffdc ffb9b9
+    b95073 9696ff b9ff00 b900ff 289673 0073ff dc0050 00dc73 dc9600 73b9ff b9dc28 dc73ff dc7350
+""".split()  # noqa: SIM905
+"""RGB by class id. Chosen by a search, so that neighbouring ids, and COCO's classes that share a
+scene, are far apart to the eye. tests/vision/test_colours.py has the distances."""
 _LONGEST_LABEL = 60
 _MASK_OPACITY = 0.45
 _WHITE = (255, 255, 255)
@@ -82,10 +89,9 @@ def draw(
 
 
 def class_colour(class_id: int) -> Colour:
-    """A BGR colour. Golden-ratio steps keep the hues of nearby ids far apart."""
-    hue = (0.36 + class_id * _GOLDEN_RATIO) % 1
-    red, green, blue = colorsys.hsv_to_rgb(hue, *_SHADES[class_id % len(_SHADES)])
-    return round(blue * 255), round(green * 255), round(red * 255)
+    """A BGR colour."""
+    red, green, blue = bytes.fromhex(_PALETTE[class_id % len(_PALETTE)])
+    return blue, green, red
 
 
 def are_seen(keypoints: Array, image_size: Size) -> Array:
@@ -93,6 +99,14 @@ def are_seen(keypoints: Array, image_size: Size) -> Array:
     points = keypoints[..., :2]
     is_inside = ((points > 0) & (points < image_size[::-1])).all(axis=-1)  # Else it was clipped.
     return np.asarray(is_inside & (keypoints[..., 2] >= _VISIBLE_SCORE))
+
+
+def skeleton(keypoints: Array, image_size: Size) -> tuple[Array, Array]:
+    """One detection's visible points, [N, 2], and the limbs between them, [M, 2, 2]."""
+    points, is_seen = keypoints[:, :2], are_seen(keypoints, image_size)
+    # A model file does not hold its skeleton, so only COCO's is known.
+    limbs = np.array(_COCO_LIMBS if len(points) == _COCO_POINTS else (), int).reshape(-1, 2)
+    return points[is_seen], points[limbs[is_seen[limbs].all(axis=1)]]
 
 
 def crop(image: Image, box: Array) -> Image:
@@ -139,13 +153,10 @@ def _draw_mask(canvas: Image, image: Image, masks: Masks, row: int, colour: Colo
 
 
 def _draw_pose(canvas: Image, keypoints: Array, colour: Colour, thickness: int) -> None:
-    seen = np.flatnonzero(are_seen(keypoints, (canvas.shape[0], canvas.shape[1])))
-    points = dict(zip(seen.tolist(), keypoints[seen, :2].round().astype(int).tolist(), strict=True))
-    # A model file does not hold its skeleton, so only COCO's is known.
-    for start, end in _COCO_LIMBS if len(keypoints) == _COCO_POINTS else ():
-        if start in points and end in points:
-            cv2.line(canvas, points[start], points[end], colour, thickness, cv2.LINE_AA)
-    for point in points.values():
+    points, limbs = skeleton(keypoints, (canvas.shape[0], canvas.shape[1]))
+    for start, end in limbs.round().astype(int).tolist():
+        cv2.line(canvas, start, end, colour, thickness, cv2.LINE_AA)
+    for point in points.round().astype(int).tolist():
         cv2.circle(canvas, point, thickness + 2, colour, cv2.FILLED, cv2.LINE_AA)
         cv2.circle(canvas, point, thickness, _WHITE, cv2.FILLED, cv2.LINE_AA)
 
