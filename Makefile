@@ -13,7 +13,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
-.PHONY: emulator engines mediamtx programs
+.PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
 .PHONY: bench-tracking test-ultralytics check-families check-lowering exports
 
@@ -21,7 +21,8 @@ demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
 
 test: $(INSTALLED)
-	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" $(BIN)/python $(PYTEST) $(ARGS)
+	PATH="$(abspath $(VENV))/mediamtx/bin:$(abspath $(VENV))/geckodriver/bin:$$PATH" \
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 test-migraphx: emulator
 	$(BIN)/python-emulated $(PYTEST) -m migraphx $(ARGS)
@@ -92,12 +93,17 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-programs: mediamtx $(VENV)/seaweedfs $(LAVAPIPE)
+programs: mediamtx geckodriver $(VENV)/seaweedfs $(LAVAPIPE)
 
 # The RTSP server for the camera tests, which skip without it.
 mediamtx: $(VENV)/mediamtx
 $(VENV)/mediamtx: | $(INSTALLED)
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge mediamtx
+
+# Drives Firefox in the page's tests, which skip without it. Debian 12 has no package of it.
+geckodriver: $(VENV)/geckodriver
+$(VENV)/geckodriver: | $(INSTALLED)
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge geckodriver
 
 # The S3 server for the Ray tests.
 $(VENV)/seaweedfs: | $(INSTALLED)

@@ -7,6 +7,8 @@ import select
 import socket
 import struct
 import threading
+from collections import Counter
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPResponse
 from pathlib import Path
@@ -16,7 +18,7 @@ import pytest
 
 from tests.support import graphs, scenes
 from tests.support.serving import serving
-from yolo_rocm.errors import YoloRocmError
+from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve import http_server
 from yolo_rocm.serve.http_server import HttpServer
@@ -228,15 +230,63 @@ def test_a_port_in_use_is_a_clear_error():
         HttpServer(Services(Options(), ServerOptions()), ServerOptions(port=first.port))
 
 
-def test_idle_connections_are_dropped_at_the_cap_and_busy_ones_kept(monkeypatch):
+def test_the_longest_silent_client_is_dropped_at_the_cap(monkeypatch):
     monkeypatch.setattr(http_server, "MAX_CONNECTIONS", 2)
     with without_models() as running, ExitStack() as stack:
         silent = stack.enter_context(connect(running))
-        busy = [stack.enter_context(start_upload(running, 1)) for _ in range(2)]
+        older, newer = (stack.enter_context(start_upload(running, 1)) for _ in range(2))
         assert silent.recv(1) == b""
-        assert status(running, b"") == 503
-        busy[0].send(b"a")
-        assert reply(busy[0])[0] == 200
+        assert status(running, HEALTH) == 200
+        code, content = reply(older)
+        assert (code, "too many connections" in content["error"]) == (503, True)
+        newer.send(b"a")
+        assert reply(newer)[0] == 200
+
+
+def test_a_request_that_waits_for_its_model_is_not_dropped(monkeypatch, model):
+    monkeypatch.setattr(http_server, "MAX_CONNECTIONS", 1)
+    submitted, answer = threading.Event(), Future()
+    options = ServerOptions(port=0)
+    with closing(Services(Options(device="cpu"), options)) as services:
+        service = services.add("squares", model)
+        monkeypatch.setattr(service, "submit", lambda *_: submitted.set() or answer)
+        request = head("Content-Length: 1") + b"a"
+        with closing(HttpServer(services, options)) as running, connect(running, request) as first:
+            assert submitted.wait(60)
+            assert status(running, b"") == 503
+            answer.set_exception(InputError("It is no image."))
+            assert reply(first) == (400, {"success": False, "error": "It is no image."})
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"", b"GET /hea", head("Content-Length: 9", path="/v1/vision/custom/list") + b"a"],
+    ids=["silent", "head", "body"],
+)
+def test_many_slow_clients_lock_nobody_out(start):
+    whole = head("Content-Length: 1", path="/v1/vision/custom/list") + b"a"
+    with without_models() as running, ExitStack() as stack:
+        for _ in range(2):
+            for _ in range(200):
+                stack.enter_context(connect(running, start))
+            assert [status(running, request) for request in (HEALTH, whole)] == [200, 200]
+
+
+def test_refusals_are_counted_once_by_cause(server):
+    before = Counter(server.health()["refused"])
+    requests = [
+        head("Content-Length: 1") + b"a",
+        head("Content-Length: 0"),
+        b"nonsense\r\n\r\n",
+        head("Content-Length: 100001"),
+        head(path="/v1/detect?model=other"),
+        head("Origin: null"),
+        b"GET /hea",
+        head(f"Content-Length: {len(PNG)}") + PNG,
+    ]
+    assert [status(server, one) for one in requests] == [400, 400, 400, 413, 404, 403, 408, 200]
+    once = dict.fromkeys(["bad_input", "too_large", "not_found", "other_site", "too_slow"], 1)
+    assert Counter(server.health()["refused"]) - before == {"bad_request": 2, **once}
 
 
 def test_buffered_bytes_are_capped_and_given_back(monkeypatch):
@@ -256,7 +306,7 @@ def test_buffered_bytes_are_capped_and_given_back(monkeypatch):
 
 def test_closing_drops_idle_connections_and_finishes_an_upload():
     with without_models() as running, connect(running, HEALTH) as idle:
-        assert reply(idle) == (200, {"ready": True, "models": []})
+        assert reply(idle) == (200, {"ready": True, "models": [], "refused": {}})
         with start_upload(running, 1) as upload:
             (closer := threading.Thread(target=running.close)).start()
             assert idle.recv(1) == b""

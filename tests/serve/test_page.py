@@ -1,32 +1,44 @@
-"""The page, in headless Chromium."""
+"""The page, in Chromium and Firefox. Each test drives both, so that they share its server."""
 
-import io
-import shutil
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
+from selenium.webdriver import Keys
 
-from tests.support import graphs, scenes
-from tests.support.serving import serving
-from yolo_rocm.vision.draw import are_seen
+from tests.support import browsers, graphs, scenes
+from tests.support.serving import ROOT, serving
+from yolo_rocm import Detector
+from yolo_rocm.vision.draw import class_colour, skeleton
 
 MARKUP = "<img src=x onerror=alert(1)>"
+LONG_NAME = "turned_" + "x" * 60
 KEY = "s3cret-ключ"
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-expect.set_options(timeout=30_000)
+DEVICE, STATE, QUEUE, RESTARTS = (f"#models td:nth-child({column})" for column in (2, 3, 4, 7))
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        flags = [*OFFLINE, "--disable-component-update", "--no-first-run"]
-        # Tabs open faster in one context, and the page stores nothing that outlives its tab.
-        yield playwright.chromium.launch(executable_path=program, args=flags).new_context()
+def both_browsers():
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+
+        def start(browser):
+            return browsers.Page(stack.enter_context(browser()))
+
+        yield list(pool.map(start, (browsers.chromium, browsers.firefox)))
+
+
+@pytest.fixture
+def pages(both_browsers):
+    """A test must open both."""
+    yield both_browsers
+    assert [page.leave() for page in both_browsers] == [[], []]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +47,10 @@ def server(tmp_path_factory):
     squares = graphs.square_finder(names=(MARKUP, "green", "blue"))
     models = [
         *("--model", graphs.save(squares, folder / f"{MARKUP}.onnx")),
-        *("--model", graphs.save(graphs.oriented_square_finder(True), folder / "turned.onnx")),
+        *(
+            "--model",
+            graphs.save(graphs.oriented_square_finder(True), folder / f"{LONG_NAME}.onnx"),
+        ),
     ]
     cache = {"YOLO_ROCM_CACHE": folder / "cache"}
     with serving(*models, "--device", "cpu", api_key=KEY, env=cache) as running:
@@ -43,115 +58,216 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def tab(browser):
-    tab, problems = browser.new_page(), []
-    tab.on("pageerror", lambda error: problems.append(error))
-    tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    tab.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
-    tab.on("request", lambda asked: "//127.0.0.1:" in asked.url or problems.append(asked.url))
-    yield tab
-    tab.close()
-    assert problems == []
+def unlocked(pages, server):
+    for page in pages:
+        page.open(server.url)
+        page.unlock(KEY)
+        page.expect(STATE, "ready\nready")
+    return pages
 
 
-@pytest.fixture
-def page(tab, server):
-    tab.goto(server.url)
-    unlock(tab, KEY)
-    expect(tab.locator("#models tr")).to_have_count(2)
-    return tab
+@contextmanager
+def watched(pages, *arguments, **options):
+    with serving(*arguments, **options) as running:
+        for page in pages:
+            page.open(running.url)
+        yield running
 
 
-def unlock(tab, key):
-    tab.get_by_label("API key").fill(key)
-    tab.get_by_role("button", name="Use it").click()
+def on_fake_gpu(pages, model, *arguments):
+    """The files that set its state go in the working folder."""
+    env = {"PYTHONPATH": ROOT / "tests/support/fake_gpu", "FAKE_GPU": Path.cwd()}
+    return watched(pages, "--model", model, "--device", "auto", *arguments, env=env)
 
 
-def choose(page, file):
-    page.locator("#file").set_input_files(file)
-    expect(page.locator("#summary")).to_contain_text(f"{Path(file).name}: ")
-    expect(page.locator("#summary")).not_to_contain_text("detecting")
+def expect(pages, patterns):
+    for page in pages:
+        for selector, pattern in patterns.items():
+            page.expect(selector, pattern)
 
 
-def outlines(page):
-    texts = [shape.get_attribute("points") for shape in page.locator("polygon").all()]
-    return [[tuple(map(float, pair.split(","))) for pair in text.split()] for text in texts]
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
-def test_without_the_key_it_shows_nothing_but_asks_for_it(tab, server):
-    assert "default-src 'none'" in tab.goto(server.url).headers["content-security-policy"]
-    unlock(tab, "wrong")
-    expect(tab.locator("#health")).to_contain_text("The API key is wrong.")
-    expect(tab.locator("main")).to_be_hidden()
+def overflow(page):
+    """The elements that reach past the screen's edge, or scroll sideways."""
+    beyond = "e.getBoundingClientRect().right > document.documentElement.clientWidth + 1"
+    scrolls = "(e.matches('td, div, li') && e.scrollWidth > e.clientWidth + 1)"
+    return [tag for tag in page.each("body *", f"({beyond} || {scrolls}) && e.tagName") if tag]
 
 
-def test_status_and_boxes_with_markup_kept_as_text(page, server):
-    choose(page, scenes.save(scenes.two_squares(), f"{MARKUP}.png"))
-    expect(page.locator("#found li")).to_have_text([f"{MARKUP} 88%", "blue 73%"])
-    expect(page.locator("svg text")).to_have_text(["blue 73%", f"{MARKUP} 88%"])
-    assert outlines(page)[1] == [(32, 0), (64, 0), (64, 32), (32, 32)]
-    device = server.health()["models"][0]["device"]
-    cells = page.locator("#models tr").first.locator("td")
-    expect(cells).to_contain_text([f"{MARKUP}.onnx", device, "ready", "/s", " ms", "0"])
-    assert page.locator("img").count() == 0
+def test_the_key_is_explained_checked_and_kept_for_the_tab(pages, server):
+    assert "default-src 'none'" in server.request("GET", "/").headers["Content-Security-Policy"]
+    for page in pages:
+        before = server.health()["refused"].get("bad_key", 0)
+        page.open(server.url)
+        page.expect("#unlock", "This server needs its API key.*YOLO_ROCM_API_KEY.*")
+        page.unlock("wrong")
+        page.expect("#key-error", "That key is wrong. Check it, and enter it again.")
+        assert page.text("main") == ""
+        page.unlock(KEY)
+        page.expect("#refused", f".*Wrong or missing key: {before + 1} .*")
+        assert page.text("#unlock") == ""
+        page.open(server.url)
+        page.expect(STATE, "ready\nready")
+        assert page.run("return [localStorage.length, document.cookie]") == [0, ""]
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".avif"])
-def test_a_rotated_photo_lies_under_its_boxes(page, suffix):
-    upright, turn = Image.fromarray(scenes.two_squares()[..., ::-1]), Image.Transpose
-    stored_as = {
-        **{2: turn.FLIP_LEFT_RIGHT, 3: turn.ROTATE_180, 4: turn.FLIP_TOP_BOTTOM},
-        **{5: turn.TRANSPOSE, 6: turn.ROTATE_90, 7: turn.TRANSVERSE, 8: turn.ROTATE_270},
-    }
-    for orientation in stored_as if suffix == ".webp" else (3, 6):
-        exif, name = Image.Exif(), f"{orientation}{suffix}"
-        exif[ExifTags.Base.Orientation] = orientation
-        upright.transpose(stored_as[orientation]).save(name, exif=exif, quality=100)
-        choose(page, name)
-        assert outlines(page)[-1][0] == (32, 0)
-        box = page.locator("polygon").last.bounding_box()
-        screenshot = Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB")
-        middle = screenshot.getpixel((screenshot.width // 2, screenshot.height // 2))
-        assert middle == pytest.approx((255, 0, 0), abs=8), name
+def test_status_boxes_and_colours_with_markup_kept_as_text(unlocked, server):
+    device = re.escape(server.health()["models"][0]["device"])
+    for page in unlocked:
+        page.choose(scenes.save(scenes.two_squares(), f"{MARKUP}.png"))
+        assert page.text("#found li") == f"{MARKUP} 88%\nblue 73%"
+        assert page.text("svg text") == f"blue 73%\n{MARKUP} 88%"
+        assert page.outlines()[1] == [[32, 0], [64, 0], [64, 32], [32, 32]]
+        assert page.colour_at(48, 32) == class_colour(0)[::-1]
+        assert page.colour_at(96, 80) == class_colour(2)[::-1]
+        row = rf"{re.escape(MARKUP)} .*\.onnx {device} .* ready 0 of 16 [\d.]+/s [\d.]+ ms 0"
+        page.expect("#models tr:first-child", row)
+        assert page.each("img", "e.src") == []
 
 
-def test_a_dropped_photo_and_an_oriented_box(page):
+def test_the_picture_lies_under_its_boxes(unlocked):
+    """Browsers cannot show HEIC or TIFF, and disagree about a WebP's orientation."""
+    stored = Image.fromarray(scenes.two_squares()[..., ::-1]).transpose(Image.Transpose.ROTATE_90)
+    for suffix in (".jpg", ".webp", ".tiff", ".heic"):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6
+        if suffix == ".heic":
+            pillow_heif.from_pillow(stored).save("turned.heic", exif=exif.tobytes())
+        else:
+            stored.save(f"turned{suffix}", exif=exif.tobytes())
+        for page in unlocked:
+            page.choose(f"turned{suffix}")
+            assert page.outlines()[-1][0] == [32, 0], suffix
+            assert page.colour_at(48, 20) == pytest.approx((255, 0, 0), abs=12), suffix
+
+
+def test_the_confidence_control_finds_weaker_and_drops_weak_detections(unlocked):
+    faint = scenes.squares((scenes.RED_BOX, (255, 0, 0)), (scenes.BLUE_BOX, (0, 0, 160)))
+    for page in unlocked:
+        assert " 1 found" in page.choose(scenes.save(faint, "faint.png"))
+        assert page.text("#percent") == "25%"
+        page.find("#confidence").send_keys(Keys.HOME)
+        expect([page], {"#percent": "1%", "#found li": ".* 88%\nblue 15%"})
+        page.find("#confidence").send_keys(Keys.END)
+        expect([page], {"#summary": ".* 0 found .* A lower confidence may find more."})
+
+
+def test_a_dropped_photo_is_detected_again_by_another_model(unlocked):
     picture = scenes.squares(((0, 0, 32, 32), (255, 0, 0)), size=(64, 64))
-    page.get_by_label("Model").select_option("turned")
-    transfer = page.evaluate_handle(
-        """bytes => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], "dropped.png"));
-            return transfer;
-        }""",
-        list(scenes.save(picture, "dropped.png").read_bytes()),
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
-    expect(page.locator("#summary")).to_contain_text("dropped.png: 1 found")
-    (corners,) = np.round(outlines(page)).tolist()
-    assert sorted(corners) == [[0, 16], [0, 80], [32, 16], [32, 80]]
+    for page in unlocked:
+        page.run(
+            """const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new Uint8Array(arguments[0])], "dropped.png"));
+            document.dispatchEvent(new DragEvent("drop", { dataTransfer }));""",
+            list(scenes.save(picture, "dropped.png").read_bytes()),
+        )
+        page.expect("#summary", f"dropped.png: . found by {re.escape(MARKUP)} .*")
+        page.select_model(LONG_NAME)
+        page.expect("#summary", f"dropped.png: 1 found by {LONG_NAME} .*")
+        (corners,) = np.round(page.outlines()).tolist()
+        assert sorted(corners) == [[0, 16], [0, 80], [32, 16], [32, 80]]
 
 
-def test_files_that_the_browser_or_the_server_cannot_read(page):
-    choose(page, scenes.save(scenes.two_squares(), "scan.tiff"))
-    expect(page.locator("#summary")).to_contain_text("cannot show the photo")
-    assert len(outlines(page)) == 2
+def test_bad_files_get_plain_words_that_go_after_a_good_one(unlocked, photo):
+    Path("empty.jpg").touch()
     Path("notes.jpg").write_text("no picture")
-    choose(page, "notes.jpg")
-    expect(page.locator("#summary")).to_have_class("bad")
-    expect(page.locator("#result")).to_be_hidden()
+    for page in unlocked:
+        page.choose(photo)
+        assert page.choose("empty.jpg") == "empty.jpg: The file is empty. Choose another photo."
+        assert page.text("#result") == ""
+        assert "not an image. Give a JPEG" in page.choose("notes.jpg")
+        page.expect("#refused", r".*Bad image: \d.*")
+        assert " 2 found" in page.choose(photo)
+        assert page.each(".bad", "e.id") == []
 
 
-def test_keypoints_of_a_real_model_and_a_server_that_stops(tab, data):
-    with serving("--model", data / "models/yolo11n-pose.onnx") as real:
-        tab.goto(real.url)
-        expect(tab.locator("#health")).to_have_text("Ready")
-        choose(tab, data / "photos/bus.jpg")
-        expect(tab.locator("#found li")).to_contain_text(["person"] * 4)
-        record = real.request("POST", "/v1/detect", (data / "photos/bus.jpg").read_bytes()).json()
-        points = np.array([one["keypoints"] for one in record["detections"]])
-        seen = points[are_seen(points, (record["height"], record["width"]))]
-        drawn = [float(dot.get_attribute("cx")) for dot in tab.locator("circle").all()]
-        assert len(drawn) > 30
-        assert sorted(drawn) == sorted(seen[:, 0])
-    expect(tab.locator("#health")).to_have_text("The server does not answer.")
+def test_everything_fits_a_phone(unlocked):
+    photo = scenes.save(scenes.two_squares(), f"{LONG_NAME}.png")
+    for page in unlocked:
+        page.resize(browsers.PHONE)
+        page.choose(photo)
+        too_wide = overflow(page)
+        heights = page.each("svg text", "e.getBoundingClientRect().height")
+        page.resize(browsers.DESKTOP)
+        assert too_wide == []
+        assert 12 < min(heights) < 40
+
+
+def test_overload_and_a_server_that_freezes_or_stops(pages, model, photo):
+    with watched(pages, "--model", model, "--queue", 2, "--deadline", 600) as server:
+        expect(pages, {"#health": "Ready", "#refused": "None"})
+        request = "POST", "/v1/detect", photo.read_bytes()
+        with ThreadPoolExecutor(5) as pool, frozen(server.health()["models"][0]["worker_pid"]):
+            # The worker holds two requests and the queue two, so the fifth thread gets the rest.
+            for _ in range(30):
+                pool.submit(server.request, *request)
+            expect(pages, {QUEUE: "2 of 2", "#refused": "Overloaded: 26 Send fewer.*"})
+        with frozen(server.process.pid):
+            expect(pages, {"#health": "The server is not answering.*", "#models": ""})
+        expect(pages, {"#health": "Ready", QUEUE: "0 of 2"})
+    expect(pages, {"#health": "The server is not answering.*"})
+
+
+def test_a_gpu_that_compiles_hangs_and_recovers(pages, model, photo):
+    Path("compiling").touch()
+    with on_fake_gpu(pages, model, "--deadline", 3) as server:
+        waiting = "compiling A first compile can take minutes. Answering from the CPU.*"
+        expect(pages, {STATE: waiting, DEVICE: "cpu.*", "#health": "Ready, but on the CPU"})
+        assert all(re.search("2 found .* on cpu", page.choose(photo)) for page in pages)
+        Path("compiling").unlink()
+        expect(pages, {STATE: "ready", DEVICE: r"rocm:0 \(Fake GPU\).*", "#health": "Ready"})
+
+        Path("hung").touch()  # The next worker hangs too, in its first run.
+        assert server.request("POST", "/v1/detect", photo.read_bytes()).status == 503
+        hung = "restarting The worker gave no answer in 3 s.*"
+        expect(pages, {STATE: hung, "#health": "Not ready", "#refused": "Model failed: 1 .*"})
+        other = scenes.save(scenes.two_squares(), "other.png")
+        assert all("not ready (restarting)" in page.choose(other) for page in pages)
+
+        Path("hung").unlink()
+        expect(pages, {STATE: "ready", RESTARTS: "1", "#health": "Ready"})
+        for page in pages:
+            assert "on rocm:0" in page.choose(photo)
+            assert page.each(".bad", "e.id") == []
+
+
+def test_a_gpu_that_fails_at_the_start(pages, model):
+    Path("broken").touch()
+    with on_fake_gpu(pages, model):
+        note = r"ready On the CPU, because rocm:0 \(Fake GPU\) failed.*"
+        expect(pages, {STATE: note, DEVICE: "cpu.*", "#health": "Ready, but on the CPU"})
+
+
+def test_masks_and_skeletons_of_real_models(pages, data):
+    pose, masks = data / "models/yolo11n-pose.onnx", data / "models/yolov8n-seg-320.onnx"
+    photo = data / "photos/bus.jpg"
+    with Detector(pose, device="cpu") as poser, Detector(masks, device="cpu") as segmenter:
+        people, things = poser(photo), segmenter(photo)
+    points, limbs = zip(
+        *(skeleton(one, (1080, 810)) for one in people.keypoints[::-1]), strict=True
+    )
+    assert len(np.vstack(limbs)) > 30
+    grid = np.mgrid[5:1080:25, 5:810:25].reshape(2, -1)
+    covers = f"{grid.T.tolist()}.map(([y, x]) => e.isPointInFill(new DOMPoint(x + 0.5, y + 0.5)))"
+    with watched(pages, "--model", pose, "--model", masks):
+        for page in pages:
+            page.choose(photo)
+            dots = page.each("circle", "[e.cx, e.cy].map((one) => one.baseVal.value)")
+            lines = page.each("line", "[e.x1, e.y1, e.x2, e.y2].map((one) => one.baseVal.value)")
+            np.testing.assert_allclose(dots, np.vstack(points), atol=0.5)
+            np.testing.assert_allclose(lines, np.vstack(limbs).reshape(-1, 4), atol=0.5)
+
+            page.select_model(masks.stem)
+            page.expect("#summary", f".* found by {masks.stem} .*")
+            drawn = np.array(page.each(".mask", covers))[::-1]
+            wanted = np.array(things.masks)[:, grid[0], grid[1]]
+            assert (drawn & wanted).sum() > 0.97 * (drawn | wanted).sum() > 100
+            assert page.each("circle", "1") == []

@@ -1,8 +1,10 @@
 """The routes, through real clients."""
 
 import re
+from base64 import b64decode
 from pathlib import Path
 
+import cv2
 import pytest
 import requests
 from deepstack.core import DeepstackException, DeepstackObject
@@ -11,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import graphs, scenes
 from tests.support.serving import serving
 from yolo_rocm import Detector
+from yolo_rocm.inputs.images import read_image
 from yolo_rocm.outputs.records import json_record
 
 KEY = "s3cret-ключ"
@@ -179,6 +182,17 @@ def test_what_is_open_without_the_key(server):
     assert server.request("GET", "/metrics").status == 401
     assert server.request("POST", "/v1/vision/custom/list").status == 401
     assert server.request("POST", "/v1/vision/custom/list?api_key=s3cret").status == 401
+
+
+def test_a_preview_is_sent_only_when_asked_for_and_a_large_one_is_reduced(server):
+    large = cv2.resize(scenes.two_squares(), None, fx=25, fy=25, interpolation=cv2.INTER_NEAREST)
+    image = scenes.save(large, "large.png").read_bytes()
+    plain = post(server, "/v1/detect", image).json()
+    record = post(server, "/v1/detect", image, preview="true").json()
+    assert ("preview" in plain, record["detections"]) == (False, plain["detections"])
+    picture = read_image(b64decode(record["preview"]["image"].partition(",")[2]))
+    assert (picture.shape, record["width"]) == ((1200, 1600, 3), 3200)
+    assert picture[200, 600].tolist() == pytest.approx([0, 0, 255], abs=4)
 
 
 def test_wrong_routes_are_json_too(server):

@@ -26,7 +26,7 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from yolo_rocm.errors import YoloRocmError, reason
 from yolo_rocm.options import ServerOptions
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.serve.routes import TEXT_BYTES, Form, RefusedError, Routes
+from yolo_rocm.serve.routes import TEXT_BYTES, Form, ModelRefusedError, RefusedError, Routes
 from yolo_rocm.serve.service import Services
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ _MAX_FIELDS = 32
 _READ_BYTES = 1 << 16
 _KEEP_ALIVE_SECONDS = 600
 _LAST_UPLOAD_SECONDS = 3
+_EVICTION_SECONDS = 0.25
 _LOG_INTERVAL_SECONDS = 60
 _FIRST_FIELD = re.compile(rb"[\w.%-]+=")
 _NO_LOG = logging.Logger("aiohttp", logging.CRITICAL)
@@ -50,6 +51,7 @@ class HttpServer:
         is_loopback = ip_address(host).is_loopback
         self._access = _Access(options, is_loopback)
         self._routes, self._options = Routes(services), options
+        self._refused = services.metrics.refused
         self._connections: set[_Connection] = set()
         self._requests: set[_Request] = set()
         self._logged_at: dict[int, float] = {}
@@ -105,27 +107,28 @@ class HttpServer:
                 client, _ = await loop.sock_accept(self._listener)
                 if await self._make_room():
                     await loop.connect_accepted_socket(
-                        lambda: _Connection(server, self._options, self._connections), client
+                        lambda: _Connection(server, self._options, self._connections, self._count),
+                        client,
                     )
                     continue
             except OSError:  # Out of file descriptors for now.
                 await asyncio.sleep(0.1)
                 continue
-            cause = "The server has too many connections."
-            hint = "Try again, or send fewer requests at once."
+            self._count(error := _too_many_connections())
             with client, suppress(OSError):
-                client.send(_encoded(RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, cause, hint)))
+                client.send(_encoded(error))
                 client.recv(_READ_BYTES)  # Closing with bytes unread resets the connection.
 
     async def _make_room(self) -> bool:
-        """Closes the oldest idle connection at the cap, so idle ones cannot lock a camera out."""
-        if len(self._connections) < MAX_CONNECTIONS:
-            return True
-        if idle := [one for one in self._connections if one.is_idle()]:
-            oldest = min(idle, key=lambda one: one.idle_since or 0)
-            oldest.stop_reading()
-            await asyncio.wait([oldest.closed], timeout=1)
-        return len(self._connections) < MAX_CONNECTIONS
+        """At the cap, drops the longest silent client, so slow ones cannot lock the rest out."""
+        while len(self._connections) >= MAX_CONNECTIONS:
+            waiting = [one for one in self._connections if one.can_be_evicted()]
+            if not waiting:
+                return False
+            slowest = min(waiting, key=lambda one: one.silent_since)
+            slowest.evict()
+            await asyncio.wait([slowest.closed], timeout=_EVICTION_SECONDS)
+        return True
 
     async def _handle(self, http: web.BaseRequest) -> web.Response:
         request = _Request(http, self._access, self._options, self._requests)
@@ -135,6 +138,7 @@ class HttpServer:
                 self._access.check_site(http)
                 response = await self._routes.handler(http.method, http.path)(request)
             except RefusedError as error:
+                self._count(error)
                 if http.method == "POST":
                     self._log_refusal(error)
                 response = error.response()
@@ -144,6 +148,10 @@ class HttpServer:
         if request.connection.is_last_request:
             response.force_close()
         return response
+
+    def _count(self, error: RefusedError) -> None:
+        if not isinstance(error, ModelRefusedError):
+            self._refused.labels(error.cause).inc()
 
     def _log_refusal(self, error: RefusedError) -> None:
         """Frigate reports no failures, so the server does: once a minute for each status."""
@@ -157,7 +165,11 @@ class _Connection(web.RequestHandler):
     """aiohttp's protocol, with time limits, half-closed connections and JSON errors."""
 
     def __init__(
-        self, server: web.Server, options: ServerOptions, live: "set[_Connection]"
+        self,
+        server: web.Server,
+        options: ServerOptions,
+        live: "set[_Connection]",
+        count: Callable[[RefusedError], None],
     ) -> None:
         self.loop = asyncio.get_running_loop()
         super().__init__(
@@ -171,11 +183,12 @@ class _Connection(web.RequestHandler):
             read_bufsize=_READ_BYTES,
         )
         self.closed: asyncio.Future[None] = self.loop.create_future()
-        self.idle_since: float | None = self.loop.time()
-        """None from the end of a request's headers until its reply."""
+        self.silent_since = self.loop.time()
         self.is_last_request = False
-        self._seconds, self._live = options.client_timeout, live
-        self._has_partial_headers = self._has_eof = False
+        self._seconds, self._live, self._count = options.client_timeout, live, count
+        self._is_busy = False
+        """From the end of a request's headers until its reply."""
+        self._has_partial_headers = self._has_eof = self._is_evicted = False
         self._header_timer: asyncio.TimerHandle | None = None
         self._body_timeout: asyncio.Timeout | None = None
 
@@ -195,7 +208,8 @@ class _Connection(web.RequestHandler):
         self.closed.set_result(None)
 
     def data_received(self, data: bytes) -> None:
-        if data and self.idle_since is not None and not self.is_last_request:
+        self.silent_since = self.loop.time()
+        if data and not self._is_busy and not self.is_last_request:
             self._has_partial_headers = True
             self._start_header_timer()
         super().data_received(data)
@@ -223,14 +237,25 @@ class _Connection(web.RequestHandler):
             log.debug("It came from here:", exc_info=exc)
             hint = "Please report it, with the output of --debug."
             error = RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, cause, hint)
+        self._count(error)
         self.is_last_request = True
         response = error.response()
         response.force_close()
         return response
 
     def is_idle(self) -> bool:
-        is_sending = self.transport is None or self.transport.get_write_buffer_size() > 0
-        return self.idle_since is not None and not is_sending
+        return not self._is_busy and not self._is_sending()
+
+    def can_be_evicted(self) -> bool:
+        """Whether it waits for its client, and not for a model."""
+        return not self._is_evicted and (not self._is_busy or self._body_timeout is not None)
+
+    def evict(self) -> None:
+        self._is_evicted = True
+        if self.transport and self._is_sending():
+            self.transport.abort()
+        else:
+            self.stop_reading()
 
     def stop_reading(self) -> None:
         """What has already arrived is still read and answered, and then the connection closes."""
@@ -242,11 +267,11 @@ class _Connection(web.RequestHandler):
         timer = self._header_timer
         self._deadline = timer.when() if timer else self.loop.time() + self._seconds
         self._stop_header_timer()
-        self.idle_since = None
+        self._is_busy = True
         try:
             yield
         finally:
-            self.idle_since = self.loop.time()
+            self._is_busy, self.silent_since = False, self.loop.time()
             if self._has_eof:  # aiohttp would wait for the rest of the body after replying.
                 self.loop.call_soon(self.force_close)
 
@@ -257,11 +282,14 @@ class _Connection(web.RequestHandler):
             async with asyncio.timeout_at(self._deadline) as self._body_timeout:
                 yield
         except TimeoutError:
-            raise (_not_http() if self._has_eof else self._too_slow()) from None
+            raise (self._cut_short() if self._has_eof else self._too_slow()) from None
         except web.RequestPayloadError:
             raise _not_http() from None
         finally:
             self._body_timeout = None
+
+    def _is_sending(self) -> bool:
+        return self.transport is None or self.transport.get_write_buffer_size() > 0
 
     def _start_header_timer(self) -> None:
         if self._header_timer is None:
@@ -276,14 +304,19 @@ class _Connection(web.RequestHandler):
         if self._body_timeout and not self._body_timeout.expired():
             self._body_timeout.reschedule(0)
         elif self._has_partial_headers:
-            self._refuse(_not_http())
-        elif self.idle_since is not None:
+            self._refuse(self._cut_short())
+        elif not self._is_busy:
             self.force_close()
 
     def _refuse(self, error: RefusedError) -> None:
+        if self._has_partial_headers:  # Browsers open spare connections and send nothing.
+            self._count(error)
         if self.transport:
             self.transport.write(_encoded(error))
         self.force_close()
+
+    def _cut_short(self) -> RefusedError:
+        return _too_many_connections() if self._is_evicted else _not_http()
 
     def _too_slow(self) -> RefusedError:
         cause = f"The request did not arrive in {self._seconds:g} s."
@@ -432,6 +465,12 @@ def _not_http(error: BaseException | None = None) -> RefusedError:
     return RefusedError(HTTPStatus.BAD_REQUEST, "The request is cut short or not HTTP.", hint)
 
 
+def _too_many_connections() -> RefusedError:
+    cause = "The server has too many connections."
+    hint = "Try again, or send fewer requests at once."
+    return RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, cause, hint)
+
+
 def _encoded(error: RefusedError) -> bytes:
     """A whole reply, for a client with no request yet. aiohttp can only reply to a request."""
     response = error.response()
@@ -454,7 +493,7 @@ def _listen(options: ServerOptions) -> socket.socket:
         found = socket.getaddrinfo(options.host.strip("[]"), options.port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         return socket.create_server(
-            address, family=family, backlog=MAX_CONNECTIONS, dualstack_ipv6=address[0] == "::"
+            address, family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=address[0] == "::"
         )
     except (OSError, ValueError) as error:
         cause = reason(error).partition(" (while")[0]

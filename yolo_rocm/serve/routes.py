@@ -31,11 +31,21 @@ _FRIGATE_ROWS = 20
 _CORNERS = ("x_min", "y_min", "x_max", "y_max")
 _SUCCESS = {"success": True, "moduleId": "yolo-rocm"}
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Server": "yolo-rocm"}
+_SCRIPTS = ("page.js", "elements.js", "status.js", "picture.js")
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src blob: data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
+_CAUSES = {
+    HTTPStatus.UNAUTHORIZED: "bad_key",
+    HTTPStatus.FORBIDDEN: "other_site",
+    HTTPStatus.NOT_FOUND: "not_found",
+    HTTPStatus.REQUEST_TIMEOUT: "too_slow",
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "too_large",
+    HTTPStatus.INTERNAL_SERVER_ERROR: "server_error",
+    HTTPStatus.SERVICE_UNAVAILABLE: "server_full",
+}
 
 
 class RefusedError(YoloRocmError):
@@ -44,9 +54,15 @@ class RefusedError(YoloRocmError):
     def __init__(self, status: HTTPStatus, message: str, hint: str = "", **headers: str) -> None:
         super().__init__(message, hint)
         self.status, self.headers = status, headers
+        self.cause = _CAUSES.get(status, "bad_request")
+        """Its name in the metrics."""
 
     def response(self) -> web.Response:
         return _json({"success": False, "error": str(self)}, self.status, **self.headers)
+
+
+class ModelRefusedError(RefusedError):
+    """The request reached a model, which has counted it."""
 
 
 @dataclass
@@ -80,8 +96,9 @@ class Routes:
         self._table: dict[str, dict[str, _Handler]] = {
             "/": {"GET": _page_file("index.html", "text/html")},
             "/static/page.css": {"GET": _page_file("page.css", "text/css")},
-            "/static/page.js": {"GET": _page_file("page.js", "text/javascript")},
-            "/static/upright.js": {"GET": _page_file("upright.js", "text/javascript")},
+            **{
+                f"/static/{name}": {"GET": _page_file(name, "text/javascript")} for name in _SCRIPTS
+            },
             "/healthz": {"GET": self._health},
             "/metrics": {"GET": self._metrics},
             "/v1/detect": {"POST": self._detect},
@@ -111,6 +128,7 @@ class Routes:
         content: dict[str, object] = {"ready": is_ready}
         if request.check_key(required=False):
             content["models"] = [asdict(status) for status in statuses.values()]
+            content["refused"] = self._services.metrics.refusals()
         return _json(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _metrics(self, request: Request) -> web.Response:
@@ -121,12 +139,14 @@ class Routes:
     async def _detect(self, request: Request) -> web.Response:
         form = await request.form()
         service = self._service(form.text("model"))
-        answer = await _submit(service, form)
+        answer = await _submit(service, form, wants_preview=form.text("preview") == "true")
         source = form.file_names.get("image") or "upload"
         height, width = answer.image_size
         # The pixels stay in the worker, and a record needs only their size.
         frame = Frame(source, 0, None, width, height, 0, np.empty((0, 0, 3), np.uint8))
         record = json_record(Result(source, (frame, answer.detections)))
+        if answer.preview:
+            record["preview"] = answer.preview
         served_by = {"model": service.name, "device": answer.device}
         return _json(record | served_by | {"inference_ms": round(answer.inference_ms, 2)})
 
@@ -172,7 +192,9 @@ class Routes:
         return service
 
 
-async def _submit(service: Service, form: Form, threshold: float | None = None) -> Answer:
+async def _submit(
+    service: Service, form: Form, threshold: float | None = None, wants_preview: bool = False
+) -> Answer:
     """The form's min_confidence overrides `threshold`."""
     if text := form.text("min_confidence"):
         try:
@@ -186,13 +208,13 @@ async def _submit(service: Service, form: Form, threshold: float | None = None) 
         hint = 'Send the file itself as the multipart field "image".'
         raise RefusedError(HTTPStatus.BAD_REQUEST, "The request has no image.", hint)
     try:
-        return await asyncio.wrap_future(service.submit(image, threshold))
+        return await asyncio.wrap_future(service.submit(image, threshold, wants_preview))
     except (InputError, UnavailableError) as error:
         is_input = isinstance(error, InputError)
         status = HTTPStatus.BAD_REQUEST if is_input else HTTPStatus.SERVICE_UNAVAILABLE
         # The traceback and the future form a reference cycle that would keep the image in memory.
         error.with_traceback(None)
-        raise RefusedError(status, error.message, error.hint) from None
+        raise ModelRefusedError(status, error.message, error.hint) from None
 
 
 async def _no_update(_: Request) -> web.Response:

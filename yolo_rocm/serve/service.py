@@ -4,7 +4,7 @@ import logging
 import statistics
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -62,6 +62,8 @@ class Status:
     restarts: int
     last_error: str | None
     queued: int
+    max_queued: int
+    score_threshold: float
     requests_per_second: float
     median_ms: float | None
     worker_pid: int | None
@@ -75,7 +77,7 @@ class _Job:
 
 
 class _Metrics:
-    """Labels are only ever names of served models, so no client can add a series."""
+    """Labels are only ever fixed words or names of served models, so no client can add a series."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -91,6 +93,16 @@ class _Metrics:
         self.restarts = Counter("worker_restarts", "Restarts of the worker", ["model"], **shared)
         self.ready = Gauge("ready", "1 if the model can answer", ["model"], **shared)
         self.queued = Gauge("queued", "Requests that are waiting", ["model"], **shared)
+        self.refused = Counter("refused", "Requests that reached no model", ["cause"], **shared)
+
+    def refusals(self) -> dict[str, int]:
+        """How many requests got an error, by cause, whether or not they reached a model."""
+        counts: defaultdict[str, int] = defaultdict(int)
+        for counter, label in ((self.requests, "outcome"), (self.refused, "cause")):
+            for sample in (one for family in counter.collect() for one in family.samples):
+                if sample.name.endswith("_total") and sample.value and sample.labels[label] != "ok":
+                    counts[sample.labels[label]] += int(sample.value)
+        return counts
 
     def forget(self, model: str) -> None:
         for outcome in _OUTCOMES:
@@ -139,9 +151,11 @@ class Service:
         """Why the first start failed. The user has to fix that, so it is not retried."""
         return self.worker.error if self.worker.state == "failed" else None
 
-    def submit(self, image: bytes | Image, threshold: float | None = None) -> "Future[Answer]":
+    def submit(
+        self, image: bytes | Image, threshold: float | None = None, wants_preview: bool = False
+    ) -> "Future[Answer]":
         """Never blocks. It always ends: in an Answer, an InputError or an UnavailableError."""
-        job = _Job(Request(image, threshold))
+        job = _Job(Request(image, threshold, wants_preview))
         job.future.set_running_or_notify_cancel()  # A client that leaves cannot cancel it.
         with self._condition:
             error: UnavailableError | None = self._not_ready()
@@ -176,6 +190,8 @@ class Service:
             restarts=worker.restarts,
             last_error=str(error) if error else None,
             queued=len(self._jobs),
+            max_queued=self._server.queue,
+            score_threshold=self._options.score_threshold,
             requests_per_second=rate,
             median_ms=median_ms,
             worker_pid=child.process.pid if child else None,

@@ -10,6 +10,7 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, ModelError, YoloRocmError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.options import Options
+from yolo_rocm.serve.preview import preview
 from yolo_rocm.types import Detections, Image, Size
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -23,6 +24,7 @@ class Request:
     image: bytes | Image
     """An encoded file, or BGR pixels."""
     threshold: float | None = None
+    wants_preview: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Answer:
     device: str
     """The description of what answered, which is the CPU while a GPU's program compiles."""
     is_gpu: bool = False
+    preview: dict[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -89,14 +92,17 @@ class RequestHandler:
             found = iter(predictor.detect(images, options))
             milliseconds = 1000 * (time.perf_counter() - start)
 
-        def answer_for(image: Image, threshold: float) -> Answer | InputError:
+        def answer_for(image: Image, threshold: float, request: Request) -> Answer | InputError:
             if isinstance(detections := next(found), InputError):
                 return detections
             kept = detections[detections.scores > threshold]
-            return Answer(kept, image.shape[:2], milliseconds, engine.description, engine.is_gpu)
+            answer = Answer(kept, image.shape[:2], milliseconds, engine.description, engine.is_gpu)
+            return (
+                replace(answer, preview=preview(image, kept)) if request.wants_preview else answer
+            )
 
-        pairs = zip(decoded, thresholds, strict=True)
-        return [item if isinstance(item, InputError) else answer_for(item, t) for item, t in pairs]
+        rows = zip(decoded, thresholds, requests, strict=True)
+        return [one if isinstance(one, InputError) else answer_for(one, t, r) for one, t, r in rows]
 
     def _decode(self, request: Request) -> Image | InputError:
         try:

@@ -1,162 +1,143 @@
-// Labels, names and errors come from outside, so they are only ever added as text nodes.
+// Talks to the server, and handles the controls.
 
-import { upright } from "./upright.js";
+import { byId, percent, say } from "./elements.js";
+import { showPicture } from "./picture.js";
+import { showNoStatus, showStatus } from "./status.js";
 
 const POLL_MS = 1000;
-const SEEN_SCORE = 0.5;
-const byId = (id) => document.getElementById(id);
+const PATIENCE_MS = 3000;
+const UNAUTHORIZED = 401;
+const NOT_ANSWERING = "The server is not answering. Check that it is running.";
+const WRONG_KEY = "That key is wrong. Check it, and enter it again.";
 
-let authorization = {};
+let key = storedKey();
 let photo = null;
-let photoUrl = null;
+let isConfidenceChosen = false;
+let latestPoll = 0;
 let latestUpload = 0;
 
-function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
-const html = (tag, attributes, ...children) =>
-  filled(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-function say(id, text, tone = "") {
-  // A screen reader announces every change.
-  if (byId(id).textContent !== text) byId(id).textContent = text;
-  byId(id).className = tone;
-}
-
-async function call(path, options = {}) {
+// A browser that blocks cookies also blocks storage. The key then lasts until a reload.
+function storedKey() {
   try {
-    return await (await fetch(path, { ...options, headers: authorization })).json();
+    return sessionStorage.getItem("key") ?? "";
   } catch {
-    return { error: "The server does not answer.", isUnreachable: true };
+    return "";
   }
 }
 
-function statusRow(model) {
-  const cell = (text, detail, tone = "") =>
-    html("td", { class: tone }, String(text), html("small", {}, detail ?? ""));
-  const format = [model.precision, model.input_size?.join("×")].filter(Boolean).join(", ");
-  const lastError = model.last_error && `Last error: ${model.last_error}`;
-  return html(
-    "tr",
-    {},
-    cell(model.name, model.file),
-    cell(model.device ?? "–", format),
-    cell(model.state, model.note ?? lastError, model.answering ? "good" : "bad"),
-    cell(`${model.requests_per_second.toFixed(1)}/s`),
-    cell(model.median_ms === null ? "–" : `${model.median_ms.toFixed(1)} ms`),
-    cell(model.restarts),
-  );
+function setKey(value) {
+  key = value;
+  try {
+    sessionStorage.setItem("key", value);
+  } catch {}
 }
 
-function offerModels(names) {
+async function call(path, options) {
+  const bytes = String.fromCharCode(...new TextEncoder().encode(key)); // A header holds bytes.
+  const headers = key ? { Authorization: `Bearer ${bytes}` } : {};
+  try {
+    const response = await fetch(path, { ...options, headers });
+    return { ...(await response.json()), status: response.status };
+  } catch {
+    return { error: NOT_ANSWERING };
+  }
+}
+
+function showConfidence() {
+  say("percent", percent(byId("confidence").value));
+}
+
+function offerModels(models) {
   const select = byId("model");
-  const offered = [...select.options].map((option) => option.value);
-  if (JSON.stringify(offered) === JSON.stringify(names)) return;
   const chosen = select.value;
-  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+  const names = models.map((model) => model.name);
+  const offered = [...select.options].map((option) => option.value);
+  if (JSON.stringify(offered) !== JSON.stringify(names)) {
+    select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+    if (select.value !== chosen) detect(photo);
+  }
+  if (!isConfidenceChosen) {
+    byId("confidence").value = models[select.selectedIndex].score_threshold;
+    showConfidence();
+  }
 }
 
-async function showHealth() {
-  const { ready, models, error, isUnreachable } = await call("healthz");
-  say("health", error ?? (ready ? "Ready" : "Not ready"), ready ? "good" : "bad");
-  byId("models").replaceChildren(...(models ?? []).map(statusRow));
-  if (isUnreachable) return;
-  byId("unlock").hidden = Boolean(models);
-  document.querySelector("main").hidden = !models;
-  if (models) offerModels(models.map((model) => model.name));
+async function checkHealth() {
+  const thisPoll = ++latestPoll;
+  const health = await call("healthz", { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (thisPoll !== latestPoll) return;
+  if (health.status === UNAUTHORIZED && key) {
+    setKey(""); // Or each poll would count as a refused request.
+    say("key-error", WRONG_KEY, "bad");
+    return checkHealth();
+  }
+  if (health.error) return showNoStatus(health.error);
+  showStatus(health);
+  byId("unlock").hidden = Boolean(health.models);
+  document.querySelector("main").hidden = !health.models;
+  if (health.models) offerModels(health.models);
 }
 
 async function poll() {
-  if (!document.hidden) await showHealth();
-  setTimeout(poll, POLL_MS);
+  try {
+    if (!document.hidden) await checkHealth();
+  } finally {
+    setTimeout(poll, POLL_MS);
+  }
 }
 
-const caption = ({ label, score }) => `${label} ${Math.round(100 * score)}%`;
-
-function marks(detection, { width, height }) {
-  const [left, top, right, bottom] = detection.box;
-  const corners = detection.polygon ?? [[left, top], [right, top], [right, bottom], [left, bottom]];
-  const colour = `hsl(${(150 + 137.5 * detection.class_id) % 360} 95% 62%)`;
-  const size = Math.max(width, height) / 42;
-  const seen = (detection.keypoints ?? []).filter(
-    ([x, y, score]) => score >= SEEN_SCORE && x > 0 && y > 0 && x < width && y < height,
-  );
-  const isNearRightEdge = left > 0.8 * width;
-  const place = {
-    x: isNearRightEdge ? right : left,
-    y: Math.max(top - size / 3, size),
-    "text-anchor": isNearRightEdge ? "end" : "start",
-  };
-  return svg(
-    "g",
-    { fill: colour },
-    svg("polygon", { class: "outline", points: corners.join(" "), stroke: colour }),
-    ...seen.map(([cx, cy]) => svg("circle", { cx, cy, r: size / 5 })),
-    svg("text", { ...place, "font-size": size }, caption(detection)),
-  );
-}
-
-// A browser reads fewer formats than the server.
-async function canShow(url, { width, height }) {
-  const image = html("img", { src: url });
-  await image.decode().catch(() => {});
-  return image.naturalWidth === width && image.naturalHeight === height;
-}
-
-function draw(record, url) {
-  const { width, height, detections } = record;
-  byId("picture").setAttribute("viewBox", `0 0 ${width} ${height}`);
-  byId("picture").replaceChildren(
-    url ? svg("image", { href: url, width, height }) : svg("rect", { class: "backdrop", width, height }),
-    ...detections.toReversed().map((detection) => marks(detection, record)),
-  );
-  byId("found").replaceChildren(...detections.map((detection) => html("li", {}, caption(detection))));
-  byId("result").hidden = false;
+async function upload(file) {
+  const bytes = await file.arrayBuffer().catch(() => null);
+  if (!bytes) return { error: "It cannot be read. Choose a photo that is on this device." };
+  if (!bytes.byteLength) return { error: "The file is empty. Choose another photo." };
+  const body = new FormData();
+  body.append("model", byId("model").value);
+  body.append("preview", "true");
+  if (isConfidenceChosen) body.append("min_confidence", byId("confidence").value);
+  body.append("image", new Blob([bytes]));
+  const record = await call("v1/detect", { method: "POST", body });
+  if (record.status !== UNAUTHORIZED) return record;
+  return { error: "The server did not accept the key. Enter it, and choose the photo again." };
 }
 
 async function detect(file) {
   if (!file) return;
-  const upload = ++latestUpload;
+  const thisUpload = ++latestUpload;
   photo = file;
   byId("result").hidden = true;
   say("summary", `${file.name}: detecting…`);
-  const body = new FormData();
-  body.append("model", byId("model").value);
-  body.append("image", file);
-  const record = await call("v1/detect", { method: "POST", body });
-  const url = URL.createObjectURL(await upright(file));
-  const isShown = !record.error && (await canShow(url, record));
-  if (upload !== latestUpload) return URL.revokeObjectURL(url);
-  URL.revokeObjectURL(photoUrl);
-  photoUrl = url;
+  const record = await upload(file);
+  if (thisUpload !== latestUpload) return;
   if (record.error) return say("summary", `${file.name}: ${record.error}`, "bad");
-  draw(record, isShown ? photoUrl : null);
-  const speed = `${record.inference_ms.toFixed(1)} ms on ${record.device}`;
-  const apology = isShown ? "" : " This browser cannot show the photo itself.";
-  say("summary", `${file.name}: ${record.detections.length} found in ${speed}.${apology}`);
+  showPicture(record);
+  const { detections, model, inference_ms, device } = record;
+  const speed = `${inference_ms.toFixed(1)} ms on ${device}`;
+  const advice = detections.length ? "" : " A lower confidence may find more.";
+  say("summary", `${file.name}: ${detections.length} found by ${model} in ${speed}.${advice}`);
 }
 
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  const bytes = new TextEncoder().encode(byId("key").value); // A header holds bytes.
-  authorization = { Authorization: `Bearer ${String.fromCharCode(...bytes)}` };
-  showHealth();
+  setKey(byId("key").value);
+  byId("key").value = "";
+  say("key-error", "");
+  checkHealth();
 });
 byId("file").addEventListener("change", (event) => {
   detect(event.target.files[0]);
   event.target.value = ""; // So that the same file can be chosen again.
 });
 byId("model").addEventListener("change", () => detect(photo));
+byId("confidence").addEventListener("input", () => {
+  isConfidenceChosen = true;
+  showConfidence();
+});
+byId("confidence").addEventListener("change", () => detect(photo));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     byId("drop").classList.toggle("armed", type === "dragover");
-    if (type === "drop") detect(event.dataTransfer.files[0]);
+    if (type === "drop" && byId("model").value) detect(event.dataTransfer.files[0]);
   });
 }
 poll();

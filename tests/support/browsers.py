@@ -1,0 +1,114 @@
+"""Headless Chromium and Firefox, through Selenium. Playwright cannot drive a released Firefox."""
+
+import io
+import re
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+from tests.support.serving import PATIENCE_SECONDS
+
+DESKTOP, PHONE = (1100, 900), (320, 640)
+_RECORD_PROBLEMS = """
+    window.problems = [];
+    for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
+        addEventListener(type, (e) => problems.push(`${e.message ?? e.reason ?? e.blockedURI}`));
+"""
+
+
+def _program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or pytest.skip(f"{names[0]} is not on PATH")
+
+
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location, options.enable_bidi = _program("chromium", "chromium-browser"), True
+    for flag in ("headless", "no-sandbox", "disable-gpu", "disable-dev-shm-usage"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--disable-component-update")
+    return webdriver.Chrome(options, webdriver.ChromeService(_program("chromedriver")))
+
+
+def firefox():
+    options = webdriver.FirefoxOptions()
+    options.binary_location, options.enable_bidi = _program("firefox-esr", "firefox"), True
+    options.add_argument("--headless")
+    return webdriver.Firefox(options, webdriver.FirefoxService(_program("geckodriver")))
+
+
+class Page:
+    """The server's page in one browser."""
+
+    def __init__(self, driver):
+        self.driver, self.run = driver, driver.execute_script
+        self.resize(DESKTOP)
+
+    def open(self, url):
+        self.driver.get(url)
+        self.run(_RECORD_PROBLEMS)
+
+    def leave(self):
+        """Returns the script errors and the breaches of the content security policy."""
+        # Ends the polling without loading another page, which is slow in Firefox.
+        return self.run("setTimeout = () => {}; sessionStorage.clear(); return problems")
+
+    def resize(self, size):
+        viewport = dict(zip(("width", "height"), size, strict=True))
+        tab = self.driver.current_window_handle
+        self.driver.browsing_context.set_viewport(context=tab, viewport=viewport)
+
+    def find(self, selector):
+        return self.driver.find_element(By.CSS_SELECTOR, selector)
+
+    def each(self, selector, expression):
+        """The value of a JavaScript expression for each element `e`."""
+        script = f"return [...document.querySelectorAll(arguments[0])].map((e) => {expression})"
+        return self.run(script, selector)
+
+    def text(self, selector):
+        """What is shown: one line for each element, and none for a hidden one."""
+        texts = self.each(selector, "e.checkVisibility() ? e.innerText ?? e.textContent : null")
+        return "\n".join(" ".join(text.split()) for text in texts if text is not None)
+
+    def expect(self, selector, pattern):
+        """Waits until the whole text matches."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not re.fullmatch(pattern, text := self.text(selector), re.DOTALL):
+            assert time.monotonic() < deadline, f"{self.driver.name}: {selector} shows {text!r}"
+            time.sleep(0.03)
+        return text
+
+    def unlock(self, key):
+        self.expect("#unlock button", "Use it")
+        self.find("#key").send_keys(key, webdriver.Keys.ENTER)
+
+    def select_model(self, name):
+        Select(self.find("#model")).select_by_value(name)
+
+    def choose(self, file):
+        """Returns the summary. The file's name must differ from the last one's."""
+        self.expect("#percent", ".+")
+        self.find("#file").send_keys(str(Path(file).resolve()))
+        return self.expect("#summary", f"{re.escape(Path(file).name)}: (?!detecting).*")
+
+    def outlines(self):
+        return self.each("polygon", "[...e.points].map((point) => [point.x, point.y])")
+
+    def colour_at(self, x, y):
+        """The RGB on the screen at a point of the photo."""
+        place = self.run(
+            """const picture = document.getElementById("picture");
+            picture.scrollIntoView();
+            const { x, y } = new DOMPoint(...arguments).matrixTransform(picture.getScreenCTM());
+            return picture.querySelector("image").decode().then(() => [x, y]);""",
+            *(x, y),
+        )
+        screenshot = Image.open(io.BytesIO(self.driver.get_screenshot_as_png()))
+        return screenshot.convert("RGB").getpixel(tuple(map(int, place)))

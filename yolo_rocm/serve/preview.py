@@ -1,0 +1,35 @@
+"""What the page draws: the picture as it was decoded, and the shapes that `draw` would add."""
+
+from base64 import b64encode
+
+import cv2
+
+from yolo_rocm.types import Detections, Image
+from yolo_rocm.vision.draw import class_colour, skeleton
+from yolo_rocm.vision.masks import outline
+
+_LONGEST_SIDE = 1600
+
+
+def preview(image: Image, found: Detections) -> dict[str, object]:
+    """The picture may be reduced. The shapes, one per detection, are in the full image's pixels."""
+    height, width = image.shape[:2]
+    if (scale := _LONGEST_SIDE / max(height, width)) < 1:
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    return {
+        "image": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}",
+        "shapes": [_shapes(found, row, height, width) for row in range(len(found))],
+    }
+
+
+def _shapes(found: Detections, row: int, height: int, width: int) -> dict[str, object]:
+    rgb = class_colour(int(found.class_ids[row]))[::-1]
+    shapes: dict[str, object] = {"colour": f"#{bytes(rgb).hex()}"}
+    if found.masks is not None:
+        shapes["mask"] = outline(found.masks, row).tolist()
+    if found.keypoints is not None:
+        points, limbs = skeleton(found.keypoints[row].astype(float), (height, width))
+        shapes |= {"points": points.round(2).tolist(), "limbs": limbs.round(2).tolist()}
+    return shapes
