@@ -25,7 +25,7 @@ function marks(detection) {
 
 function label(detection) {
   const [x, y] = cornersOf(detection).reduce((top, corner) => (corner[1] < top[1] ? corner : top));
-  return svg("text", { fill: detection.colour, "data-x": x, "data-y": y }, caption(detection));
+  return svg("text", { color: detection.colour, "data-x": x, "data-y": y }, caption(detection));
 }
 
 function listItem(detection) {

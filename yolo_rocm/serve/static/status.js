@@ -10,7 +10,7 @@ const CAUSES = {
   server_error: ["Server error", "The server's log has the cause."],
   bad_key: ["Wrong or missing key", "Check the key in each client."],
   bad_input: ["Bad image", "The file was damaged, too large or not an image."],
-  bad_request: ["Bad request", "It had no image, or was malformed."],
+  bad_request: ["Bad request", "It had no image, or was malformed or cut short."],
   too_large: ["Upload too large", "Send smaller images, or raise --max-body."],
   too_slow: ["Upload too slow", "Check the network, or raise --client-timeout."],
   not_found: ["Unknown model or address", "Check the URL and model name in each client."],
