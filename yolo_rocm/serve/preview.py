@@ -14,10 +14,10 @@ _LONGEST_SIDE = 1600
 def preview(image: Image, found: Detections) -> dict[str, object]:
     """The picture may be reduced. The shapes, one per detection, are in the full image's pixels."""
     height, width = image.shape[:2]
-    if (scale := _LONGEST_SIDE / max(height, width)) < 1:
-        size = max(1, round(width * scale)), max(1, round(height * scale))
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    scale = min(1, _LONGEST_SIDE / max(height, width))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    reduced = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    jpeg = cv2.imencode(".jpg", reduced, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
     return {
         "image": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}",
         "shapes": [_shapes(found, row, height, width) for row in range(len(found))],
