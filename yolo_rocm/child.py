@@ -203,6 +203,8 @@ def _run_program(
         stderr=subprocess.STDOUT,
     )
     return done.returncode, done.stdout.decode(errors="replace")
+
+
 @contextmanager
 def scratch_folder() -> Iterator[str]:
     """A temporary folder. Those that killed processes left are removed first."""

@@ -18,7 +18,7 @@ from yolo_rocm import progress
 from yolo_rocm.cli import INTERRUPTED
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
-from yolo_rocm.inputs.urls import redact
+from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.pipeline import has_running_threads
 from yolo_rocm.storage import writing

@@ -49,8 +49,12 @@ class OnnxFile:
         batch: int,
         groups: Groups | None,
         samples: CalibrationSet | None = None,
+        for_gpu: bool = False,
     ) -> Iterator[Graph]:
-        """The cached graph for `spec`, locked during the block. A tuned one sums `groups`."""
+        """The cached graph for `spec`, locked during the block. A tuned one sums `groups`.
+
+        A GPU has its own copy, so that the CPU can run the model during a long compile.
+        """
         info = self.info
         is_converted = info.precision == "fp32" and spec.precision in ("fp16", "bf16")
         half = spec.precision if is_converted else None
@@ -81,6 +85,7 @@ class OnnxFile:
 
         recipe_key = [asdict(spec), batch, groups, samples and samples.digest]
         key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
+        key["for a GPU"] = for_gpu
         with cache.entry(key, build) as entry:
             path, digest = entry.folder / _GRAPH, entry.sha256[_GRAPH]
             yield Graph(path, digest, entry.facts["input_name"], shape, spec.precision, varies)
@@ -157,7 +162,8 @@ class OnnxModel(Model):
         is_left_to_engine = spec.precision == self.engine.default_precision == "bf16"
         written = replace(spec, precision="fp32") if is_left_to_engine else spec
         is_reference = self.engine.device == "cpu" and spec.precision == stored
-        with self._file.graph(written, plan.batch, self.labels.groups, self._samples) as graph:
+        groups, is_gpu = self.labels.groups, self.engine.is_gpu
+        with self._file.graph(written, plan.batch, groups, self._samples, is_gpu) as graph:
             check = functools.partial(self._check, plan, graph)
             yield replace(
                 graph,

@@ -24,7 +24,7 @@ class FakeGpu(CpuEngine):
     def __init__(self, *_):
         super().__init__(conserve_cpu=True)
         self.device, self.description = "rocm:0", "rocm:0 (Fake GPU)"
-        self.is_gpu, self.default_precision = True, "fp16"
+        self.is_gpu = True
 
     def open(self, graph, threads=0):
         if (STATES / "broken").exists():
