@@ -10,7 +10,7 @@ import click
 from yolo_rocm.checks.benchmark import Report, sample_jpeg
 from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
-from yolo_rocm.cli.options import NumberRange, detector_options, json_option, quiet_option
+from yolo_rocm.cli.options import FloatRange, detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
 from yolo_rocm.inputs.images import read_image
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--timeout",
-    type=NumberRange(min=0, min_open=True),
+    type=FloatRange(min=0, min_open=True),
     default=1200,
     show_default=True,
     metavar="SECONDS",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from yolo_rocm.checks.machine import public
-from yolo_rocm.cli.options import NumberRange, json_option, quiet_option
+from yolo_rocm.cli.options import FloatRange, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.outputs.records import printable
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command(cls=Command)
 @click.option(
     "--timeout",
-    type=NumberRange(min=0, min_open=True),
+    type=FloatRange(min=0, min_open=True),
     default=120,
     show_default=True,
     metavar="SECONDS",

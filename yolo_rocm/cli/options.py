@@ -13,7 +13,7 @@ from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class NumberRange(click.FloatRange):
+class FloatRange(click.FloatRange):
     """Also refuses NaN, which is outside no range."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -224,7 +224,7 @@ source_options = _together(
     ),
     click.option(
         "--retry-for",
-        type=NumberRange(min=0),
+        type=FloatRange(min=0),
         metavar="SECONDS",
         help="How long to keep reconnecting to a camera. "
         "Default: for ever if it has worked, and not at all if it has not.",

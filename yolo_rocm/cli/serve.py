@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from yolo_rocm.cli.options import NumberRange, quiet_option, shared_model_options, twinned
+from yolo_rocm.cli.options import FloatRange, quiet_option, shared_model_options, twinned
 from yolo_rocm.cli.terminal import Command, allow_to_stop
 from yolo_rocm.errors import SettingError, YoloRocmError, pip_command
 from yolo_rocm.models.locate import locate_model
@@ -21,7 +21,7 @@ from yolo_rocm.options import Options, ServerOptions
 log = logging.getLogger(__name__)
 
 _NAMED = re.compile(r"([\w.+-]+)=(.+)", re.DOTALL)
-_POSITIVE = NumberRange(min=0, min_open=True, max=86400)
+_POSITIVE = FloatRange(min=0, min_open=True, max=86400)
 _MAX_PIXELS = 50_000_000
 _SPARE_SECONDS = 5
 
