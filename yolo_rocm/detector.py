@@ -72,6 +72,7 @@ class Detector:
         tile: bool = False,
         tile_overlap: float = Options.tile_overlap,
         max_pixels: int = Options.max_pixels,
+        fast: bool = False,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name != "self"}
         self._open(Options.parse(**arguments))
@@ -100,6 +101,7 @@ class Detector:
         fast_decode: bool = False,
         timeout: float = Options.timeout,
         retry_for: float | None = None,
+        decoder: str | None = None,
     ) -> Generator[Result, None, None]:
         """Yields a Result for every image and frame of files, folders, globs, URLs and cameras.
 
@@ -108,7 +110,7 @@ class Detector:
         if self._is_closed:
             raise closed_error()
         options = replace(self.options, track=track, every=every, fast_decode=fast_decode)
-        options = replace(options, timeout=timeout, retry_for=retry_for)
+        options = replace(options, timeout=timeout, retry_for=retry_for, decoder=decoder)
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
         return self.run(expand(_copied(items)), options, few_images(items))

@@ -18,6 +18,7 @@ PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 TUNINGS = ("quick", "normal", "exhaustive")
 CHANNEL_ORDERS = ("rgb", "bgr")
 LETTERBOXES = ("center", "top-left", "stretch")
+DECODERS = ("auto", "software", "vaapi")
 FORMATS = ("text", "jsonl", "csv", "coco", "yolo", "parquet")
 MAX_SIDE = 8192
 MAX_BATCH = 256
@@ -71,6 +72,7 @@ class Options:
     aggregate_labels: bool = False
     groups: Mapping[str, Sequence[str]] | None = None
     letterbox: str | None = None
+    fast: bool = False
     quick_start: bool = False
     """Not a flag: there is too little work to repay OpenVINO's slower start."""
 
@@ -90,6 +92,7 @@ class Options:
     max_pixels: int = 250_000_000
     every: int = 1
     fast_decode: bool = False
+    decoder: str | None = None
     timeout: float = 10.0
     retry_for: float | None = None
     shard: Shard | None = None
@@ -117,6 +120,7 @@ class Options:
         for what, value, choices in (
             ("precision", self.precision, PRECISIONS),
             ("letterbox", self.letterbox, LETTERBOXES),
+            ("decoder", self.decoder, DECODERS),
         ):
             if value not in (None, *choices):
                 raise SettingError(f'There is no {what} "{value}".', f"Use {', '.join(choices)}.")
@@ -143,6 +147,15 @@ class Options:
             raise SettingError(
                 "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
             )
+
+    @property
+    def reduces_jpegs(self) -> bool:
+        return self.fast_decode or (self.fast and not self.tile)
+
+    @property
+    def wanted_decoder(self) -> str:
+        """A GPU scales in its own way, which moves scores, so only --fast looks for one unasked."""
+        return self.decoder or ("auto" if self.fast else "software")
 
     def normalisation(self, own: Normalisation, takes_bytes: bool = False) -> Normalisation:
         """The model's `own`, with --mean, --std and --channel-order applied."""

@@ -19,6 +19,7 @@ from yolo_rocm.vision.letterbox import Placement, fill_plain_input, letterbox
 from yolo_rocm.vision.masks import build_masks
 from yolo_rocm.vision.sample_image import sample_image
 from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
+from yolo_rocm.vision.yuv import as_bgr
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Predictor:
         self._placements: dict[int, Placement] = {}
 
     def detect_frames(self, frames: Sequence[Frame], options: Options) -> list[Result]:
-        images = [frame.model_input for frame in frames]
+        images = [as_bgr(frame.model_input) for frame in frames]
         return [
             Result.failed_on(frame, found)
             if isinstance(found, InputError)

@@ -145,6 +145,24 @@ _IN_MEMORY = Source("image", "")
 
 
 @dataclass(frozen=True, eq=False)
+class Nv12:
+    """An upright video frame as a decoder gives it, in half the bytes of BGR. Its sides are even."""
+
+    planes: NDArray[np.uint8] = field(repr=False)
+    """[height * 3 / 2, width]: the rows of Y, and then half as many rows of U and V pairs."""
+    matrix: Literal["bt601", "bt709", "bt2020"]
+    is_full_range: bool
+
+    @property
+    def size(self) -> Size:
+        return len(self.planes) * 2 // 3, self.planes.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.planes.nbytes
+
+
+@dataclass(frozen=True, eq=False)
 class Frame:
     """An image, or one frame of a video or camera."""
 
@@ -162,7 +180,7 @@ class Frame:
     frames_per_second: float | None = None
     """Of the video or camera."""
     _origin: Source = field(default=_IN_MEMORY, repr=False)
-    _reduced: Image | None = field(default=None, repr=False)
+    _reduced: Image | Nv12 | None = field(default=None, repr=False)
 
     @cached_property
     def image(self) -> Image:
@@ -172,7 +190,7 @@ class Frame:
     # For this package's own use.
 
     @property
-    def model_input(self) -> Image:
+    def model_input(self) -> Image | Nv12:
         """What the model sees. With fast decoding it is smaller than `image`."""
         pixels = self._pixels if self._reduced is None else self._reduced
         return self.image if callable(pixels) else pixels

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_rocm.options import CHANNEL_ORDERS, FORMATS, LETTERBOXES, PRECISIONS, Options
+from yolo_rocm.options import CHANNEL_ORDERS, DECODERS, FORMATS, LETTERBOXES, PRECISIONS, Options
 from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -154,6 +154,12 @@ shared_model_options = _together(
         help="How the image is fitted into the input. Default: as the model was trained.",
     ),
     twinned(
+        "--fast",
+        is_flag=True,
+        help="Trade next to no accuracy for time: run photos at their own aspect ratio, and "
+        "decode photos and video at reduced size. It moves scores.",
+    ),
+    twinned(
         "--score-threshold",
         type=float,
         default=Options.score_threshold,
@@ -213,6 +219,12 @@ source_options = _together(
     ),
     click.option(
         "--fast-decode", is_flag=True, help="Decode large JPEGs at reduced size. It moves scores."
+    ),
+    twinned(
+        "--decoder",
+        type=click.Choice(DECODERS),
+        help="What decodes video: the CPU, or the GPU through ffmpeg and VAAPI. "
+        "A named one never falls back. Default: software, or auto with --fast.",
     ),
     click.option(
         "--timeout",

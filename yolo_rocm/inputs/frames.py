@@ -65,7 +65,7 @@ def read_still(source: Source, options: Options, input_side: int) -> Frame | Res
             content = source.location
         elif content is None:
             content = fetch_image(source.location, options.timeout)
-        least_side = input_side if options.fast_decode else None
+        least_side = input_side if options.reduces_jpegs else None
         pixels, (height, width) = read_reduced(content, least_side, options.max_pixels, source.name)
     except InputError as error:
         return Result.failed(source, error)
