@@ -4,12 +4,25 @@ import itertools
 from pathlib import Path
 
 import av
+import cv2
+
+TWELVE_MEGAPIXELS = (4000, 3000)
 
 
 def link_images(photos: list[Path], count: int, folder: Path) -> Path:
     folder.mkdir()
     for number, photo in zip(range(count), itertools.cycle(photos)):
         (folder / f"{number:06d}.jpg").symlink_to(photo)
+    return folder
+
+
+def enlarge_images(photos: list[Path], folder: Path) -> Path:
+    """As 12-megapixel JPEGs. A portrait stays a portrait."""
+    folder.mkdir()
+    for photo in photos:
+        image = cv2.imread(str(photo))
+        size = TWELVE_MEGAPIXELS[:: 1 if image.shape[1] >= image.shape[0] else -1]
+        cv2.imwrite(str(folder / photo.name), cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))
     return folder
 
 

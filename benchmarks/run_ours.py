@@ -1,11 +1,11 @@
 """This project as a contender."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import cv2
 
 from benchmarks.workers import Task, serve
 from yolo_rocm import Detector
-from yolo_rocm.types import Image
+from yolo_rocm.types import Frame, Image
 
 READY_FRAMES = 1000
 
@@ -26,6 +26,11 @@ def seconds_per_item(items: Iterable[object]) -> float:
 
 def median_seconds(action: Callable[[], object], runs: int = 30) -> float:
     return statistics.median(seconds_per_item(action() for _ in "1") for _ in range(runs))
+
+
+def cpu_seconds() -> float:
+    """Of this process and the children that it has waited for."""
+    return sum(os.times()[:4])
 
 
 def read_one_by_one(path: str) -> Iterator[Image]:
@@ -44,6 +49,11 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
         if not settings.get("rewrite", True):  # The original script's method has no pipeline.
             return seconds_per_item(map(detector, read_one_by_one(path)))
         return seconds_per_item(result.detections for result in detector.stream(path))
+
+    def cpu(path: str) -> float:
+        start = cpu_seconds()
+        count = sum(1 for result in detector.stream(path) if result.detections is not None)
+        return (cpu_seconds() - start) / count
 
     def latency(path: str) -> float:
         frame = next(read_one_by_one(path))
@@ -68,21 +78,21 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
 
     def bare(path: str) -> float:
         """The limit: the same sessions on a ready tensor, with nothing around them."""
-        frame, sessions = next(read_one_by_one(path)), detector.model.engine.bulk_sessions
-        plan = detector.plan(sessions, in_bulk=True)
-        if not Path(path).is_dir():
-            plan = replace(plan, size=detector.video_size(frame.shape[:2]))
+        image, model = next(read_one_by_one(path)), detector.model
+        seconds, sessions = None if Path(path).is_dir() else 0.0, model.engine.bulk_sessions
+        frame = Frame("", 0, seconds, image.shape[1], image.shape[0], 0, image)
+        plan = model.plan(model.input_size(frame, detector.options), sessions, in_bulk=True)
         with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
-            runners = [stack.enter_context(detector.borrow(plan)) for _ in range(sessions)]
+            runners = [stack.enter_context(detector._executor.predictor(plan)) for _ in range(sessions)]
             for predictor in runners:
-                predictor.preprocess(frame)
+                predictor.preprocess(image)
             start = time.perf_counter()
             list(
                 threads.map(lambda predictor: [predictor.session.run() for _ in range(20)], runners)
             )
             return (time.perf_counter() - start) / (20 * sessions * plan.batch)
 
-    return {task.__name__: task for task in (files, latency, host, ready, bare)}
+    return {task.__name__: task for task in (files, cpu, latency, host, ready, bare)}
 
 
 if __name__ == "__main__":

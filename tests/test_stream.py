@@ -126,6 +126,41 @@ def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, siz
         assert detector.model.input_size(video_frame, detector.options) == size
 
 
+@pytest.mark.parametrize(
+    ("photo", "settings", "size"),
+    [
+        ((3000, 4000), {"fast": False}, (640, 640)),
+        ((3000, 4000), {}, (480, 640)),
+        ((640, 427), {}, (640, 448)),
+        ((200, 3000), {}, (384, 640)),
+        ((500, 600), {}, (640, 640)),
+        ((3000, 4000), {"imgsz": 320}, (256, 320)),
+        ((3000, 4000), {"imgsz": "384x640"}, (384, 640)),
+        ((3000, 4000), {"tile": True}, (640, 640)),
+    ],
+)
+def test_fast_runs_a_photo_at_its_own_aspect(yolov8n, photo, settings, size):
+    with Detector(yolov8n, device="cpu", **{"fast": True} | settings) as detector:
+        frame = Frame("a.jpg", 0, None, photo[1], photo[0], 0, None)
+        assert detector.model.input_size(frame, detector.options) == size
+
+
+def test_fast_gives_one_result_for_a_large_photo_alone_or_among_other_shapes(data, yolov8n):
+    with Image.open(data / "photos/bus.jpg") as bus:
+        bus.resize((2430, 3240)).save("large.jpg")
+    wide = data / "photos/zidane.jpg"
+    with Detector(yolov8n, device="cpu", imgsz=320) as detector:
+        exact = detector("large.jpg")
+    with Detector(yolov8n, device="cpu", imgsz=320, fast=True, batch=2) as detector:
+        alone = [detector("large.jpg"), detector(wide)]
+        results = list(detector.stream(["large.jpg", wide] * 2))
+    for result, expected in zip(results, alone * 2, strict=True):
+        assert_same(result.detections, expected)
+    assert results[0].frame.image.shape == (3240, 2430, 3)
+    bus, exact_bus = (found[[found.labels.index("bus")]] for found in (alone[0], exact))
+    assert np.allclose(bus.boxes, exact_bus.boxes, atol=0.03 * 3240)
+
+
 def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):
     with Detector(yolov8n, device="cpu") as detector:
         turned = list(detector.stream(data / "video/Traffic_rot90.mp4", every=20))

@@ -16,7 +16,7 @@ from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import InputError
 from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed_error
 from yolo_rocm.inputs.credentials import redact
-from yolo_rocm.inputs.images import load_pillow, read_image
+from yolo_rocm.inputs.images import load_pillow, read_reduced
 from yolo_rocm.inputs.sources import expand, few_images
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.models.load import load
@@ -86,11 +86,13 @@ class Detector:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
         if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
             raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
-        pixels = read_image(image, self.options.max_pixels)
-        frame = Frame("", 0, None, pixels.shape[1], pixels.shape[0], 0, pixels)
+        options = self.options
+        least_side = max(self.model.spec.size) if options.reduces_jpegs else None
+        pixels, (height, width) = read_reduced(image, least_side, options.max_pixels, "")
+        frame = Frame("", 0, None, width, height, 0, pixels)
         with self._callers:
-            plan = self._executor.plan(self.model.spec.size)
-            return self._executor.detect(plan, [frame], self.options)[0].detections
+            plan = self._executor.plan(self.model.input_size(frame, options))
+            return self._executor.detect(plan, [frame], options)[0].detections
 
     def stream(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from yolo_rocm.cli.options import detector_options, json_option, quiet_option
+from yolo_rocm.cli.options import detector_options, fast_option, json_option, quiet_option
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.errors import require
@@ -60,6 +60,7 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
 )
 @click.option("--split", metavar="NAME", help="The part of the data set to score. Default: val.")
 @detector_options
+@fast_option
 @click.option(
     "--plot",
     type=click.Path(path_type=Path),

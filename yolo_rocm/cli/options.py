@@ -59,6 +59,12 @@ quiet_option = click.option(
     "--quiet", is_flag=True, help="Print no detections or notices. Errors still show."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+fast_option = twinned(
+    "--fast",
+    is_flag=True,
+    help="Trade next to no accuracy for time: run photos at their own aspect ratio, and "
+    "decode photos and video at reduced size. It moves scores.",
+)
 
 family_option = twinned(
     "--family",
@@ -154,12 +160,6 @@ shared_model_options = _together(
         help="How the image is fitted into the input. Default: as the model was trained.",
     ),
     twinned(
-        "--fast",
-        is_flag=True,
-        help="Trade next to no accuracy for time: run photos at their own aspect ratio, and "
-        "decode photos and video at reduced size. It moves scores.",
-    ),
-    twinned(
         "--score-threshold",
         type=float,
         default=Options.score_threshold,
@@ -203,6 +203,7 @@ detector_options = _together(
 )
 
 source_options = _together(
+    fast_option,
     click.option(
         "--list",
         "lists",

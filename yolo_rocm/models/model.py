@@ -10,6 +10,7 @@ from yolo_rocm.options import Options, format_size
 from yolo_rocm.types import STRIDE, Frame, Labels, ModelSpec, Plan, Size
 
 _VIDEO_ASPECTS = (9 / 16, 3 / 4)
+_PHOTO_ASPECTS = (9 / 16, 2 / 3, 3 / 4)
 """Only a few, because each new input size is another compile."""
 
 
@@ -59,15 +60,20 @@ class Model:
         return Plan(size, batch, engine.cores and max(1, engine.cores // sessions), sessions)
 
     def input_size(self, frame: Frame, options: Options) -> Size:
-        """For video, the smallest input that holds a frame at full scale: 384x640 for 16:9."""
-        size = self.spec.size
-        if frame.time is None or not self.resizable or size[0] != size[1] or options.tile:
+        """The smallest input that holds a frame at full scale, such as 384x640 for 16:9.
+
+        Photos take the square that published scores use, except with --fast.
+        """
+        size, is_photo = self.spec.size, frame.time is None
+        if is_photo and not options.fast:
+            return size
+        if not self.resizable or size[0] != size[1] or options.tile:
             return size
         letterbox = options.letterbox or self.spec.letterbox or FAMILIES[self.spec.family].letterbox
         if letterbox.startswith("stretch"):
             return size
         long_side, sides = size[0], (frame.height, frame.width)
-        for aspect in _VIDEO_ASPECTS:
+        for aspect in _PHOTO_ASPECTS if is_photo else _VIDEO_ASPECTS:
             short_side = math.ceil(long_side * aspect / STRIDE) * STRIDE
             if round(long_side * min(sides) / max(sides)) <= short_side:
                 is_wide = frame.width > frame.height

@@ -48,6 +48,7 @@ def run_settings(model: Model, options: Options, **others: object) -> Settings:
         "labels": model.labels.names,
         "groups": model.labels.groups,
         **{name: getattr(options, name) for name in _STORED_OPTIONS},
+        "fast": options.fast or None,
         **others,
     }
     as_stored: Settings = json.loads(json.dumps(settings, default=str))
