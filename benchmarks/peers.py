@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.accuracy import average_precision
-from benchmarks.inputs import link_images, repeat_video
+from benchmarks.inputs import enlarge_images, link_images, repeat_video
+from benchmarks.precision import collect_samples
 from benchmarks.processes import measure
 from benchmarks.report import print_ratios, race, ratio, write_chart
 from benchmarks.workers import NO_TELEMETRY, Worker
@@ -21,9 +23,11 @@ OURS, OURS_ORT = "yolo-rocm, OpenVINO", "yolo-rocm, ONNX Runtime"
 PLAIN = "The plain path, no pipeline"
 TORCH, ORT, OPENVINO = (f"Ultralytics, {e}" for e in ("PyTorch", "ONNX Runtime", "OpenVINO"))
 BARE = "The limit: the bare engine"
-SQUARE = ", 640x640"
+SQUARE, FAST, INT8 = ", 640x640", ", --fast", ", --fast, int8"
 PEER_BATCHES = (8, 16, 32, 64)
 MAX_AP_LOSS = 0.003
+LEAST_FAST_AP, LEAST_INT8_AP = 0.412, 0.400
+CAMERA_RATE = 5
 
 
 class Bench:
@@ -37,6 +41,10 @@ class Bench:
         self.folder = link_images(
             photos, options.photos or (2048 if options.gpu else 48), scratch / "in"
         )
+        self.large = enlarge_images(photos[:24], scratch / "large")
+        self.samples = scratch / "samples"
+        self.samples.mkdir()
+        collect_samples(self.data, self.samples)
         self.video = scratch / "clip.mp4"
         repeat_video(self.data / "video/TrafficHD_short.mp4", 3, self.video)
         convert = [
@@ -66,18 +74,32 @@ class Bench:
             ORT: self.peer(self.model, device="cpu"),
             OPENVINO: self.peer(self.scratch / "yolov8n_openvino_model", device="intel:cpu"),
         }
-        squares = {
-            OURS + SQUARE: self.ours(device="openvino", imgsz=640),
-            OURS_ORT + SQUARE: self.ours(device="cpu", imgsz=640),
+        int8 = {"precision": "int8", "calibrate": self.samples, "fast": True}
+        fast = {
+            OURS + FAST: self.ours(device="openvino", fast=True),
+            OURS_ORT + FAST: self.ours(device="cpu", fast=True),
         }
+        quantised = {
+            OURS + INT8: self.ours(device="openvino", **int8),
+            OURS_ORT + INT8: self.ours(device="cpu", **int8),
+        }
+        square = {OURS + SQUARE: self.ours(device="openvino", imgsz=640)}
         panels = {}
         for title, path, extra in (
-            ("1080p video", self.video, squares),
-            ("A folder of photos", self.folder, {}),
+            ("1080p video", self.video, quantised | fast | square),
+            ("A folder of photos", self.folder, fast),
         ):
             limit = {BARE: partial(workers[OURS].run, "bare", path)}
             panels[title] = self.race(title, limit | _doing("files", path, extra | workers))
         video, folder = panels.values()
+        on_ort = {name: (fast | workers)[name] for name in (OURS_ORT + FAST, OURS_ORT, ORT)}
+        large = self.race("12-megapixel photos", _doing("files", self.large, on_ort))
+        fp32 = {
+            OURS: self.ours(device="openvino", precision="fp32", fast=True),
+            OURS_ORT: fast[OURS_ORT + FAST],
+        }
+        network = self.race("The network alone", _doing("bare", self.video, fp32 | quantised))
+        best = min(quantised | fast, key=lambda name: statistics.median(video[name]))
         both_paths = {name: workers[name] for name in (OURS_ORT, PLAIN)}
         host = self.race("Host work, 1080p frame", _doing("host", self.video, both_paths))
         start = self.start_up()
@@ -89,19 +111,38 @@ class Bench:
                 ("Video, than Ultralytics on OpenVINO", ratio(video, OPENVINO, OURS), 1),
                 ("... at the same 640x640", ratio(video, OPENVINO, OURS + SQUARE), None),
                 ("Video, than Ultralytics on PyTorch", ratio(video, TORCH, OURS), None),
+                (f"... with the best settings: {best}", ratio(video, TORCH, best), 3),
                 ("Video, than the limit", ratio(video, BARE, OURS), None),
                 ("Photos, than Ultralytics on ONNX Runtime", ratio(folder, ORT, OURS), 1.4),
                 ("... with our base install", ratio(folder, ORT, OURS_ORT), None),
+                ("... and --fast", ratio(folder, ORT, OURS_ORT + FAST), 1.55),
+                ("12 MP, both on ONNX Runtime", ratio(large, ORT, OURS_ORT), None),
+                ("... with --fast", ratio(large, ORT, OURS_ORT + FAST), 2.4),
                 ("Photos, than Ultralytics on OpenVINO", ratio(folder, OPENVINO, OURS), 1),
                 ("Photos, than Ultralytics on PyTorch", ratio(folder, TORCH, OURS), None),
                 ("Photos, than the limit", ratio(folder, BARE, OURS), None),
+                ("int8 than fp32, on ONNX Runtime", ratio(network, OURS_ORT, OURS_ORT + INT8), 1.3),
+                ("int8 than fp32, on OpenVINO", ratio(network, OURS, OURS + INT8), 1.3),
                 ("One photo, than `yolo predict`", start, 6),
                 ("Host work, than the plain path", ratio(host, PLAIN, OURS_ORT), 4),
             ]
         )
         if self.options.chart:
             write_chart(self.options.chart, panels)
+        self.cameras({OURS_ORT: workers[OURS_ORT], best: (quantised | fast)[best]})
         self.check_accuracy(["openvino", "cpu"])
+
+    def cameras(self, workers: dict[str, Worker]) -> None:
+        """From CPU time, so the figure holds for one core however many took part."""
+        decoders = {
+            "Decoding and resizing alone": workers[OURS_ORT],
+            "Decoding and resizing alone, --fast": self.ours(device="cpu", fast=True),
+        }
+        contenders = _doing("cpu", self.video, workers) | _doing("decode", self.video, decoders)
+        timings = self.race("CPU time of a 1080p H.264 frame", contenders)
+        print(f"\n| 1080p cameras at {CAMERA_RATE} frames a second | On one core |\n|---|---|")
+        for name, seconds in timings.items():
+            print(f"| {name} | {1 / (CAMERA_RATE * statistics.median(seconds)):.1f} |")
 
     def start_up(self) -> list[float]:
         photo, peaks = self.data / "photos/bus.jpg", {}
@@ -147,23 +188,28 @@ class Bench:
         best = min(batches, key=lambda name: sum(folder[name]))
         print_ratios(
             [
-                ("Latency, than Ultralytics in fp16", ratio(latency, TORCH, "yolo-rocm"), 4),
-                (f"JPEGs, than {best}", ratio(folder, best, "yolo-rocm"), 6),
-                ("Ready frames, than the limit", ratio(ready, BARE, "yolo-rocm"), 1 / 1.5),
+                ("Latency, than Ultralytics in fp16", ratio(latency, TORCH, "yolo-rocm"), 5),
+                (f"JPEGs, than {best}", ratio(folder, best, "yolo-rocm"), 10),
+                ("Ready frames, than the limit", ratio(ready, BARE, "yolo-rocm"), 1 / 1.2),
             ]
         )
         self.check_accuracy([device])
 
     def check_accuracy(self, devices: list[str]) -> None:
-        settings = "--device cpu --no-rewrite", *(f"--device {name}" for name in devices)
-        scores = {f: average_precision(self.data, self.model, *f.split()) for f in settings}
-        print(
-            "\n| Flags | AP |\n|---|---|",
-            *(f"| `{f}` | {s:.4f} |" for f, s in scores.items()),
-            sep="\n",
-        )
-        if min(scores.values()) < next(iter(scores.values())) - MAX_AP_LOSS:
-            sys.exit(f"AP fell by more than {MAX_AP_LOSS}.")
+        score = partial(average_precision, self.data, self.model)
+        plain = score("--device", "cpu", "--no-rewrite")
+        least = {f"--device {name}": plain - MAX_AP_LOSS for name in devices}
+        least[f"--device {devices[-1]} --fast"] = LEAST_FAST_AP
+        if not self.options.gpu:
+            least |= {f"--device {name} --precision int8": LEAST_INT8_AP for name in devices}
+        print(f"\n| Flags | AP | Least |\n|---|---|---|\n| The plain path | {plain:.4f} | |")
+        missed = False
+        for flags, limit in least.items():
+            found = score(*flags.split(), *["--calibrate", str(self.samples)] * ("int8" in flags))
+            print(f"| `{flags}` | {found:.4f} | {limit:.3f} |", flush=True)
+            missed |= found < limit
+        if missed:
+            sys.exit("AP is too low.")
 
 
 def _detect(model: Path) -> list[object]:

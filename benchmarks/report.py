@@ -31,7 +31,7 @@ def print_ratios(rows: list[tuple[str, list[float], float | None]]) -> None:
     for name, ratios, target in rows:
         verdict = ""
         if target is not None:
-            verdict = f"{target:.2g}: {'met' if statistics.median(ratios) >= target else 'missed'}"
+            verdict = f"{target:.3g}: {'met' if statistics.median(ratios) >= target else 'missed'}"
         print(f"| {name} | {_spread(ratios)} | {verdict} |", flush=True)
 
 

@@ -12,13 +12,13 @@ import cv2
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.inputs import TWELVE_MEGAPIXELS
 from benchmarks.processes import measure
 from yolo_rocm import Detector
 from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.outputs.records import json_record
 
 FOLDERS, FILES_PER_FOLDER = 1000, 1000
-LARGE_SIZE = (4000, 3000)
 
 
 def catch_up(model: Path, photo: Path, scratch: Path) -> None:
@@ -60,7 +60,7 @@ def multiply(results: Path, groups: list[list[str]]) -> None:
 
 def host_costs(model: Path, photos: list[Path]) -> None:
     small = [photo.read_bytes() for photo in photos]
-    enlarged = (cv2.resize(cv2.imread(str(photo)), LARGE_SIZE) for photo in photos[:4])
+    enlarged = (cv2.resize(cv2.imread(str(photo)), TWELVE_MEGAPIXELS) for photo in photos[:4])
     large = [cv2.imencode(".jpg", image)[1].tobytes() for image in enlarged]
     cv2.setNumThreads(1)
     print("\n| JPEG | Size | Decode | Resize and NMS | jsonl row | Row size |")
