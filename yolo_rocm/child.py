@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from yolo_rocm.errors import DeviceError, YoloRocmError, reason
 
@@ -136,6 +136,33 @@ class Child:
                     channel.close()
                 self.wait(_REAP_SECONDS)  # A process that is stuck in the driver cannot be killed.
             return self.error
+
+
+class Program:
+    """Another program, on pipes. It is killed when we end, even if it hangs or we are killed."""
+
+    def __init__(self, command: list[str]) -> None:
+        # The shell leads the process group, and kills it when our end of its input closes.
+        # Linux's parent-death signal would not do: it comes when the starting thread ends.
+        pipe, guard = subprocess.PIPE, ["/bin/sh", "-c", "trap '' HUP; read -r _; kill -s KILL 0"]
+        self._guard = subprocess.Popen(guard, stdin=pipe, process_group=0)
+        try:
+            self.process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=self._guard.pid
+            )
+        except BaseException:
+            self._guard.communicate()
+            raise
+        pipes = self.process.stdin, self.process.stdout, self.process.stderr
+        self.stdin, self.stdout, self.stderr = cast("tuple[IO[bytes], ...]", pipes)
+
+    def kill(self) -> None:
+        """Its pipes are left for their readers and writers to close."""
+        if self._guard.returncode is None:
+            os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+        with suppress(subprocess.TimeoutExpired):  # It may be stuck in the driver.
+            self.process.wait(_REAP_SECONDS)
 
 
 @dataclass(frozen=True)
