@@ -16,6 +16,7 @@ from tests.support.cameras import PASSWORD, free_port, mjpeg, publishing, rtsp_s
 from tests.support.cli import records, run, start
 from tests.support.servers import serving
 from yolo_rocm.inputs.cameras import Camera
+from yolo_rocm.options import Options
 from yolo_rocm.predictor import Predictor
 from yolo_rocm.types import Source
 
@@ -131,7 +132,7 @@ def test_the_pause_starts_over_after_good_frames():
         mjpeg(SCENE[0])(request) if next(works) else request.send_error(503)
 
     with serving({"/video": flaky}) as (url, _):
-        camera = Camera(Source("live", "door", f"{url}/video"), 10**6, 5, Stopped())
+        camera = Camera(Source("live", "door", f"{url}/video"), Options(), 128, Stopped())
         assert list(camera.pictures(60))
     assert pauses == [0.5, 1, 2, 0.5, 1]
 

@@ -50,7 +50,7 @@ def test_a_shortage_while_drawing_is_one_failure(library, photo, monkeypatch):
     assert len(after["detections"]) == 2
 
 
-@pytest.mark.parametrize("step", ["Picture._to_bgr", "_decoded"])
+@pytest.mark.parametrize("step", ["Picture._frame", "_decoded"])
 def test_a_shortage_while_reading_video_is_one_failure(step, photo, monkeypatch):
     class Decoder:
         decode = SHORTAGES["pyav"]

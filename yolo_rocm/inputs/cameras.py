@@ -7,17 +7,18 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 
 import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.frames import Task
+from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture
 from yolo_rocm.inputs.video import (
-    Picture,
     cause_of,
     frame_rate,
+    open_decoder,
     open_video,
-    pixel_aspect,
     video_stream,
 )
 from yolo_rocm.options import Options
@@ -35,11 +36,11 @@ _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for
 
 class Camera:
     def __init__(
-        self, source: Source, max_pixels: int, timeout_seconds: float, stopped: threading.Event
+        self, source: Source, options: Options, input_side: int, stopped: threading.Event
     ) -> None:
         self._source = source
-        self._max_pixels = max_pixels
-        self._timeout_seconds = timeout_seconds
+        self._options = options
+        self._input_side = input_side
         self._stopped = stopped
         self._is_recording = False
         self._next_index = 0
@@ -67,14 +68,16 @@ class Camera:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _one_connection(self) -> Iterator[Picture]:
-        cause = "it ended"
-        with open_video(self._source, self._timeout_seconds) as container:
-            stream = video_stream(container, self._source, self._max_pixels)
+        cause, options, side = "it ended", self._options, self._input_side
+        with open_video(self._source, options.timeout) as container, ExitStack() as stack:
+            stream = video_stream(container, self._source, options.max_pixels)
             stream.thread_type = "SLICE"  # Frame threading delays output by a frame per thread.
+            decoder = open_decoder(stream, self._source, options, side)
+            stack.enter_context(closing(decoder))
             is_timed = container.format.name not in _UNTIMED_FORMATS
             offset = None
             try:
-                for frame in self._decode(container.demux(stream), is_timed):
+                for frame in self._decode(decoder, container.demux(stream), is_timed):
                     seconds = self._clock()
                     if is_timed and frame.time is not None:
                         # Use the camera's timestamps, shifted to continue after a reconnect.
@@ -83,8 +86,8 @@ class Camera:
                         seconds = frame.time + offset
                     self._last_seconds = seconds
                     self._next_index += 1
-                    rate, aspect = frame_rate(stream), pixel_aspect(stream)
-                    yield Picture(frame, self._next_index - 1, seconds, rate, aspect)
+                    rate = frame_rate(stream)
+                    yield Picture(frame, self._next_index - 1, seconds, rate, side, options)
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (
@@ -100,8 +103,8 @@ class Camera:
         return self._last_arrival - self._first_arrival
 
     def _decode(
-        self, packets: "Iterator[av.Packet[av.VideoStream]]", is_timed: bool
-    ) -> Iterator[av.VideoFrame]:
+        self, decoder: Decoder, packets: "Iterator[av.Packet[av.VideoStream]]", is_timed: bool
+    ) -> Iterator[Decoded]:
         """When decoding itself falls behind, it skips to the next keyframe."""
         delay_when_caught_up, is_skipping, asked = None, False, time.monotonic()
         for packet in packets:
@@ -119,15 +122,17 @@ class Camera:
                 self._next_index += 1
             else:
                 try:
-                    yield from packet.decode()
+                    yield from decoder.decode(packet)
                 except av.InvalidDataError:  # Normal after joining mid-stream or losing a packet.
                     self._next_index += self._first_arrival is not None
             asked = time.monotonic()
 
 
 class Cameras:
-    def __init__(self, pipeline: Pipeline, sources: Sequence[Source], options: Options) -> None:
-        self._options = options
+    def __init__(
+        self, pipeline: Pipeline, sources: Sequence[Source], options: Options, input_side: int
+    ) -> None:
+        self._options, self._input_side = options, input_side
         self._stopped = pipeline.stopped
         self._changed = pipeline.condition()
         # A replaced frame keeps its place in the dictionary, so every camera gets its turn.
@@ -164,7 +169,7 @@ class Cameras:
 
     def _watch(self, source: Source) -> None:
         options = self._options
-        camera = Camera(source, options.max_pixels, options.timeout, self._stopped)
+        camera = Camera(source, options, self._input_side, self._stopped)
         try:
             for picture in camera.pictures(options.retry_for):
                 if picture.index % options.every == 0:

@@ -49,9 +49,8 @@ def decoding_tasks(
             else:
                 from yolo_rocm.inputs.video import read_video
 
-                for picture in read_video(source, options.max_pixels, options.timeout):
-                    if picture.index >= source.first_frame and picture.index % options.every == 0:
-                        yield partial(picture.to_frame, source)
+                for picture in read_video(source, options, input_side):
+                    yield partial(picture.to_frame, source)
         except InputError as error:
             yield partial(Result.failed, source, error)
 

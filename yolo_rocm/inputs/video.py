@@ -2,26 +2,26 @@
 
 import logging
 import math
-import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, cast
 
 import av
-import cv2
-import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
-from yolo_rocm.errors import InputError
+from yolo_rocm.errors import DeviceError, InputError
 from yolo_rocm.inputs.credentials import address_hint
-from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
-from yolo_rocm.inputs.memory import memory_error, within_memory
-from yolo_rocm.types import Frame, Image, Result, Size, Source, is_url
+from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
+from yolo_rocm.inputs.memory import memory_error
+from yolo_rocm.inputs.pictures import Decoded, Decoder, Geometry, Picture
+from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
+from yolo_rocm.inputs.vaapi import find_node
+from yolo_rocm.options import Options
+from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
 
-_QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
 _RAW_FORMATS = {"h264", "hevc"}
@@ -33,38 +33,37 @@ _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__
 _NO_MEMORY = "memory ran out"
 _FALLBACK_RATE = 25.0
 _END_SLACK_SECONDS = 0.2
-_per_thread = threading.local()
 
 
-@dataclass(frozen=True)
-class Picture:
-    """A decoded frame, not yet converted: most frames of a stream may never be looked at."""
+class SoftwareDecoder:
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._stream = stream
 
-    frame: av.VideoFrame
-    index: int
-    seconds: float
-    frames_per_second: float
-    pixel_aspect: float
+    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> Iterator[Decoded]:
+        for frame in self._stream.decode(packet):
+            geometry = Geometry.of(frame, pixel_aspect(self._stream))
+            yield Decoded(frame, geometry, frame.time, is_corrupt=frame.is_corrupt)
 
-    def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:
-        pixels = within_memory(source, self._to_bgr)
-        if isinstance(pixels, Result):
-            return pixels
-        (height, width), rate = pixels.shape[:2], self.frames_per_second
-        place = source.name, self.index, self.seconds
-        return Frame(*place, width, height, dropped, pixels, rate, source)
+    def close(self) -> None:
+        """The container owns PyAV's decoder."""
 
-    def _to_bgr(self) -> Image:
-        if not hasattr(_per_thread, "reformatter"):
-            _per_thread.reformatter = VideoReformatter()  # Setting one up costs more than a frame.
-        frame, reformatter = self.frame, _per_thread.reformatter
-        height, width = _shown_size(frame.height, frame.width, self.pixel_aspect)
-        if frame.color_trc in HDR_TRANSFERS:
-            pixels = tone_map(frame, reformatter, width, height)
-        else:
-            pixels = reformatter.reformat(frame, width, height, "bgr24", threads=1).to_ndarray()
-        turns = round(frame.rotation / 90) % 4
-        return np.asarray(cv2.rotate(pixels, _QUARTER_TURNS[turns]) if turns else pixels)
+
+def open_decoder(
+    stream: av.VideoStream, source: Source, options: Options, input_side: int
+) -> Decoder:
+    if options.wanted_decoder == "software":
+        return SoftwareDecoder(stream)
+    try:
+        node = find_node()
+    except DeviceError as error:
+        if options.wanted_decoder != "auto":
+            raise
+        log.info('Decoding "%s" in software. %s', source.name, error.message)
+        return SoftwareDecoder(stream)
+    if cause := obstacle(stream):
+        refuse(source.name, options, cause)
+        return SoftwareDecoder(stream)
+    return GpuDecoder(stream, source.name, options, input_side, node, partial(pixel_aspect, stream))
 
 
 def open_video(source: Source, timeout_seconds: float) -> InputContainer:
@@ -96,7 +95,7 @@ def video_stream(container: InputContainer, source: Source, max_pixels: int) -> 
     stream = max(
         container.streams.video, key=lambda s: not s.disposition & s.disposition.attached_pic
     )
-    height, width = _shown_size(stream.height, stream.width, pixel_aspect(stream))
+    height, width = Geometry((stream.height, stream.width), pixel_aspect(stream)).square_size
     if width * height > max_pixels:
         raise InputError(
             f'"{source.name}" is {width}x{height}, and the limit is {max_pixels:,} pixels.',
@@ -117,11 +116,6 @@ def pixel_aspect(stream: av.VideoStream) -> float:
     )
     aspect = float(stated or stream.codec_context.sample_aspect_ratio or 1)
     return aspect if aspect > 0 and abs(aspect - 1) > _SQUARE_TOLERANCE else 1.0
-
-
-def _shown_size(height: int, width: int, aspect: float) -> Size:
-    """With square pixels. One side grows, so that no detail is lost."""
-    return round(height / min(aspect, 1)), round(width * max(aspect, 1))
 
 
 def frame_rate(stream: av.VideoStream) -> float:
@@ -150,24 +144,34 @@ def count_frames(source: Source) -> int:
         return stream.frames or round((container.duration or 0) / av.time_base * frame_rate(stream))
 
 
-def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Iterator[Picture]:
-    """Every good frame, and then an error if any part of the file was damaged or missing."""
-    with open_video(source, timeout_seconds) as container:
-        stream = video_stream(container, source, max_pixels)
+def read_video(source: Source, options: Options, input_side: int) -> Iterator[Picture]:
+    """Every good frame that is wanted, and then an error if any part was damaged or missing."""
+
+    def is_wanted(index: int) -> bool:
+        return index >= source.first_frame and index % options.every == 0
+
+    with open_video(source, options.timeout) as container, ExitStack() as stack:
+        stream = video_stream(container, source, options.max_pixels)
         stream.thread_type = "AUTO"
+        decoder = stack.enter_context(closing(open_decoder(stream, source, options, input_side)))
+        skips = options.fast and (options.every > 1 or source.first_frame > 0)
+        if skips and isinstance(decoder, SoftwareDecoder) and can_skip(stream):
+            decoder = SparseDecoder(decoder, stream, is_wanted)
         rate, offset, index = frame_rate(stream), -start_seconds(container), 0
         # AVI stores frames at a fixed rate, and FFmpeg's times for its B-frames are out of order.
         is_timed = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
         seconds = -math.inf
         problems: list[str] = []
-        for frame in _good_frames(container, stream, problems):
+        for frame in _good_frames(container, stream, decoder, problems):
+            index += frame.skipped_before
             if frame.time is None or not is_timed:
                 seconds = index / rate
             else:
                 if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
                     offset = seconds + 1 / rate - frame.time
                 seconds = frame.time + offset
-            yield Picture(frame, index, seconds, rate, pixel_aspect(stream))
+            if is_wanted(index):
+                yield Picture(frame, index, seconds, rate, input_side, options)
             index += 1
         if _NO_MEMORY in problems:
             raise memory_error(f'"{source.name}"')
@@ -182,8 +186,8 @@ def read_video(source: Source, max_pixels: int, timeout_seconds: float) -> Itera
 
 
 def _good_frames(
-    container: InputContainer, stream: av.VideoStream, problems: list[str]
-) -> Iterator[av.VideoFrame]:
+    container: InputContainer, stream: av.VideoStream, decoder: Decoder, problems: list[str]
+) -> Iterator[Decoded]:
     # MPEG-TS also marks the packet where two good recordings were joined.
     trusts_marks = container.format.name != "mpegts"
     packet_count, video_end, end = 0, 0.0, 0.0
@@ -199,27 +203,27 @@ def _good_frames(
                 problems.append("a frame is incomplete")
             elif packet.stream is stream:
                 packet_count += 1
-                yield from _decoded(stream, cast("av.Packet[av.VideoStream]", packet), problems)
+                yield from _decoded(decoder, cast("av.Packet[av.VideoStream]", packet), problems)
     except (av.FFmpegError, OSError, MemoryError) as error:
         # A server that sends no length ends with an error, and then the header's duration decides.
         if not (container.duration and (container.size or 0) <= 0):
             problems.append(cause_of(error))
-    yield from _decoded(stream, None, problems)
+    yield from _decoded(decoder, None, problems)
     if _ends_early(container, stream, packet_count, video_end, end):
         problems.insert(0, "it ends before its header says")
 
 
 def _decoded(
-    stream: av.VideoStream, packet: "av.Packet[av.VideoStream] | None", problems: list[str]
-) -> list[av.VideoFrame]:
+    decoder: Decoder, packet: "av.Packet[av.VideoStream] | None", problems: list[str]
+) -> Iterator[Decoded]:
     try:
-        frames = stream.decode(packet)
+        for frame in decoder.decode(packet):
+            if frame.is_corrupt:
+                problems.append("a frame is damaged")
+            yield frame
     except (av.FFmpegError, MemoryError) as error:
         problems.append(cause_of(error))
-        frames = []
-    problems.extend("a frame is damaged" for frame in frames if frame.is_corrupt)
     del problems[1:]
-    return frames
 
 
 def _ends_early(

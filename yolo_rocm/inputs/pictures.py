@@ -1,0 +1,164 @@
+"""Turns a decoded video frame into upright pixels: at full size, or at the model's size."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
+from yolo_rocm.inputs.memory import within_memory
+from yolo_rocm.options import Options
+from yolo_rocm.types import Frame, Image, Nv12, Result, Size, Source
+
+_QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+_MATRICES: dict[int, Literal["bt601", "bt709", "bt2020"]] = {
+    1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020",
+}  # fmt: skip
+"""By H.273's numbers. 2 is unspecified, which FFmpeg converts as BT.601."""
+_FULL_RANGE = 2
+_per_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a stored frame is shown."""
+
+    stored_size: Size
+    pixel_aspect: float = 1.0
+    quarter_turns: int = 0
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame, pixel_aspect: float) -> Self:
+        return cls((frame.height, frame.width), pixel_aspect, round(frame.rotation / 90) % 4)
+
+    @property
+    def square_size(self) -> Size:
+        """With square pixels, and not yet turned. One side grows, so that no detail is lost."""
+        (height, width), aspect = self.stored_size, self.pixel_aspect
+        return round(height / min(aspect, 1)), round(width * max(aspect, 1))
+
+    def reduced_size(self, long_side: int) -> Size:
+        """`square_size`, shrunk to fit, with the even sides that NV12 needs."""
+        scale = min(1, long_side / max(self.square_size))
+        height, width = (max(2, round(side * scale) // 2 * 2) for side in self.square_size)
+        return height, width
+
+    def upright(self, pixels: Image) -> Image:
+        turns = self.quarter_turns
+        return np.asarray(cv2.rotate(pixels, _QUARTER_TURNS[turns]) if turns else pixels)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What a decoder gives."""
+
+    full: av.VideoFrame | Callable[[], av.VideoFrame]
+    """A function, if the frame stayed on the GPU and must be decoded again."""
+    geometry: Geometry
+    time: float | None
+    small: av.VideoFrame | None = None
+    """As the GPU scaled it."""
+    is_from_gpu: bool = False
+    is_corrupt: bool = False
+    skipped_before: int = 0
+    """Frames that were left out on purpose."""
+
+
+class Decoder(Protocol):
+    def decode(self, packet: "av.Packet[av.VideoStream] | None") -> Iterable[Decoded]:
+        """None is the end. It raises PyAV's error for a damaged packet, and can then go on."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A decoded frame, not yet converted: most frames of a stream may never be looked at."""
+
+    decoded: Decoded
+    index: int
+    seconds: float
+    frames_per_second: float
+    input_side: int
+    options: Options
+
+    def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:
+        return within_memory(source, lambda: self._frame(source, dropped))
+
+    def _frame(self, source: Source, dropped: int) -> Frame:
+        decoded, geometry = self.decoded, self.decoded.geometry
+        height, width = geometry.square_size[:: -1 if geometry.quarter_turns % 2 else 1]
+        head = source.name, self.index, self.seconds, width, height, dropped
+        full_size = _FullSize(decoded.full, geometry, decoded.is_from_gpu)
+        if self.options.tile or not (self.options.fast or decoded.small):
+            return Frame(*head, full_size(), self.frames_per_second, source)
+        frame = decoded.small or full_size.frame()
+        reduced = _reduced(frame, geometry, geometry.reduced_size(self.input_side))
+        return Frame(*head, full_size, self.frames_per_second, source, reduced)
+
+
+@dataclass(frozen=True)
+class _FullSize:
+    """Converts a frame when its `image` is asked for."""
+
+    full: av.VideoFrame | Callable[[], av.VideoFrame]
+    geometry: Geometry
+    is_from_gpu: bool
+
+    def __call__(self) -> Image:
+        frame = self.frame()
+        if self.is_from_gpu and frame.format.name == "nv12":
+            # FFmpeg converts a GPU's layout more slowly, and to other numbers than the CPU's.
+            frame = _reformatter("planar").reformat(frame, format="yuv420p", threads=1)
+        return _to_bgr(frame, self.geometry, self.geometry.square_size)
+
+    def frame(self) -> av.VideoFrame:
+        return self.full() if callable(self.full) else self.full
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if callable(self.full) else sum(plane.buffer_size for plane in self.full.planes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """PyAV's frames cannot be pickled, so a pickle holds the pixels."""
+        return np.asarray, (self(),)
+
+
+def _reformatter(purpose: str) -> VideoReformatter:
+    """Setting one up costs more than a frame, and it is set up again for each new conversion."""
+    reformatters: dict[str, VideoReformatter] = vars(_per_thread)
+    if purpose not in reformatters:
+        reformatters[purpose] = VideoReformatter()
+    return reformatters[purpose]
+
+
+def _to_bgr(frame: av.VideoFrame, geometry: Geometry, size: Size) -> Image:
+    height, width = size
+    reformatter = _reformatter("full" if size == geometry.square_size else "small")
+    if frame.color_trc in HDR_TRANSFERS:
+        return geometry.upright(tone_map(frame, reformatter, width, height))
+    converted = reformatter.reformat(frame, width, height, "bgr24", threads=1)
+    return geometry.upright(np.asarray(converted.to_ndarray(), np.uint8))
+
+
+def _reduced(frame: av.VideoFrame, geometry: Geometry, size: Size) -> Image | Nv12:
+    """BGR for the colours that `Nv12` cannot describe."""
+    name, matrix = frame.format.name, _MATRICES.get(frame.colorspace)
+    is_yuv = name.startswith(("yuv", "nv12"))
+    if not (is_yuv and matrix) or frame.color_trc in HDR_TRANSFERS:
+        return _to_bgr(frame, geometry, size)
+    height, width = size
+    small = _reformatter("nv12").reformat(
+        frame, width, height, "nv12", interpolation="AREA", threads=1
+    )
+    planes = np.asarray(small.to_ndarray(), np.uint8)
+    if geometry.quarter_turns:
+        luma = geometry.upright(planes[:height])
+        chroma = geometry.upright(planes[height:].reshape(height // 2, width // 2, 2))
+        planes = np.vstack([luma, chroma.reshape(-1, luma.shape[1])])
+    return Nv12(np.ascontiguousarray(planes), matrix, small.color_range == _FULL_RANGE)
