@@ -32,6 +32,7 @@ from yolo_rocm.checks.machine import DeviceNode, public, read_hardware
 from yolo_rocm.cli.doctor import as_text
 from yolo_rocm.engines.migraphx.locate import wheel_commands
 from yolo_rocm.errors import pip_command
+from yolo_rocm.inputs.vaapi import NodeTrial
 
 CHECKOUT = Path(__file__).parents[2]
 UBUNTU = 'ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"'
@@ -49,7 +50,7 @@ def diagnose(root, *working):
         works = device.startswith(("cpu", "openvino", "ref", *working))
         return Trial(device, "ok" if works else "unavailable", "As given.")
 
-    return examine(outcome, root)
+    return examine(outcome, root, NodeTrial)
 
 
 def problems(diagnosis):

@@ -33,6 +33,7 @@ from yolo_rocm.engines.rocm import (
     use_vulkan,
 )
 from yolo_rocm.errors import pip_command
+from yolo_rocm.inputs.vaapi import NodeTrial, render_nodes, try_node
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +69,15 @@ class Diagnosis:
     software: Software
     cache: Cache
     engines: list[Trial]
+    video_decoders: list[NodeTrial]
+    """For each render node. `--decoder` takes the first that has no problem."""
 
 
-def examine(try_engine: Callable[[str], Trial], root: Path = ROOT) -> Diagnosis:
+def examine(
+    try_engine: Callable[[str], Trial],
+    root: Path = ROOT,
+    try_decoder: Callable[[str], NodeTrial] = try_node,
+) -> Diagnosis:
     hardware, software, cache = read_hardware(root), read_software(root), read_cache()
     installs = {"rocm": migraphx_install(root), "torch": torch_install()}
     working = {kind: usable(install, os.environ, root) for kind, install in installs.items()}
@@ -107,9 +114,11 @@ def examine(try_engine: Callable[[str], Trial], root: Path = ROOT) -> Diagnosis:
         expected |= with_gpu.intersection(installed)
     findings += [found for trial in trials for found in _trial_findings(trial, expected)]
     findings += _wheel_findings(software.packages) + _cache_findings(cache)
+    decoders = [try_decoder(node) for node in render_nodes(root)]
+    findings += _decoder_findings(decoders)
     healthy = not any(finding.is_problem for finding in findings)
     findings.sort(key=lambda finding: not finding.is_problem)
-    return Diagnosis(healthy, findings, hardware, software, cache, trials)
+    return Diagnosis(healthy, findings, hardware, software, cache, trials, decoders)
 
 
 def _hardware_findings(hardware: Hardware) -> list[Finding]:
@@ -259,6 +268,13 @@ def _wheel_findings(packages: Mapping[str, str]) -> list[Finding]:
                 )
             )
     return findings
+
+
+def _decoder_findings(trials: list[NodeTrial]) -> list[Finding]:
+    if not trials or any(trial.problem is None for trial in trials):
+        return []
+    message = f"Video is decoded on the CPU, because VAAPI fails on {trials[0].path}."
+    return [Finding(message, trials[0].fix or "", is_problem=False)]
 
 
 def _cache_findings(cache: Cache) -> list[Finding]:

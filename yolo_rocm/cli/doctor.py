@@ -15,6 +15,7 @@ from yolo_rocm.outputs.records import printable
 if TYPE_CHECKING:
     from yolo_rocm.checks.doctor import Diagnosis
     from yolo_rocm.checks.machine import GpuFacts, Rocm
+    from yolo_rocm.inputs.vaapi import NodeTrial
 
 
 @click.command(cls=Command)
@@ -63,6 +64,7 @@ def as_text(diagnosis: "Diagnosis") -> str:
         "Settings": [f"{name}={value}" for name, value in software.environment.items()],
         "Cache": [f"{cache.folder}, {cache.used_mb} MB used"],
         "Engines": [f"{t.device:<10}{t.status:<13}{t.detail}" for t in diagnosis.engines],
+        "Video": _decoders(diagnosis.video_decoders),
     }
     lines = [
         f"{'' if position else title:<10}{row}"
@@ -76,6 +78,15 @@ def as_text(diagnosis: "Diagnosis") -> str:
     if diagnosis.healthy:
         lines += ["", "No other problems found." if hardware.wsl else "No problems found."]
     return "\n".join(map(printable, lines))
+
+
+def _decoders(trials: "list[NodeTrial]") -> list[str]:
+    chosen = next((trial for trial in trials if trial.problem is None), None)
+    return [
+        f"{'vaapi':<10}{'failed' if trial.problem else 'ok':<13}{trial.path}"
+        + (f": {trial.problem}" if trial.problem else ", which --decoder takes" * (trial is chosen))
+        for trial in trials
+    ] or [f"{'vaapi':<10}{'unavailable':<13}There is no render node in /dev/dri."]
 
 
 def _gpu(gpu: "GpuFacts") -> str:
