@@ -35,6 +35,7 @@ install_packages() {
     # ROCm's libraries link to these, and MIOpen's kernels include the C++ headers.
     packages+=(libatomic1 libdw1t64 libelf1t64 libgomp1 libnuma1 libquadmath0 libstdc++-14-dev)
     packages+=(libdrm-common) # The names of GPUs.
+    packages+=(ffmpeg mesa-va-drivers) # For --decoder vaapi.
   fi
   apt-get update
   DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
