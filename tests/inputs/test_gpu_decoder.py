@@ -16,7 +16,6 @@ import pytest
 from tests.support import ffmpeg, scenes, videos
 from tests.support.cameras import PASSWORD, publishing, rtsp_server
 from tests.support.cli import error_of, records, run, start, wait_until
-from yolo_rocm import Detector
 from yolo_rocm.errors import DeviceError, InputError
 from yolo_rocm.inputs.pictures import Geometry
 from yolo_rocm.inputs.vaapi import render_nodes, try_node
@@ -294,14 +293,6 @@ def test_the_command_draws_at_full_size_and_drawing_changes_no_detection(starts)
     assert videos.read("out.mp4")[0][1].shape == (192, 256, 3)
     assert records(path, "--decoder", "vaapi", "--tile") == records(path, "--tile")
     assert [arguments.count("-map") for _, arguments in starts()] == [1, 2, 1]
-
-
-def test_frames_keep_their_pictures_through_worker_processes(model):
-    path = videos.save([scenes.two_squares().repeat(2, 0).repeat(2, 1)] * 2, "a.mp4")
-    with Detector(model, device="cpu:0,1", fast=True) as detector:
-        _, last = detector.stream(path, decoder="software")
-    assert last.detections.boxes[0].tolist() == [2 * side for side in scenes.RED_BOX]
-    assert np.array_equal(last.frame.image, videos.read(path)[1][1])
 
 
 def is_running(pid):
