@@ -16,6 +16,7 @@ import pytest
 from tests.support import ffmpeg, scenes, videos
 from tests.support.cameras import PASSWORD, publishing, rtsp_server
 from tests.support.cli import error_of, records, run, start, wait_until
+from tests.support.workers import is_running
 from yolo_rocm.errors import DeviceError, InputError
 from yolo_rocm.inputs.pictures import Geometry
 from yolo_rocm.inputs.vaapi import render_nodes, try_node
@@ -293,13 +294,6 @@ def test_the_command_draws_at_full_size_and_drawing_changes_no_detection(starts)
     assert videos.read("out.mp4")[0][1].shape == (192, 256, 3)
     assert records(path, "--decoder", "vaapi", "--tile") == records(path, "--tile")
     assert [arguments.count("-map") for _, arguments in starts()] == [1, 2, 1]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_a_hung_ffmpeg_dies_when_we_are_killed(starts, model, monkeypatch):
