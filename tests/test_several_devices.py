@@ -196,3 +196,11 @@ def test_all_is_the_cards_and_a_list_may_name_any_gpu(monkeypatch):
     assert named_devices("rocm:2,0", root) == ["rocm:2", "rocm:0"]
     with pytest.raises(DeviceError, match="no GPU at rocm:3: rocm sees 3"):
         named_devices("rocm:0,3", root)
+
+
+def test_frames_keep_their_pictures_through_worker_processes(model):
+    path = videos.save([scenes.two_squares().repeat(2, 0).repeat(2, 1)] * 2, "a.mp4")
+    with Detector(model, device=SEVERAL, fast=True) as detector:
+        _, last = detector.stream(path, decoder="software")
+    assert last.detections.boxes[0].round().tolist() == [2 * side for side in scenes.RED_BOX]
+    assert np.array_equal(last.frame.image, videos.read(path)[1][1])

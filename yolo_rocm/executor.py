@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, YoloRocmError
@@ -173,7 +175,8 @@ class ProcessExecutor:
         """For an image file, only its path and its detections pass between the processes."""
         folder = os.getcwd()  # noqa: PTH109
         images = [_absolute(item, folder) for item in items if not isinstance(item, Result)]
-        answers = self._ask((plan, images, replace(options, model=None))) if images else []
+        sent = list(map(_without_full_size, images))
+        answers = self._ask((plan, sent, replace(options, model=None))) if images else []
         return _in_order(items, list(map(partial(_result, options), images, answers)))
 
     def predictor(self, plan: Plan) -> AbstractContextManager[Predictor]:
@@ -286,6 +289,13 @@ def _absolute(image: Frame | Source, folder: str) -> Frame | Source:
     if isinstance(image, Frame) or image.location.startswith("/"):
         return image
     return Source(image.kind, image.name, f"{folder}/{image.location}")
+
+
+def _without_full_size(image: Frame | Source) -> Frame | Source:
+    """A worker needs only the reduced copy."""
+    if isinstance(image, Frame) and image._reduced is not None:
+        return replace(image, _pixels=np.empty((0, 0, 3), np.uint8))
+    return image
 
 
 def _result(options: Options, image: Frame | Source, answer: _Answer) -> Result:

@@ -93,6 +93,8 @@ class Options:
     every: int = 1
     fast_decode: bool = False
     decoder: str | None = None
+    needs_pictures: bool = True
+    """Not a flag: most frames' `image` may be asked for, so a GPU's decoder sends it along."""
     timeout: float = 10.0
     retry_for: float | None = None
     shard: Shard | None = None

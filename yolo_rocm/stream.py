@@ -88,7 +88,8 @@ class _Run:
             return
         from yolo_rocm.inputs.cameras import Cameras
 
-        executor, cameras = self.executor, Cameras(self.pipeline, sources, self.options)
+        executor = self.executor
+        cameras = Cameras(self.pipeline, sources, self.options, max(executor.model.spec.size))
         yield from self._first_frame(lambda: [task() for task in cameras.take(1)], len(sources))
         if executor.may_fall_back:
             return

@@ -198,7 +198,7 @@ class Frame:
     @property
     def nbytes(self) -> int:
         """Of the pixels that it holds, which are none for a file that is yet to be read."""
-        return getattr(self._pixels if self._reduced is None else self._reduced, "nbytes", 0)
+        return sum(getattr(pixels, "nbytes", 0) for pixels in (self._pixels, self._reduced))
 
 
 class Result:

@@ -112,6 +112,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     options = _keeping_earlier_results(options, inputs)
     options = replace(options, quick_start=inputs.image_count is not None)
     options = replace(options, finds_near_miss=options.format == "text" and not quiet)
+    options = replace(options, needs_pictures=bool(options.output or options.crops))
     with Detector.from_options(options) as detector:
         inputs.paths.protect(detector.model.files)
         check_sink(options, inputs.paths)
@@ -219,6 +220,7 @@ def _settings(detector: Detector, inputs: Inputs, state: ResumeState) -> Setting
         options,
         **{name: getattr(options, name) for name in _SHAPING_OPTIONS},
         video_at_its_own_aspect=detector.model.resizable,
+        decoder=None if options.wanted_decoder == "software" else options.wanted_decoder,
         no_boxes=None if options.boxes else True,
         # Rows name their inputs as they were given, so the names must keep their meaning.
         start_of_relative_paths=working_folder if are_relative else None,
