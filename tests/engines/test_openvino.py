@@ -77,13 +77,15 @@ def test_int8_gives_the_detections_of_fp32(data, name):
     assert_same(detections(*exact, *int8), expected, min_iou=0.85, score_within=0.15)
 
 
-def test_int8_does_not_overflow_without_vnni(data, monkeypatch):
+@pytest.mark.parametrize("scope", ["backbone", "convolutions"])
+def test_int8_does_not_overflow_without_vnni(data, scope, monkeypatch):
     exact, int8 = int8_arguments(data, "yolox-nano")
+    int8 += ("--quantise", scope)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # Read once, so this needs a new process.
     process = start("detect", *exact, *int8, "--format", "jsonl")
     output, notices = process.communicate()
     assert process.returncode == 0, notices
-    assert "no VNNI" in notices
+    assert ("no VNNI" in notices) == (scope == "convolutions")  # The other keeps its int8 kernels.
     found = json.loads(output)["detections"]
     assert_same(found, detections(*exact), min_iou=0.8, score_within=0.2)
 
@@ -94,6 +96,7 @@ def test_the_check_catches_signed_activations(data, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path / "uncured"))
     monkeypatch.setattr(openvino, "_make_activations_unsigned", lambda model: None)
     exact, int8 = int8_arguments(data, "yolov8n")
+    int8 += ("--quantise", "convolutions")
     assert "--device openvino in int8 gives wrong results" in error_of("detect", *exact, *int8)
 
 

@@ -22,14 +22,16 @@ def samples(folder, level):
     return folder
 
 
-def test_int8_takes_its_ranges_from_the_images(photo):
+@pytest.mark.parametrize("scope", ["backbone", "convolutions"])
+def test_int8_takes_its_ranges_from_the_images(photo, scope):
+    int8 = ("--quantise", scope, *INT8)
     assert_same(
-        detections(photo, *INT8, samples("bright", 255)), detections(photo), score_within=0.01
+        detections(photo, *int8, samples("bright", 255)), detections(photo), score_within=0.01
     )
-    clipped = detections(photo, *INT8, samples("dim", 204))[0]
+    clipped = detections(photo, *int8, samples("dim", 204))[0]
     assert clipped["score"] == pytest.approx(0.5, abs=0.01)  # sigmoid(10 x 204 / 255 - 8)
     samples("dim", 255)
-    assert detections(photo, *INT8, "dim")[0]["score"] == pytest.approx(graphs.FULL_SCORE, abs=0.01)
+    assert detections(photo, *int8, "dim")[0]["score"] == pytest.approx(graphs.FULL_SCORE, abs=0.01)
 
 
 def test_int8_leaves_the_head_and_the_decoding_in_fp32(data):
@@ -67,6 +69,7 @@ def test_bf16_converts_the_network_and_not_the_decoding(model):
     [
         (["--precision", "int8"], "Add --calibrate", 2),
         (["--calibrate", "good"], "only for int8", 2),
+        (["--quantise", "backbone"], "only for int8", 2),
         ([*INT8, "missing"], "is not a folder", 1),
         ([*INT8, "empty"], "holds no images", 1),
         ([*INT8, "broken"], "bad.jpg", 1),

@@ -13,6 +13,9 @@ from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, reason
 from yolo_rocm.types import Array
 
+SAFE_WEIGHT = 64
+"""The largest int8 weight that is safe on every CPU. Without VNNI, x86 adds pairs of uint8 x int8
+products in 16 bits, which hold 2 x 255 x 64 and little more."""
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from yolo_rocm.cache import Facts
+from yolo_rocm.engines.onnxruntime import SAFE_WEIGHT
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
@@ -88,20 +89,26 @@ def _int8_sums_saturate() -> bool:
 
 
 def _widen_weights(model: Any) -> None:
-    """Keeps OpenVINO from using its int8 kernels, which need 8-bit weights."""
+    """If any weight can overflow a sum, keeps OpenVINO from using its int8 kernels."""
     from openvino import Type, opset13
 
+    weights = [
+        (widening, source.get_data())
+        for widening in model.get_ordered_ops()
+        if widening.get_type_name() == "Convert"
+        and widening.get_input_element_type(0) in (Type.i8, Type.u8)
+        and (source := widening.input_value(0).get_node()).get_type_name() == "Constant"
+    ]
+    # A single value is an activation's zero point.
+    if all(np.abs(v.astype(int)).max() <= SAFE_WEIGHT for _, v in weights if v.size > 1):
+        return
     log.warning(
-        "This CPU has no VNNI, without which OpenVINO's int8 sums overflow, so it computes the "
-        "int8 graph in fp32. An fp32 model is at least as fast."
+        "This CPU has no VNNI, without which this graph's int8 sums overflow, so OpenVINO computes "
+        "it in fp32. An fp32 model with --precision int8 --quantise backbone does not overflow."
     )
-    for widening in model.get_ordered_ops():
-        if widening.get_type_name() == "Convert":
-            source = widening.input_value(0).get_node()
-            is_8_bit = widening.get_input_element_type(0) in (Type.i8, Type.u8)
-            if is_8_bit and source.get_type_name() == "Constant":
-                values = source.get_data().astype(widening.get_element_type().to_dtype())
-                widening.output(0).replace(opset13.constant(values).output(0))
+    for widening, values in weights:
+        wide = values.astype(widening.get_element_type().to_dtype())
+        widening.output(0).replace(opset13.constant(wide).output(0))
 
 
 def _make_activations_unsigned(model: Any) -> None:
