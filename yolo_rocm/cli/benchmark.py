@@ -1,9 +1,11 @@
 """yolo-rocm benchmark"""
 
 import json
+import logging
+import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,12 +15,13 @@ from yolo_rocm.checks.machine import public
 from yolo_rocm.cli.options import FloatRange, detector_options, json_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
+from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.inputs.images import read_image
+from yolo_rocm.models.calibration import find_samples, image_files
 from yolo_rocm.options import Options, format_size
 from yolo_rocm.outputs.records import printable
 
-if TYPE_CHECKING:
-    from yolo_rocm.checks.engines import Comparison, Row
+log = logging.getLogger(__name__)
 
 
 @click.command(cls=Command)
@@ -34,6 +37,12 @@ if TYPE_CHECKING:
     help="Time and check every engine and precision here, and print the flags to use.",
 )
 @click.option(
+    "--annotations",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Labelled images, as `eval` takes them, on which --compare scores each row's AP.",
+)
+@click.option(
     "--timeout",
     type=FloatRange(min=0, min_open=True),
     default=1200,
@@ -47,47 +56,43 @@ def benchmark(
     image: str | None,
     runs: int | None,
     compares: bool,
+    annotations: Path | None,
     timeout: float,
     as_json: bool,
     quiet: bool,
     **settings: Any,
 ) -> None:
-    """Time each stage on IMAGE, or on a built-in 1080p JPEG."""
+    """Time each stage on IMAGE, or on a built-in 1080p JPEG.
+
+    With --compare, IMAGE can be a folder of your own images. Each row's accuracy is then measured
+    on them, and int8 is calibrated on them.
+    """
+    if annotations and not compares:
+        raise SettingError("--annotations is only for --compare.", "Add it, or use `eval`.")
     calibrate = settings.pop("calibrate") if compares else None
     options = Options.parse(**settings)
     options.require_one_device("benchmark")
-    if image is not None:
-        read_image(image, options.max_pixels)  # Fail before a slow compile.
-    data = sample_jpeg() if image is None else Path(image).read_bytes()
+    folder = Path(image) if image and os.path.isdir(image) else None
+    if folder and not compares:
+        raise InputError(f'"{folder}" is a folder.', "Give one image, or add --compare.")
+    files = image_files(folder) if folder else [Path(image)] if image is not None else []
+    if files:
+        read_image(files[0], options.max_pixels)  # Fail before a slow compile.
+    data = files[0].read_bytes() if files else sample_jpeg()
     if compares:
-        from yolo_rocm.checks.engines import compare  # Late, so that other commands start sooner.
+        from yolo_rocm.cli.compare import run_comparison  # Late, so that others start sooner.
 
-        found = compare(options, calibrate, data, runs, timeout)
-        say(json.dumps(public(asdict(found)), indent=2) if as_json else _comparison_table(found))
+        if calibrate and not folder:
+            files += find_samples(calibrate).files
+        found, text = run_comparison(
+            options, calibrate, folder, files, annotations, data, runs, timeout
+        )
+        say(json.dumps(public(asdict(found)), indent=2) if as_json else text)
         click.get_current_context().exit(0 if found.flags else FAILED)
     with Detector.from_options(options) as detector:
         report = measure(detector, data, runs)
     say(json.dumps(asdict(report), indent=2) if as_json else _table(report))
-
-
-def _comparison_table(comparison: "Comparison") -> str:
-    verdict = (
-        f"Fastest with right results: {comparison.flags}"
-        if comparison.flags
-        else "No engine gave right results. Run `yolo-rocm doctor`."
-    )
-    titles = f"{'inference ms':>13}{'end to end ms':>15}{'fps':>9}{'CPU ms':>9}"
-    header = f"{'device':<10}{'precision':<11}{'result':<12}{titles}"
-    return "\n".join(map(printable, [header, *map(_comparison_row, comparison.rows), "", verdict]))
-
-
-def _comparison_row(row: "Row") -> str:
-    line = f"{row.device:<10}{row.precision or '':<11}{row.status:<12}"
-    if row.report:
-        inference, whole = row.report.stages["inference"], row.report.stages["end_to_end"]
-        line += f"{inference.median_ms:>13.2f}{whole.median_ms:>15.2f}{whole.fps:>9.1f}"
-        line += f"{row.report.cpu_ms_per_frame:>9.1f} "
-    return f"{line} {row.detail}".rstrip()
+    log.info("For the fastest engine and precision here, run `benchmark FOLDER --compare`.")
 
 
 def _table(report: Report) -> str:

@@ -1,0 +1,93 @@
+"""What an engine and a precision cost in accuracy, measured on the user's own images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_rocm.detector import Detector
+from yolo_rocm.options import Options
+from yolo_rocm.progress import slow_step
+from yolo_rocm.types import Array
+from yolo_rocm.vision.boxes import iou
+
+LEAST_AGREEMENT = 0.95
+LARGEST_AP_LOSS = 0.015
+SAME_BOX_IOU = 0.7
+SCORE_LEEWAY = 0.1
+"""A match may be this far under the threshold, so that a borderline score is no difference."""
+_MAX_IMAGES = 32
+
+Scorer = Callable[[Options], float]
+"""Gives the AP of those settings on labelled images. It must be picklable."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    agreement: float | None
+    """Of the objects that it or the reference reports, the share that the other also finds."""
+    ap: float | None
+    is_clearly_worse: bool
+    """Than the reference: by AP if there are labels, else by agreement."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """ONNX Runtime on the CPU, in the file's own precision."""
+
+    precision: str
+    images: int
+    objects: int
+    ap: float | None
+
+
+class _Found(NamedTuple):
+    boxes: Array
+    class_ids: Array
+    is_reported: Array
+    """False for those just under the threshold."""
+
+
+class Judge:
+    """Runs the reference once. It can then be pickled, to measure others in their processes."""
+
+    def __init__(self, options: Options, files: Sequence[Path], scorer: Scorer | None) -> None:
+        spread = np.linspace(0, len(files) - 1, min(len(files), _MAX_IMAGES)).round().astype(int)
+        self._files, self._scorer = [files[index] for index in spread], scorer
+        options = replace(options, device="cpu", precision=None, calibrate=None, quantise=None)
+        with slow_step("Running the reference"), Detector.from_options(options) as detector:
+            self._expected, precision = self._detect(detector), detector.model.spec.precision
+            ap = scorer(options) if scorer else None
+        objects = sum(int(found.is_reported.sum()) for found in self._expected)
+        self.reference = Reference(precision, len(self._files), objects, ap)
+
+    def measure(self, detector: Detector) -> Accuracy:
+        pairs = zip(self._detect(detector), self._expected, strict=True)
+        matched = [m for a, b in pairs for m in (*_are_matched(a, b), *_are_matched(b, a))]
+        agreement = float(np.mean(matched)) if matched else None
+        if self._scorer and self.reference.ap is not None:
+            ap = self._scorer(detector.options)
+            return Accuracy(agreement, ap, self.reference.ap - ap > LARGEST_AP_LOSS)
+        return Accuracy(agreement, None, agreement is not None and agreement < LEAST_AGREEMENT)
+
+    def _detect(self, detector: Detector) -> list[_Found]:
+        options = detector.options
+        threshold = options.score_threshold
+        lower = max(threshold - SCORE_LEEWAY, threshold / 2)
+        detector.options = replace(options, score_threshold=lower)
+        try:
+            return [
+                _Found(found.boxes, found.class_ids, found.scores >= threshold)
+                for found in map(detector, self._files)
+            ]
+        finally:
+            detector.options = options
+
+
+def _are_matched(ours: _Found, theirs: _Found) -> Array:
+    """Whether each box that we report is among theirs."""
+    is_same = iou(ours.boxes[:, None], theirs.boxes) >= SAME_BOX_IOU
+    is_same &= ours.class_ids[:, None] == theirs.class_ids
+    return np.asarray(is_same.any(axis=1))[ours.is_reported]

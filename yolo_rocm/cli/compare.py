@@ -1,0 +1,117 @@
+"""yolo-rocm benchmark --compare"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from yolo_rocm.checks.accuracy import Judge, Reference, Scorer
+from yolo_rocm.checks.engines import (
+    Comparison,
+    Row,
+    compare,
+    fastest_correct,
+    flags_of,
+    is_clearly_worse,
+)
+from yolo_rocm.errors import require
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.model import is_mxr
+from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.options import Options
+from yolo_rocm.outputs.records import printable
+
+log = logging.getLogger(__name__)
+
+_FEW_OBJECTS = 50
+
+
+def run_comparison(
+    options: Options,
+    calibrate: Path | None,
+    folder: Path | None,
+    files: list[Path],
+    annotations: Path | None,
+    image: bytes,
+    runs: int | None,
+    timeout: float,
+) -> tuple[Comparison, str]:
+    """The comparison, and its text. Accuracy is measured on `files` and `annotations`."""
+    scorer: Scorer | None = None
+    if annotations:
+        require("hotcoco")
+        from yolo_rocm.eval.summary import box_ap
+
+        scorer = partial(box_ap, annotations)
+    options = replace(options, model=(model := locate_model(options.model)))
+    if folder and not calibrate and _can_try_int8(model, options):
+        calibrate = folder
+    judge = partial(Judge, files=files, scorer=scorer) if files or scorer else None
+    found = compare(options, calibrate, image, runs, timeout, judge)
+    if not judge:
+        log.info("To measure accuracy and try int8, give a folder of your own images.")
+    return found, "\n".join(map(printable, _lines(found, calibrate, options.quantise)))
+
+
+def _can_try_int8(model: Path, options: Options) -> bool:
+    if is_mxr(model) or options.precision not in (None, "int8") or not options.rewrite:
+        return False
+    info = OnnxFile(model, options.family).info
+    return info.precision == "fp32" and not info.rewrite_obstacle
+
+
+def _lines(found: Comparison, calibrate: Path | None, quantise: str | None) -> Iterator[str]:
+    reference = found.reference
+    titles = f"{'inference ms':>13}{'end to end ms':>15}{'fps':>9}{'CPU ms':>9}"
+    if reference:
+        titles += f"{'agreement':>11}" * bool(reference.images)
+        titles += f"{'AP':>8}" * (reference.ap is not None)
+    yield f"{'device':<10}{'precision':<11}{'result':<12}{titles}"
+    yield from (_row(row, reference) for row in found.rows)
+    yield ""
+    if (best := fastest_correct(found.rows)) is None:
+        yield "No engine gave right results. Run `yolo-rocm doctor`."
+        return
+    if reference:
+        yield from _legend(reference)
+        fastest = min((row for row in found.rows if row.status == "ok"), key=_milliseconds)
+        if is_clearly_worse(best):
+            yield f"Every row is clearly less accurate than {reference.precision} on cpu."
+        elif fastest is not best:
+            ratio = _milliseconds(best) / _milliseconds(fastest)
+            flags = flags_of(fastest, calibrate, quantise)
+            yield f"{ratio:.2f} times as fast, but clearly less accurate: {flags}"
+    yield f"Fastest with right results: {found.flags}"
+
+
+def _milliseconds(row: Row) -> float:
+    assert row.report
+    return row.report.stages["inference"].median_ms
+
+
+def _row(row: Row, reference: Reference | None) -> str:
+    line = f"{row.device:<10}{row.precision or '':<11}{row.status:<12}"
+    if row.report:
+        inference, whole = row.report.stages["inference"], row.report.stages["end_to_end"]
+        line += f"{inference.median_ms:>13.2f}{whole.median_ms:>15.2f}{whole.fps:>9.1f}"
+        line += f"{row.report.cpu_ms_per_frame:>9.1f}"
+        if reference and (accuracy := row.accuracy):
+            agreement = "-" if accuracy.agreement is None else f"{accuracy.agreement:.1%}"
+            line += f"{agreement:>11}" * bool(reference.images)
+            line += "" if accuracy.ap is None else f"{accuracy.ap:>8.3f}"
+            line += "  less accurate" * accuracy.is_clearly_worse
+        line += " "
+    return f"{line} {row.detail}".rstrip()
+
+
+def _legend(reference: Reference) -> Iterator[str]:
+    name = f"cpu in {reference.precision}"
+    if reference.images:
+        images = f"{reference.images} image{'s' * (reference.images != 1)}"
+        objects = f"{reference.objects} object{'s' * (reference.objects != 1)}"
+        yield f"Agreement: how many of the boxes match those of {name} ({objects} in {images})."
+        if reference.objects < _FEW_OBJECTS and reference.ap is None:
+            yield "That is too few to judge accuracy by. Give a folder of your own images."
+    if reference.ap is not None:
+        yield f"AP: AP50-95 of boxes against your labels. It is {reference.ap:.3f} for {name}."
