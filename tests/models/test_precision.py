@@ -41,11 +41,12 @@ def test_int8_leaves_the_head_and_the_decoding_in_fp32(data):
     assert_same(found, detections(*arguments), min_iou=0.85, score_within=0.15)
 
     graph = onnx.load(max(state_folder().glob("*/*/graph.onnx"), key=is_quantised)).graph
-    producer_of, head = producers(graph), examine(model).head.tensors
+    head = examine(model).head.tensors
+    dequantised = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     quantised = {
         node.output[0]
         for node in graph.node
-        if node.op_type == "Conv" and producer_of[node.input[0]].op_type == "DequantizeLinear"
+        if node.op_type == "Conv" and node.input[1] in dequantised
     }
     assert len(quantised) > 60
     assert not quantised & {*head["box"], *head["class"]}

@@ -104,6 +104,13 @@ def test_onnx_runtime_stays_in_integers_from_the_stem_to_the_head(data):
     assert (counts["QuantizeLinear"], counts["DequantizeLinear"]) == (1, 6)
 
 
+def test_the_check_catches_ranges_from_blank_images(data):
+    scenes.save(np.zeros((96, 96, 3), np.uint8), "blank/a.png")
+    model = ("--model", data / "models/yolov8n.onnx", "--imgsz", 160, "--precision", "int8")
+    error = error_of("detect", data / "photos/bus.jpg", *model, "--calibrate", "blank")
+    assert "--device cpu in int8 gives wrong results" in error
+
+
 def test_a_gpu_keeps_its_own_quantisation():
     gpu, options = Engine("rocm:0", "rocm:0", ("int8",)), {"precision": "int8", "calibrate": Path()}
     assert int8_scope(Options(**options), gpu) == "convolutions"
