@@ -55,6 +55,7 @@ class Detector:
         device: str = Options.device,
         precision: str | None = None,
         calibrate: str | os.PathLike[str] | None = None,
+        quantise: str | None = None,
         verify: bool = True,
         imgsz: int | str | tuple[int, int] | None = None,
         batch: int | None = None,

@@ -14,6 +14,7 @@ import numpy as np
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.types import STRIDE, Normalisation, Size
 
+INT8_SCOPES = ("backbone", "convolutions")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 TUNINGS = ("quick", "normal", "exhaustive")
 CHANNEL_ORDERS = ("rgb", "bgr")
@@ -62,6 +63,7 @@ class Options:
     device: str = "auto"
     precision: str | None = None
     calibrate: Path | None = None
+    quantise: str | None = None
     verify: bool = True
     imgsz: Size | None = None
     batch: int | None = None
@@ -121,6 +123,7 @@ class Options:
         _check_device(self.device)
         for what, value, choices in (
             ("precision", self.precision, PRECISIONS),
+            ("--quantise", self.quantise, INT8_SCOPES),
             ("letterbox", self.letterbox, LETTERBOXES),
             ("decoder", self.decoder, DECODERS),
         ):
@@ -141,8 +144,9 @@ class Options:
             raise SettingError(f"--timeout is {self.timeout}.", "Give more than 0 seconds.")
         if self.std and not all(self.std):
             raise SettingError("--std is 0, and pixels are divided by it.", "Give a value above 0.")
-        if self.calibrate is not None and self.precision != "int8":
-            raise SettingError("--calibrate is only for int8.", "Add --precision int8, or drop it.")
+        if (self.calibrate or self.quantise) and self.precision != "int8":
+            flag = "--calibrate" if self.calibrate else "--quantise"
+            raise SettingError(f"{flag} is only for int8.", "Add --precision int8, or drop it.")
         if self.classes is not None and not self.classes:
             raise SettingError("The list of classes is empty.", "Leave it out to keep them all.")
         if self.fast_decode and self.tile:

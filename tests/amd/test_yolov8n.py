@@ -73,7 +73,7 @@ def test_int8(data, zidane, small, gfx):
     Path("samples").mkdir()
     for image in sorted((data / "coco/images").iterdir())[:16]:
         shutil.copy(image, "samples")
-    flags = ("--precision", "int8", "--calibrate", "samples")
+    flags = ("--precision", "int8", "--calibrate", "samples", "--quantise", "convolutions")
     assert_gpu_agrees(Limits(pixels=20, score=0.1), zidane, *small, *flags, EMU_GFX=gfx)
 
 

@@ -118,9 +118,8 @@ def test_every_precision_is_a_row_and_int8_needs_samples(model, photo):
 
 
 def test_every_engine_is_a_row_and_the_flags_come_last(model, photo):
-    *table, _, verdict = compared(
-        model, photo, "--device", "auto", "--precision", "fp32"
-    ).splitlines()
+    text = compared(model, photo, "--device", "auto", "--precision", "fp32")
+    table, verdict = text.partition("\n\n")[0].splitlines(), text.splitlines()[-1]
     assert [row.split()[0] for row in table[1:]] == ["rocm", "torch", "vulkan", "openvino", "cpu"]
     assert table[-1].split()[:3] == ["cpu", "fp32", "ok"]
     assert verdict.startswith("Fastest with right results: --device ")

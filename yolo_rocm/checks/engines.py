@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, cast
 import numpy as np
 
 from yolo_rocm import child
+from yolo_rocm.checks.accuracy import Accuracy, Judge, Reference
 from yolo_rocm.checks.benchmark import Report, benchmark
 from yolo_rocm.checks.machine import Hardware, Software, read_hardware, read_software
 from yolo_rocm.detector import Detector
@@ -92,6 +93,7 @@ class Row:
     status: Status
     detail: str = ""
     report: Report | None = None
+    accuracy: Accuracy | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Comparison:
     """The flags of the fastest row with correct results."""
     hardware: Hardware
     software: Software
+    reference: Reference | None = None
 
 
 def try_engine(device: str, seconds: float) -> Trial:
@@ -109,7 +112,12 @@ def try_engine(device: str, seconds: float) -> Trial:
 
 
 def compare(
-    options: Options, calibrate: Path | None, image: bytes, runs: int | None, seconds: float
+    options: Options,
+    calibrate: Path | None,
+    image: bytes,
+    runs: int | None,
+    seconds: float,
+    new_judge: Callable[[Options], Judge] | None = None,
 ) -> Comparison:
     """A `device` or `precision` in the options narrows it. `calibrate` adds rows for int8."""
     path = locate_model(options.model)
@@ -122,20 +130,30 @@ def compare(
     if stored != "fp32" and options.precision is None:
         options = replace(options, precision=stored)
     devices = _COMPARED_DEVICES if options.device == "auto" else [options.device]
-    measure = partial(_measure, image, runs)
+    judge = new_judge(options) if new_judge else None
+    measure = partial(_measure, image, runs, judge)
     rows = [row for d in devices for row in _rows(d, options, calibrate, measure, seconds)]
-    flags = _flags(rows, calibrate)
-    return Comparison(path.name, rows, flags, read_hardware(), read_software())
+    best = fastest_correct(rows)
+    flags = flags_of(best, calibrate, options.quantise) if best else None
+    reference = judge.reference if judge else None
+    return Comparison(path.name, rows, flags, read_hardware(), read_software(), reference)
 
 
 def fastest_correct(rows: list[Row]) -> Row | None:
-    """By inference time, since the other stages are the same work in every row."""
+    """By inference time, since the other stages are the same work in every row.
+
+    A row that is clearly less accurate wins only if all are.
+    """
     timed = [
-        (row.report.stages["inference"].median_ms, row)
+        ((is_clearly_worse(row), row.report.stages["inference"].median_ms), row)
         for row in rows
         if row.status == "ok" and row.report
     ]
     return min(timed, key=lambda pair: pair[0])[1] if timed else None
+
+
+def is_clearly_worse(row: Row) -> bool:
+    return row.accuracy is not None and row.accuracy.is_clearly_worse
 
 
 def is_installed(device: str) -> bool:
@@ -175,7 +193,7 @@ def _stored_precision(options: Options, samples: Path | None) -> str:
     wanted, on_cpu = options.precision, replace(options, device="cpu")
     if samples is not None:
         find_samples(samples)
-    with Detector.from_options(replace(on_cpu, precision=None)) as detector:
+    with Detector.from_options(replace(on_cpu, precision=None, quantise=None)) as detector:
         stored = detector.model.spec.precision
     if wanted == "int8" or (wanted and samples) or (wanted and stored != "fp32"):
         Detector.from_options(replace(on_cpu, calibrate=samples)).close()
@@ -211,23 +229,22 @@ def _precisions(device: str, automatic: bool) -> tuple[str, ...]:
     return open_engine(device, conserve_cpu=False, automatic=automatic).precisions
 
 
-def _measure(image: bytes, runs: int | None, options: Options) -> Row:
+def _measure(image: bytes, runs: int | None, judge: Judge | None, options: Options) -> Row:
     with Detector.from_options(options) as detector:
         report, model = benchmark(detector, image, runs), detector.model
         assert isinstance(model, OnnxModel)
         with detector.predictor() as predictor:
             problems = model.problems(predictor.session, model.plan(model.spec.size))
+        accuracy = judge.measure(detector) if judge and not problems else None
     status: Status = "wrong" if problems else "ok"
-    return Row(options.device, options.precision, status, "; ".join(problems), report)
+    return Row(options.device, options.precision, status, "; ".join(problems), report, accuracy)
 
 
-def _flags(rows: list[Row], calibrate: Path | None) -> str | None:
-    best = fastest_correct(rows)
-    if best is None:
-        return None
-    flags = f"--device {best.device} --precision {best.precision}"
-    if best.precision == "int8" and calibrate is not None:
+def flags_of(row: Row, calibrate: Path | None, quantise: str | None) -> str:
+    flags = f"--device {row.device} --precision {row.precision}"
+    if row.precision == "int8" and calibrate is not None:
         flags += f" --calibrate {shlex.quote(str(calibrate))}"
+        flags += f" --quantise {quantise}" if quantise else ""
     return flags
 
 

@@ -107,6 +107,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     if state and is_free and (precision := state.earlier_precision()) in _ENGINE_DEFAULTS:
         log.info("Carrying on in %s, as the earlier results were made in it.", precision)
         options = replace(options, precision=precision)
+    if state and options.resume and options.calibrate and not options.quantise:
+        options = replace(options, quantise=state.earlier_int8_scope())
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
     options = _keeping_earlier_results(options, inputs)

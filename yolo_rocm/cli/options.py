@@ -7,7 +7,15 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_rocm.options import CHANNEL_ORDERS, DECODERS, FORMATS, LETTERBOXES, PRECISIONS, Options
+from yolo_rocm.options import (
+    CHANNEL_ORDERS,
+    DECODERS,
+    FORMATS,
+    INT8_SCOPES,
+    LETTERBOXES,
+    PRECISIONS,
+    Options,
+)
 from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -105,6 +113,12 @@ program_options = _together(
         type=click.Path(path_type=Path),
         metavar="DIR",
         help="Sample images that set the ranges of --precision int8.",
+    ),
+    click.option(
+        "--quantise",
+        type=click.Choice(INT8_SCOPES),
+        help="What --precision int8 converts. Default: backbone on cpu and openvino, where it is "
+        "faster, and convolutions on rocm.",
     ),
     click.option(
         "--no-verify",

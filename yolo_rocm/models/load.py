@@ -3,6 +3,8 @@
 import logging
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from yolo_rocm.engines.devices import automatic_candidates, open_engine, open_mi
 from yolo_rocm.engines.migraphx.mxr import compiled_for, read_header
 from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, ModelError, SettingError
+from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.families import families_called
 from yolo_rocm.models.labels import class_names, resolve_labels
 from yolo_rocm.models.locate import locate_model
@@ -19,7 +22,7 @@ from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
 from yolo_rocm.options import Options
 from yolo_rocm.storage import check_writable, replacing, sha256, writing
-from yolo_rocm.types import Plan
+from yolo_rocm.types import Labels, Plan
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +54,14 @@ def load(options: Options) -> tuple[Model, Callable[[], Model] | None]:
             failures.append(str(error))
             continue
         log.info(" ".join(["Using the GPU, because one was found that works.", *failures]))
-        return load_on(engine), lambda: load_on(open_engine("cpu", options.conserve_cpu))
+        same = replace(options, quantise=int8_scope(options, engine))  # A run has one quantisation.
+        return load_on(engine), partial(_fall_back, file, labels, same)
     log.info("Using the CPU. %s", " ".join(failures))
     return _load_on_cpu(load_on, options)
+
+
+def _fall_back(file: OnnxFile, labels: Labels, options: Options) -> Model:
+    return OnnxModel(file, labels, open_engine("cpu", options.conserve_cpu), options)
 
 
 def _load_on_cpu(

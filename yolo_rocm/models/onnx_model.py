@@ -13,7 +13,7 @@ from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, reason
 from yolo_rocm.models.agreement import problems
-from yolo_rocm.models.calibration import CalibrationSet, find_samples, measure_ranges
+from yolo_rocm.models.calibration import Quantisation, choose_quantisation, rewrite_in_int8
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.models.model import Model
@@ -48,7 +48,7 @@ class OnnxFile:
         spec: ModelSpec,
         batch: int,
         groups: Groups | None,
-        samples: CalibrationSet | None = None,
+        int8: Quantisation | None = None,
         for_gpu: bool = False,
     ) -> Iterator[Graph]:
         """The cached graph for `spec`, locked during the block. A tuned one sums `groups`.
@@ -75,15 +75,17 @@ class OnnxFile:
             adapt(model, info.adaptation)
             normalise_graph(model)
             if spec.tuned:
-                ranges = measure_ranges(model, info, spec, samples) if samples else None
-                recipe = Recipe(spec.size, batch, half, groups, spec.normalisation, ranges)
-                model = rewrite(model, info, recipe)
+                recipe = Recipe(spec.size, batch, half, groups, spec.normalisation)
+                if int8:
+                    model = rewrite_in_int8(model, info, recipe, int8)
+                else:
+                    model = rewrite(model, info, recipe)
             elif half:
                 convert_to_half(model, half, decodes_boxes=True)
             (folder / _GRAPH).write_bytes(model.SerializeToString())
             return {"input_name": model.graph.input[0].name if spec.tuned else info.input_name}
 
-        recipe_key = [asdict(spec), batch, groups, samples and samples.digest]
+        recipe_key = [asdict(spec), batch, groups, int8 and int8.key]
         key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
         key["for a GPU"] = for_gpu
         with cache.entry(key, build) as entry:
@@ -150,9 +152,9 @@ class OnnxModel(Model):
             normalisation=_choose_normalisation(file, options),
         )
         check_groups(spec, labels)
-        self._samples = find_samples(options.calibrate) if options.calibrate else None
+        self._int8 = choose_quantisation(options, engine)
         resizable = any_size and options.imgsz is None and info.stride == STRIDE
-        digest = file.digest + (self._samples.digest if self._samples else "")
+        digest = file.digest + (self._int8.samples.digest if self._int8 else "")
         batch = options.batch if any_batch else info.input_shape[0]
         super().__init__(file.files, digest, engine, spec, labels, resizable, batch)
 
@@ -163,7 +165,7 @@ class OnnxModel(Model):
         written = replace(spec, precision="fp32") if is_left_to_engine else spec
         is_reference = self.engine.device == "cpu" and spec.precision == stored
         groups, is_gpu = self.labels.groups, self.engine.is_gpu
-        with self._file.graph(written, plan.batch, groups, self._samples, is_gpu) as graph:
+        with self._file.graph(written, plan.batch, groups, self._int8, is_gpu) as graph:
             check = functools.partial(self._check, plan, graph)
             yield replace(
                 graph,
@@ -201,7 +203,7 @@ class OnnxModel(Model):
             return
         culprit = "The compiled program" if self.engine.compiles else f"--device {subject}"
         fix = "Try --device cpu." if precision == stored else "Try --precision fp32."
-        if self._samples:
+        if self._int8:
             fix = "Try --precision fp32 without --calibrate, or calibrate on more varied images."
         raise DeviceError(
             f"{culprit} gives wrong results: {'; '.join(found)}.",

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from yolo_rocm.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
+from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
@@ -43,6 +44,8 @@ def run_settings(model: Model, options: Options, **others: object) -> Settings:
         "family": spec.family,
         "imgsz": spec.size,
         "precision": spec.precision,
+        # None stands for convolutions, as in runs from before there was a choice.
+        "quantise": "backbone" if int8_scope(options, model.engine) == "backbone" else None,
         "rewrite": spec.tuned,
         **asdict(spec.normalisation),
         "labels": model.labels.names,
@@ -146,10 +149,19 @@ class ResumeState:
 
     def earlier_precision(self) -> str | None:
         """That of the rows which a resumed run would add to, if there are any."""
+        return next(filter(None, map(_precision_in, self._earlier_settings())), None)
+
+    def earlier_int8_scope(self) -> str | None:
+        """The --quantise of those rows, if they were made in int8."""
+        for settings in filter(None, map(_read, self._earlier_settings())):
+            if settings.get("precision") == "int8":
+                return settings.get("quantise") or "convolutions"
+        return None
+
+    def _earlier_settings(self) -> list[Path]:
         if not self._holds_results():
-            return None
-        paths = [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
-        return next(filter(None, map(_precision_in, paths)), None)
+            return []
+        return [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
 
     def record_precision(self, precision: str) -> None:
         """Call it before the first detection is written. Earlier rows must match."""

@@ -252,7 +252,9 @@ class Service:
         self._restarts_counted = worker.restarts
         if self._needs_cpu_worker():
             log.warning("%s: %s", self.name, _CPU_NOTE)
-            plain = replace(self._options, precision=None, calibrate=None, batch=None)
+            plain = replace(
+                self._options, precision=None, calibrate=None, quantise=None, batch=None
+            )
             self._cpu_worker = self._pool.add(self.name, replace(plain, device="cpu"))
         if worker.state == "ready":
             if gpu := worker.status.gpu:  # Or `auto` would take the CPU while the GPU resets.
