@@ -44,8 +44,9 @@ lib/libhipblaslt.so.1:
 lib/preload.so: $(addprefix objects/libraries/,hiprtc_cache.o miopen_search.o hip_calls.o)
 	$(call link,$^)
 
+HIP := $(ROCM)/libamdhip64.so.6 $(wildcard hip7/libamdhip64.so.6)
 objects/missing_hsa.o: $(call objects_of,driver,driver)
-	$(call write_missing,^hsa_,$(ROCM)/libamdhip64.so.6)
+	$(call write_missing,^hsa_,$(HIP))
 
 objects/missing_blas.o: objects/libraries/rocblas.o
 	$(call write_missing,^rocblas|hipblas,$(ROCM)/libMIOpen.so.1 $(ROCM)/migraphx/lib/*_gpu.so.*.0)

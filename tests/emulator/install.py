@@ -1,7 +1,8 @@
-"""Sets up an emulated AMD GPU. Usage: install.py FOLDER
+"""Sets up an emulated AMD GPU. Usage: install.py FOLDER [--hip7]
 
 Debian sid's HIP, MIOpen, MIGraphX and kernel compiler are unpacked into FOLDER, so the system's
 packages stay untouched. The emulator is built there, and launchers are written beside this Python.
+With --hip7, a further launcher has the HIP runtime of Debian experimental.
 """
 
 import os
@@ -58,29 +59,31 @@ def debian_mirror():
     return found[1] if found else sys.exit("This is not Debian: set DEBIAN_MIRROR to a mirror.")
 
 
-def download_packages(state):
+def download_packages(state, suite, with_dependencies, without_dependencies):
     for name in ("lists/partial", "archives/partial", "empty"):
         (state / name).mkdir(parents=True, exist_ok=True)
     keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (state / "sid.list").write_text(f"deb [signed-by={keyring}] {debian_mirror()} sid main\n")
+    (state / "list").write_text(f"deb [signed-by={keyring}] {debian_mirror()} {suite} main\n")
     (state / "status").write_text("")
     apt = [
         "apt-get",
-        f"-oDir::Etc::SourceList={state}/sid.list",
+        f"-oDir::Etc::SourceList={state}/list",
         f"-oDir::Etc::SourceParts={state}/empty",
         f"-oDir::State::Lists={state}/lists",
         f"-oDir::State::status={state}/status",
         f"-oDir::Cache={state}",
     ]
     run(*apt, "update")
-    run(*apt, "install", "-y", "--no-install-recommends", "--download-only", *WITH_DEPENDENCIES)
-    run(*apt, "download", *WITHOUT_DEPENDENCIES, cwd=state / "archives")
+    run(*apt, "install", "-y", "--no-install-recommends", "--download-only", *with_dependencies)
+    run(*apt, "download", *without_dependencies, cwd=state / "archives")
     return sorted((state / "archives").glob("*.deb"))
 
 
 def unpack_packages(folder):
     draft = folder / "root.new"
-    for package in download_packages(folder / "apt"):
+    for package in download_packages(
+        folder / "apt", "sid", WITH_DEPENDENCIES, WITHOUT_DEPENDENCIES
+    ):
         run("dpkg", "--extract", package, draft)
     # Debian's MIOpen runs its compiler through a shell, by a full path. Spaces in place of the
     # folder make this copy look on PATH, and keep the string's length.
@@ -90,6 +93,17 @@ def unpack_packages(folder):
         sys.exit(f"Debian's MIOpen no longer calls {compiler.decode()}: update {__file__}.")
     miopen.write_bytes(original.replace(compiler, b"clang++-21".rjust(len(compiler))))
     draft.rename(folder / "root")
+    shutil.rmtree(folder / "apt")
+
+
+def unpack_hip7(folder):
+    """Under HIP 6's name, which is the one that sid's MIGraphX and MIOpen load."""
+    draft = folder / "hip7.new"
+    for package in download_packages(folder / "apt", "experimental", [], ["libamdhip64-7"]):
+        run("dpkg", "--extract", package, draft)
+    (draft / "libamdhip64.so.6").symlink_to(SYSTEM_LIBRARIES / "libamdhip64.so.7")
+    (folder / "objects/missing_hsa.o").unlink(missing_ok=True)  # It imports more functions.
+    draft.rename(folder / "hip7")
     shutil.rmtree(folder / "apt")
 
 
@@ -113,7 +127,7 @@ def exec_line(*command):
     return f'exec {shlex.join(map(str, command))} "$@"'
 
 
-def write_launcher(folder, launcher, program):
+def write_launcher(folder, launcher, program, first=()):
     """Runs a program under sid's loader, with the emulator's libraries before the real ones."""
     rocm = folder / "root" / SYSTEM_LIBRARIES
     # This Python's own libpython must win over the system's.
@@ -130,7 +144,7 @@ def write_launcher(folder, launcher, program):
         'export MIOPEN_CUSTOM_CACHE_DIR="$EMU_KERNELS/miopen"',
         exec_line(
             rocm / "ld-linux-x86-64.so.2",
-            *("--library-path", ":".join(map(str, [*search, "/" / SYSTEM_LIBRARIES]))),
+            *("--library-path", ":".join(map(str, [*first, *search, "/" / SYSTEM_LIBRARIES]))),
             *("--preload", folder / "lib/preload.so"),
             # sys.executable is then the launcher, so child processes get the GPU too.
             *("--argv0", launcher),
@@ -143,19 +157,23 @@ def write_launchers(folder):
     scripts = Path(sysconfig.get_path("scripts"))
     python = scripts / "python-emulated"
     write_launcher(folder, python, scripts / "python")
+    if (hip7 := folder / "hip7").exists():
+        write_launcher(folder, scripts / "python-emulated-hip7", scripts / "python", [hip7])
     write_launcher(folder, scripts / "migraphx-driver", folder / "root/usr/bin/migraphx-driver")
     write_script(scripts / "yolo-rocm-emulated", exec_line(python, scripts / "yolo-rocm"))
     write_script(folder / "bin/clang++-21", exec_line(python, HERE / "miopen_compiler.py"))
 
 
-def main(folder):
+def main(folder, wants_hip7):
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "install.lock"):
         if not (folder / "root").exists():
             unpack_packages(folder)
+        if wants_hip7 and not (folder / "hip7").exists():
+            unpack_hip7(folder)
         build(folder)
         write_launchers(folder)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(Path(sys.argv[1]).resolve(), "--hip7" in sys.argv[2:])

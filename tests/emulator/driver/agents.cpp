@@ -107,6 +107,8 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t what, void* 
     case HSA_AGENT_INFO_WORKGROUP_MAX_DIM:
       std::fill_n(static_cast<u16*>(out), 3, 1024);
       return OK;
+    case HSA_AMD_AGENT_INFO_NUM_XCC:
+      return answer(out, 1);
     case HSA_AGENT_INFO_QUEUE_MAX_SIZE:
       return answer(out, 1 << 17);
 
@@ -137,6 +139,8 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t what, void* 
     case HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS:
       return answer(out, false);
     case HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES:
+    case 0xA116:  // SCRATCH_LIMIT_MAX and SCRATCH_LIMIT_CURRENT, which HIP 7 asks for.
+    case 0xA117:
       return answer(out, u64(0));
     case HSA_AGENT_INFO_PROFILE:
       return answer(out, HSA_PROFILE_BASE);

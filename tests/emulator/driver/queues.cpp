@@ -109,6 +109,7 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, u32 size, hsa_queue_type32_t,
   queue.hsa_queue.base_address = packets;
   queue.hsa_queue.size = size;
   hsa_signal_create(-1, 0, nullptr, &queue.hsa_queue.doorbell_signal);
+  state_of(queue.hsa_queue.doorbell_signal).kind = AMD_SIGNAL_KIND_DOORBELL;
   queue.worker = std::thread(drain, std::ref(queue));
   return answer(out, &queue.hsa_queue);
 }

@@ -93,8 +93,12 @@ void hsa_signal_silent_store_relaxed(hsa_signal_t signal, i64 value) {
   state_of(signal).value = value;
 }
 
+// Streams that share a queue can ring its doorbell out of order, which must not take a ring back.
 void hsa_signal_store_relaxed(hsa_signal_t signal, i64 value) {
-  change_and_notify([&] { state_of(signal).value = value; });
+  amd_signal_t& state = state_of(signal);
+  change_and_notify([&] {
+    if (state.kind != AMD_SIGNAL_KIND_DOORBELL || value > state.value) state.value = value;
+  });
 }
 
 void hsa_signal_store_screlease(hsa_signal_t signal, i64 value) {
