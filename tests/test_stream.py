@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.support import scenes, videos
+from tests.support.cameras import mjpeg
 from tests.support.checks import assert_same, rows
 from tests.support.cli import wait_until
 from tests.support.servers import serving
@@ -15,6 +16,7 @@ from yolo_rocm import Detector, InputError
 from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.inputs.images import read_reduced
+from yolo_rocm.predictor import Predictor
 from yolo_rocm.types import Frame
 
 
@@ -205,3 +207,25 @@ def test_only_a_video_has_a_frame_rate(detector, photo):
 def test_a_kept_result_does_not_keep_its_input(detector, photo):
     (result,) = detector.stream(photo.read_bytes())
     assert photo.read_bytes() not in pickle.dumps(result)
+
+
+@pytest.mark.parametrize(
+    ("count", "fast", "camera_batch", "batch"),
+    [(5, True, 8, 2), (3, True, 8, 1), (5, False, 8, 1), (5, True, 1, 1)],
+)
+def test_fast_cameras_share_runs_where_a_run_is_costly(
+    model, monkeypatch, count, fast, camera_batch, batch
+):
+    runs, detect_frames = [], Predictor.detect_frames
+
+    def record(predictor, frames, options):
+        runs.append((len(frames), len(predictor.session.input)))
+        return detect_frames(predictor, frames, options)
+
+    monkeypatch.setattr(Predictor, "detect_frames", record)
+    routes = {f"/{number}": mjpeg(scenes.two_squares(), 3000) for number in range(count)}
+    with serving(routes) as (url, _), Detector(model, device="cpu", fast=fast) as detector:
+        detector.model.engine.camera_batch = camera_batch
+        results = list(itertools.islice(detector.stream([url + route for route in routes]), 20))
+    assert {tuple(result.detections.labels) for result in results} == {("red", "blue")}
+    assert max(runs) == (batch, batch)

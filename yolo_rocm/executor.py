@@ -1,6 +1,5 @@
 """Where frames are detected: on sessions in this process, or in one process for each GPU."""
 
-import itertools
 import logging
 import os
 import threading
@@ -23,9 +22,10 @@ from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.options import Options, format_size
 from yolo_rocm.pipeline import MAX_WAITING_BYTES, Pipeline
-from yolo_rocm.predictor import Predictor
+from yolo_rocm.predictor import Predictor, letterbox_mode
 from yolo_rocm.progress import preparing
-from yolo_rocm.types import Detections, Frame, Plan, Result, Size, Source
+from yolo_rocm.types import Detections, Frame, Nv12, Plan, Result, Size, Source
+from yolo_rocm.vision.letterbox import needs_no_resizing
 from yolo_rocm.workers import Lane, Worker, WorkerPool
 
 log = logging.getLogger(__name__)
@@ -40,12 +40,15 @@ _Answer = tuple[Detections, Size] | Result
 class Executor(Protocol):
     model: Model
     may_fall_back: bool
-    """True until the first `plan`, if `auto` may still change the engine and its precision."""
+    """True until the first `plan` or `settle`, if `auto` may still change the engine."""
     file_readers: int
     """How many batches of image files it can read at once. With 0, give it only frames."""
 
     def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
         """How to run work whose first frame has this input size."""
+
+    def settle(self, plan: Plan, first: Item, options: Options) -> None:
+        """Ends `may_fall_back`, by trying `auto`'s choice on the program that `first` needs."""
 
     def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
         """A result for each item. Up to `plan.sessions` threads may call it at once."""
@@ -82,12 +85,22 @@ class ThreadExecutor:
                 self._try_first_choice(self.model.plan(size, most_sessions, in_bulk))
         return self.model.plan(size, most_sessions, in_bulk)
 
+    def settle(self, plan: Plan, first: Item, options: Options) -> None:
+        with self._opening:
+            self._try_first_choice(
+                self._plan_for(first, plan, options) if isinstance(first, Frame) else plan
+            )
+
     def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
-        frames, results = [item for item in items if isinstance(item, Frame)], []
-        for size, group in itertools.groupby(frames, lambda f: self.model.input_size(f, options)):
-            with self.predictor(replace(plan, size=size)) as predictor:
-                results += predictor.detect_frames(list(group), options)
-        return _in_order(items, results)
+        """Frames that need the same program share a run, also when others lie between them."""
+        frames = [item for item in items if isinstance(item, Frame)]
+        plans = [self._plan_for(frame, plan, options) for frame in frames]
+        results = {}
+        for own in dict.fromkeys(plans):
+            group = [frame for frame, its in zip(frames, plans, strict=True) if its == own]
+            with self.predictor(own) as predictor:
+                results[own] = iter(predictor.detect_frames(group, options))
+        return _in_order(items, [next(results[own]) for own in plans])
 
     @contextmanager
     def predictor(self, plan: Plan) -> Iterator[Predictor]:
@@ -114,6 +127,19 @@ class ThreadExecutor:
         for predictor in predictors:
             predictor.session.close()
         self.model.close()
+
+    def _plan_for(self, frame: Frame, plan: Plan, options: Options) -> Plan:
+        """NV12 that still needs resizing or tiling is converted on the host."""
+        model, picture = self.model, frame._reduced
+        size, mode = model.input_size(frame, options), letterbox_mode(model.spec, options.letterbox)
+        takes_nv12 = (
+            isinstance(picture, Nv12)
+            and model.engine.converts_nv12
+            and model.spec.tuned
+            and not (options.tile or is_mxr(model.files[0]) or size[0] % 2 or size[1] % 2)
+            and needs_no_resizing(picture.size, size, mode)
+        )
+        return replace(plan, size=size, takes_nv12=takes_nv12)
 
     def _try_first_choice(self, plan: Plan) -> None:
         if not (self.may_fall_back and self._fall_back):  # Another thread came first.
@@ -170,6 +196,9 @@ class ProcessExecutor:
 
     def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
         return self.model.plan(size, most_sessions, in_bulk)
+
+    def settle(self, plan: Plan, first: Item, options: Options) -> None:
+        """Named GPUs never fall back."""
 
     def detect(self, plan: Plan, items: Sequence[Item], options: Options) -> list[Result]:
         """For an image file, only its path and its detections pass between the processes."""

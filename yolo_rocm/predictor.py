@@ -9,17 +9,24 @@ import numpy as np
 
 from yolo_rocm.engines.session import Session
 from yolo_rocm.errors import DeviceError, InputError, ModelError
+from yolo_rocm.models.agreement import takes_nv12
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
-from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Result
+from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Nv12, Result, Size
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
-from yolo_rocm.vision.letterbox import Placement, fill_plain_input, letterbox
+from yolo_rocm.vision.letterbox import (
+    Placement,
+    fill_plain_input,
+    letterbox,
+    letterbox_nv12,
+    needs_no_resizing,
+)
 from yolo_rocm.vision.masks import build_masks
 from yolo_rocm.vision.sample_image import sample_image
 from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
-from yolo_rocm.vision.yuv import as_bgr
+from yolo_rocm.vision.yuv import as_bgr, to_nv12
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +34,7 @@ DEFAULT_NMS_THRESHOLD = 0.4
 _SAME_OBJECT_IOU = 0.7
 """Merged classes need NMS on any model: one object can be both a car and a truck."""
 
+_Picture = Image | Nv12
 _BadOutput = DeviceError | ModelError
 """Why an output cannot be decoded: it holds NaN, or values that its family cannot give."""
 
@@ -49,37 +57,41 @@ def check_thresholds(options: Options, spec: ModelSpec) -> None:
     )
 
 
+def letterbox_mode(spec: ModelSpec, wanted: str | None) -> str:
+    return wanted or spec.letterbox or FAMILIES[spec.family].letterbox
+
+
 class Predictor:
     def __init__(self, session: Session, spec: ModelSpec, labels: Labels, letterbox: str | None):
         self.session = session
         self._spec, self._labels = spec, labels
         self._family = FAMILIES[spec.family]
         self._decode = Decoder(spec, labels)
-        self._letterbox = letterbox or spec.letterbox or self._family.letterbox
+        self._letterbox = letterbox_mode(spec, letterbox)
         self._class_mask = functools.cache(functools.partial(select_classes, labels))
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
         self._placements: dict[int, Placement] = {}
 
     def detect_frames(self, frames: Sequence[Frame], options: Options) -> list[Result]:
-        images = [as_bgr(frame.model_input) for frame in frames]
+        images = [frame.model_input for frame in frames]
         return [
             Result.failed_on(frame, found)
             if isinstance(found, InputError)
-            else Result.of(frame, enlarge(found, image.shape[:2], (frame.height, frame.width)))
+            else Result.of(frame, enlarge(found, _size_of(image), (frame.height, frame.width)))
             for frame, image, found in zip(
                 frames, images, self.detect(images, options), strict=True
             )
         ]
 
-    def detect(self, images: Sequence[Image], options: Options) -> list[Detections | InputError]:
+    def detect(self, images: Sequence[_Picture], options: Options) -> list[Detections | InputError]:
         """An image on which alone the model fails gets an error in place of its detections."""
         if options.tile:
-            return [self._detect_tiled(image, options) for image in images]
+            return [self._detect_tiled(as_bgr(image), options) for image in images]
         return self._detect_in_batches(images, options)
 
     def _detect_in_batches(
-        self, images: Sequence[Image], options: Options
+        self, images: Sequence[_Picture], options: Options
     ) -> list[Detections | InputError]:
         found = []
         size = len(self.session.input)
@@ -88,7 +100,7 @@ class Predictor:
             found += self._blame_inputs(batch, self._run(batch, options), options)
         return found
 
-    def _run(self, batch: Sequence[Image], options: Options) -> list[Detections | _BadOutput]:
+    def _run(self, batch: Sequence[_Picture], options: Options) -> list[Detections | _BadOutput]:
         """A short batch runs at full size, and the unused slots' outputs are ignored."""
         placements = [self.preprocess(image, slot) for slot, image in enumerate(batch)]
         outputs = self.session.run()
@@ -101,11 +113,11 @@ class Predictor:
         return found
 
     def _blame_inputs(
-        self, batch: Sequence[Image], found: list[Detections | _BadOutput], options: Options
+        self, batch: Sequence[_Picture], found: list[Detections | _BadOutput], options: Options
     ) -> list[Detections | InputError]:
         """Raises a bad output's error, unless it recurs on its image and not on the sample."""
 
-        def alone(image: Image) -> Detections | _BadOutput:
+        def alone(image: _Picture) -> Detections | _BadOutput:
             # A graph may mix the images of a batch, so this one fills every slot.
             return self._run([image] * len(self.session.input), options)[0]
 
@@ -113,9 +125,13 @@ class Predictor:
             pairs = zip(batch, found, strict=True)
             found = [one if isinstance(one, Detections) else alone(image) for image, one in pairs]
             recurs = not all(isinstance(one, Detections) for one in found)
-            if not (recurs and isinstance(alone(sample_image(self._spec.size)), Detections)):
+            if not (recurs and isinstance(alone(self._sample()), Detections)):
                 raise errors[0]
         return [one if isinstance(one, Detections) else self._input_error(one) for one in found]
+
+    def _sample(self) -> _Picture:
+        image = sample_image(self._spec.size)
+        return to_nv12(image, "bt709", False) if takes_nv12(self.session) else image
 
     def _input_error(self, error: _BadOutput) -> InputError:
         is_half = self._spec.precision in ("fp16", "bf16")
@@ -138,7 +154,7 @@ class Predictor:
         misses = [part._near_miss for part in found if part._near_miss]
         return replace(merged, _near_miss=max(misses)) if misses and not len(merged) else merged
 
-    def preprocess(self, image: Image, slot: int = 0) -> Placement:
+    def preprocess(self, image: _Picture, slot: int = 0) -> Placement:
         if self._canvas is None:
             previous = self._placements.pop(slot, None)
             placement = self._fit(image, self.session.input[slot], previous)
@@ -148,8 +164,11 @@ class Predictor:
         fill_plain_input(self.session.input[slot], self._canvas, self._spec.normalisation)
         return placement
 
-    def _fit(self, image: Image, canvas: Image, previous: Placement | None = None) -> Placement:
-        return letterbox(image, canvas, self._letterbox, previous, self._family.corner_padding)
+    def _fit(self, image: _Picture, canvas: Array, previous: Placement | None = None) -> Placement:
+        size, mode, padding = self._spec.size, self._letterbox, self._family.corner_padding
+        if isinstance(image, Nv12) and needs_no_resizing(image.size, size, mode):
+            return letterbox_nv12(image, canvas, size, mode, previous, padding)
+        return letterbox(as_bgr(image), canvas, mode, previous, padding)
 
     def postprocess(
         self, outputs: list[Array], placement: Placement, options: Options, slot: int = 0
@@ -197,6 +216,10 @@ class Predictor:
             return min(DEFAULT_NMS_THRESHOLD, self._spec.built_in_iou)
         may_merge = self._labels.groups and self._family.classes_per_box > 1
         return _SAME_OBJECT_IOU if may_merge else None
+
+
+def _size_of(image: _Picture) -> Size:
+    return image.size if isinstance(image, Nv12) else image.shape[:2]
 
 
 def _source_keypoints(points: Array, placement: Placement) -> Array:

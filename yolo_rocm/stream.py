@@ -12,7 +12,7 @@ from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
-from yolo_rocm.types import Frame, NearMiss, Result, Size, Source
+from yolo_rocm.types import Frame, NearMiss, Plan, Result, Size, Source
 from yolo_rocm.vision.track import LOW_SCORE, Tracker
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MAX_DECODERS = 32
 _BATCH_LINGER_SECONDS = 0.05
+_CAMERA_LINGER_SECONDS = 0.1
+"""Half of the cameras give a frame in this time, at 5 frames a second."""
 _STILLS_PER_SECOND = 30.0
 
 
@@ -68,7 +70,7 @@ class _Run:
         decoders = min(max(2, available_cores()), most)
         capacity = decoders + executor.model.plan(size, most, in_bulk).batch
         decoded = self.pipeline.map(call, tasks, decoders, capacity, pixel_bytes)
-        yield from self._first_frame(decoded.take, most, in_bulk)
+        yield from self._first_frame(decoded.take, lambda: executor.model.plan(size, most, in_bulk))
         if executor.may_fall_back:  # There was no frame.
             return
         plan = executor.plan(size, most, in_bulk)
@@ -90,29 +92,43 @@ class _Run:
 
         executor = self.executor
         cameras = Cameras(self.pipeline, sources, self.options, max(executor.model.spec.size))
-        yield from self._first_frame(lambda: [task() for task in cameras.take(1)], len(sources))
+        plan_now = partial(self._camera_plan, len(sources))
+        yield from self._first_frame(lambda: [task() for task in cameras.take(1)], plan_now)
         if executor.may_fall_back:
             return
-        plan = executor.plan(executor.model.spec.size, len(sources))
+        plan = plan_now()
+        waits = self.options.fast and executor.model.engine.camera_batch > 1
         # No queue in between: a session takes the newest frame at the moment that it is free.
         yield Stage(
             self.pipeline,
-            partial(cameras.take, plan.batch),
+            partial(cameras.take, plan.batch, _CAMERA_LINGER_SECONDS if waits else 0),
             lambda tasks: executor.detect(plan, [task() for task in tasks], self.options),
             plan.sessions,
             capacity=plan.sessions,
         )
 
+    def _camera_plan(self, count: int) -> Plan:
+        """With --fast, batches up to half the cameras, so that the late ones hold none up.
+
+        A batch is a power of two, because each size is another compile.
+        """
+        model = self.executor.model
+        plan = model.plan(model.spec.size, count)
+        if model.fixed_batch or not self.options.fast:
+            return plan
+        most = max(1, min(count // 2, model.engine.camera_batch))
+        return replace(plan, batch=2 ** (most.bit_length() - 1))
+
     def _first_frame(
-        self, take: Callable[[], list[Item]], most_sessions: int, in_bulk: bool = False
+        self, take: Callable[[], list[Item]], plan_now: Callable[[], Plan]
     ) -> Iterator[Iterable[Result]]:
         """Under `auto` it goes alone, because it decides the engine that the rest run on."""
         while self.executor.may_fall_back and (items := take()):
             if isinstance(first := items[0], Result):
                 yield [first]
             else:
-                plan = self.executor.plan(self._input_size(first), most_sessions, in_bulk)
-                yield self.executor.detect(plan, items, self.options)
+                self.executor.settle(plan_now(), first, self.options)
+                yield self.executor.detect(plan_now(), items, self.options)
 
     def _input_size(self, item: Frame | Source) -> Size:
         model = self.executor.model

@@ -21,6 +21,7 @@ Size = tuple[int, int]
 Groups = tuple[tuple[int, ...], ...]
 """Class ids whose probabilities are summed. A group is reported as its first id."""
 ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
+ColourMatrix = Literal["bt601", "bt709", "bt2020"]
 SourceKind = Literal["image", "video", "live", "web", "failed"]
 """A "web" source is an HTTP URL whose kind only its server can tell."""
 
@@ -146,11 +147,11 @@ _IN_MEMORY = Source("image", "")
 
 @dataclass(frozen=True, eq=False)
 class Nv12:
-    """An upright video frame as a decoder gives it, in half the bytes of BGR. Its sides are even."""
+    """An upright video frame from a decoder, in half the bytes of BGR. Its sides are even."""
 
     planes: NDArray[np.uint8] = field(repr=False)
     """[height * 3 / 2, width]: the rows of Y, and then half as many rows of U and V pairs."""
-    matrix: Literal["bt601", "bt709", "bt2020"]
+    matrix: ColourMatrix
     is_full_range: bool
 
     @property
@@ -310,3 +311,5 @@ class Plan:
     """For an engine that computes on the CPU. 0 is all cores."""
     sessions: int = field(default=1, compare=False)
     """How many run side by side."""
+    takes_nv12: bool = False
+    """The graph converts video frames to BGR itself, which halves the bytes sent to a GPU."""

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
 import pytest
 
 from tests.support import videos
+from tests.support.checks import assert_alike
 from tests.support.cli import detections, records
 from tests.support.emulated import (
     FP16,
@@ -18,6 +20,7 @@ from tests.support.emulated import (
     assert_same_records,
     on_gpu,
 )
+from tests.support.frames import frame_detector, nv12_frame
 from tests.support.serving import serving
 from yolo_rocm import Detector
 from yolo_rocm.models.graph import replace_all
@@ -183,3 +186,16 @@ def test_serve(zidane, small):
         assert "Emulated GPU" in server.health()["models"][0]["device"]
     (expected,) = records(zidane, *small)
     assert_same_records([expected | {"detections": answer["detections"]}], [expected], FP16)
+
+
+@pytest.mark.parametrize("precision", LIMITS)
+def test_nv12_is_converted_on_the_gpu(yolov8n, zidane, precision):
+    image = cv2.resize(cv2.imread(str(zidane)), (160, 90), interpolation=cv2.INTER_AREA)
+    frames = [nv12_frame(image), nv12_frame(image[:, ::-1], "bt601", is_full_range=True)]
+    with ExitStack() as stack:
+        ours, theirs = (
+            frame_detector(Detector(yolov8n, imgsz=(96, 160), **settings), stack, batch=2)(frames)
+            for settings in ({"device": "rocm", "precision": precision}, {"device": "cpu"})
+        )
+    for found, expected in zip(ours, theirs, strict=True):
+        assert_alike(found, expected, *LIMITS[precision][:2])

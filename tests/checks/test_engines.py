@@ -17,9 +17,9 @@ from yolo_rocm.checks.engines import (
     Trial,
     fastest_correct,
     tiny_graph,
-    tiny_graph_error,
     try_engine,
     try_in_child,
+    try_tiny_graph,
 )
 from yolo_rocm.engines.onnxruntime import CpuEngine
 from yolo_rocm.models.inspect import examine
@@ -78,7 +78,7 @@ def test_the_tiny_graph_has_a_real_models_operators(data, name):
 def test_a_correct_engine_passes(precision):
     engine = CpuEngine()
     engine.default_precision = precision
-    assert tiny_graph_error(engine, Path()) is None
+    assert try_tiny_graph(engine, Path()) == (None, None)
 
 
 @pytest.mark.parametrize("operator", ["MaxPool", "Softmax", "Sigmoid"])
@@ -93,7 +93,7 @@ def test_an_engine_that_gets_one_operator_wrong_fails(operator):
             onnx.save(model, graph.path)
             return super().open(graph, threads)
 
-    assert "are off by" in tiny_graph_error(Faulty(), Path())
+    assert "are off by" in try_tiny_graph(Faulty(), Path())[0]
 
 
 def compared(model, photo, *flags, status=0):

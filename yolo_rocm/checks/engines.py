@@ -29,7 +29,7 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine, installed_release
 from yolo_rocm.engines.migraphx.locate import loaded_libraries
-from yolo_rocm.engines.session import Engine, Graph
+from yolo_rocm.engines.session import Engine, Graph, HipGraph, hip_graph_of
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError
 from yolo_rocm.models.agreement import disagreements
 from yolo_rocm.models.calibration import find_samples
@@ -84,6 +84,8 @@ class Trial:
     migraphx_version: str | None = None
     libraries: list[str] = field(default_factory=list)
     """The paths of the ROCm libraries that the engine loaded."""
+    hip_graph: HipGraph | None = None
+    """For the built-in graph. Each model's program is captured and checked for itself."""
 
 
 @dataclass(frozen=True)
@@ -256,20 +258,22 @@ def _run_tiny_graph(device: str) -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["YOLO_ROCM_CACHE"] = folder  # A cached program would not try the compiler.
         status: Status = "ok"
-        detail, hint = engine.description, ""
+        detail, hint, hip_graph = engine.description, "", None
         try:
-            if fault := tiny_graph_error(engine, Path(folder)):
+            fault, hip_graph = try_tiny_graph(engine, Path(folder))
+            if fault:
                 status, detail = "wrong", f"Its answer to the built-in graph is wrong: {fault}."
         except YoloRocmError as error:
             status, detail, hint = "failed", error.message, error.hint
     is_migraphx = isinstance(engine, MigraphxEngine)
     version = installed_release().migraphx_version if is_migraphx else None
     libraries = [str(path) for path in loaded_libraries(_ROCM_LIBRARIES)]
-    return Trial(device, status, detail, hint, engine.default_precision, version, libraries)
+    precision = engine.default_precision
+    return Trial(device, status, detail, hint, precision, version, libraries, hip_graph)
 
 
-def tiny_graph_error(engine: Engine, folder: Path) -> str | None:
-    """What is wrong with the engine's answer in its default precision, if anything."""
+def try_tiny_graph(engine: Engine, folder: Path) -> tuple[str | None, HipGraph | None]:
+    """What is wrong with the engine's answer in its default precision, and how it ran."""
     from onnx.reference import ReferenceEvaluator
 
     precision, exact = engine.default_precision, tiny_graph()
@@ -282,7 +286,8 @@ def tiny_graph_error(engine: Engine, folder: Path) -> str | None:
     spec = replace(_INFO.spec(tuned=True), precision=precision)
     with closing(engine.open(graph)) as session:
         session.input[...] = pixels
-        return "; ".join(disagreements(session.run(), expected, spec, _CLASSES)) or None
+        faults = disagreements(session.run(), expected, spec, _CLASSES)
+        return "; ".join(faults) or None, hip_graph_of(session)
 
 
 def tiny_graph(half: bool = False) -> "onnx.ModelProto":

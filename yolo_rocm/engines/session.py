@@ -29,6 +29,22 @@ class Session(Protocol):
 
 
 @dataclass(frozen=True)
+class HipGraph:
+    """Whether a MIGraphX session on a GPU replays each run with one launch, and why."""
+
+    is_used: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{'used' if self.is_used else 'not used'}, as {self.reason}"
+
+
+def hip_graph_of(session: Session) -> HipGraph | None:
+    """None on the other engines."""
+    return getattr(session, "hip_graph", None)
+
+
+@dataclass(frozen=True)
 class Graph:
     """An ONNX file with one input."""
 
@@ -68,6 +84,10 @@ class Engine:
     bulk_sessions: int = 1
     bulk_batch: int = 1
     """The sessions and the batch size that get through many frames fastest."""
+    camera_batch: int = 1
+    """Above 1 if a run costs the host so much that it pays to wait for several cameras."""
+    converts_nv12: ClassVar[bool] = False
+    """Whether it is given graphs that take NV12."""
     compiles: ClassVar[bool] = False
     """Whether it turns each graph into a stored program."""
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from yolo_rocm.engines.session import Session
+from yolo_rocm.engines.session import Session, hip_graph_of
 from yolo_rocm.errors import DeviceError, SettingError
 from yolo_rocm.types import Array
 
@@ -50,7 +50,7 @@ class WatchedSession:
         self._thread = _DeviceThread()
         self._opening_seconds = OPENING_PATIENCE * seconds
         self._session = self._thread.call(open_session, self._opening_seconds)
-        self.input = self._session.input
+        self.input, self.hip_graph = self._session.input, hip_graph_of(self._session)
         # The libraries load their kernels in the first run, and a large batch may just be slow.
         self._seconds = seconds * min(len(self.input), OPENING_PATIENCE)
         start = time.monotonic()

@@ -1,5 +1,6 @@
 """Compares the output tensors of two runs, anchor by anchor, within limits for each precision."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
-from yolo_rocm.types import Array, Labels, ModelSpec
+from yolo_rocm.types import Array, Image, Labels, ModelSpec, Nv12
 from yolo_rocm.vision.boxes import area, iou
 from yolo_rocm.vision.letterbox import fill_plain_input
 from yolo_rocm.vision.sample_image import sample_image
+from yolo_rocm.vision.yuv import COLOUR_SPACES, as_bgr, fill_nv12_slot, to_nv12
 
 _PERCENTILE = 98
 """Ignores a few outliers from rounding, but not a fault in the coarsest grid (5% of anchors)."""
@@ -77,16 +79,28 @@ def problems(
     and a batch size.
     """
     class_count = len(labels.groups if spec.tuned and labels.groups else labels.names)
-    return disagreements(_run(session, spec), _run(reference, spec), spec, class_count, has_nms)
+    images = [sample_image(spec.size, variant=number) for number in range(len(session.input))]
+    pictures: Sequence[Image | Nv12] = images
+    if takes_nv12(session):
+        spaces = itertools.cycle(COLOUR_SPACES)
+        pictures = [to_nv12(image, *next(spaces)) for image in images]
+    ours, theirs = (_run(side, spec, pictures) for side in (session, reference))
+    return disagreements(ours, theirs, spec, class_count, has_nms)
 
 
-def _run(session: Session, spec: ModelSpec) -> list[Array]:
-    for number, slot in enumerate(session.input):
-        image = sample_image(spec.size, variant=number)
-        if spec.tuned:
-            slot[...] = image
+def takes_nv12(session: Session) -> bool:
+    """Every other input has an axis for colour."""
+    return session.input.ndim == 3
+
+
+def _run(session: Session, spec: ModelSpec, pictures: Sequence[Image | Nv12]) -> list[Array]:
+    for slot, picture in zip(session.input, pictures, strict=True):
+        if isinstance(picture, Nv12) and takes_nv12(session):
+            fill_nv12_slot(slot, picture)
+        elif spec.tuned:
+            slot[...] = as_bgr(picture)
         else:
-            fill_plain_input(slot, image, spec.normalisation)
+            fill_plain_input(slot, as_bgr(picture), spec.normalisation)
     return session.run()
 
 

@@ -21,6 +21,7 @@ from yolo_rocm.options import Options, format_size
 from yolo_rocm.progress import slow_step
 from yolo_rocm.storage import sha256
 from yolo_rocm.types import STRIDE, Groups, Labels, ModelSpec, Normalisation, Plan
+from yolo_rocm.vision.yuv import nv12_slot_shape
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class OnnxFile:
         groups: Groups | None,
         int8: Quantisation | None = None,
         for_gpu: bool = False,
+        takes_nv12: bool = False,
     ) -> Iterator[Graph]:
         """The cached graph for `spec`, locked during the block. A tuned one sums `groups`.
 
@@ -59,6 +61,7 @@ class OnnxFile:
         is_converted = info.precision == "fp32" and spec.precision in ("fp16", "bf16")
         half = spec.precision if is_converted else None
         shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
+        shape = (batch, *nv12_slot_shape(spec.size)) if takes_nv12 else shape
         varies = info.has_varying_shapes and not spec.tuned
         if not (spec.tuned or half or info.needs_copy):
             yield Graph(self.path, self.digest, info.input_name, shape, spec.precision, varies)
@@ -76,6 +79,7 @@ class OnnxFile:
             normalise_graph(model)
             if spec.tuned:
                 recipe = Recipe(spec.size, batch, half, groups, spec.normalisation)
+                recipe = replace(recipe, takes_nv12=takes_nv12)
                 if int8:
                     model = rewrite_in_int8(model, info, recipe, int8)
                 else:
@@ -87,7 +91,7 @@ class OnnxFile:
 
         recipe_key = [asdict(spec), batch, groups, int8 and int8.key]
         key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
-        key["for a GPU"] = for_gpu
+        key |= {"for a GPU": for_gpu, "takes NV12": takes_nv12}
         with cache.entry(key, build) as entry:
             path, digest = entry.folder / _GRAPH, entry.sha256[_GRAPH]
             yield Graph(path, digest, entry.facts["input_name"], shape, spec.precision, varies)
@@ -165,7 +169,8 @@ class OnnxModel(Model):
         written = replace(spec, precision="fp32") if is_left_to_engine else spec
         is_reference = self.engine.device == "cpu" and spec.precision == stored
         groups, is_gpu = self.labels.groups, self.engine.is_gpu
-        with self._file.graph(written, plan.batch, groups, self._int8, is_gpu) as graph:
+        source = self._file.graph(written, plan.batch, groups, self._int8, is_gpu, plan.takes_nv12)
+        with source as graph:
             check = functools.partial(self._check, plan, graph)
             yield replace(
                 graph,
@@ -188,7 +193,9 @@ class OnnxModel(Model):
         spec = replace(self.spec, size=plan.size)
         exact = replace(spec, precision=self._file.info.precision)
         source = self._file.graph(exact, plan.batch, self.labels.groups)
-        with nullcontext(held) if held and held.precision == exact.precision else source as graph:
+        # The reference for NV12 is given BGR, so that the graph's conversion is checked too.
+        is_same = held and held.precision == exact.precision and not plan.takes_nv12
+        with nullcontext(held) if held and is_same else source as graph:
             reference = open_on_cpu(graph.path, graph.input_shape)
         return problems(session, reference, spec, self.labels, graph.has_varying_shapes)
 

@@ -6,6 +6,8 @@ rows are each anchor's corners in input pixels, then the score and index of its 
 prototypes are a second output. The last output is the class summary, [batch, classes, 2]: each
 class's mean and peak log score, so that a check also covers classes that never rank first.
 
+For video it can take NV12 instead, laid out as `vision/yuv.py` says.
+
 `normalise_graph` comes before the rewrite, and is also applied on the plain path.
 """
 
@@ -39,6 +41,7 @@ from yolo_rocm.models.labels import group_matrix
 from yolo_rocm.models.layouts import Shape
 from yolo_rocm.models.precision import convert_to_half, quantise
 from yolo_rocm.types import Array, Groups, Normalisation, Size
+from yolo_rocm.vision.yuv import COLOUR_SPACES, bgr_matrix, nv12_slot_shape
 
 _PIXELS = "yolo_rocm_pixels"
 _CANDIDATES = "yolo_rocm_candidates"
@@ -60,6 +63,7 @@ class Recipe:
     normalisation: Normalisation | None = None
     """In place of the model's own."""
     int8_ranges: Mapping[str, float] | None = None
+    takes_nv12: bool = False
 
 
 def rewrite(original: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> onnx.ModelProto:
@@ -185,8 +189,13 @@ def _prepend_preprocessing(
     folded = _fold_into_first_conv(builder, network, image.name, scale if fold_scale else 1, to_bgr)
 
     del graph.node[:]
-    tensor = builder.op("Cast", _PIXELS, to=TensorProto.FLOAT)
-    tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
+    shape: Shape = (recipe.batch, *recipe.size, 3)
+    if recipe.takes_nv12:
+        shape = (recipe.batch, *nv12_slot_shape(recipe.size))
+        tensor = _bgr_from_nv12(builder, recipe.batch, *recipe.size)
+    else:
+        tensor = builder.op("Cast", _PIXELS, to=TensorProto.FLOAT)
+        tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
     # MIGraphX needs this same-shape Reshape: see `_make_transposes_contiguous`.
     tensor = builder.reshape(tensor, recipe.batch, 3, *recipe.size)
     if mean.any():  # A mean cannot be folded through zero padding.
@@ -197,8 +206,32 @@ def _prepend_preprocessing(
         tensor = builder.op("Gather", tensor, ints(2, 1, 0), axis=1)
     builder.op("Cast", tensor, name=image.name, to=element)
     graph.node.extend(network)
-    shape = (recipe.batch, *recipe.size, 3)
     replace_all(graph.input, [helper.make_tensor_value_info(_PIXELS, TensorProto.UINT8, shape)])
+
+
+def _bgr_from_nv12(builder: Builder, batch: int, height: int, width: int) -> str:
+    """[batch, BGR, height / 2, 2, width / 2, 2], so that U and V broadcast over their blocks.
+
+    Each frame has its own colour space, as a batch may hold several cameras.
+    """
+    op, end = builder.op, height * 3 // 2
+
+    def cut(tensor: str, axis: int, start: int, stop: int) -> str:
+        return op("Slice", tensor, ints(start), ints(stop), ints(axis))
+
+    def as_floats(tensor: str, *shape: int) -> str:
+        return op("Cast", builder.reshape(tensor, batch, *shape), to=TensorProto.FLOAT)
+
+    marks = cut(cut(_PIXELS, 1, end, end + 1), 2, 0, len(COLOUR_SPACES))
+    matrices = floats([bgr_matrix(*space).T.ravel() for space in COLOUR_SPACES])
+    matrix = op("ReduceSum", op("Mul", as_floats(marks, len(COLOUR_SPACES), 1), matrices), ints(1))
+    columns = builder.reshape(matrix, batch, 12, 1, 1, 1, 1)
+    luma = as_floats(cut(_PIXELS, 1, 0, height), 1, height // 2, 2, width // 2, 2)
+    chroma = as_floats(cut(_PIXELS, 1, height, end), 1, height // 2, 1, width // 2, 2)
+    total = cut(columns, 1, 9, 12)
+    for index, plane in enumerate([luma, cut(chroma, 5, 0, 1), cut(chroma, 5, 1, 2)]):
+        total = op("Add", total, op("Mul", plane, cut(columns, 1, 3 * index, 3 * index + 3)))
+    return op("Clip", op("Round", total), floats(0), floats(255))
 
 
 def _fold_into_first_conv(

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from yolo_rocm.errors import ModelError
-from yolo_rocm.types import Array, Image, Normalisation, Size
+from yolo_rocm.types import Array, Image, Normalisation, Nv12, Size
+from yolo_rocm.vision.yuv import fill_nv12_slot, write_bgr
 
 STRETCH_NEAREST = "stretch-nearest"
 """What PyTorch's default interpolation does, once it is exported into a graph."""
@@ -56,22 +57,16 @@ def letterbox(
 ) -> Placement:
     """Resizes `image` straight into `canvas`, and pads the rest.
 
-    `previous` is the last placement on this canvas. If the size is the same, padding is skipped.
+    `previous` is the last placement on this canvas. If this one is the same, padding is skipped.
     """
-    source_height, source_width = image.shape[:2]
-    canvas_height, canvas_width = height, width = canvas.shape[:2]
-    shrink = max(source_height / canvas_height, source_width / canvas_width)
-    if mode not in ("stretch", STRETCH_NEAREST):
-        height = max(1, round(source_height / shrink))
-        width = max(1, round(source_width / shrink))
-    top = (canvas_height - height) // 2 if mode == "center" else 0
-    left = (canvas_width - width) // 2 if mode == "center" else 0
-
-    source_size = (source_height, source_width)
-    if previous is None or previous.source_size != source_size:
-        padding = _GREY if mode == "center" else corner_padding
-        canvas[:top] = canvas[top + height :] = padding
-        canvas[:, :left] = canvas[:, left + width :] = padding
+    source_height, source_width = source_size = image.shape[:2]
+    left, top, height, width, shrink = _fit(source_size, canvas.shape[:2], mode)
+    scales = (source_width / width, source_height / height)
+    if mode == "top-left":  # The original script's numbers: one scale for both axes.
+        scales = (shrink, shrink)
+    placement = Placement(source_size, left, top, *scales)
+    if placement != previous:
+        _pad(canvas, left, top, (height, width), _padding(mode, corner_padding))
     window = canvas[top : top + height, left : left + width]
     # At an odd whole ratio, such as 1080p to 640, every bilinear sample is the centre of one
     # source pixel. Picking it gives the same bytes and reads a third of the rows.
@@ -80,10 +75,55 @@ def letterbox(
     method = cv2.INTER_NEAREST_EXACT if hits_centres else cv2.INTER_LINEAR
     method = cv2.INTER_NEAREST if mode == STRETCH_NEAREST else method
     cv2.resize(image, (width, height), dst=window, interpolation=method)
+    return placement
 
-    if mode == "top-left":  # The original script's numbers: one scale for both axes.
-        return Placement(source_size, left, top, shrink, shrink)
-    return Placement(source_size, left, top, source_width / width, source_height / height)
+
+def needs_no_resizing(source_size: Size, size: Size, mode: str) -> bool:
+    return _fit(source_size, size, mode)[2:4] == source_size
+
+
+def letterbox_nv12(
+    picture: Nv12,
+    canvas: Array,
+    size: Size,
+    mode: str,
+    previous: Placement | None = None,
+    corner_padding: int = 0,
+) -> Placement:
+    """For a picture that `needs_no_resizing`. `canvas` is BGR, or a slot of an NV12 input.
+
+    NV12 can only be placed at even offsets. BGR gets the same ones, so that all engines agree.
+    """
+    left, top, height, width, _ = _fit(picture.size, size, mode)
+    left, top, padding = left - left % 2, top - top % 2, _padding(mode, corner_padding)
+    placement = Placement(picture.size, left, top, 1, 1)
+    if canvas.ndim == 2:
+        fill_nv12_slot(canvas, picture, left, top, padding)
+        return placement
+    if placement != previous:
+        _pad(canvas, left, top, picture.size, padding)
+    write_bgr(picture, canvas[top : top + height, left : left + width])
+    return placement
+
+
+def _fit(source_size: Size, size: Size, mode: str) -> tuple[int, int, int, int, float]:
+    """The left, top, height and width of the image in the input, and how much it shrinks."""
+    height, width = size
+    shrink = max(source_size[0] / height, source_size[1] / width)
+    if mode not in ("stretch", STRETCH_NEAREST):
+        height, width = (max(1, round(side / shrink)) for side in source_size)
+    if mode != "center":
+        return 0, 0, height, width, shrink
+    return (size[1] - width) // 2, (size[0] - height) // 2, height, width, shrink
+
+
+def _padding(mode: str, corner_padding: int) -> int:
+    return _GREY if mode == "center" else corner_padding
+
+
+def _pad(canvas: Image, left: int, top: int, size: Size, value: int) -> None:
+    canvas[:top] = canvas[top + size[0] :] = value
+    canvas[:, :left] = canvas[:, left + size[1] :] = value
 
 
 def input_size(shape: tuple[int, ...], dtype: np.dtype) -> Size:

@@ -15,7 +15,8 @@ from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.library import migraphx
 from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
-from yolo_rocm.engines.migraphx.sessions import open_session
+from yolo_rocm.engines.migraphx.replay import obstacle
+from yolo_rocm.engines.migraphx.sessions import capture_lock, open_session
 from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.engines.verdicts import check_once, entry_or_failure, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
@@ -34,6 +35,7 @@ _CODEGEN_VARIABLES = (
 
 class MigraphxEngine(Engine):
     compiles = True
+    converts_nv12 = True
 
     def __init__(
         self, gpu_index: int | None, conserve_cpu: bool = False, gpu_precision: str = "fp16"
@@ -48,6 +50,7 @@ class MigraphxEngine(Engine):
             device = f"rocm:{gpu_index}"
             super().__init__(device, f"{device} ({gpu.name}, {gpu.gfx}, MIGraphX)", PRECISIONS)
             self.use_gpu(gpu_precision)
+            self.camera_batch = self.bulk_batch if obstacle(gpu) else 1
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         """The check belongs to the compile, so that an exported .mxr has passed it too."""
@@ -97,7 +100,9 @@ class MigraphxEngine(Engine):
     def open_mxr(self, path: Path) -> Session:
         if self._gpu is None:  # No watchdog: a run on the ref target can take minutes.
             return open_session(path, None)
-        return WatchedSession(lambda: open_session(path, self._gpu))
+        return WatchedSession(
+            lambda: open_session(path, self._gpu), lambda: capture_lock.is_exclusive
+        )
 
     def check_mxr(self, path: Path) -> None:
         """Refuses a file made for another release or GPU, which would fail obscurely later."""

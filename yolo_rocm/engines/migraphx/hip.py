@@ -3,8 +3,9 @@
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
-from ctypes import byref, c_void_p
+from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ WSL_ADVICE = (
 )
 _BLOCKING_SYNC = 4
 _NON_BLOCKING_STREAM = 1
+_RELAXED_CAPTURE = 2
+"""The default mode would fail allocations by the application's other threads."""
 _PROPERTIES_BYTES = 16384
 
 
@@ -35,6 +38,12 @@ class HipDevice:
         if conserve_cpu:  # The flags apply to the device just selected.
             self._call("hipSetDeviceFlags", _BLOCKING_SYNC)
         self.name, self.gfx = self._identify()
+
+    def runtime_release(self) -> tuple[int, int]:
+        """HIP's major and minor version."""
+        version = c_int()
+        self._call("hipRuntimeGetVersion", byref(version))
+        return divmod(version.value // 100_000, 100)
 
     def select(self) -> None:
         """The current device belongs to the thread, so each thread must select it."""
@@ -54,10 +63,34 @@ class HipDevice:
     def copy_async(self, target: int, source: int, size: int, direction: int, stream: int) -> None:
         self._call("hipMemcpyAsync", target, source, size, direction, stream)
 
+    def fill_async(self, address: int, byte: int, size: int, stream: int) -> None:
+        self._call("hipMemsetAsync", address, byte, size, stream)
+
+    def capture(self, stack: ExitStack, stream: int, enqueue: Callable[[], None]) -> int:
+        """A graph of the work that `enqueue` gives the stream, none of which runs now."""
+        graph = c_void_p()
+        self._call("hipStreamBeginCapture", stream, _RELAXED_CAPTURE)
+        try:
+            enqueue()
+        except BaseException:
+            if not self._runtime.hipStreamEndCapture(stream, byref(graph)):
+                self._runtime.hipGraphDestroy(graph)
+            raise
+        self._call("hipStreamEndCapture", stream, byref(graph))
+        stack.callback(self._runtime.hipGraphDestroy, graph)
+        return self._own(stack, "hipGraphInstantiateWithFlags", "hipGraphExecDestroy", graph, 0)
+
+    def launch(self, graph: int, stream: int) -> None:
+        self._call("hipGraphLaunch", graph, stream)
+
+    def clear_error(self) -> None:
+        """HIP keeps a thread's last error, and the libraries would take it for their own."""
+        self._runtime.hipGetLastError()
+
     def synchronize(self, stream: int) -> None:
         self._call("hipStreamSynchronize", stream)
 
-    def _own(self, stack: ExitStack, create: str, destroy: str, *arguments: int) -> int:
+    def _own(self, stack: ExitStack, create: str, destroy: str, *arguments: Any) -> int:
         handle = c_void_p()
         self._call(create, byref(handle), *arguments)
         # Unchecked: after a GPU fault every call fails, and the first error is the useful one.

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from contextlib import ExitStack
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,15 @@ HIP_SIGNATURES: dict[str, list[Any]] = {
     "hipStreamCreateWithFlags": [_out_handle, c_uint],
     "hipStreamSynchronize": [_handle],
     "hipStreamDestroy": [_handle],
+    "hipRuntimeGetVersion": [POINTER(c_int)],
+    "hipGetLastError": [],
+    "hipMemsetAsync": [c_void_p, c_int, c_size_t, _handle],
+    "hipStreamBeginCapture": [_handle, c_int],
+    "hipStreamEndCapture": [_handle, _out_handle],
+    "hipGraphDestroy": [_handle],
+    "hipGraphInstantiateWithFlags": [_out_handle, _handle, c_ulonglong],
+    "hipGraphLaunch": [_handle, _handle],
+    "hipGraphExecDestroy": [_handle],
 }
 
 _DTYPES_BY_OFFSET = {
