@@ -20,8 +20,9 @@ template <class... Arguments>
 int pass_on(const char* name, int gpu, Arguments... arguments) {
   static auto fails =
       function_in<bool(const char*, int)>("libhsa-runtime64.so.1", "emu_call_fails");
-  if (fails(name, gpu)) return launch_failure;
-  return function_in<int(Arguments...)>(hip, name)(arguments...);
+  // Each function has its own parameter types, and so its own copy of this.
+  static auto real = function_in<int(Arguments...)>(hip, name);
+  return fails(name, gpu) ? launch_failure : real(arguments...);
 }
 
 }  // namespace
