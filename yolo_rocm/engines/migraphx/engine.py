@@ -50,7 +50,9 @@ class MigraphxEngine(Engine):
             device = f"rocm:{gpu_index}"
             super().__init__(device, f"{device} ({gpu.name}, {gpu.gfx}, MIGraphX)", PRECISIONS)
             self.use_gpu(gpu_precision)
-            self.camera_batch = self.bulk_batch if obstacle(gpu) else 1
+            # Not on this thread: HIP 6.4 crashes at exit if the main thread is a late caller.
+            has_no_graphs = start_with_timeout(lambda: obstacle(gpu))
+            self.camera_batch = self.bulk_batch if has_no_graphs else 1
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         """The check belongs to the compile, so that an exported .mxr has passed it too."""
