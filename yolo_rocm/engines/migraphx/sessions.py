@@ -239,4 +239,5 @@ class _HostSession:
         return [layout.view(address) for layout, address in places]
 
     def close(self) -> None:
-        self._resources.close()
+        with capture_lock.shared():
+            self._resources.close()
