@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from yolo_rocm.detector import Detector
+from yolo_rocm.engines.session import HipGraph, hip_graph_of
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.predictor import Predictor
 from yolo_rocm.types import ImageLike
@@ -37,6 +38,7 @@ class Report:
     stages: dict[str, Timing]
     cpu_ms_per_frame: float
     """Summed over all threads."""
+    hip_graph: HipGraph | None = None
 
 
 def benchmark(
@@ -93,4 +95,5 @@ def _measure(
         runs=len(samples),
         stages=dict(zip(STAGES, timings, strict=True)),
         cpu_ms_per_frame=1000 * cpu_seconds / len(samples),
+        hip_graph=hip_graph_of(predictor.session),
     )

@@ -106,6 +106,7 @@ def _table(report: Report) -> str:
             f"{report.path} path",
             f"Device     {report.device}",
             f"Precision  {report.precision}",
+            *([f"HIP graph  {report.hip_graph}"] if report.hip_graph else []),
             f"Image      {format_size(report.image_size)}, {report.runs} runs after warm-up",
             "",
             f"{'stage':<12}{'median ms':>11}{'p99 ms':>10}{'fps':>10}",

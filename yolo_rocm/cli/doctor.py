@@ -65,6 +65,7 @@ def as_text(diagnosis: "Diagnosis") -> str:
         "Cache": [f"{cache.folder}, {cache.used_mb} MB used"],
         "Engines": [f"{t.device:<10}{t.status:<13}{t.detail}" for t in diagnosis.engines],
         "Video": _decoders(diagnosis.video_decoders),
+        "HIP graph": [f"{t.device:<10}{t.hip_graph}" for t in diagnosis.engines if t.hip_graph],
     }
     lines = [
         f"{'' if position else title:<10}{row}"

@@ -143,13 +143,17 @@ class Cameras:
         for source in sources:
             pipeline.spawn(functools.partial(self._watch, source))
 
-    def take(self, limit: int) -> list[Task]:
-        """Waits for a frame. Empty when every camera has been given up."""
+    def take(self, limit: int, linger_seconds: float = 0) -> list[Task]:
+        """Waits for a frame, then briefly for more. Empty when every camera has been given up."""
         with self._changed:
             self._changed.wait_for(
                 lambda: (
                     self._newest or self._endings or not self._watching or self._stopped.is_set()
                 )
+            )
+            self._changed.wait_for(
+                lambda: len(self._newest) >= min(limit, self._watching) or self._stopped.is_set(),
+                linger_seconds,
             )
             for ending in self._endings:
                 source, error = ending

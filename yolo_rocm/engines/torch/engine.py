@@ -4,7 +4,6 @@ import functools
 import gc
 import logging
 import platform
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from yolo_rocm.cache import Facts
+from yolo_rocm.engines.locks import ReadWriteLock
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
 from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
 from yolo_rocm.engines.torch.program import Program
@@ -69,37 +69,6 @@ class TorchEngine(Engine):
     @staticmethod
     def gpu_count() -> int:
         return int(torch.cuda.device_count())
-
-
-class ReadWriteLock:
-    def __init__(self) -> None:
-        self._entry = threading.Lock()
-        self._changed = threading.Condition()
-        self._readers = 0
-        self.is_exclusive = False
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._entry, self._changed:
-            self._readers += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._readers -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Blocks new readers before it waits, so that they cannot starve it."""
-        with self._entry:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._readers)
-            self.is_exclusive = True
-            try:
-                yield
-            finally:
-                self.is_exclusive = False
 
 
 # PyTorch allows one capture at a time in a process. In some releases a replay also touches the
