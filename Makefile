@@ -51,7 +51,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.engines $(PEER_PYTHON)
+bench: $(VENV)/.engines $(PEER_PYTHON) $(if $(findstring --gpu,$(ARGS)),,bench-migraphx)
 	$(BIN)/python -m benchmarks.peers "$(YOLO_ROCM_TEST_DATA)" --peer-python $(PEER_PYTHON) $(ARGS)
 
 bench-migraphx: emulator

@@ -22,7 +22,9 @@ def enlarge_images(photos: list[Path], folder: Path) -> Path:
     for photo in photos:
         image = cv2.imread(str(photo))
         size = TWELVE_MEGAPIXELS[:: 1 if image.shape[1] >= image.shape[0] else -1]
-        cv2.imwrite(str(folder / photo.name), cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))
+        cv2.imwrite(
+            str(folder / photo.name), cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
+        )
     return folder
 
 

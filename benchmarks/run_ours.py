@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import cv2
 
 from benchmarks.workers import Task, serve
 from yolo_rocm import Detector
-from yolo_rocm.types import Frame, Image
+from yolo_rocm.inputs.frames import decoding_tasks
+from yolo_rocm.types import Frame, Image, Source
 
 READY_FRAMES = 1000
 
@@ -40,6 +42,17 @@ def read_one_by_one(path: str) -> Iterator[Image]:
     video = cv2.VideoCapture(path)
     while (frame := video.read()[1]) is not None:
         yield frame
+
+
+def decode(detector: Detector, path: str) -> float:
+    """The CPU time of all that comes before the network."""
+    options, model = detector.options, detector.model
+    tasks = decoding_tasks([Source("video", path, path)], options, max(model.spec.size), [])
+    size = model.input_size(next(tasks)(), options)
+    with detector._executor.predictor(model.plan(size)) as predictor:
+        start = cpu_seconds()
+        count = sum(1 for task in tasks if predictor.preprocess(task().model_input))
+        return (cpu_seconds() - start) / count
 
 
 def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, Task]:
@@ -83,7 +96,9 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
         frame = Frame("", 0, seconds, image.shape[1], image.shape[0], 0, image)
         plan = model.plan(model.input_size(frame, detector.options), sessions, in_bulk=True)
         with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
-            runners = [stack.enter_context(detector._executor.predictor(plan)) for _ in range(sessions)]
+            runners = [
+                stack.enter_context(detector._executor.predictor(plan)) for _ in range(sessions)
+            ]
             for predictor in runners:
                 predictor.preprocess(image)
             start = time.perf_counter()
@@ -92,7 +107,8 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
             )
             return (time.perf_counter() - start) / (20 * sessions * plan.batch)
 
-    return {task.__name__: task for task in (files, cpu, latency, host, ready, bare)}
+    tasks = {task.__name__: task for task in (files, cpu, latency, host, ready, bare)}
+    return tasks | {"decode": partial(decode, detector)}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import scenes, videos
+from tests.support import graphs, scenes, videos
 from tests.support.cameras import mjpeg
 from tests.support.checks import assert_same, rows
 from tests.support.cli import wait_until
@@ -157,10 +157,24 @@ def test_fast_gives_one_result_for_a_large_photo_alone_or_among_other_shapes(dat
         alone = [detector("large.jpg"), detector(wide)]
         results = list(detector.stream(["large.jpg", wide] * 2))
     for result, expected in zip(results, alone * 2, strict=True):
-        assert_same(result.detections, expected)
+        assert_same(rows(result.detections), rows(expected))
     assert results[0].frame.image.shape == (3240, 2430, 3)
     bus, exact_bus = (found[[found.labels.index("bus")]] for found in (alone[0], exact))
     assert np.allclose(bus.boxes, exact_bus.boxes, atol=0.03 * 3240)
+
+
+def test_fast_fills_batches_with_photos_of_mixed_shapes(monkeypatch):
+    model = graphs.save(graphs.square_finder((128, 128)), "square.onnx")
+    images = [np.zeros(shape, np.uint8) for shape in [(96, 128, 3), (128, 96, 3)] * 8]
+    runs, run = [], CpuSession.run
+    with Detector(model, device="cpu", fast=True, batch=4) as detector:
+        for image in images[:2]:
+            detector(image)
+        monkeypatch.setattr(CpuSession, "run", lambda s: runs.append(s.input.shape) or run(s))
+        monkeypatch.setattr("yolo_rocm.stream._BATCH_LINGER_SECONDS", 30)
+        heights = [result.frame.height for result in detector.stream(images)]
+    assert heights == [96, 128] * 8
+    assert sorted(runs) == [(4, 96, 128, 3)] * 2 + [(4, 128, 96, 3)] * 2
 
 
 def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):

@@ -156,7 +156,7 @@ class ThreadExecutor:
     def _open(self, plan: Plan) -> Predictor:
         if self._is_closed:
             raise closed_error()
-        if plan.size not in self._sizes_seen:
+        if plan.size not in self._sizes_seen and not self._options.fast:
             self._sizes_seen.add(plan.size)
             log.info("Running video at %s. --imgsz sets another size.", format_size(plan.size))
         spec = replace(self.model.spec, size=plan.size)

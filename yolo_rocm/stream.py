@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from operator import call
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_DECODERS = 32
 _BATCH_LINGER_SECONDS = 0.05
+_MIXED_BATCHES = 8
 _CAMERA_LINGER_SECONDS = 0.1
 """Half of the cameras give a frame in this time, at 5 frames a second."""
 _STILLS_PER_SECOND = 30.0
@@ -77,7 +78,7 @@ class _Run:
         workers = max(plan.sessions, executor.file_readers)
         yield Stage(
             self.pipeline,
-            partial(decoded.take, plan.batch, self._share_a_size, _BATCH_LINGER_SECONDS),
+            partial(self._next_items, decoded, plan.batch),
             lambda items: executor.detect(plan, items, self.options),
             workers,
             capacity=2 * workers,
@@ -107,16 +108,28 @@ class _Run:
             capacity=plan.sessions,
         )
 
-    def _camera_plan(self, count: int) -> Plan:
+    def _next_items(self, decoded: Stage[Item], batch: int) -> list[Item]:
+        """One batch. With --fast, photos differ in shape, so it takes several to fill each one."""
+        if not self.options.fast or batch == 1:
+            return decoded.take(batch, self._share_a_size, _BATCH_LINGER_SECONDS)
+        taken = count(1)
+
+        def belong_together(a: Item, b: Item) -> bool:
+            are_photos = all(isinstance(one, Frame) and one.time is None for one in (a, b))
+            return (next(taken) < batch and self._share_a_size(a, b)) or are_photos
+
+        return decoded.take(_MIXED_BATCHES * batch, belong_together, _BATCH_LINGER_SECONDS)
+
+    def _camera_plan(self, cameras: int) -> Plan:
         """With --fast, batches up to half the cameras, so that the late ones hold none up.
 
         A batch is a power of two, because each size is another compile.
         """
         model = self.executor.model
-        plan = model.plan(model.spec.size, count)
+        plan = model.plan(model.spec.size, cameras)
         if model.fixed_batch or not self.options.fast:
             return plan
-        most = max(1, min(count // 2, model.engine.camera_batch))
+        most = max(1, min(cameras // 2, model.engine.camera_batch))
         return replace(plan, batch=2 ** (most.bit_length() - 1))
 
     def _first_frame(

@@ -157,7 +157,7 @@ class OnnxModel(Model):
         )
         check_groups(spec, labels)
         self._int8 = choose_quantisation(options, engine)
-        resizable = any_size and options.imgsz is None and info.stride == STRIDE
+        resizable = any_size and (options.imgsz is None or options.fast) and info.stride == STRIDE
         digest = file.digest + (self._int8.samples.digest if self._int8 else "")
         batch = options.batch if any_batch else info.input_shape[0]
         super().__init__(file.files, digest, engine, spec, labels, resizable, batch)
