@@ -21,7 +21,7 @@ def seconds_per_frame(count: int, spacing: float) -> float:
     frames, tracker = list(crowd(count, FRAMES, spacing)), Tracker(30, 0.25)
     start = time.process_time()
     for frame in frames:
-        tracker.update(*frame)
+        tracker.step(*frame, 1 / 30)
     return (time.process_time() - start) / FRAMES
 
 

@@ -12,25 +12,33 @@ if TYPE_CHECKING:
     from yolo_rocm.errors import InputError, YoloRocmError
     from yolo_rocm.ray.batch import BatchDetector
     from yolo_rocm.types import Detections, Frame, Result
+    from yolo_rocm.vision.analytics import Analytics, Event
+    from yolo_rocm.vision.track import Tracker
 
 __version__ = "0.1.0"
 __all__ = [
+    "Analytics",
     "BatchDetector",
     "Detections",
     "Detector",
+    "Event",
     "Frame",
     "InputError",
     "Result",
+    "Tracker",
     "YoloRocmError",
 ]
 
 _MODULES = {
+    "Analytics": "vision.analytics",
     "BatchDetector": "ray.batch",
     "Detections": "types",
     "Detector": "detector",
+    "Event": "vision.analytics",
     "Frame": "types",
     "InputError": "errors",
     "Result": "types",
+    "Tracker": "vision.track",
     "YoloRocmError": "errors",
 }
 

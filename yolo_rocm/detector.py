@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
@@ -155,9 +155,10 @@ class Detector:
         options: Options,
         image_count: int | None = None,
         drawings: "DrawingWriter | None" = None,
+        observe: Callable[[Result], Result] | None = None,
     ) -> Generator[Result, None, None]:
         """`stream`, for sources that are already expanded. See `yolo_rocm.stream.stream`."""
-        yield from stream(self._executor, sources, options, image_count, drawings)
+        yield from stream(self._executor, sources, options, image_count, drawings, observe)
 
     def predictor(self, batch: int | None = None) -> AbstractContextManager[Predictor]:
         """Lends one session, to time or check its steps, or to run a batch of a chosen size."""

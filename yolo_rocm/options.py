@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from yolo_rocm.errors import ModelError, SettingError
+from yolo_rocm.regions import Region
 from yolo_rocm.types import STRIDE, Normalisation, Size
 
 INT8_SCOPES = ("backbone", "convolutions")
@@ -24,6 +25,7 @@ FORMATS = ("text", "jsonl", "csv", "coco", "yolo", "parquet")
 MAX_SIDE = 8192
 MAX_BATCH = 256
 MAX_TILE_OVERLAP = 0.75
+STDOUT = Path("-")
 
 PerChannel = float | str | Sequence[float]
 
@@ -87,6 +89,9 @@ class Options:
     tile: bool = False
     tile_overlap: float = 0.2
     track: bool = False
+    regions: tuple[Region, ...] = ()
+    """--line, --zone and --ignore."""
+    motion: bool = False
     finds_near_miss: bool = False
     """Not a flag: a frame with no detections gets its best score under the threshold."""
 
@@ -110,6 +115,9 @@ class Options:
     crops: Path | None = None
     blur: Sequence[str] | None = None
     boxes: bool = True
+    events: Path | None = None
+    counts: Path | None = None
+    interval: float | None = None
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
@@ -153,6 +161,10 @@ class Options:
             raise SettingError(
                 "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
             )
+
+    @property
+    def finds_events(self) -> bool:
+        return bool(self.events or self.counts) or any(one.is_counted for one in self.regions)
 
     @property
     def reduces_jpegs(self) -> bool:

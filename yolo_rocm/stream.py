@@ -13,7 +13,8 @@ from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_byt
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
 from yolo_rocm.types import Frame, NearMiss, Plan, Result, Size, Source
-from yolo_rocm.vision.track import LOW_SCORE, Tracker
+from yolo_rocm.vision.analytics import without_ignored
+from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.drawings import DrawingWriter
@@ -23,7 +24,6 @@ _BATCH_LINGER_SECONDS = 0.05
 _MIXED_BATCHES = 8
 _CAMERA_LINGER_SECONDS = 0.1
 """Half of the cameras give a frame in this time, at 5 frames a second."""
-_STILLS_PER_SECOND = 30.0
 
 
 def stream(
@@ -32,11 +32,13 @@ def stream(
     options: Options,
     image_count: int | None = None,
     drawings: "DrawingWriter | None" = None,
+    observe: Callable[[Result], Result] | None = None,
 ) -> Generator[Result, None, None]:
     """Files first, in order, and then all the cameras together. The caller starts every stage.
 
     `image_count` says that the sources are a few images, which do not repay the compile of a
     program for batches. With `drawings`, each result's pictures are ready to be saved.
+    `observe` sees each result in order, before it is drawn.
     """
     track = partial(_track, PerSequence(), options.score_threshold)
     if options.track:  # Weak detections are kept if they continue a track.
@@ -45,7 +47,9 @@ def stream(
         run = _Run(pipeline, executor, options)
         cameras: list[Source] = []
         for detected in chain(run.files(sources, cameras, image_count), run.live(cameras)):
-            results = map(track, detected) if options.track else detected
+            results = map(partial(_ignore, options), detected) if options.regions else detected
+            results = map(track, results) if options.track else results
+            results = map(observe, results) if observe else results
             if drawings is None or not drawings.threads:
                 yield from results
             else:
@@ -153,14 +157,21 @@ class _Run:
         return self._input_size(a) == self._input_size(b)
 
 
+def _ignore(options: Options, result: Result) -> Result:
+    if result.error is not None:
+        return result
+    frame, size = result.frame, (result.frame.height, result.frame.width)
+    return Result.of(frame, without_ignored(result.detections, options.regions, size))
+
+
 def _track(trackers: PerSequence[Tracker], score_threshold: float, result: Result) -> Result:
     if result.error is not None:
         return result
     frame = result.frame
-    rate = frame.frames_per_second or _STILLS_PER_SECOND
+    rate = frame.frames_per_second or STILLS_PER_SECOND
     tracker = trackers.get(result.origin, lambda: Tracker(rate, score_threshold))
     found = result.detections
-    followed = tracker.follow(found, frame.time)
+    followed = tracker.update(found, frame.time)
     if len(found) and not len(followed):  # All were too weak to start a track.
         miss = NearMiss(float(found.scores[0]), int(found.class_ids[0]))
         followed = replace(followed, _near_miss=miss)

@@ -96,6 +96,8 @@ class Detections:
     """Only from an oriented-box model. [N, 4, 2]: the corners, which are not clipped."""
     _near_miss: NearMiss | None = field(default=None, repr=False)
     """For this package's own use: only with no detections, and `Options.finds_near_miss`."""
+    _open_tracks: frozenset[int] | None = field(default=None, repr=False)
+    """For this package's own use: the ids that the tracker may yet report, hidden ones too."""
 
     @property
     def labels(self) -> list[str]:
@@ -182,6 +184,8 @@ class Frame:
     """Of the video or camera."""
     _origin: Source = field(default=_IN_MEMORY, repr=False)
     _reduced: Image | Nv12 | None = field(default=None, repr=False)
+    wall_time: float | None = None
+    """When a camera's frame arrived, in seconds since 1970. None for a file."""
 
     @cached_property
     def image(self) -> Image:
@@ -211,6 +215,8 @@ class Result:
         self.origin = _IN_MEMORY
         self.failed_frame: tuple[int, float] | None = None
         """Its index and time, if one frame failed and its video or camera goes on."""
+        self.captions: list[str] = []
+        """The running totals to draw on each line and zone."""
 
     @property
     def error(self) -> InputError | None:
@@ -227,7 +233,7 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.source!r}, {self._outcome!r})"
 
-    # These, `origin` and `failed_frame` are for this package's own use.
+    # These, `origin`, `failed_frame` and `captions` are for this package's own use.
 
     @classmethod
     def of(cls, frame: Frame, detections: Detections) -> Self:

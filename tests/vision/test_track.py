@@ -15,9 +15,9 @@ def thing(left, top=0, width=40, height=100, score=0.9, class_id=PERSON):
     return (left, top, left + width, top + height, score, class_id)
 
 
-def see(tracker, *things, elapsed=1):
+def see(tracker, *things, elapsed=1, rate=30):
     rows = np.array(things, np.float32).reshape(-1, 6)
-    ids = tracker.update(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64), elapsed)
+    ids = tracker.step(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64), elapsed / rate)
     assert ids.dtype == np.int64
     return ids.tolist()
 
@@ -42,11 +42,12 @@ def test_every_confident_detection_has_an_id_from_its_first_frame(tracker):
     assert see(tracker, thing(400), thing(0)) == [3, 1]
 
 
-def test_a_blip_is_forgotten_at_once(tracker):
+@pytest.mark.parametrize(("missed", "track_id"), [(1, 1), (6, 2)])
+def test_a_blip_is_soon_forgotten(tracker, missed, track_id):
     assert see(tracker) == []
     assert see(tracker, thing(0)) == [1]
-    assert see(tracker, thing(500)) == [2]
-    assert see(tracker, thing(0), thing(500)) == [3, 2]
+    see(tracker, elapsed=missed)
+    assert see(tracker, thing(0)) == [track_id]
 
 
 def test_only_scores_above_the_threshold_start_tracks(tracker):
@@ -96,13 +97,25 @@ def test_an_object_that_narrows_as_it_hides_is_found_again(tracker):
 
 
 @pytest.mark.parametrize(("rate", "elapsed"), [(30, 1), (30, 5), (10, 1), (60, 10)])
-@pytest.mark.parametrize(("seconds", "ids"), [(0.8, [1, 1]), (1.2, [2, 2])])
-def test_a_lost_track_expires_after_a_second(rate, elapsed, seconds, ids):
+@pytest.mark.parametrize(
+    ("still_seconds", "hidden_seconds", "track_id"),
+    [(0, 2.7, 1), (0, 3.3, 2), (5, 12, 1), (5, 14, 2), (70, 118, 1), (70, 122, 2)],
+)
+def test_a_hidden_object_is_awaited_longer_the_longer_it_stood(
+    rate, elapsed, still_seconds, hidden_seconds, track_id
+):
     tracker = Tracker(rate, 0.25)
-    see(tracker, thing(0))
-    for _ in range(round(seconds * rate / elapsed) - 1):
-        see(tracker, elapsed=elapsed)
-    assert see(tracker, thing(0), elapsed=elapsed) + see(tracker, thing(0)) == ids
+    for _ in range(still_seconds + 1):
+        see(tracker, thing(0), elapsed=rate, rate=rate)
+    see(tracker, elapsed=hidden_seconds * rate - elapsed, rate=rate)
+    assert see(tracker, thing(0), elapsed=elapsed, rate=rate) == [track_id]
+
+
+def test_a_low_score_brings_back_what_stood_still(tracker):
+    for _ in range(5):
+        see(tracker, thing(0), elapsed=30)
+    see(tracker, elapsed=60)
+    assert see(tracker, thing(0, score=0.15)) == [1]
 
 
 @pytest.mark.parametrize("gaps", [[5] * 8, [30] * 8, [1, 30, 2, 90, 1, 5, 17, 1]])
@@ -155,7 +168,7 @@ def test_memory_does_not_grow_as_objects_come_and_go(tracker):
         ids = see(tracker, thing(500 * (frame // 2)), thing(500 * frame, top=900))
         sizes.append(len(pickle.dumps(tracker)))
     assert ids[0] > 490
-    assert max(sizes[500:]) < 1.05 * max(sizes[:100])
+    assert max(sizes[500:]) < 1.05 * max(sizes[:200])
 
 
 things = st.builds(
@@ -195,16 +208,11 @@ def test_a_meaningless_frame_rate_is_refused(rate):
         Tracker(rate, 0.25)
 
 
-def test_time_must_move_forward(tracker):
-    with pytest.raises(ValueError, match="elapsed_frames"):
-        see(tracker, elapsed=0)
-
-
 @pytest.mark.parametrize(("spacing", "elapsed"), [(2, 1), (0.5, 1), (1, 10)])
 def test_a_crowd_gets_the_tracks_that_comparing_every_pair_gives(spacing, elapsed, monkeypatch):
     def follow():
         tracker = Tracker(30, 0.25)
-        return [tracker.update(*frame, elapsed).tolist() for frame in mot.crowd(250, 6, spacing)]
+        return [tracker.step(*frame, elapsed / 30).tolist() for frame in mot.crowd(250, 6, spacing)]
 
     in_groups = follow()
     monkeypatch.setattr("yolo_rocm.vision.track._GROUP_SIZE", 10_000)

@@ -16,19 +16,27 @@ import click
 from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.empty import EmptyInputs
 from yolo_rocm.cli.inputs import Inputs
-from yolo_rocm.cli.options import detector_options, output_options, quiet_option, source_options
+from yolo_rocm.cli.options import (
+    detector_options,
+    event_options,
+    output_options,
+    quiet_option,
+    source_options,
+)
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.options import Options
+from yolo_rocm.options import STDOUT, Options
 from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
+from yolo_rocm.outputs.events import EventWriter, check_events
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
 from yolo_rocm.outputs.sinks import Sink, check_sink, format_for, open_sink
 from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.regions import parse_regions
 from yolo_rocm.types import Image, Result, Source, is_url
 
 log = logging.getLogger(__name__)
@@ -44,6 +52,7 @@ _SHAPING_OPTIONS = ("format", "every", "track", "shard", "output", "crops", "blu
 @detector_options
 @source_options
 @output_options
+@event_options
 @click.option("--resume", is_flag=True, help="Carry on in --results from where a run stopped.")
 @click.option("--shard", metavar="I/N", help="Take only part I of N of the inputs, from 0/N.")
 @click.option(
@@ -75,7 +84,9 @@ def detect(
         sources, ray = (ray, *sources), ""
     path = None if results in (None, "-", "/dev/stdout") else Path(results or "")
     settings["format"] = settings["format"] or (format_for(path) if ray is None else "parquet")
-    options = Options.parse(output=Path(output) if output else None, **settings)
+    regions = parse_regions(*map(settings.pop, ("lines", "zones", "ignore")))
+    options = Options.parse(output=Path(output) if output else None, regions=regions, **settings)
+    options = replace(options, track=options.track or options.finds_events)
     if timed:
         options.require_one_device("--benchmark")
     inputs = Inputs(sources, lists, options)
@@ -101,6 +112,11 @@ def _with_output(options: Options, inputs: Inputs, output: str | None, no_output
 def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> int:
     """Returns how many inputs failed."""
     check_sink(options, inputs.paths)
+    check_events(options, inputs.paths)
+    if inputs.is_one_image and (options.events or options.counts):
+        raise SettingError(
+            "One image has no events.", "Give a video, a camera or a folder of frames."
+        )
     state = ResumeState.of(options)
     # `auto` may take another engine than before, whose own default would not match the rows.
     is_free = options.resume and options.device == "auto" and not options.precision
@@ -143,7 +159,9 @@ class _Run:
     def __init__(self, detector: Detector, inputs: Inputs, timed: bool, quiet: bool) -> None:
         self._detector, self._inputs, self._timed, self._quiet = detector, inputs, timed, quiet
         self._options = options = detector.options
-        self._is_text_on_stdout = options.format == "text" and not options.results
+        self._is_stdout_taken = STDOUT in (options.events, options.counts)
+        is_text = options.format == "text" and not self._is_stdout_taken
+        self._is_text_on_stdout = is_text and not options.results
         self._state = ResumeState.of(options)
         self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
         self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
@@ -156,17 +174,25 @@ class _Run:
         several, is_complete = inputs.only_source is None, False
         opened = open_sink(self._options, detector.model, inputs.paths, settings, several)
         is_silent = self._is_text_on_stdout and self._quiet
+        is_silent |= self._is_stdout_taken and not self._options.results
         with nullcontext((None, None)) if is_silent else opened as (sink, ledger):
             with ExitStack() as stack:
+                events = None
+                if self._options.finds_events and not inputs.is_one_image:
+                    writer = EventWriter(self._options, inputs.may_have_camera(self._options))
+                    events = stack.enter_context(closing(writer))
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
                 stack.callback(self._empty.close)
                 stack.callback(lambda: drawings.close(is_complete))
                 self._show_progress(stack, ledger)
                 sources = self._sources(ledger)
-                run = detector.run(sources, self._options, inputs.image_count, drawings)
+                observe = events.add if events else None
+                run = detector.run(sources, self._options, inputs.image_count, drawings, observe)
                 for result in stack.enter_context(closing(run)):
                     self._deliver(result, sink, ledger)
+                    if events:
+                        events.write()
                 is_complete = True
             if ledger:
                 ledger.finish()
@@ -246,6 +272,7 @@ def _detect_on_ray(
 ) -> int:
     """Returns how many inputs failed."""
     refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
+    refused |= {"--line, --zone or --ignore": options.regions, "--motion": options.motion}
     refused |= {"--benchmark": timed, "--every": options.every != 1}
     refused |= {"--format other than parquet": options.format != "parquet"}
     if flags := [flag for flag, value in refused.items() if value]:

@@ -63,6 +63,18 @@ def _groups(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
     return groups
 
 
+def _named(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for value in values:
+        name, equals, points = (part.strip() for part in value.rpartition("="))
+        if not (name and equals):
+            raise click.BadParameter(f'"{value}" has no name. Give it like gate={points}.')
+        if name in named:
+            raise click.BadParameter(f'"{name}" is given twice. Give each its own name.')
+        named[name] = points
+    return named
+
+
 quiet_option = click.option(
     "--quiet", is_flag=True, help="Print no detections or notices. Errors still show."
 )
@@ -300,4 +312,49 @@ output_options = _together(
     click.option(
         "--no-boxes", "boxes", flag_value=False, default=True, help="Draw nothing: only blur."
     ),
+)
+
+event_options = _together(
+    click.option(
+        "--line",
+        "lines",
+        multiple=True,
+        metavar="NAME=X1,Y1,X2,Y2",
+        callback=_named,
+        help="Count what crosses a line, in pixels or fractions. For a line drawn from top to "
+        "bottom, left to right is in. Repeatable.",
+    ),
+    click.option(
+        "--zone",
+        "zones",
+        multiple=True,
+        metavar="NAME=X1,Y1,X2,Y2,...",
+        callback=_named,
+        help="Count what enters a polygon, or a rectangle given by two corners. Repeatable.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="X1,Y1,X2,Y2,...",
+        help="Drop detections whose bottom centre is in this area. Repeatable.",
+    ),
+    click.option(
+        "--events",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="Write events as JSON lines. - puts them on stdout, in place of the detections.",
+    ),
+    click.option(
+        "--counts",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="Write counts by line, zone and class as CSV. - is stdout, as for --events.",
+    ),
+    click.option(
+        "--interval",
+        type=FloatRange(min=0.01, max=1e9),
+        metavar="SECONDS",
+        help="The time that a row of --counts covers. Default: a whole file, or 60 for a camera.",
+    ),
+    click.option("--motion", is_flag=True, help="Skip the network while nothing moves."),
 )

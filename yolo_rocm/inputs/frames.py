@@ -106,6 +106,9 @@ class PerSequence(Generic[State]):
             self._states[key] = make()
         return self._states[key]
 
+    def __contains__(self, state: State) -> bool:
+        return state in self._states.values()
+
 
 def _read_or_leave(source: Source, options: Options, input_side: int) -> Item:
     """A file is left if another process finds the same bytes, and finds them again on a retry."""

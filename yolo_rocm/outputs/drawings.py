@@ -19,7 +19,7 @@ from yolo_rocm.options import Options
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, safe_name
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
 from yolo_rocm.types import Array, Image, Labels, Result, Source
-from yolo_rocm.vision.draw import Trails, blur, crop, draw
+from yolo_rocm.vision.draw import Trails, blur, crop, draw, draw_regions
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.video import VideoWriter
@@ -115,7 +115,9 @@ class DrawingWriter:
                 crops[path] = encode_image(path, crop(image, box))
         drawing: bytes | Image | None = None
         if options.output is not None:
-            image = draw(image, found, trails) if options.boxes else image
+            if options.boxes:
+                image = draw(image, found, trails)
+                draw_regions(image, options.regions, result.captions)
             drawing = encode_image(self._target(source), image) if source.kind == "image" else image
         self._unsaved[result] = crops, drawing
         return result

@@ -1,11 +1,14 @@
 """A result as text lines and as a JSON object."""
 
 import re
+from datetime import datetime
 from typing import Any
 
 from yolo_rocm.types import Detections, Result
+from yolo_rocm.vision.analytics import Event
 from yolo_rocm.vision.masks import encode_masks
 
+EVENT_FORMAT = 1
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -60,3 +63,17 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ],
     }
+
+
+def event_record(source: str, event: Event, wall_start: float | None = None) -> dict[str, Any]:
+    """`wall_start` is the wall-clock time of a camera's time 0."""
+    record = {"type": event.type, "source": source, **event.to_dict()}
+    if wall_start is not None:
+        record["wall_time"] = iso_time(wall_start + event.time)
+    return record | {"format": EVENT_FORMAT}
+
+
+def iso_time(seconds_since_1970: float) -> str:
+    """Local time with its offset, such as 2025-06-01T14:03:07.250+02:00."""
+    moment = datetime.fromtimestamp(seconds_since_1970).astimezone()
+    return moment.isoformat(timespec="milliseconds")

@@ -52,6 +52,8 @@ def run_settings(model: Model, options: Options, **others: object) -> Settings:
         "groups": model.labels.groups,
         **{name: getattr(options, name) for name in _STORED_OPTIONS},
         "fast": options.fast or None,
+        "ignore": [one.points for one in options.regions if not one.is_counted] or None,
+        "motion": options.motion or None,
         **others,
     }
     as_stored: Settings = json.loads(json.dumps(settings, default=str))

@@ -73,20 +73,20 @@ class CsvSink(_AppendingSink):
     def __init__(self, path: Path | None, task: str) -> None:
         self._task_columns = _TASK_COLUMNS[task]
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
-        header = _csv([columns])
+        header = csv_text([columns])
         # Without the byte order mark, Excel reads a file in the local code page.
         super().__init__(path, header if path is None else f"\ufeff{header}")
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
-        error = _as_text(record.get("error", ""))
-        start = [_as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
+        error = as_text(record.get("error", ""))
+        start = [as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
         detections = [
             [
                 *row["box"],
                 row["score"],
                 row["class_id"],
-                _as_text(row["label"]),
+                as_text(row["label"]),
                 row.get("track_id"),
                 error,
                 *_task_cells(result.detections, number, row),
@@ -94,7 +94,7 @@ class CsvSink(_AppendingSink):
             for number, row in enumerate(record.get("detections", ()))
         ]
         blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
-        self._file.append(_csv([(*start, *cells) for cells in detections or blank]))
+        self._file.append(csv_text([(*start, *cells) for cells in detections or blank]))
 
 
 class CocoSink(_AppendingSink):
@@ -186,13 +186,13 @@ def _task_cells(found: Detections, number: int, row: dict[str, Any]) -> list[obj
     return list(chain(*row.get("polygon", ())))
 
 
-def _csv(rows: Sequence[Sequence[object]]) -> str:
+def csv_text(rows: Sequence[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula.
 
     Where the list separator is a semicolon, a cell also starts after each of those.

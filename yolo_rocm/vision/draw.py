@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
+from yolo_rocm.regions import Region
 from yolo_rocm.types import Array, Detections, Image, Masks, Size
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ scene, are far apart to the eye. tests/vision/test_colours.py has the distances.
 _LONGEST_LABEL = 60
 _MASK_OPACITY = 0.45
 _WHITE = (255, 255, 255)
+_REGION_COLOURS = {"line": (0, 255, 255), "zone": (255, 0, 255), "ignored area": (128, 128, 128)}
 
 _VISIBLE_SCORE = 0.5
 _COCO_POINTS = 17
@@ -53,9 +55,7 @@ def draw(
 ) -> Image:
     """`trails` holds each tracked detection's recent path. `ink` replaces the classes' colours."""
     canvas = image.copy()
-    scale = sum(image.shape[:2]) / 2
-    thickness = max(1, round(scale / 350))
-    font_pixels = max(10, round(scale / 56))
+    thickness, font_pixels = _pen_sizes(image)
     corners = detections.boxes.round().astype(int).tolist()
     colours = [ink or class_colour(class_id) for class_id in detections.class_ids.tolist()]
     labels = detections.labels
@@ -86,6 +86,38 @@ def draw(
         )
         _place_label(canvas, label, corners[row][0] - thickness // 2, corners[row][1])
     return canvas
+
+
+def draw_regions(canvas: Image, regions: Sequence[Region], captions: Sequence[str] = ()) -> None:
+    """In place. A line's arrow points in. `captions` replace the lines' and zones' names."""
+    thickness, font_pixels = _pen_sizes(canvas)
+    size, remaining = (canvas.shape[0], canvas.shape[1]), iter(captions)
+    labels: list[tuple[Array, int, int]] = []
+    for region in regions:
+        points, colour = region.in_pixels(size), _REGION_COLOURS[region.kind]
+        outline = [points.round().astype(np.int32)]
+        cv2.polylines(canvas, outline, region.kind != "line", colour, thickness, cv2.LINE_AA)
+        if region.kind == "line":
+            middle, (x, y) = points.mean(axis=0), points[1] - points[0]
+            tip = middle + np.array([y, -x]) * 2.5 * font_pixels / math.hypot(x, y)
+            start, end = np.round([middle, tip]).astype(int).tolist()
+            cv2.arrowedLine(canvas, start, end, colour, thickness, cv2.LINE_AA, tipLength=0.3)
+        caption = " ".join(next(remaining, region.name).split()) if region.is_counted else "ignored"
+        label = _label_image(_text_mask(caption[-_LONGEST_LABEL:], font_pixels), colour)
+        left, top = points[np.lexsort(points.T)[0]].round().astype(int).tolist()
+        left, top = max(0, min(left, size[1] - label.shape[1])), max(top, len(label))
+        beside = [y for other, x, y in labels if -label.shape[1] < left - x < other.shape[1]]
+        while any(abs(top - y) < len(label) for y in beside):  # It would cover another's totals.
+            top += len(label)
+        labels.append((label, left, top))
+    for label, left, top in labels:
+        _place_label(canvas, label, left, top)
+
+
+def _pen_sizes(image: Image) -> tuple[int, int]:
+    """The thickness of lines and the height of letters, in pixels."""
+    scale = sum(image.shape[:2]) / 2
+    return max(1, round(scale / 350)), max(10, round(scale / 56))
 
 
 def class_colour(class_id: int) -> Colour:

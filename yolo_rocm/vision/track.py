@@ -1,8 +1,9 @@
 """Follows objects from frame to frame with ByteTrack (Zhang et al. 2022, arXiv:2110.06864).
 
-Three things differ from the paper. A match across classes needs a close fit. Boxes are widened by
+Four things differ from the paper. A match across classes needs a close fit. Boxes are widened by
 the prediction's uncertainty, since an object's boxes need not overlap when frames are skipped.
-And a track has its id from its first frame, so that tracking never hides a confident detection.
+A track has its id from its first frame, so that tracking never hides a confident detection. And an
+object that stood still is expected where it stood, for longer the longer it stood there.
 
 Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
@@ -13,16 +14,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from yolo_rocm.errors import SettingError
 from yolo_rocm.types import Array, Detections
 
 LOW_SCORE = 0.1
 """Detections that score above this can continue a track, even if they are not reported."""
+LOST_SECONDS = 3.0
+"""How long a moving object may be hidden."""
+BLINK_SECONDS = 0.15
+"""How long an object that has only just appeared may be missed."""
+STILLS_PER_SECOND = 30.0
 
 _NO_ID = -1
-_LOST_SECONDS = 1.0
+_RECENT_SECONDS = 1.0
+_STILL_SECONDS = 3.0
+_STILL_DISTANCE = 0.3  # In box sizes. Hiding half of a box moves its centre by 0.25.
+_REST_SECONDS = 5.0
+_HIDDEN_PER_STILL_SECOND = 2.0
+_MAX_HIDDEN_SECONDS = 120.0
 _STRONG_MIN_IOU = 0.2
 _WEAK_MIN_IOU = 0.5
 _UNCONFIRMED_MIN_IOU = 0.3
+_LONG_LOST_MIN_IOU = 0.3
+_STOPPED_MIN_IOU = 0.3
 # A car that flickers to a truck keeps its box. A rider and a bicycle overlap far less than this.
 _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
@@ -40,7 +54,9 @@ _TRACK = np.dtype(
         ("id", np.int64),
         ("confirmed", bool),
         ("class_id", np.int64),
-        ("missed_frames", np.int64),
+        ("missed_seconds", np.float64),
+        ("still_seconds", np.float64),
+        ("rest", np.float64, 4),  # The four numbers, averaged since it last moved.
         ("mean", np.float64, (2, 4)),  # The four numbers, then their rates.
         ("covariance", np.float64, (2, 2)),
     ]
@@ -50,12 +66,17 @@ _TRACK = np.dtype(
 class Tracker:
     """Gives each object in one video an id.
 
+    >>> tracker = Tracker()
+    >>> tracker.update(detector(image)).track_ids
+
     Detections that score above `score_threshold` may start tracks; the rest only continue them.
     """
 
-    def __init__(self, frames_per_second: float, score_threshold: float) -> None:
+    def __init__(
+        self, frames_per_second: float = STILLS_PER_SECOND, score_threshold: float = 0
+    ) -> None:
         if not 0 < frames_per_second < np.inf:
-            raise ValueError(f"frames_per_second must be positive, not {frames_per_second}")
+            raise SettingError(f"frames_per_second is {frames_per_second}.", "Give more than 0.")
         self._frames_per_second = frames_per_second
         self._score_threshold = score_threshold
         self._tracks: Array = np.empty(0, _TRACK)
@@ -63,76 +84,88 @@ class Tracker:
         self._is_first_update = True
         self._last_seconds: float | None = None
 
-    def follow(self, found: Detections, seconds: float | None) -> Detections:
-        """The next frame's detections with their ids, less the weak ones that continue no track."""
-        # By the clock, which also counts skipped frames, outages and a variable rate.
-        last, self._last_seconds, elapsed_frames = self._last_seconds, seconds, 1
-        if seconds is not None and last is not None:
-            elapsed_frames = max(1, round((seconds - last) * self._frames_per_second))
-        ids = self.update(found.boxes, found.scores, found.class_ids, elapsed_frames)
-        return replace(found, track_ids=ids)[ids >= 0]
+    def update(self, found: Detections, time: float | None = None) -> Detections:
+        """The next frame's detections with their ids, less the weak ones that continue no track.
 
-    def update(
-        self, boxes: Array, scores: Array, class_ids: Array, elapsed_frames: int = 1
-    ) -> Array:
+        Give the frame's `time` in seconds if frames are skipped, or come at a varying rate.
+        """
+        last, self._last_seconds, elapsed = self._last_seconds, time, 1 / self._frames_per_second
+        if time is not None and last is not None and time > last:
+            elapsed = time - last
+        ids = self.step(found.boxes, found.scores, found.class_ids, elapsed)
+        open_tracks = frozenset(self._tracks["id"].tolist())
+        return replace(found, track_ids=ids, _open_tracks=open_tracks)[ids >= 0]
+
+    # The members below are for this package's own use.
+
+    def forget(self) -> None:
+        """Ends every track. Their ids are not used again."""
+        self._tracks = self._tracks[:0]
+
+    def step(self, boxes: Array, scores: Array, class_ids: Array, seconds: float) -> Array:
         """The track id of each detection, from 1, or -1 for a weak one that continues no track.
 
-        `boxes` is [N, 4] corners, and `elapsed_frames` counts from the previous update.
+        `boxes` is [N, 4] corners, and `seconds` have passed since the previous step.
         """
-        if elapsed_frames < 1:
-            raise ValueError(f"elapsed_frames must be at least 1, not {elapsed_frames}")
         boxes = boxes.astype(np.float64).reshape(-1, 4)
         usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         strong = usable & (scores > self._score_threshold)
 
-        self._advance(elapsed_frames)
+        self._advance(seconds)
         rows = self._associate(boxes, class_ids, strong, usable & ~strong)
         matched = rows >= 0
-        self._tracks["missed_frames"] += elapsed_frames
+        self._tracks["missed_seconds"] += seconds
         self._continue(rows[matched], boxes[matched], class_ids[matched])
         ids = np.full(len(boxes), _NO_ID, np.int64)
         ids[matched] = self._tracks["id"][rows[matched]]
 
-        # Drop the tracks that were not matched in their second frame.
-        self._tracks = self._tracks[self._tracks["confirmed"]]
+        is_recent = self._tracks["missed_seconds"] <= BLINK_SECONDS
+        self._tracks = self._tracks[self._tracks["confirmed"] | is_recent]
         is_new = strong & ~matched
         ids[is_new] = self._start(boxes[is_new], class_ids[is_new])
         self._is_first_update = False
         return ids
 
-    def _advance(self, elapsed_frames: int) -> None:
+    def _advance(self, seconds: float) -> None:
         """Forgets tracks that were lost too long ago, and moves the others to the present."""
-        missed = self._tracks["missed_frames"]
+        missed, still = self._tracks["missed_seconds"], self._tracks["still_seconds"]
+        extra = np.where(still >= _STILL_SECONDS, _HIDDEN_PER_STILL_SECOND * still, 0)
+        patience = np.minimum(LOST_SECONDS + extra, _MAX_HIDDEN_SECONDS)
         # A track in view at the last update is not lost, however long ago that update was.
-        max_missed = _LOST_SECONDS * self._frames_per_second
-        self._tracks = self._tracks[(missed == 0) | (missed + elapsed_frames <= max_missed)]
-        _predict(self._tracks, elapsed_frames / self._frames_per_second)
+        tracks = self._tracks = self._tracks[(missed == 0) | (missed + seconds <= patience)]
+        _predict(tracks, seconds)
+        is_waiting = (tracks["missed_seconds"] > 0) & (tracks["still_seconds"] >= _STILL_SECONDS)
+        tracks["mean"][is_waiting, 0], tracks["mean"][is_waiting, 1] = tracks["rest"][is_waiting], 0
 
     def _associate(self, boxes: Array, class_ids: Array, strong: Array, weak: Array) -> Array:
         """For each detection, the row of its track, or -1."""
         tracks = self._tracks
-        centres, half_sizes = tracks["mean"][:, 0, :2], tracks["mean"][:, 0, 2:] / 2
-        predicted = np.hstack([centres - half_sizes, centres + half_sizes])
+        predicted, last_seen = _corners(tracks["mean"][:, 0]), _corners(tracks["rest"])
         confirmed = tracks["confirmed"]
-        in_view = tracks["missed_frames"] == 0
+        in_view = tracks["missed_seconds"] == 0
+        is_recent = tracks["missed_seconds"] <= _RECENT_SECONDS
+        is_still = tracks["still_seconds"] >= _STILL_SECONDS
         deviations = np.sqrt(tracks["covariance"][:, 0, 0])
         margin = np.minimum(_MARGIN_DEVIATIONS * deviations, _MAX_MARGIN)
         # Lost tracks and weak detections get no margin: they would match neighbouring objects.
+        none = np.zeros_like(margin)
         rounds = [
-            (confirmed, strong, _STRONG_MIN_IOU, margin * in_view),
-            (confirmed & in_view, weak, _WEAK_MIN_IOU, np.zeros_like(margin)),
-            (~confirmed, strong, _UNCONFIRMED_MIN_IOU, margin),
+            (confirmed & is_recent, predicted, strong, _STRONG_MIN_IOU, margin * in_view),
+            (confirmed & ~is_recent, predicted, strong, _LONG_LOST_MIN_IOU, none),
+            (confirmed & (in_view | is_still), predicted, weak, _WEAK_MIN_IOU, none),
+            (~confirmed, predicted, strong, _UNCONFIRMED_MIN_IOU, margin),
+            (confirmed & in_view, last_seen, strong, _STOPPED_MIN_IOU, none),  # It stopped short.
         ]
         track_rows = np.full(len(boxes), -1)
         waiting = np.ones(len(tracks), bool)
-        for eligible, offered, min_iou, margins in rounds:
+        for eligible, expected, offered, min_iou, margins in rounds:
             rows = np.flatnonzero(eligible & waiting)
             columns = np.flatnonzero(offered & (track_rows < 0))
             if len(rows) == 0 or len(columns) == 0:
                 continue
             classes = tracks["class_id"][rows], class_ids[columns]
             chosen_rows, chosen_columns = _match(
-                predicted[rows], boxes[columns], margins[rows], classes, min_iou
+                expected[rows], boxes[columns], margins[rows], classes, min_iou
             )
             track_rows[columns[chosen_columns]] = rows[chosen_rows]
             waiting[rows[chosen_rows]] = False
@@ -144,7 +177,13 @@ class Tracker:
             tracks["mean"][rows], tracks["covariance"][rows], boxes
         )
         tracks["class_id"][rows] = class_ids
-        tracks["missed_frames"][rows] = 0
+        now, rest = _centres_and_sizes(boxes), tracks["rest"][rows]
+        missed = tracks["missed_seconds"][rows]
+        stays = (np.abs(now - rest)[:, :2] <= _STILL_DISTANCE * rest[:, 2:]).all(axis=1)
+        weights = np.where(stays, np.minimum(missed / _REST_SECONDS, 0.5), 1)
+        tracks["rest"][rows] = rest + weights[:, None] * (now - rest)
+        tracks["still_seconds"][rows] = stays * (tracks["still_seconds"][rows] + missed)
+        tracks["missed_seconds"][rows] = 0
         tracks["confirmed"][rows] = True
 
     def _start(self, boxes: Array, class_ids: Array) -> Array:
@@ -152,7 +191,7 @@ class Tracker:
         new: Array = np.zeros(len(boxes), _TRACK)
         new["id"], new["class_id"] = self._next_id + np.arange(len(boxes)), class_ids
         new["confirmed"] = self._is_first_update
-        new["mean"][:, 0] = _centres_and_sizes(boxes)
+        new["mean"][:, 0] = new["rest"] = _centres_and_sizes(boxes)
         new["covariance"] = np.diag([_DETECTION_ERROR**2, _UNKNOWN_SPEED**2])
         self._tracks = np.concatenate([self._tracks, new])
         self._next_id += len(boxes)
@@ -178,6 +217,11 @@ def _correct(means: Array, covariances: Array, boxes: Array) -> tuple[Array, Arr
 
 def _centres_and_sizes(boxes: Array) -> Array:
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
+
+
+def _corners(centres_and_sizes: Array) -> Array:
+    centres, half_sizes = centres_and_sizes[:, :2], centres_and_sizes[:, 2:] / 2
+    return np.hstack([centres - half_sizes, centres + half_sizes])
 
 
 def _match(

@@ -1,0 +1,117 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import scenes, videos
+from tests.support.cli import error_of, records, run
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+GATE = ("--line", "gate=64,0,64,96")
+RIGHT = ("--zone", "right=0.5,0,1,1")
+
+
+def walk(columns=(0, 1, 2, 3), frames_each=5):
+    """A red square that steps along the middle row."""
+    boxes = ([32 * column, 32, 32 * column + 32, 64] for column in columns)
+    return [scenes.squares((box, (255, 0, 0))) for box in boxes for _ in range(frames_each)]
+
+
+def save(images, name="clip.mp4"):
+    """At two frames a second, where the tracker expects a step as large as the square."""
+    return videos.save(images, name, times=[number / 2 for number in range(len(images))])
+
+
+@pytest.fixture
+def clip():
+    return save(walk(frames_each=2))
+
+
+def events_in(path="events.jsonl"):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def test_events_are_in_order_and_the_end_of_each_file_closes_them(clip):
+    back = save(walk((3, 2, 1, 0), 2), "back.mp4")
+    Path("events.jsonl").write_text("old\n")
+    result = run("detect", clip, back, *GATE, *RIGHT, "--events", "events.jsonl")
+    events = events_in()
+    assert [(e["source"][0], e["type"], e["time"]) for e in events] == [
+        *[("c", "appear", 0), ("c", "cross", 2), ("c", "enter", 2)],
+        *[("c", "exit", 3.5), ("c", "leave", 3.5)],
+        *[("b", "appear", 0), ("b", "enter", 0), ("b", "cross", 2), ("b", "exit", 2)],
+        ("b", "leave", 3.5),
+    ]
+    assert events[1] == {
+        **{"type": "cross", "source": "clip.mp4", "frame": 4, "time": 2, "track_id": 1},
+        **{"label": "red", "line": "gate", "direction": "in", "format": 1},
+    }
+    assert (events[3]["zone"], events[3]["dwell"]) == ("right", 1.5)
+    assert 'Line "gate": red 1 in, 1 out.\nZone "right": red 2 entered.' in result.stderr
+    assert "red 0.8" in result.stdout
+    assert "#1" in result.stdout
+
+
+def test_counts_go_to_the_interval_in_which_they_happened(clip):
+    output = run("detect", clip, *GATE, *RIGHT, "--counts", "-", "--interval", 1.5).stdout
+    rows = list(csv.DictReader(io.StringIO(output)))
+    assert [(r["start"], r["frames"], r["name"], r["in"], r["out"]) for r in rows] == [
+        *[("0.0", "3", "gate", "0", "0"), ("0.0", "3", "right", "0", "0")],
+        *[("1.5", "3", "gate", "1", "0"), ("1.5", "3", "right", "1", "0")],
+        *[("3.0", "2", "gate", "0", "0"), ("3.0", "2", "right", "0", "1")],
+    ]
+
+
+def test_a_name_stays_text_in_a_spreadsheet(clip):
+    run("detect", clip, "--line", "=1+1=64,0,64,96", "--counts", "counts.csv")
+    (row,) = csv.DictReader(Path("counts.csv").read_text("utf-8-sig").splitlines())
+    assert (row["name"], row["label"], row["in"]) == ("'=1+1", "red", "1")
+
+
+def test_a_folder_of_frames_is_one_sequence():
+    for number, image in enumerate(walk([1], 12)):
+        scenes.save(image, f"in/{number:02d}.png")
+    run("detect", "in", "--events", "events.jsonl")
+    assert [(e["source"], e["type"], e["frame"]) for e in events_in()] == [
+        ("in", "appear", 0),
+        ("in", "leave", 11),
+    ]
+
+
+def test_ignore_drops_detections_from_photos_too(photo):
+    (record,) = records(photo, "--ignore", "0.5,0.5,1,1")
+    assert [row["label"] for row in record["detections"]] == ["red"]
+
+
+def test_drawn_video_shows_the_line_and_a_total_that_changes(clip):
+    run("detect", clip, "--line", "gate=64,0,64,96", "--output", "out.mp4")
+    frames = [image.astype(int) for _, image in videos.read("out.mp4")]
+    assert all(frame[90, 64, 1:].min() > 120 for frame in frames)
+    changes = [np.abs(frame[:12] - frames[0][:12]).max() > 120 for frame in frames]
+    assert (changes[1], changes[-1]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--counts", "c.csv"], "nothing to count"),
+        ([*GATE, "--interval", "5"], "only for --counts"),
+        ([*GATE, "--line", "gate=1,2,3,4"], "given twice"),
+        ([*GATE, "--zone", "gate=1,2,3,4"], "both a line and a zone"),
+        (["--line", "1,2,3,4"], "has no name"),
+        ([*GATE, "--events", "-", "--counts", "-"], "Two outputs"),
+        (["--events", "a.jsonl", "--results", "./a.jsonl"], "Two outputs"),
+        (["--events", "e.jsonl", "--results", "a.jsonl", "--resume"], "would lose the earlier"),
+    ],
+)
+def test_wrong_usage_is_refused(clip, flags, cause):
+    assert cause in error_of("detect", clip, *flags, status=2)
+
+
+def test_events_never_overwrite_an_input(clip):
+    before = clip.read_bytes()
+    assert "overwrite an input" in error_of("detect", clip, "--events", clip)
+    assert clip.read_bytes() == before

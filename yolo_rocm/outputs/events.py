@@ -1,0 +1,212 @@
+"""Writes a run's events as JSON lines, and its counts as CSV."""
+
+import heapq
+import itertools
+import json
+import logging
+import math
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.errors import SettingError
+from yolo_rocm.inputs.frames import PerSequence
+from yolo_rocm.options import STDOUT, Options
+from yolo_rocm.outputs.appender import Appender, open_appender
+from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.records import event_record, iso_time, printable
+from yolo_rocm.outputs.text import as_text, csv_text
+from yolo_rocm.regions import Region
+from yolo_rocm.storage import check_writable
+from yolo_rocm.types import Result, Source
+from yolo_rocm.vision.analytics import Analytics, Event
+from yolo_rocm.vision.track import STILLS_PER_SECOND
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = ("source", "start", "end", "wall_time", "frames", "type", "name", "label", "in", "out")
+_CAMERA_INTERVAL_SECONDS = 60
+
+
+def check_events(options: Options, paths: OutputPaths) -> None:
+    """Refuses what cannot be written, before any slow work."""
+    if options.counts and not any(region.is_counted for region in options.regions):
+        raise SettingError("--counts has nothing to count.", "Add a --line or a --zone.")
+    if options.interval and not options.counts:
+        raise SettingError("--interval is only for --counts.", "Add --counts PATH, or drop it.")
+    if options.resume and options.finds_events:
+        raise SettingError(
+            "--resume cannot carry on events or counts, and would lose the earlier ones.",
+            "Drop --resume, or run the remaining files with their own --events and --counts.",
+        )
+    files = [path for path in (options.events, options.counts) if path]
+    taken = [path.resolve() for path in (*files, options.results, options.output) if path]
+    for path in files:
+        if taken.count(path.resolve()) > 1:
+            raise SettingError(f'Two outputs would go to "{path}".', "Give each its own path.")
+        if path != STDOUT:
+            paths.check_not_input(path)
+            check_writable(path)
+
+
+class EventWriter:
+    """`add` follows the results in order, on any thread. Only the caller's thread writes files."""
+
+    def __init__(self, options: Options, appending: bool) -> None:
+        """A camera's events cannot be made again, so a run with one is `appending`."""
+        self._options = options
+        self._current: PerSequence[_Sequence] = PerSequence()
+        self._open: list[_Sequence] = []
+        self._unwritten: deque[tuple[Appender | None, str]] = deque()
+        self.totals: Counter[tuple[str, str, str]] = Counter()
+        with ExitStack() as stack:
+            self._events, self._counts = (
+                stack.enter_context(closing(_appender(path, header, appending))) if path else None
+                for path, header in ((options.events, ""), (options.counts, csv_text([_COLUMNS])))
+            )
+            self._files = stack.pop_all()
+
+    def add(self, result: Result) -> Result:
+        if result.error is None:
+            sequence = self._current.get(result.origin, lambda: self._start(result.origin))
+            for ended in [one for one in self._open if one not in self._current]:
+                self._end(ended)
+            self._queue(sequence, sequence.update(result))
+            result.captions = sequence.captions()
+        return result
+
+    def write(self) -> None:
+        while self._unwritten:
+            file, text = self._unwritten.popleft()
+            if file:
+                file.append(text)
+
+    def close(self) -> None:
+        with self._files:
+            for sequence in list(self._open):
+                self._end(sequence)
+            self.write()
+        for region in self._options.regions:
+            if region.is_counted:
+                log.info("%s", _summary(region, self.totals))
+
+    def _start(self, source: Source) -> "_Sequence":
+        if source.kind == "image" and not self._open and not self.totals:
+            log.info("Images in a folder are taken as frames, %g a second.", STILLS_PER_SECOND)
+        self._open.append(sequence := _Sequence(source, self._options))
+        return sequence
+
+    def _end(self, sequence: "_Sequence") -> None:
+        self._open.remove(sequence)
+        self._queue(sequence, sequence.close())
+        self.totals += sequence.analytics.counts
+
+    def _queue(self, sequence: "_Sequence", records: list[dict[str, Any]]) -> None:
+        if records:
+            self._unwritten.append((self._events, "".join(f"{json.dumps(r)}\n" for r in records)))
+        if self._counts and (rows := list(sequence.finished_rows())):
+            self._unwritten.append((self._counts, csv_text(rows)))
+
+
+class _Sequence:
+    """One video, camera or folder of images."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.analytics = Analytics.of(options.regions)
+        self._is_live, is_folder = source.kind == "live", source.kind == "image"
+        self._name = (source.name.rpartition("/")[0] or ".") if is_folder else source.name
+        self._regions = [region for region in options.regions if region.is_counted]
+        self._interval = options.interval or (_CAMERA_INTERVAL_SECONDS if self._is_live else 0)
+        self._stills, self._order = itertools.count(), itertools.count()
+        self._waiting: list[tuple[float, int, Event]] = []
+        self._frames: Counter[int] = Counter()
+        self._counts: dict[int, Counter[Hashable]] = {}
+        self._is_counting = options.counts is not None
+        self._end = self._settled = 0.0
+        self._wall_start: float | None = None
+        """The wall-clock time of a camera's time 0, going by its latest frame."""
+
+    def update(self, result: Result) -> list[dict[str, Any]]:
+        frame = result.frame
+        index = next(self._stills) if frame.time is None else frame.index
+        time = index / STILLS_PER_SECOND if frame.time is None else frame.time
+        self._end = time + 1 / (frame.frames_per_second or STILLS_PER_SECOND)
+        if frame.wall_time is not None:
+            self._wall_start = frame.wall_time - time
+        if self._is_counting:
+            self._frames[self._interval_of(time)] += 1
+        events = self.analytics.update(result.detections, (frame.height, frame.width), time, index)
+        return self._release(events, self.analytics.settled_time)
+
+    def close(self) -> list[dict[str, Any]]:
+        return self._release(self.analytics.close(), math.inf)
+
+    def captions(self) -> list[str]:
+        """The running totals of each line and zone."""
+        counts = self.analytics.counts
+        return [
+            f"{region.name}: {_total(counts, region, 'in')} in, {_total(counts, region, 'out')} out"
+            if region.kind == "line"
+            else f"{region.name}: {self.analytics.occupancy(region.name).total()} now, "
+            f"{_total(counts, region, 'in')} entered"
+            for region in self._regions
+        ]
+
+    def finished_rows(self) -> Iterator[list[object]]:
+        """An interval with no frames, as in an outage, has no rows: it was not an empty scene."""
+        for number in list(self._frames):
+            start = number * self._interval
+            end = start + self._interval if self._interval else math.inf
+            if end > self._settled:
+                return
+            frames, counts = self._frames.pop(number), self._counts.pop(number, Counter())
+            wall_time = self._wall_start and iso_time(self._wall_start + start)
+            when = [round(start, 3), round(min(end, self._end), 3), wall_time, frames]
+            for region in self._regions:
+                labels = {label for name, label, _ in self.analytics.counts if name == region.name}
+                for label in sorted(labels) or [""]:
+                    ways = (counts[region.name, label, way] for way in region.ways.values())
+                    names = region.kind, as_text(region.name), as_text(label)
+                    yield [as_text(self._name), *when, *names, *ways]
+
+    def _interval_of(self, time: float) -> int:
+        return int(round(time, 6) / self._interval + 1e-9) if self._interval else 0
+
+    def _release(self, events: list[Event], settled: float) -> list[dict[str, Any]]:
+        """A camera's events go out at once. A file's wait until they can go in order of time."""
+        self._settled, released = settled, []
+        for event in events:
+            heapq.heappush(self._waiting, (event.time, next(self._order), event))
+            if self._is_counting and (name := event.line or event.zone):
+                counts = self._counts.setdefault(self._interval_of(event.time), Counter())
+                counts[name, event.label, event.direction or event.type] += 1
+        while self._waiting and (self._is_live or self._waiting[0][0] < settled):
+            released.append(heapq.heappop(self._waiting)[2])
+        return [event_record(self._name, event, self._wall_start) for event in released]
+
+
+def _appender(path: Path, header: str, appending: bool) -> Appender:
+    if path == STDOUT:
+        return open_appender(None, header)
+    if appending and path.is_file() and (size := path.stat().st_size):
+        with path.open("rb") as file:  # A kill may have cut the last line short.
+            file.seek(size - 1)
+            return open_appender(path, "\n" * (file.read() != b"\n"), appending=True)
+    # Without the byte order mark, Excel reads a file in the local code page.
+    return open_appender(path, header and f"\ufeff{header}")
+
+
+def _total(counts: Counter[tuple[str, str, str]], region: Region, way: str) -> int:
+    wanted = region.name, region.ways[way]
+    return sum(count for (name, _, kind), count in counts.items() if (name, kind) == wanted)
+
+
+def _summary(region: Region, counts: Counter[tuple[str, str, str]]) -> str:
+    parts = []
+    for label in sorted({label for name, label, _ in counts if name == region.name}):
+        entered, left = (counts[region.name, label, way] for way in region.ways.values())
+        ways = f"{entered:,} in, {left:,} out" if region.kind == "line" else f"{entered:,} entered"
+        parts.append(f"{label} {ways}")
+    return printable(f'{region.kind.title()} "{region.name}": {"; ".join(parts) or "none"}.')

@@ -1,0 +1,331 @@
+"""Turns tracks into events: objects appear and leave, enter and exit zones, and cross lines.
+
+Boxes jitter, so an object changes sides only when it has stayed on the new side for a moment and
+is clear of the border. The event carries the time at which it first got there.
+"""
+
+import logging
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from yolo_rocm.errors import SettingError
+from yolo_rocm.regions import (
+    Coordinates,
+    Region,
+    anchors,
+    cross,
+    offsets_from_area,
+    parse_regions,
+)
+from yolo_rocm.types import Array, Detections, Size
+from yolo_rocm.vision.track import BLINK_SECONDS, LOST_SECONDS, Tracker
+
+log = logging.getLogger(__name__)
+
+CONFIRM_SECONDS = 0.3
+"""An object counts once it has been seen for this long without a break."""
+_HOLD_SECONDS = 0.2
+_LINGER_SECONDS = 1.0
+"""After this long on the other side, an object need not be clear of the border."""
+_BAND = np.array([0.3, 0.12])
+"""How far from a border is clear of it, in box widths and heights."""
+_RESTING_SECONDS = 10.0
+_GONE_SECONDS = 0.5
+"""How long an object is awaited that was last seen on its way out of the picture."""
+_HEADING_SECONDS = 1.0
+_EDGE = 0.01
+_MAX_EXTENSION = 0.1
+"""In picture sizes: how near the edge a box is cut off, and how far its path is then extended."""
+_ROUNDING = 1e-6
+
+EventType = Literal["appear", "leave", "enter", "exit", "cross"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that one object did. `frame` and `time` say when, which is before it was known."""
+
+    type: EventType
+    frame: int
+    time: float
+    track_id: int
+    label: str
+    line: str | None = None
+    direction: Literal["in", "out"] | None = None
+    zone: str | None = None
+    dwell: float | None = None
+    """Seconds in the zone, for an exit."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that apply, ready for JSON."""
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: round(v, 6) if isinstance(v, float) else v for name, v in fields.items()}
+
+
+class _Position(NamedTuple):
+    frame: int
+    time: float
+    box: Array
+    point: Array
+
+
+@dataclass
+class _Side:
+    """Where one object is, relative to one line or zone."""
+
+    is_in: bool
+    is_armed: bool
+    """Whether it has been clear of the border on this side. One that hovers has not."""
+    change: _Position | None = None
+    """Where it came to the other side, while that is not yet believed."""
+    is_within_ends: bool = True
+    is_clear: bool = False
+    entry: Event | None = None
+
+
+@dataclass
+class _Object:
+    track_id: int
+    path: deque[_Position] = field(default_factory=deque)
+    """All of it until the object is confirmed, and then only the latest."""
+    votes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    is_confirmed: bool = False
+    sides: list[_Side] = field(default_factory=list)
+    point: Array | None = None
+
+    @property
+    def label(self) -> str:
+        return max(self.votes, key=self.votes.__getitem__)
+
+    def event(self, kind: EventType, at: _Position, **details: Any) -> Event:
+        return Event(kind, at.frame, at.time, self.track_id, self.label, **details)
+
+
+class Analytics:
+    """Zones, lines and events for one video or camera.
+
+    >>> analytics = Analytics(lines={"gate": (0.5, 0, 0.5, 1)})
+    >>> events = analytics.update(detector(image), image.shape, seconds)
+    """
+
+    def __init__(
+        self,
+        *,
+        lines: Mapping[str, Coordinates] | None = None,
+        zones: Mapping[str, Coordinates] | None = None,
+        ignore: Iterable[Coordinates] | None = None,
+    ) -> None:
+        self.regions = parse_regions(lines, zones, ignore)
+        self.counts: Counter[tuple[str, str, str]] = Counter()
+        """By a line's or zone's name, the label, and in, out, enter or exit."""
+        self._objects: dict[int, _Object] = {}
+        self._tracker = Tracker()
+        self._size: Size = (0, 0)
+        self._borders: list[tuple[Region, Array]] = []
+        self._frame, self._time = -1, -math.inf
+
+    def update(
+        self, found: Detections, shape: tuple[int, ...], time: float, frame: int | None = None
+    ) -> list[Event]:
+        """Takes each frame's detections, its image's shape and seconds. It tracks if need be."""
+        if time is None or not self._time <= time < math.inf:
+            raise SettingError(
+                f"A frame's time is {time}.", "Give seconds that grow from frame to frame."
+            )
+        events = self._fit((shape[0], shape[1]))
+        previous = self._time
+        self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
+        found = without_ignored(found, self.regions, self._size)
+        if found.track_ids is None:
+            found = self._tracker.update(found, time)
+        assert found.track_ids is not None
+        track_ids, points = found.track_ids.tolist(), anchors(found.boxes, self._size)
+        events += self._end_lost(found._open_tracks, set(track_ids))
+        steps = []
+        for row, (track_id, label) in enumerate(zip(track_ids, found.labels, strict=True)):
+            one = self._objects.setdefault(track_id, _Object(track_id))
+            one.votes[label] += float(found.scores[row])
+            if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
+                one.path.clear()
+            one.path.append(_Position(self._frame, self._time, found.boxes[row], points[row]))
+            if one.is_confirmed:
+                steps.append((one, one.path[-1]))
+                while one.path[1].time < time - _HEADING_SECONDS:
+                    one.path.popleft()
+            elif time - one.path[0].time >= CONFIRM_SECONDS - _ROUNDING:
+                one.is_confirmed = True
+                events.append(one.event("appear", one.path[0]))
+                path = [*self._to_edge(one.path[0], one.path[-1]), *one.path]
+                steps += [(one, at) for at in path]
+        return sorted(events + self._follow(steps), key=lambda event: event.time)
+
+    def close(self) -> list[Event]:
+        """Ends every object, as at the end of a file."""
+        events = [event for one in self._objects.values() for event in self._end(one, False)]
+        self._objects.clear()
+        self._tracker.forget()
+        return sorted(events, key=lambda event: event.time)
+
+    def occupancy(self, zone: str | None = None) -> Counter[str]:
+        """How many of each label are in a zone now, or in the whole picture."""
+        present = [one for one in self._objects.values() if one.is_confirmed]
+        if zone is None:
+            return Counter(one.label for one in present)
+        if not any(region.kind == "zone" and region.name == zone for region in self.regions):
+            raise SettingError(f'There is no zone "{zone}".', "Use a name from `zones`.")
+        entries = (side.entry for one in present for side in one.sides)
+        return Counter(entry.label for entry in entries if entry and entry.zone == zone)
+
+    # The members below, and `regions`, are for this package's own use.
+
+    @classmethod
+    def of(cls, regions: tuple[Region, ...]) -> "Analytics":
+        analytics = cls()
+        analytics.regions = regions
+        return analytics
+
+    @property
+    def settled_time(self) -> float:
+        """No later event will be dated before this."""
+        times = [self._time]
+        for one in self._objects.values():
+            times.append(one.path[-1 if one.is_confirmed else 0].time)
+            times += [side.change.time for side in one.sides if side.change]
+        return min(times)
+
+    def _fit(self, size: Size) -> list[Event]:
+        """Positions in a picture of another size cannot be compared, so their objects end."""
+        if size == self._size:
+            return []
+        events, self._size = self.close(), size
+        counted = [region for region in self.regions if region.is_counted]
+        self._borders = [(region, region.in_pixels(size)) for region in counted]
+        for region in self.regions:
+            if region.misses(size):
+                log.warning(
+                    "The %s lies outside the %dx%d picture. Fractions suit every size.",
+                    f'{region.kind} "{region.name}"' if region.name else region.kind,
+                    *size[::-1],
+                )
+        return events
+
+    def _end_lost(self, open_tracks: frozenset[int] | None, seen: set[int]) -> list[Event]:
+        events = []
+        for one in [one for one in self._objects.values() if one.track_id not in seen]:
+            unseen = self._time - one.path[-1].time
+            # Without `open_tracks`, the ids are from another tracker.
+            is_lost = (
+                unseen > LOST_SECONDS if open_tracks is None else one.track_id not in open_tracks
+            )
+            if is_lost or (unseen > _GONE_SECONDS and self._to_edge(one.path[-1], one.path[0])):
+                events += self._end(self._objects.pop(one.track_id), True)
+        return events
+
+    def _end(self, one: _Object, is_lost: bool) -> list[Event]:
+        if not one.is_confirmed:
+            return []
+        last = one.path[-1]
+        beyond = self._to_edge(last, one.path[0]) if is_lost else []
+        events = self._follow([(one, at) for at in beyond])
+        for (region, _), side in zip(self._borders, one.sides, strict=True):
+            # It had no time to stay on the other side. In a zone, that is no visit.
+            may_change = (side.is_armed or side.is_clear) and (side.is_in or region.kind == "line")
+            if side.change and may_change:
+                events += self._change_sides(one, region, side, side.change)
+            if side.entry:
+                events += self._change_sides(one, region, side, last)
+        return [*events, one.event("leave", last)]
+
+    def _to_edge(self, end: _Position, inner: _Position) -> list[_Position]:
+        """The picture's edge, if a path ends on its way there in a box that the edge cuts off.
+
+        An object is lost before its centre gets that far, so a line there would count nothing.
+        """
+        size, point = np.array(self._size[::-1]), end.point.copy()
+        heading = (end.point - inner.point) / np.maximum(end.box[2:] - end.box[:2], 1)
+        is_low = (end.box[:2] <= _EDGE * size) & (heading < -_BAND / 2)
+        is_high = (end.box[2:] >= (1 - _EDGE) * size) & (heading > _BAND / 2)
+        edge = anchors(np.tile(np.where(is_high, size, 0), 2)[None], self._size)[0]
+        extends = (is_low | is_high) & (np.abs(edge - point) <= _MAX_EXTENSION * size)
+        return [end._replace(point=np.where(extends, edge, point))] * bool(extends.any())
+
+    def _follow(self, steps: list[tuple[_Object, _Position]]) -> list[Event]:
+        """Moves objects to their next positions, in order."""
+        if not (steps and self._borders):
+            return []
+        points = np.array([at.point for _, at in steps])
+        boxes = np.array([at.box for _, at in steps])
+        bands = np.maximum(boxes[:, 2:] - boxes[:, :2], 1) * _BAND
+        places = [_locate(region, corners, points, bands) for region, corners in self._borders]
+        events = []
+        for row, (one, at) in enumerate(steps):
+            for number in range(len(places)):
+                events += self._step(one, at, number, *places[number][row])
+            one.point = at.point
+        return events
+
+    def _step(
+        self, one: _Object, at: _Position, number: int, is_in: bool, is_clear: bool
+    ) -> list[Event]:
+        region, corners = self._borders[number]
+        is_line = region.kind == "line"
+        if one.point is None:  # An object that appears in a zone enters it.
+            one.sides.append(_Side(is_in and is_line, is_clear or not is_line))
+        side = one.sides[number]
+        if is_in == side.is_in:
+            side.change = None
+            side.is_armed |= is_clear
+            return []
+        if side.change is None and is_line and one.point is not None:
+            ends = cross(at.point - one.point, corners - one.point)
+            side.is_within_ends = bool(ends[0] * ends[1] <= 0)
+        may_rest = not (is_clear or side.is_armed)  # On the border, where it can stay for hours.
+        if side.change is None or (may_rest and at.time - side.change.time > _RESTING_SECONDS):
+            side.change = at
+        side.is_clear, held = is_clear, at.time - side.change.time + _ROUNDING
+        patience = _LINGER_SECONDS if is_line or side.is_in else _HOLD_SECONDS
+        if held >= _HOLD_SECONDS and (is_clear or (side.is_armed and held >= patience)):
+            return self._change_sides(one, region, side, side.change)
+        return []
+
+    def _change_sides(
+        self, one: _Object, region: Region, side: _Side, at: _Position
+    ) -> list[Event]:
+        side.is_in, side.is_armed, side.change = not side.is_in, side.is_clear, None
+        if region.kind == "line":
+            if not side.is_within_ends:
+                return []
+            direction = "in" if side.is_in else "out"
+            event = one.event("cross", at, line=region.name, direction=direction)
+        elif entry := side.entry:  # With the entry's label, so that each label's counts balance.
+            dwell, side.entry = at.time - entry.time, None
+            event = replace(entry, type="exit", frame=at.frame, time=at.time, dwell=dwell)
+        else:
+            event = side.entry = one.event("enter", at, zone=region.name)
+        self.counts[region.name, event.label, event.direction or event.type] += 1
+        return [event]
+
+
+def without_ignored(found: Detections, regions: Iterable[Region], size: Size) -> Detections:
+    for region in regions:
+        if not region.is_counted and len(found):
+            found = found[~offsets_from_area(region.in_pixels(size), anchors(found.boxes, size))[0]]
+    return found
+
+
+def _locate(region: Region, corners: Array, points: Array, bands: Array) -> list[list[bool]]:
+    """For each point: whether it is on the inner side, and whether it is clear of the border."""
+    if region.kind == "line":
+        along = corners[1] - corners[0]
+        depths = cross(points - corners[0], along)
+        is_in, is_clear = depths > 0, np.abs(depths) > np.hypot(*(bands * along[::-1]).T)
+    else:
+        is_in, offsets = offsets_from_area(corners, points)
+        is_clear = np.hypot(*(offsets / bands).T) > 1
+    places: list[list[bool]] = np.column_stack([is_in, is_clear]).tolist()
+    return places
