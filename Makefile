@@ -15,7 +15,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-tracking test-ultralytics check-families check-lowering exports
+.PHONY: bench-counting bench-tracking test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -75,6 +75,11 @@ bench-memory: $(INSTALLED)
 
 bench-tracking: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tracking
+
+# trackers asks for the OpenCV that has a GUI, which would overwrite ours.
+bench-counting: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --no-deps trackers==2.6.1
+	$(BIN)/python -m benchmarks.counting "$(YOLO_ROCM_TEST_DATA)"
 
 check-families: $(INSTALLED) exports
 	$(BIN)/python -m conformance.families $(PHOTOS) "$(EXPORTS)" $(ARGS)
