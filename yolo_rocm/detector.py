@@ -105,6 +105,7 @@ class Detector:
         timeout: float = Options.timeout,
         retry_for: float | None = None,
         decoder: str | None = None,
+        motion: bool = False,
     ) -> Generator[Result, None, None]:
         """Yields a Result for every image and frame of files, folders, globs, URLs and cameras.
 
@@ -114,6 +115,7 @@ class Detector:
             raise closed_error()
         options = replace(self.options, track=track, every=every, fast_decode=fast_decode)
         options = replace(options, timeout=timeout, retry_for=retry_for, decoder=decoder)
+        options = replace(options, motion=motion)
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
         return self.run(expand(_copied(items)), options, few_images(items))

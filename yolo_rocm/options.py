@@ -118,6 +118,8 @@ class Options:
     events: Path | None = None
     counts: Path | None = None
     interval: float | None = None
+    has_camera: bool = False
+    """Not a flag: tables get a column for wall-clock time, and events are appended."""
 
     @classmethod
     def parse(cls, **given: Any) -> Self:

@@ -8,12 +8,14 @@ from operator import call
 from typing import TYPE_CHECKING
 
 from yolo_rocm.engines.session import available_cores
+from yolo_rocm.errors import InputError
 from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
 from yolo_rocm.types import Frame, NearMiss, Plan, Result, Size, Source
 from yolo_rocm.vision.analytics import without_ignored
+from yolo_rocm.vision.motion import StillScene
 from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
 
 if TYPE_CHECKING:
@@ -41,13 +43,15 @@ def stream(
     `observe` sees each result in order, before it is drawn.
     """
     track = partial(_track, PerSequence(), options.score_threshold)
+    fill_in = partial(_fill_in, PerSequence())
     if options.track:  # Weak detections are kept if they continue a track.
         options = replace(options, score_threshold=min(options.score_threshold, LOW_SCORE))
     with Pipeline() as pipeline:
         run = _Run(pipeline, executor, options)
         cameras: list[Source] = []
         for detected in chain(run.files(sources, cameras, image_count), run.live(cameras)):
-            results = map(partial(_ignore, options), detected) if options.regions else detected
+            results = map(fill_in, detected) if options.motion else detected
+            results = map(partial(_ignore, options), results) if options.regions else results
             results = map(track, results) if options.track else results
             results = map(observe, results) if observe else results
             if drawings is None or not drawings.threads:
@@ -155,6 +159,23 @@ class _Run:
         if isinstance(a, Result) or isinstance(b, Result):
             return True
         return self._input_size(a) == self._input_size(b)
+
+
+def _fill_in(scenes: PerSequence[StillScene], result: Result) -> Result:
+    """Gives a frame that the network skipped the detections of those that it saw."""
+    scene = scenes.get(result.origin, StillScene)
+    if result.error is not None:
+        scene.forget()
+        return result
+    if not result.is_unchanged:
+        scene.add(result.detections)
+        return result
+    if (found := scene.typical()) is None:
+        error = InputError(
+            "It shows the same as earlier frames, which failed.", "See their errors."
+        )
+        return Result.failed_on(result.frame, error)
+    return Result.of(result.frame, found)
 
 
 def _ignore(options: Options, result: Result) -> Result:

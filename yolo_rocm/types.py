@@ -215,6 +215,8 @@ class Result:
         self.origin = _IN_MEMORY
         self.failed_frame: tuple[int, float] | None = None
         """Its index and time, if one frame failed and its video or camera goes on."""
+        self.is_unchanged = False
+        """With --motion: the network did not run, and the stream has yet to fill in detections."""
         self.captions: list[str] = []
         """The running totals to draw on each line and zone."""
 
@@ -233,7 +235,7 @@ class Result:
     def __repr__(self) -> str:
         return f"Result({self.source!r}, {self._outcome!r})"
 
-    # These, `origin`, `failed_frame` and `captions` are for this package's own use.
+    # These, and all attributes but `source`, are for this package's own use.
 
     @classmethod
     def of(cls, frame: Frame, detections: Detections) -> Self:
@@ -241,6 +243,14 @@ class Result:
             frame = replace(frame, _reduced=None)
         result = cls(frame.source, (frame, detections))
         result.origin = frame._origin
+        return result
+
+    @classmethod
+    def unchanged(cls, frame: Frame) -> Self:
+        result = cls.of(
+            frame, Detections(np.empty((0, 4), "f"), np.empty(0, "f"), np.empty(0, int), ())
+        )
+        result.is_unchanged = True
         return result
 
     @classmethod

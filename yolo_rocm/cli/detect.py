@@ -128,6 +128,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
     options = _keeping_earlier_results(options, inputs)
+    if options.events or options.counts or options.format in ("csv", "parquet"):
+        options = replace(options, has_camera=inputs.may_have_camera(options))
     options = replace(options, quick_start=inputs.image_count is not None)
     options = replace(options, finds_near_miss=options.format == "text" and not quiet)
     options = replace(options, needs_pictures=bool(options.output or options.crops))
@@ -179,8 +181,7 @@ class _Run:
             with ExitStack() as stack:
                 events = None
                 if self._options.finds_events and not inputs.is_one_image:
-                    writer = EventWriter(self._options, inputs.may_have_camera(self._options))
-                    events = stack.enter_context(closing(writer))
+                    events = stack.enter_context(closing(EventWriter(self._options)))
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
                 stack.callback(self._empty.close)

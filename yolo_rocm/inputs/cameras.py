@@ -24,6 +24,7 @@ from yolo_rocm.inputs.video import (
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Result, Source
+from yolo_rocm.vision.motion import MotionGate
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,8 @@ class Camera:
                     self._last_seconds = seconds
                     self._next_index += 1
                     rate = frame_rate(stream)
-                    yield Picture(frame, self._next_index - 1, seconds, rate, side, options)
+                    index = self._next_index - 1
+                    yield Picture(frame, index, seconds, rate, side, options, time.time())
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (
@@ -139,6 +141,7 @@ class Cameras:
         self._newest: dict[Source, Picture] = {}
         self._endings: list[tuple[Source, BaseException]] = []
         self._accounted: Counter[Source] = Counter()
+        self._gates = {source: MotionGate(options.regions) for source in sources if options.motion}
         self._watching = len(sources)
         for source in sources:
             pipeline.spawn(functools.partial(self._watch, source))
@@ -165,7 +168,7 @@ class Cameras:
             return [self._task(source) for source in list(self._newest)[:limit]]
 
     def _task(self, source: Source) -> Task:
-        picture = self._newest.pop(source)
+        picture = self._newest.pop(source).through(self._gates.get(source))
         number = picture.index // self._options.every
         dropped = number - self._accounted[source]
         self._accounted[source] = number + 1

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, Self
 
 import av
@@ -14,6 +14,7 @@ from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.inputs.memory import within_memory
 from yolo_rocm.options import Options
 from yolo_rocm.types import Frame, Image, Nv12, Result, Size, Source
+from yolo_rocm.vision.motion import SAMPLED_SIDE, MotionGate
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _MATRICES: dict[int, Literal["bt601", "bt709", "bt2020"]] = {
@@ -41,6 +42,11 @@ class Geometry:
         """With square pixels, and not yet turned. One side grows, so that no detail is lost."""
         (height, width), aspect = self.stored_size, self.pixel_aspect
         return round(height / min(aspect, 1)), round(width * max(aspect, 1))
+
+    @property
+    def upright_size(self) -> Size:
+        height, width = self.square_size
+        return (width, height) if self.quarter_turns % 2 else (height, width)
 
     def reduced_size(self, long_side: int) -> Size:
         """`square_size`, shrunk to fit, with the even sides that NV12 needs."""
@@ -86,20 +92,40 @@ class Picture:
     frames_per_second: float
     input_side: int
     options: Options
+    wall_time: float | None = None
+    is_unchanged: bool = False
+
+    def through(self, gate: MotionGate | None) -> Self:
+        """Marked as unchanged if the network need not see it. Call it in order."""
+        if gate is None:
+            return self
+        geometry, frame = self.decoded.geometry, self.decoded.small or self.decoded.full
+        height, width = geometry.reduced_size(SAMPLED_SIDE)
+        frame = _reformatter("grey").reformat(
+            frame() if callable(frame) else frame,
+            *(width, height, "gray"),
+            interpolation="POINT",
+            threads=1,
+        )
+        grey = geometry.upright(np.asarray(frame.to_ndarray(), np.uint8))
+        is_needed = gate.needs_network(grey, geometry.upright_size, self.seconds)
+        return replace(self, is_unchanged=not is_needed)
 
     def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:
         return within_memory(source, lambda: self._frame(source, dropped))
 
-    def _frame(self, source: Source, dropped: int) -> Frame:
+    def _frame(self, source: Source, dropped: int) -> Frame | Result:
         decoded, geometry = self.decoded, self.decoded.geometry
-        height, width = geometry.square_size[:: -1 if geometry.quarter_turns % 2 else 1]
-        head = source.name, self.index, self.seconds, width, height, dropped
+        height, width = geometry.upright_size
         full_size = _FullSize(decoded.full, geometry, decoded.is_from_gpu)
+        head = source.name, self.index, self.seconds, width, height, dropped
+        frame = Frame(*head, full_size, self.frames_per_second, source, wall_time=self.wall_time)
+        if self.is_unchanged:
+            return Result.unchanged(frame)
         if self.options.tile or not (self.options.fast or decoded.small):
-            return Frame(*head, full_size(), self.frames_per_second, source)
-        frame = decoded.small or full_size.frame()
-        reduced = _reduced(frame, geometry, geometry.reduced_size(self.input_side))
-        return Frame(*head, full_size, self.frames_per_second, source, reduced)
+            return replace(frame, _pixels=full_size())
+        size = geometry.reduced_size(self.input_side)
+        return replace(frame, _reduced=_reduced(decoded.small or full_size.frame(), geometry, size))
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,9 @@ def check_events(options: Options, paths: OutputPaths) -> None:
 class EventWriter:
     """`add` follows the results in order, on any thread. Only the caller's thread writes files."""
 
-    def __init__(self, options: Options, appending: bool) -> None:
-        """A camera's events cannot be made again, so a run with one is `appending`."""
-        self._options = options
+    def __init__(self, options: Options) -> None:
+        """A camera's events cannot be made again, so a run with one appends."""
+        self._options, appending = options, options.has_camera
         self._current: PerSequence[_Sequence] = PerSequence()
         self._open: list[_Sequence] = []
         self._unwritten: deque[tuple[Appender | None, str]] = deque()

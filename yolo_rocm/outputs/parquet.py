@@ -47,7 +47,7 @@ _PART_SHARE = 0.05
 _ROWS_PER_GROUP = 8192
 
 
-def schema_for(task: str) -> pa.Schema:
+def schema_for(task: str, has_camera: bool = False) -> pa.Schema:
     return pa.schema(
         [
             ("source", pa.string()),
@@ -57,6 +57,7 @@ def schema_for(task: str) -> pa.Schema:
             ("height", pa.int32()),
             ("detections", pa.list_(pa.struct(_DETECTION_FIELDS + _TASK_FIELDS[task]))),
             ("error", pa.string()),
+            *[("wall_time", pa.string())] * has_camera,
         ],
         metadata={"yolo_rocm.format": str(FORMAT)},
     )
@@ -69,9 +70,9 @@ def table_of(results: Iterable[Result], task: str) -> pa.Table:
 class ParquetSink:
     """A Parquet file is unreadable without its footer, so room for that is always reserved."""
 
-    def __init__(self, path: Path, task: str) -> None:
+    def __init__(self, path: Path, task: str, has_camera: bool = False) -> None:
         self._path = path
-        self._schema = schema_for(task)
+        self._schema = schema_for(task, has_camera)
         self._rows: list[dict[str, Any]] = []
         self._values = 0
         self._groups = 0

@@ -57,6 +57,7 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
         "source": result.source,
         "frame": frame.index,
         "time": None if frame.time is None else round(frame.time, 6),
+        **({} if frame.wall_time is None else {"wall_time": iso_time(frame.wall_time)}),
         "width": frame.width,
         "height": frame.height,
         "detections": [

@@ -75,13 +75,13 @@ def open_sink(
                 path, ledger = state.results, stack.enter_context(state.resumed(settings))
             elif state:
                 opening.enter_context(state.starting_afresh(settings))
-            sink = _sink(options.format, path, model, paths, ledger, names_sources)
+            sink = _sink(options, path, model, paths, ledger, names_sources)
             stack.enter_context(closing(sink))
         yield sink, ledger
 
 
 def _sink(
-    form: str,
+    options: Options,
     path: Path | None,
     model: Model,
     paths: OutputPaths,
@@ -89,11 +89,11 @@ def _sink(
     names_sources: bool,
 ) -> Sink:
     names, task = model.labels.names, model.spec.task
-    match form, path:
+    match options.format, path:
         case "jsonl", _:
             return JsonlSink(path, ledger)
         case "csv", _:
-            return CsvSink(path, task)
+            return CsvSink(path, task, options.has_camera)
         case "coco", _:
             return CocoSink(path, coco.category_ids(names))
         case "yolo", Path() as folder:
@@ -101,6 +101,8 @@ def _sink(
         case "parquet", Path() as file:
             from yolo_rocm.outputs.parquet import ParquetSink, ResumableParquetSink
 
-            return ResumableParquetSink(file, task, ledger) if ledger else ParquetSink(file, task)
+            if ledger:
+                return ResumableParquetSink(file, task, ledger)
+            return ParquetSink(file, task, options.has_camera)
         case _:
             return TextSink(path, names_sources)

@@ -70,10 +70,11 @@ class JsonlSink(_AppendingSink):
 class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
-    def __init__(self, path: Path | None, task: str) -> None:
+    def __init__(self, path: Path | None, task: str, has_camera: bool = False) -> None:
         self._task_columns = _TASK_COLUMNS[task]
+        self._last_columns = ("wall_time",) * has_camera
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
-        header = csv_text([columns])
+        header = csv_text([columns + self._last_columns])
         # Without the byte order mark, Excel reads a file in the local code page.
         super().__init__(path, header if path is None else f"\ufeff{header}")
 
@@ -94,7 +95,8 @@ class CsvSink(_AppendingSink):
             for number, row in enumerate(record.get("detections", ()))
         ]
         blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
-        self._file.append(csv_text([(*start, *cells) for cells in detections or blank]))
+        end = [*map(record.get, self._last_columns)]
+        self._file.append(csv_text([(*start, *cells, *end) for cells in detections or blank]))
 
 
 class CocoSink(_AppendingSink):
@@ -121,6 +123,7 @@ class CocoSink(_AppendingSink):
                 "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
                 "score": row["score"],
                 **({"track_id": row["track_id"]} if "track_id" in row else {}),
+                **({"wall_time": record["wall_time"]} if "wall_time" in record else {}),
             }
             if "mask" in row:
                 entry["segmentation"] = row["mask"]

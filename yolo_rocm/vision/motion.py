@@ -1,0 +1,71 @@
+"""Tells which frames of a video need the network, and what stands in for the others."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from yolo_rocm.regions import Region
+from yolo_rocm.types import Array, Detections, Size
+
+SAMPLED_SIDE = 640
+_SAMPLES_PER_CELL = 4
+"""Along each side. Averaging them removes sensor noise."""
+_LEAST_CHANGE = 12
+_LEAST_CELLS = 3
+_LOOKS = 3
+"""How many frames the network sees of a scene that has come to rest."""
+_RECHECK_SECONDS = 5.0
+
+
+class MotionGate:
+    """Compares each frame with the last that differed, so that a slow change adds up."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self._ignored = [region for region in regions if not region.is_counted]
+        self._reference: Array = np.empty(0)
+        self._watched: Array = np.empty(0)
+        self._looks, self._looked_at = 0, -math.inf
+
+    def needs_network(self, grey: Array, size: Size, seconds: float) -> bool:
+        """`grey` is an upright copy of a frame of `size`, with sides up to `SAMPLED_SIDE`."""
+        shape = [max(1, side // _SAMPLES_PER_CELL) for side in grey.shape]
+        cells = cv2.resize(grey, shape[::-1], interpolation=cv2.INTER_AREA)
+        if cells.shape != self._reference.shape:
+            self._watched = self._outside_ignored(cells.shape, size)
+            self._reference, self._looks = cells, 0
+        changed = cv2.absdiff(cells, self._reference) > _LEAST_CHANGE
+        if np.count_nonzero(changed & self._watched) >= _LEAST_CELLS:
+            self._reference, self._looks = cells, 0
+        if self._looks >= _LOOKS and seconds - self._looked_at < _RECHECK_SECONDS:
+            return False
+        self._looks, self._looked_at = self._looks + 1, seconds
+        return True
+
+    def _outside_ignored(self, shape: Size, size: Size) -> Array:
+        watched = np.ones(shape, np.uint8)
+        for region in self._ignored:
+            corners = region.in_pixels(size) * np.divide(shape, size)[::-1]
+            cv2.fillPoly(watched, [corners.round().astype(np.int32)], (0,))
+        return watched.astype(bool)
+
+
+class StillScene:
+    """What the network found in its last few looks."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Detections] = deque(maxlen=_LOOKS)
+
+    def add(self, found: Detections) -> None:
+        self._recent.append(found)
+
+    def forget(self) -> None:
+        self._recent.clear()
+
+    def typical(self) -> Detections | None:
+        """The latest look with the median count, so that a flicker is not repeated for seconds."""
+        counts = sorted(map(len, self._recent))
+        looks = reversed(self._recent)
+        return next((found for found in looks if len(found) == counts[len(counts) // 2]), None)

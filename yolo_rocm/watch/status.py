@@ -1,0 +1,45 @@
+"""What the cameras show at the moment, for MQTT and the page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from yolo_rocm.regions import Region
+from yolo_rocm.types import Size
+
+Record = dict[str, Any]
+"""An event as it is logged and sent."""
+
+
+@dataclass(frozen=True)
+class CameraStatus:
+    name: str
+    labels: tuple[str, ...]
+    """The classes that it looks for."""
+    regions: tuple[Region, ...]
+    problem: str | None = "It has sent no frame yet."
+    """Why it is unavailable: the camera or the GPU. None while it works."""
+    size: Size | None = None
+    frames_per_second: float = 0.0
+    occupancy: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """By zone and label. The zone "" is the whole picture. Empty while there is a problem."""
+    totals: Mapping[tuple[str, str, str], int] = field(default_factory=dict)
+    """Today's, by line or zone, label and way: in, out, enter or exit, or appear under ""."""
+
+
+class WatchState(Protocol):
+    """Any thread may ask."""
+
+    def cameras(self) -> list[CameraStatus]: ...
+
+    def picture(self, camera: str) -> bytes | None:
+        """Its latest frame as a JPEG with boxes and no regions. None while it is unavailable."""
+
+    def recent_events(self) -> list[Record]:
+        """The latest, newest first."""
+
+    def snapshot(self, name: str) -> bytes | None:
+        """The JPEG that an event's "snapshot" names, unless it is gone."""
+
+    def outputs(self) -> dict[str, str | None]:
+        """Each broker and webhook, by a name that is safe to show, with its problem or None."""
