@@ -12,6 +12,7 @@ from dataclasses import dataclass
 class Usage:
     seconds: float
     peak_megabytes: float
+    cpu_seconds: float
 
 
 def measure(command: Sequence[object]) -> Usage:
@@ -25,4 +26,4 @@ def measure(command: Sequence[object]) -> Usage:
         if process.returncode:
             output.seek(0)
             raise SystemExit(f"{command} failed:\n{output.read().decode()[-2000:]}")
-    return Usage(seconds, usage.ru_maxrss * 1024 / 1e6)
+    return Usage(seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)

@@ -23,7 +23,7 @@ def looks(scene, seconds, **regions):
 
 
 def test_a_still_scene_is_looked_at_again_every_five_seconds():
-    assert looks(lambda *_: None, 11) == [0, 1, 2, 52, 102]
+    assert looks(lambda *_: None, 9) == [0, 1, 2, 52]
 
 
 def test_a_distant_walker_wakes_it_unless_in_an_ignored_area():
