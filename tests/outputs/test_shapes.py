@@ -144,6 +144,6 @@ def test_shapes_follow_their_rows_through_tracking():
         keypoints=np.float32([np.zeros((17, 3)), KEYPOINTS]),
         polygons=np.float32([np.zeros((4, 2)), POLYGON]),
     )
-    tracked = Tracker(30, 0.25).follow(found, None)
+    tracked = Tracker(30, 0.25).update(found, None)
     assert (tracked.track_ids.tolist(), tracked.masks.areas.tolist()) == ([1], [2400])
     assert (tracked.keypoints.tolist(), tracked.polygons.tolist()) == ([KEYPOINTS], [POLYGON])
