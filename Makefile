@@ -15,7 +15,7 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-counting bench-tracking test-ultralytics check-families check-lowering exports
+.PHONY: bench-counting bench-tracking bench-watch test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -72,6 +72,10 @@ bench-scale: $(INSTALLED)
 
 bench-memory: $(INSTALLED)
 	$(BIN)/python -m benchmarks.memory "$(YOLO_ROCM_TEST_DATA)"
+
+bench-watch: $(INSTALLED) $(VENV)/mediamtx
+	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH:/usr/sbin" \
+	$(BIN)/python -m benchmarks.watch "$(YOLO_ROCM_TEST_DATA)" $(ARGS)
 
 bench-tracking: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tracking

@@ -17,6 +17,7 @@ _COMMANDS = {
     "eval": ("eval", "evaluate"),
     "doctor": ("doctor", "doctor"),
     "serve": ("serve", "serve"),
+    "watch": ("watch", "watch"),
 }
 
 

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 
 import av
@@ -49,8 +49,13 @@ class Camera:
         self._last_arrival = time.monotonic()
         self._last_seconds = -1.0
 
-    def pictures(self, retry_seconds: float | None) -> Iterator[Picture]:
-        """With no `retry_seconds`, it reconnects for ever, but only if it has had a frame."""
+    def pictures(
+        self, retry_seconds: float | None, report: Callable[[InputError], None] | None = None
+    ) -> Iterator[Picture]:
+        """With no `retry_seconds`, it reconnects for ever, but only if it has had a frame.
+
+        `report` hears of each outage, in place of the log.
+        """
         pause = _FIRST_PAUSE_SECONDS
         while not self._stopped.is_set():
             try:
@@ -63,7 +68,11 @@ class Camera:
                     patience = 0 if self._first_arrival is None else math.inf
                 if time.monotonic() - self._last_arrival >= patience or self._is_recording:
                     raise
-                if not self._stopped.is_set():
+                if self._stopped.is_set():
+                    return
+                if report:
+                    report(error)
+                else:
                     log.warning("%s Reconnecting in %g s.", error.message, pause)
                 self._stopped.wait(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

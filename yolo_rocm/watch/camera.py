@@ -1,0 +1,122 @@
+"""One watched camera: it takes the detector's results, logs their events and knows its status."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.types import Frame, Labels, Result
+from yolo_rocm.vision.motion import MotionGate, StillScene
+from yolo_rocm.watch.config import CameraConfig
+from yolo_rocm.watch.delivery import Delivery
+from yolo_rocm.watch.scene import Scene, Sighting, jpeg
+from yolo_rocm.watch.status import CameraStatus, Record
+
+STARTING = "It is starting."
+_GAP_SECONDS = 5.0
+_GAP_FRAMES = 3
+"""A longer gap than both of these is an outage."""
+
+
+class WatchedCamera:
+    def __init__(self, config: CameraConfig, labels: Labels) -> None:
+        self.config, self.thresholds = config, config.thresholds(labels)
+        names = tuple(dict.fromkeys(labels.names[class_id] for class_id in self.thresholds))
+        self._blank = CameraStatus(config.name, names, config.regions, STARTING)
+        self._status = self._blank
+        self._longest_gap = max(_GAP_SECONDS, _GAP_FRAMES / config.fps)
+        self._lock = threading.Lock()
+        self._failure: str | None = None
+        self._offered_at = self._failed_at = 0.0
+        self._result_at = time.monotonic()
+        self._results_at: deque[float] = deque(maxlen=20)
+        self._gate: MotionGate | None = None
+        self._still = StillScene()
+        self._is_closed = False
+
+    def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, Sighting]) -> None:
+        """`left` and `seen` are what an earlier run left open, and where it last saw it."""
+        config, self._delivery, self._result_at = self.config, delivery, time.monotonic()
+        save = partial(delivery.save_snapshot, config.name)
+        self._scene = Scene(config.name, config.regions, self.thresholds, self._longest_gap, save)
+        self._scene.restore(left, seen)
+
+    def note_picture(self) -> None:
+        self._offered_at = time.monotonic()
+
+    def fail(self, cause: str) -> None:
+        self._failure, self._failed_at = cause, time.monotonic()
+
+    def prepare(self, picture: Picture) -> Frame | Result:
+        if self.config.motion and (self._is_stale() or self._failure or not self._gate):
+            self._gate = MotionGate(self.config.regions)
+            self._still.forget()
+        marked, may_skip = picture.through(self._gate), self._still.typical() is not None
+        return (marked if may_skip else picture).to_frame(self.config.source)
+
+    def receive(self, result: Result) -> None:
+        if result.error:
+            return self.fail(str(result.error))
+        frame = result.frame
+        if (found := self._still.typical()) is None or not result.is_unchanged:
+            self._still.add(found := result.detections)
+        with self._lock:
+            if self._is_closed:
+                return
+            if self._is_stale():
+                self._results_at.clear()
+            if records := self._scene.update(frame, found):
+                self._delivery.log(records)
+            before, occupancy = self._status, self._scene.occupancy()
+            self._results_at.append(time.monotonic())
+            seconds = self._results_at[-1] - self._results_at[0]
+            self._status = replace(
+                self._blank,
+                problem=STARTING if occupancy is None else None,
+                size=(frame.height, frame.width),
+                frames_per_second=(len(self._results_at) - 1) / seconds if seconds > 0 else 0,
+                occupancy=occupancy or {},
+            )
+            self._result_at = self._results_at[-1]
+            if self._offered_at > self._failed_at:
+                self._failure = None
+        if records or before.occupancy != self._status.occupancy:
+            self._delivery.changed()
+
+    def status(self, detector_problem: str | None) -> CameraStatus:
+        """It takes no lock, so a slow disk holds up no reader."""
+        status = self._status
+        if problem := self._failure or detector_problem or self._silence():
+            return replace(self._blank, problem=problem, size=status.size)
+        return status
+
+    def picture(self) -> bytes | None:
+        latest = self._scene.latest
+        return jpeg(*latest) if latest else None
+
+    def sightings(self) -> dict[str, Sighting]:
+        with self._lock:
+            return self._scene.sightings()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if records := self._scene.interrupt():
+                self._delivery.log(records)
+
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._result_at > self._longest_gap
+
+    def _silence(self) -> str | None:
+        if not self._is_stale():
+            return None
+        limit = f"{self._longest_gap:g} s"
+        if time.monotonic() - self._offered_at > self._longest_gap / 2:
+            return f'It has sent no frame for {limit}. If it is that slow, lower its "fps".'
+        return (
+            f"The detector has not answered for {limit}. "
+            "It hangs, is compiling, or has too many frames to look at."
+        )

@@ -1,0 +1,57 @@
+"""`watch --check`: tries the model and each camera, and draws its regions on a still."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+
+from yolo_rocm.detector import Detector
+from yolo_rocm.errors import InputError, YoloRocmError
+from yolo_rocm.options import Options
+from yolo_rocm.storage import write_file
+from yolo_rocm.types import Result
+from yolo_rocm.vision.draw import draw_regions
+from yolo_rocm.watch.config import CameraConfig, Config
+from yolo_rocm.watch.feed import pictures
+
+
+def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
+    """A line or an error for each camera. A mistake that needs the model to find is raised."""
+    with config.blaming_the_model(), Detector.from_options(config.options) as detector:
+        model = detector.model
+    for camera in config.cameras:
+        camera.thresholds(model.labels)
+    options = replace(config.options, needs_pictures=True)
+    with ThreadPoolExecutor(len(config.cameras)) as pool:
+        yield from pool.map(partial(_still, options, max(model.spec.size), folder), config.cameras)
+
+
+def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> str | YoloRocmError:
+    stopped, causes = threading.Event(), []
+
+    def give_up(cause: str) -> None:
+        causes.append(cause)
+        stopped.set()
+
+    with closing(pictures(camera, options, side, stopped, give_up)) as feed:
+        picture = next(feed, None)
+        frame = picture and picture.to_frame(camera.source)
+        if frame is None or isinstance(frame, Result):
+            return InputError(causes[0] if frame is None else str(frame.error))
+        canvas, path = frame.image.copy(), folder / f"{camera.name}.jpg"
+    draw_regions(canvas, camera.regions)
+    write_file(path, cv2.imencode(".jpg", canvas)[1].tobytes())
+    size = f"{frame.width}x{frame.height}"
+    for region in camera.regions:
+        if region.misses((frame.height, frame.width)):
+            subject = f'{region.kind} "{region.name}"' if region.name else region.kind
+            return InputError(
+                f'The {subject} of "{camera.name}" lies outside its {size} picture.',
+                f'Fractions suit every size. See "{path}".',
+            )
+    return f"{camera.name}: {size}, drawn in {path}"

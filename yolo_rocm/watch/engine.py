@@ -1,0 +1,136 @@
+"""Detects in many cameras' newest frames, in batches, on a replaceable process for each device."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+from yolo_rocm.engines.devices import named_devices
+from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
+from yolo_rocm.errors import DeviceError, InputError
+from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options
+from yolo_rocm.types import Frame, Result, Size
+from yolo_rocm.watch.worker import Answers, FrameHandler, Ready, for_sending
+from yolo_rocm.workers import Worker, WorkerPool
+
+_MAX_LANES = 8
+_LONGEST_COMPILE_SECONDS = 3600
+
+
+class Client(Protocol):
+    """A camera. It has one frame in hand at a time, so these are called in order."""
+
+    def prepare(self, picture: Picture) -> Frame | Result: ...
+
+    def receive(self, result: Result) -> None: ...
+
+
+class Engine:
+    def __init__(self, options: Options, cameras: int) -> None:
+        options = replace(options, model=locate_model(options.model))
+        devices, self._seconds = named_devices(options.device), hang_seconds()
+        self._lanes = min(cameras, _MAX_LANES)
+        self._pool = WorkerPool(
+            partial(FrameHandler, cameras),
+            self._lanes,
+            lambda _: None,
+            restarts=True,
+            silence_seconds=OPENING_PATIENCE * self._seconds,
+        )
+        self._changed = self._pool.condition
+        # A replaced picture keeps its place in the dictionary, so every camera gets its turn.
+        self._newest: dict[Client, Picture] = {}
+        self._busy: set[Client] = set()
+        self._prepared: set[tuple[Worker, int, Size]] = set()
+        self._stopped = threading.Event()
+        self._workers = [self._pool.add(name, replace(options, device=name)) for name in devices]
+
+    def wait_for_model(self) -> Model:
+        """Raises the reason if no device can run it."""
+        with self._changed:
+            while not (ready := [worker for worker in self._workers if worker.is_ready]):
+                if all(worker.state == "failed" for worker in self._workers):
+                    raise self._workers[0].error or DeviceError("The model did not load.")
+                self._changed.wait(0.5)
+            model: Model = ready[0].status.model
+            return model
+
+    def start(self, options: Options, spawn: Callable[[Callable[[], None]], None]) -> None:
+        for worker in self._workers:
+            for number in range(self._lanes):
+                spawn(partial(self._serve, worker, number, replace(options, model=None)))
+
+    def offer(self, client: Client, picture: Picture) -> None:
+        """It replaces the camera's picture that is still waiting, if there is one."""
+        with self._changed:
+            self._newest[client] = picture
+            self._changed.notify_all()
+
+    def problem(self) -> str | None:
+        """None while any device works."""
+        if any(worker.is_ready for worker in self._workers):
+            return None
+        causes = (f"{w.name}: {(w.child and w.child.error) or w.error}" for w in self._workers)
+        return f"The detector is being restarted. {' '.join(causes)}"
+
+    def refusals(self) -> dict[str, str]:
+        """The devices that could never start, with the reasons."""
+        return {one.name: str(one.error) for one in self._workers if one.state == "failed"}
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._pool.close()
+
+    def _serve(self, worker: Worker, number: int, options: Options) -> None:
+        while taken := self._take(worker, number):
+            try:
+                self._detect(worker, taken, options)
+            except DeviceError:
+                pass  # The pool reports it and restarts the worker. These frames are dropped.
+            finally:
+                with self._changed:
+                    self._busy -= taken.keys()
+                    self._changed.notify_all()
+
+    def _take(self, worker: Worker, number: int) -> dict[Client, Picture]:
+        """Whatever is waiting, up to a batch. Empty at the end."""
+        with self._changed:
+            while not self._stopped.is_set():
+                waiting = [client for client in self._newest if client not in self._busy]
+                if waiting and worker.is_ready and number < (plan := worker.status.plan).sessions:
+                    self._busy.update(waiting := waiting[: plan.batch])
+                    return {client: self._newest.pop(client) for client in waiting}
+                self._changed.wait()
+        return {}
+
+    def _detect(self, worker: Worker, taken: dict[Client, Picture], options: Options) -> None:
+        ready: Ready = worker.status
+        by_size: dict[Size, dict[Client, Frame]] = {}
+        for client, picture in taken.items():
+            if isinstance(item := client.prepare(picture), Result):
+                client.receive(item)
+            else:
+                by_size.setdefault(ready.model.input_size(item, options), {})[client] = item
+        for size, frames in by_size.items():
+            if (key := (worker, worker.restarts, size)) not in self._prepared:
+                self._ask(worker, (size, [], options), _LONGEST_COMPILE_SECONDS)
+                self._prepared.add(key)
+            sent = list(map(for_sending, frames.values()))
+            answers = self._ask(worker, (size, sent, options), self._seconds)
+            for (client, frame), found in zip(frames.items(), answers, strict=True):
+                if isinstance(found, InputError):
+                    client.receive(Result.failed(frame._origin, found))
+                else:
+                    client.receive(Result.of(frame, found))
+
+    def _ask(self, worker: Worker, request: object, seconds: float) -> Answers:
+        with self._changed:
+            lane = self._pool.take_lane([worker]) if worker.is_ready else None
+        if lane is None:
+            raise DeviceError("The worker has ended.")
+        answers: Answers = self._pool.ask(lane, request, seconds)
+        return answers

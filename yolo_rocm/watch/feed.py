@@ -1,0 +1,64 @@
+"""A camera's pictures, for ever. A video file is played in real time, over and over."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+
+from yolo_rocm.errors import expected
+from yolo_rocm.inputs.cameras import Camera
+from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.inputs.video import read_video
+from yolo_rocm.options import Options
+from yolo_rocm.types import Source
+from yolo_rocm.watch.config import CameraConfig
+
+_RETRY_SECONDS = 10
+
+
+def pictures(
+    camera: CameraConfig,
+    options: Options,
+    input_side: int,
+    stopped: threading.Event,
+    report: Callable[[str], None],
+) -> Generator[Picture, None, None]:
+    """At most `camera.fps` a second. `report` hears the cause of each failure."""
+
+    def fail(error: Exception) -> None:
+        report(str(expected(error)).replace("--timeout", '"timeout"'))
+
+    options, source, period = (
+        replace(options, timeout=camera.timeout),
+        camera.source,
+        1 / camera.fps,
+    )
+    while not stopped.is_set():
+        if source.kind == "live":
+            every = Camera(source, options, input_side, stopped).pictures(math.inf, fail)
+        else:
+            every = _played(source, options, input_side, stopped)
+        due = -math.inf
+        try:
+            for picture in every:
+                if picture.seconds >= due - period / 4:
+                    due = max(due, picture.seconds - period / 2) + period
+                    yield picture
+        except Exception as error:  # One camera's failure must not stop the others.
+            fail(error)
+            stopped.wait(_RETRY_SECONDS)
+
+
+def _played(
+    source: Source, options: Options, input_side: int, stopped: threading.Event
+) -> Iterator[Picture]:
+    began, end, count = time.monotonic(), 0.0, 0
+    while True:
+        start = end
+        for picture in read_video(source, options, input_side):
+            seconds = start + picture.seconds
+            if stopped.wait(began + seconds - time.monotonic()):
+                return
+            yield replace(picture, index=count, seconds=seconds, wall_time=time.time())
+            end, count = seconds + 1 / picture.frames_per_second, count + 1

@@ -1,0 +1,270 @@
+"""One camera's objects: their events, their best snapshots, and what an outage does to them.
+
+Nothing is known of an outage or a restart, so it ends no object. When frames are back, an object
+that is still in its place carries on. The others are closed, marked as interrupted.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yolo_rocm.outputs.records import event_record, iso_time
+from yolo_rocm.regions import Region
+from yolo_rocm.types import Detections, Frame, Size
+from yolo_rocm.vision.analytics import Analytics, Event, without_ignored
+from yolo_rocm.vision.draw import draw
+from yolo_rocm.vision.track import Tracker
+from yolo_rocm.watch.status import Record
+
+_SETTLING_SECONDS = 1.0
+"""Objects take a moment to be confirmed, and until then the scene would seem empty."""
+_RETURN_SECONDS = 10.0
+"""How long objects are looked for after an outage."""
+_LONGEST_ABSENCE_SECONDS = 3600
+_SAME_PLACE_IOU = 0.6
+_SNAPSHOT_SECONDS = 2.0
+_BETTER = 1.05
+_JPEG_SIDE = 1280
+
+
+@dataclass
+class Sighting:
+    frame: int
+    time: float
+    wall_time: float
+    score: float
+    box: list[float]
+    size: Size
+
+
+@dataclass(eq=False)
+class _Object:
+    track_id: int
+    label: str
+    snapshot: str
+    last: Sighting
+    entries: dict[str, Record] = field(default_factory=dict)
+    """The `enter` of each zone that it is in."""
+    doubted: set[str] = field(default_factory=set)
+    """The zones that it was in before an outage, and has not been seen in since."""
+    is_carried_over: bool = False
+    quality: float = 0
+    unsaved: tuple[Frame, Detections] | None = None
+    saved_at: float = -math.inf
+
+
+class Scene:
+    """Not for several threads at once."""
+
+    def __init__(
+        self,
+        name: str,
+        regions: tuple[Region, ...],
+        thresholds: Mapping[int, float],
+        longest_gap: float,
+        save_snapshot: Callable[[str, bytes], object],
+    ) -> None:
+        self._name, self._regions, self._thresholds = name, regions, thresholds
+        self._longest_gap, self._save_snapshot = longest_gap, save_snapshot
+        self._objects: dict[int, _Object] = {}
+        """By the tracker's id, which starts over after an outage."""
+        self._missing: list[_Object] = []
+        self._last_id = 0
+        self._analytics, self._tracker = Analytics.of(regions), Tracker()
+        self._resumed = 0.0
+        self.latest: tuple[Frame, Detections] | None = None
+
+    def restore(self, records: Iterable[Record], sightings: Mapping[str, Sighting]) -> None:
+        """Takes the `appear` and `enter` events that an earlier run left open."""
+        objects: dict[int, _Object] = {}
+        for record in records:
+            number, snapshot = record["track_id"], record.get("snapshot", "")
+            place = record["frame"], record["time"], _wall_time(record)
+            logged = Sighting(*place, record.get("score", 0), record.get("box", [0] * 4), (0, 0))
+            last = sightings.get(snapshot, logged)
+            one = objects.setdefault(number, _Object(number, record["label"], snapshot, last))
+            if logged.wall_time > one.last.wall_time:
+                one.last = replace(logged, size=one.last.size)
+            one.quality = one.last.score
+            if record["type"] == "enter":
+                one.entries[record["zone"]] = record
+        self._missing, self._last_id = list(objects.values()), max(objects, default=0)
+
+    def sightings(self) -> dict[str, Sighting]:
+        """Where each open object was last seen, for `restore`."""
+        return {one.snapshot: one.last for one in (*self._objects.values(), *self._missing)}
+
+    def occupancy(self) -> dict[str, dict[str, int]] | None:
+        """None while it is too early to tell."""
+        if not self.latest or _seconds(self.latest[0]) - self._resumed < _SETTLING_SECONDS:
+            return None
+        zones = [region.name for region in self._regions if region.kind == "zone"]
+        return {zone: dict(self._analytics.occupancy(zone or None)) for zone in ("", *zones)}
+
+    def update(self, frame: Frame, found: Detections) -> list[Record]:
+        seconds, size = _seconds(frame), (frame.height, frame.width)
+        records = [] if self._continues(frame) else self.interrupt()
+        if self.latest is None:
+            self._resumed = seconds
+        found = self._track(without_ignored(found, self._regions, size), seconds)
+        self.latest = frame, found
+        events = self._analytics.update(found, size, seconds, frame.index)
+        assert found.track_ids is not None
+        appearing = {event.track_id: event for event in events if event.type == "appear"}
+        for row, number in enumerate(found.track_ids.tolist()):
+            box = found.boxes[row].astype(float).round(2).tolist()
+            score = round(float(found.scores[row]), 5)
+            seen = Sighting(frame.index, seconds, frame.wall_time or 0, score, box, size)
+            if number in appearing:
+                self._objects[number] = self._identify(appearing[number], seen)
+            if one := self._objects.get(number):
+                one.last = seen
+                if (quality := _quality(seen)) > one.quality * _BETTER:
+                    one.quality, one.unsaved = quality, (frame, found[row])
+        for one in self._objects.values():
+            if abs(seconds - one.saved_at) >= _SNAPSHOT_SECONDS:
+                self._save(one, seconds)
+        # An object's `appear` goes first, even if its path was extended to an earlier time.
+        for event in sorted(events, key=lambda event: event.type != "appear"):
+            records += self._records(event, frame)
+        if seconds - self._resumed >= _RETURN_SECONDS:
+            records += self.give_up()
+        known_at = iso_time(frame.wall_time or 0)
+        return [record | {"known_at": known_at} for record in records]
+
+    def interrupt(self) -> list[Record]:
+        """Frames have stopped. Returns the crossings that were waiting to be confirmed."""
+        if self.latest is None:
+            return []
+        crossings = [event for event in self._analytics.close() if event.type == "cross"]
+        records = [one for event in crossings for one in self._records(event, self.latest[0])]
+        for one in self._objects.values():
+            self._save(one, -math.inf)
+        self._missing += self._objects.values()
+        self._objects, self.latest = {}, None
+        self._analytics, self._tracker = Analytics.of(self._regions), Tracker()
+        return records
+
+    def give_up(self) -> list[Record]:
+        """Closes what has not been seen again since an outage."""
+        records = [r for one in self._objects.values() for r in self._exits(one, one.doubted)]
+        for one in self._missing:
+            records += [*self._exits(one, one.entries), self._interrupted(one, "leave", one.label)]
+        self._missing = []
+        return records
+
+    def _continues(self, frame: Frame) -> bool:
+        last = self.latest[0] if self.latest else frame
+        is_next = 0 <= _seconds(frame) - _seconds(last) <= self._longest_gap
+        return is_next and (frame.height, frame.width) == (last.height, last.width)
+
+    def _track(self, found: Detections, seconds: float) -> Detections:
+        """The tracker has one threshold, at 0, so it gets each score less its class's own."""
+
+        def thresholds(some: Detections) -> Any:
+            return np.array([self._thresholds[i] for i in some.class_ids.tolist()], np.float32)
+
+        found = found[np.isin(found.class_ids, list(self._thresholds))]
+        found = replace(found, scores=found.scores - thresholds(found))
+        found = self._tracker.update(found, seconds)
+        return replace(found, scores=found.scores + thresholds(found))
+
+    def _identify(self, event: Event, seen: Sighting) -> _Object:
+        def overlap(one: _Object) -> float:
+            is_recent = seen.wall_time - one.last.wall_time <= _LONGEST_ABSENCE_SECONDS
+            return _iou(one.last, seen) * (is_recent and one.label == event.label)
+
+        if (one := max(self._missing, key=overlap, default=None)) and (
+            overlap(one) >= _SAME_PLACE_IOU
+        ):
+            self._missing.remove(one)
+            one.is_carried_over, one.doubted = True, set(one.entries)
+            return one
+        self._last_id += 1
+        moment = datetime.fromtimestamp(seen.wall_time)
+        snapshot = f"{self._name}/{moment:%Y-%m-%d/%H%M%S}-{self._last_id}.jpg"
+        return _Object(self._last_id, event.label, snapshot, seen)
+
+    def _records(self, event: Event, frame: Frame) -> list[Record]:
+        one, zone = self._objects[event.track_id], event.zone or ""
+        record = self._record(one, event, (frame.wall_time or 0) - _seconds(frame))
+        if event.type == "appear" and one.is_carried_over:
+            return []
+        if event.type == "enter" and zone in one.doubted:
+            one.doubted.remove(zone)
+            return []
+        if event.type == "enter":
+            one.entries[zone] = record
+        elif event.type == "exit":
+            entry = one.entries.pop(zone)
+            if one.is_carried_over:
+                dwell = round(max(_wall_time(record) - _wall_time(entry), 0), 3)
+                record |= {"label": entry["label"], "dwell": dwell}
+        elif event.type == "leave":
+            self._save(self._objects.pop(event.track_id), 0)
+            return [*self._exits(one, one.entries), record]
+        one.label = event.label
+        return [record]
+
+    def _record(self, one: _Object, event: Event, wall_start: float) -> Record:
+        record = event_record(self._name, replace(event, track_id=one.track_id), wall_start)
+        return record | {"score": one.last.score, "box": one.last.box, "snapshot": one.snapshot}
+
+    def _exits(self, one: _Object, zones: Iterable[str]) -> list[Record]:
+        records = []
+        for zone in sorted(zones):
+            entry = one.entries.pop(zone)
+            dwell = max(one.last.wall_time - _wall_time(entry), 0.0)
+            records.append(self._interrupted(one, "exit", entry["label"], zone=zone, dwell=dwell))
+        one.doubted = set()
+        return records
+
+    def _interrupted(self, one: _Object, kind: Any, label: str, **details: Any) -> Record:
+        last = one.last
+        event = Event(kind, last.frame, last.time, one.track_id, label, **details)
+        return self._record(one, event, last.wall_time - last.time) | {"interrupted": True}
+
+    def _save(self, one: _Object, seconds: float) -> None:
+        if one.unsaved:
+            frame, found = one.unsaved
+            one.unsaved, one.saved_at = None, seconds
+            self._save_snapshot(one.snapshot, jpeg(frame, found))
+
+
+def jpeg(frame: Frame, found: Detections) -> bytes:
+    """The frame with its boxes, shrunk if it is large."""
+    image, scale = frame.image, min(1, _JPEG_SIDE / max(frame.height, frame.width))
+    if scale < 1:
+        image = np.asarray(
+            cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        )
+    boxes = Detections(found.boxes * np.float32(scale), found.scores, found.class_ids, found.names)
+    return cv2.imencode(".jpg", draw(image, boxes), [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+
+
+def _seconds(frame: Frame) -> float:
+    return frame.time or 0.0
+
+
+def _wall_time(record: Record) -> float:
+    return datetime.fromisoformat(record["wall_time"]).timestamp()
+
+
+def _quality(seen: Sighting) -> float:
+    """The score, halved for an object that the picture's edge cuts off."""
+    (left, top, right, bottom), (height, width) = seen.box, seen.size
+    is_whole = min(left, top, width - right, height - bottom) > 2
+    return seen.score if is_whole else seen.score / 2
+
+
+def _iou(before: Sighting, now: Sighting) -> float:
+    """An event in the log does not say how large its picture was."""
+    scale = np.divide(now.size, before.size)[::-1] if all(before.size) else 1
+    a, b = np.reshape(before.box, (2, 2)) * scale, np.reshape(now.box, (2, 2))
+    shared = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0).prod()
+    return float(shared / max((a[1] - a[0]).prod() + (b[1] - b[0]).prod() - shared, 1e-9))

@@ -1,0 +1,191 @@
+"""Runs the cameras, the detector, the outputs and the page together."""
+
+import json
+import logging
+import queue
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from yolo_rocm.errors import OutputError, YoloRocmError
+from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.storage import versioned_json, write_file, writing
+from yolo_rocm.vision.track import LOW_SCORE
+from yolo_rocm.watch.camera import STARTING, WatchedCamera
+from yolo_rocm.watch.config import Config
+from yolo_rocm.watch.delivery import Delivery
+from yolo_rocm.watch.engine import Engine
+from yolo_rocm.watch.feed import pictures
+from yolo_rocm.watch.scene import Scene, Sighting
+from yolo_rocm.watch.status import CameraStatus, Record
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.25
+_SIGHTINGS_SECONDS = 10.0
+_SIGHTINGS_FORMAT = 1
+
+
+class Service:
+    """It is the page's `WatchState`."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._cameras: dict[str, WatchedCamera] = {}
+        self._delivery: Delivery | None = None
+        self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
+        self._sightings_file = config.storage.folder / "sightings.json"
+        self._saved_sightings: bytes | None = None
+
+    def run(self) -> None:
+        """Until KeyboardInterrupt, or an error that no restart of a part can mend."""
+        config = self._config
+        with ExitStack() as stack:
+            stack.enter_context(_holding(config.storage.folder))
+            with config.blaming_the_model():
+                engine = Engine(config.options, len(config.cameras))
+                self._engine = stack.enter_context(closing(engine))
+                model = engine.wait_for_model()
+            cameras = [WatchedCamera(camera, model.labels) for camera in config.cameras]
+            self._cameras = {camera.config.name: camera for camera in cameras}
+            delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
+            self._delivery = stack.enter_context(closing(delivery))
+            self._restore(delivery)
+            stack.callback(self._save_sightings)
+            for camera in cameras:
+                stack.callback(camera.close)
+            if config.page:
+                from yolo_rocm.watch.page import start_page
+
+                stack.callback(start_page(self, config.page).close)
+            self._pipeline = stack.enter_context(Pipeline())
+            wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
+            # Weak detections are kept if they continue a track.
+            lowest = min(config.options.score_threshold, LOW_SCORE)
+            engine.start(
+                replace(config.options, classes=wanted, score_threshold=lowest), self._spawn
+            )
+            for camera in cameras:
+                self._spawn(partial(self._read, camera, max(model.spec.size)))
+            log.info('Events and snapshots go to "%s".', config.storage.folder)
+            self._supervise(delivery)
+
+    def cameras(self) -> list[CameraStatus]:
+        problem, delivery = self._engine.problem(), self._delivery
+        return [
+            replace(camera.status(problem), totals=delivery.totals(name) if delivery else {})
+            for name, camera in self._cameras.items()
+        ]
+
+    def picture(self, camera: str) -> bytes | None:
+        one = self._cameras.get(camera)
+        return one.picture() if one and not one.status(self._engine.problem()).problem else None
+
+    def recent_events(self) -> list[Record]:
+        return self._delivery.recent() if self._delivery else []
+
+    def snapshot(self, name: str) -> bytes | None:
+        return self._delivery.snapshot(name) if self._delivery else None
+
+    def outputs(self) -> dict[str, str | None]:
+        return self._delivery.problems() if self._delivery else {}
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._crashes.put(error)
+
+        self._pipeline.spawn(run)
+
+    def _read(self, camera: WatchedCamera, input_side: int) -> None:
+        options, stopped = self._config.options, self._pipeline.stopped
+        for picture in pictures(camera.config, options, input_side, stopped, camera.fail):
+            camera.note_picture()
+            self._engine.offer(camera, picture)
+
+    def _supervise(self, delivery: Delivery) -> None:
+        """Reports each change between available and not, including those that silence makes."""
+        known: dict[str, str | None] = dict.fromkeys(self._cameras, STARTING)
+        refusals: dict[str, str] = {}
+        saved_at = time.monotonic()
+        delivery.changed()
+        while self._crashes.empty():
+            time.sleep(_TICK_SECONDS)
+            for device, cause in (now := self._engine.refusals()).items() - refusals.items():
+                log.error("Working without %s. %s", device, cause)
+            refusals, detector_problem = now, self._engine.problem()
+            for name, camera in self._cameras.items():
+                if (problem := camera.status(detector_problem).problem) == known[name]:
+                    continue
+                known[name] = problem
+                delivery.changed()
+                if problem is None:
+                    log.info('Watching "%s".', name)
+                elif problem != STARTING:
+                    log.error('"%s" is unavailable. %s', name, problem)
+            if time.monotonic() - saved_at > _SIGHTINGS_SECONDS:
+                saved_at = time.monotonic()
+                self._save_sightings()
+        raise self._crashes.get()
+
+    def _restore(self, delivery: Delivery) -> None:
+        left: dict[str, list[Record]] = {}
+        for record in delivery.open_objects():
+            left.setdefault(record["source"], []).append(record)
+        sightings = self._read_sightings()
+        for name, camera in self._cameras.items():
+            camera.open(delivery, left.pop(name, []), sightings)
+        for name, records in left.items():  # These cameras were removed from the file.
+            scene = Scene(name, (), {}, 0, partial(delivery.save_snapshot, name))
+            scene.restore(records, sightings)
+            delivery.log(scene.give_up())
+
+    def _read_sightings(self) -> dict[str, Sighting]:
+        path, hint = self._sightings_file, "Objects that stayed may be announced again."
+        try:
+            if path.exists():
+                reading = path.read_bytes, f'"{path}"', _SIGHTINGS_FORMAT, OutputError, hint
+                with versioned_json(*reading) as fields:
+                    return {key: Sighting(**one) for key, one in dict(fields["objects"]).items()}
+        except YoloRocmError as error:
+            log.warning("%s", error)
+        return {}
+
+    def _save_sightings(self) -> None:
+        objects = {
+            key: vars(one)
+            for camera in self._cameras.values()
+            for key, one in camera.sightings().items()
+        }
+        data = json.dumps({"format": _SIGHTINGS_FORMAT, "objects": objects}).encode()
+        if data != self._saved_sightings:
+            self._saved_sightings, path = data, self._sightings_file
+            try:
+                write_file(path, data, scratch=path.with_suffix(".partial"))
+            except OutputError as error:
+                log.error("%s", error, extra={"once": True})
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / "watch.lock", blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(
+                f'Another `watch` is using "{folder}".',
+                'Stop it, or give this one its own "folder" under "storage".',
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
