@@ -22,6 +22,7 @@ from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve import http_server
 from yolo_rocm.serve.http_server import HttpServer
+from yolo_rocm.serve.routes import Routes
 from yolo_rocm.serve.service import Services
 
 PNG = cv2.imencode(".png", scenes.two_squares())[1].tobytes()
@@ -46,7 +47,7 @@ def server(tmp_path_factory):
 @contextmanager
 def without_models(**options):
     server = ServerOptions(**{"port": 0, "max_body": 0.001, "client_timeout": 60, **options})
-    with closing(HttpServer(Services(Options(), server), server)) as running:
+    with closing(HttpServer(Routes(Services(Options(), server)), server)) as running:
         yield running
 
 
@@ -227,7 +228,7 @@ def test_beyond_loopback_any_host_works_and_no_key_is_warned_of(caplog, monkeypa
 
 def test_a_port_in_use_is_a_clear_error():
     with without_models() as first, pytest.raises(YoloRocmError, match=r"already in use\..*--port"):
-        HttpServer(Services(Options(), ServerOptions()), ServerOptions(port=first.port))
+        HttpServer(Routes(Services(Options(), ServerOptions())), ServerOptions(port=first.port))
 
 
 def test_the_longest_silent_client_is_dropped_at_the_cap(monkeypatch):
@@ -251,7 +252,10 @@ def test_a_request_that_waits_for_its_model_is_not_dropped(monkeypatch, model):
         service = services.add("squares", model)
         monkeypatch.setattr(service, "submit", lambda *_: submitted.set() or answer)
         request = head("Content-Length: 1") + b"a"
-        with closing(HttpServer(services, options)) as running, connect(running, request) as first:
+        with (
+            closing(HttpServer(Routes(services), options)) as running,
+            connect(running, request) as first,
+        ):
             assert submitted.wait(60)
             assert status(running, b"") == 503
             answer.set_exception(InputError("It is no image."))
@@ -320,7 +324,7 @@ def test_health_and_detection_say_when_a_model_is_not_ready():
         service = services.add("gone", Path("gone.onnx"))
         with pytest.raises(YoloRocmError):
             services.wait_for_refusal([service])
-        with closing(HttpServer(services, ServerOptions(port=0))) as running:
+        with closing(HttpServer(Routes(services), ServerOptions(port=0))) as running:
             assert status(running, HEALTH) == 503
             for path in ("/v1/detect", "/v1/vision/detection"):
                 assert status(running, head("Content-Length: 1", path=path) + b"a") == 503

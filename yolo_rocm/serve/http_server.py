@@ -26,8 +26,7 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from yolo_rocm.errors import YoloRocmError, reason
 from yolo_rocm.options import ServerOptions
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.serve.routes import TEXT_BYTES, Form, ModelRefusedError, RefusedError, Routes
-from yolo_rocm.serve.service import Services
+from yolo_rocm.serve.routing import TEXT_BYTES, Form, RefusedError, RouteTable
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +44,13 @@ _NO_LOG = logging.Logger("aiohttp", logging.CRITICAL)
 
 
 class HttpServer:
-    def __init__(self, services: Services, options: ServerOptions) -> None:
+    def __init__(self, routes: RouteTable, options: ServerOptions) -> None:
         self._listener = _listen(options)
         host, self.port = self._listener.getsockname()[:2]
         is_loopback = ip_address(host).is_loopback
         self._access = _Access(options, is_loopback)
-        self._routes, self._options = Routes(services), options
-        self._refused = services.metrics.refused
+        self._routes, self._options = routes, options
+        self._count = routes.count
         self._connections: set[_Connection] = set()
         self._requests: set[_Request] = set()
         self._logged_at: dict[int, float] = {}
@@ -148,10 +147,6 @@ class HttpServer:
         if request.connection.is_last_request:
             response.force_close()
         return response
-
-    def _count(self, error: RefusedError) -> None:
-        if not isinstance(error, ModelRefusedError):
-            self._refused.labels(error.cause).inc()
 
     def _log_refusal(self, error: RefusedError) -> None:
         """Frigate reports no failures, so the server does: once a minute for each status."""
@@ -363,7 +358,7 @@ class _Access:
 
 
 class _Request:
-    """Implements `routes.Request`. The body is read only when a route asks for the form."""
+    """Implements `routing.Request`. The body is read only when a route asks for the form."""
 
     def __init__(
         self, http: web.BaseRequest, access: _Access, options: ServerOptions, live: "set[_Request]"
@@ -376,6 +371,9 @@ class _Request:
 
     def check_key(self, *, required: bool = True) -> bool:
         return self._access.check_key(self._header_key, required=required)
+
+    def query(self, name: str) -> str:
+        return self._http.query.get(name, "")
 
     async def form(self) -> Form:
         http = self._http

@@ -1,126 +1,69 @@
 """The HTTP routes: our own, those of CodeProject.AI and DeepStack, and the page."""
 
 import asyncio
-import json
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from http import HTTPStatus
-from importlib.resources import files
-from typing import Protocol
 
 import numpy as np
 from aiohttp import web
-from prometheus_client import generate_latest
 
 from yolo_rocm import __version__
-from yolo_rocm.errors import InputError, YoloRocmError
+from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.records import json_record
+from yolo_rocm.serve.routing import (
+    Form,
+    Methods,
+    RefusedError,
+    Request,
+    RouteTable,
+    Table,
+    json_response,
+    metrics_handler,
+    page_routes,
+)
 from yolo_rocm.serve.service import Service, Services, UnavailableError
 from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Frame, Result
 
-TEXT_BYTES = 4096
-"""How much of a text field is read."""
 _CUSTOM = "/v1/vision/custom/"
 _VISION_THRESHOLD = 0.4
 _FRIGATE_ROWS = 20
 _CORNERS = ("x_min", "y_min", "x_max", "y_max")
 _SUCCESS = {"success": True, "moduleId": "yolo-rocm"}
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Server": "yolo-rocm"}
-_SCRIPTS = ("page.js", "elements.js", "status.js", "picture.js")
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"
-)
-_CAUSES = {
-    HTTPStatus.UNAUTHORIZED: "bad_key",
-    HTTPStatus.FORBIDDEN: "other_site",
-    HTTPStatus.NOT_FOUND: "not_found",
-    HTTPStatus.REQUEST_TIMEOUT: "too_slow",
-    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "too_large",
-    HTTPStatus.INTERNAL_SERVER_ERROR: "server_error",
-    HTTPStatus.SERVICE_UNAVAILABLE: "server_full",
-}
-
-
-class RefusedError(YoloRocmError):
-    """A request that is answered with an error status."""
-
-    def __init__(self, status: HTTPStatus, message: str, hint: str = "", **headers: str) -> None:
-        super().__init__(message, hint)
-        self.status, self.headers = status, headers
-        self.cause = _CAUSES.get(status, "bad_request")
-        """Its name in the metrics."""
-
-    def response(self) -> web.Response:
-        return _json({"success": False, "error": str(self)}, self.status, **self.headers)
 
 
 class ModelRefusedError(RefusedError):
     """The request reached a model, which has counted it."""
 
 
-@dataclass
-class Form:
-    """Field names are in lower case, and the first field of each name counts."""
-
-    fields: dict[str, bytes] = field(default_factory=dict)
-    file_names: dict[str, str] = field(default_factory=dict)
-
-    def text(self, name: str) -> str:
-        return self.fields.get(name, b"")[:TEXT_BYTES].decode(errors="replace").strip()
-
-
-class Request(Protocol):
-    """What a route needs from the server. A wrong API key always raises RefusedError."""
-
-    def check_key(self, *, required: bool = True) -> bool:
-        """Returns whether the headers have the API key, or none is set."""
-
-    async def form(self) -> Form:
-        """Reads the body, and requires the API key in it or in the headers."""
-
-
-_Handler = Callable[[Request], Awaitable[web.Response]]
-
-
-class Routes:
+class Routes(RouteTable):
     def __init__(self, services: Services) -> None:
         self._services = services
         self._required = list(services)  # A model that Frigate uploads later does not count.
-        self._table: dict[str, dict[str, _Handler]] = {
-            "/": {"GET": _page_file("index.html", "text/html")},
-            "/static/page.css": {"GET": _page_file("page.css", "text/css")},
-            **{
-                f"/static/{name}": {"GET": _page_file(name, "text/javascript")} for name in _SCRIPTS
-            },
+        table: Table = {
+            **page_routes(__package__, "page.css", "page.js", "status.js", "picture.js"),
             "/healthz": {"GET": self._health},
-            "/metrics": {"GET": self._metrics},
+            "/metrics": {"GET": metrics_handler(services.metrics.registry)},
             "/v1/detect": {"POST": self._detect},
             "/v1/vision/detection": {"POST": self._vision},
             f"{_CUSTOM}list": {"POST": self._list, "GET": self._list},
             "/v1/status/updateavailable": {"GET": _no_update},
         }
+        super().__init__(table, "Post images to /v1/detect or /v1/vision/detection.")
 
-    def handler(self, method: str, path: str) -> _Handler:
-        path = "/" + path.strip("/")
-        handlers = self._table.get(path)
-        if handlers is None and path.startswith(_CUSTOM):
-            handlers = {"POST": partial(self._vision, model=path.removeprefix(_CUSTOM))}
-        if handlers is None:
-            hint = "Post images to /v1/detect or /v1/vision/detection."
-            raise RefusedError(HTTPStatus.NOT_FOUND, "There is no such route.", hint)
-        if handler := handlers.get("GET" if method == "HEAD" else method):
-            return handler
-        allowed = ", ".join(handlers)
-        raise RefusedError(
-            HTTPStatus.METHOD_NOT_ALLOWED, "The method is wrong.", f"Use {allowed}.", Allow=allowed
-        )
+    def methods(self, path: str) -> Methods | None:
+        found = super().methods(path)
+        if found is None and path.startswith(_CUSTOM):
+            return {"POST": partial(self._vision, model=path.removeprefix(_CUSTOM))}
+        return found
+
+    def count(self, error: RefusedError) -> None:
+        if not isinstance(error, ModelRefusedError):
+            self._services.metrics.refused.labels(error.cause).inc()
 
     async def _health(self, request: Request) -> web.Response:
         statuses = {service: service.status() for service in self._services}
@@ -129,12 +72,7 @@ class Routes:
         if request.check_key(required=False):
             content["models"] = [asdict(status) for status in statuses.values()]
             content["refused"] = self._services.metrics.refusals()
-        return _json(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
-
-    async def _metrics(self, request: Request) -> web.Response:
-        request.check_key()
-        text = generate_latest(self._services.metrics.registry)
-        return _response(text, "text/plain; version=0.0.4; charset=utf-8")
+        return json_response(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _detect(self, request: Request) -> web.Response:
         form = await request.form()
@@ -148,7 +86,7 @@ class Routes:
         if answer.preview:
             record["preview"] = answer.preview
         served_by = {"model": service.name, "device": answer.device}
-        return _json(record | served_by | {"inference_ms": round(answer.inference_ms, 2)})
+        return json_response(record | served_by | {"inference_ms": round(answer.inference_ms, 2)})
 
     async def _vision(self, request: Request, model: str = "") -> web.Response:
         form = await request.form()
@@ -176,12 +114,12 @@ class Routes:
             "processMs": process_ms,
             "analysisRoundTripMs": process_ms,
         }
-        return _json(_SUCCESS | content)
+        return json_response(_SUCCESS | content)
 
     async def _list(self, request: Request) -> web.Response:
         await request.form()
         names = [service.name for service in self._services]
-        return _json({**_SUCCESS, "command": "list-custom", "models": names})
+        return json_response({**_SUCCESS, "command": "list-custom", "models": names})
 
     def _service(self, name: str) -> Service:
         """No name means the default model."""
@@ -221,26 +159,4 @@ async def _no_update(_: Request) -> web.Response:
     numbers = map(int, re.findall(r"\d+", __version__))
     version = dict(zip(("major", "minor", "patch"), numbers, strict=False))
     versions = {"version": version, "current": version, "latest": version}
-    return _json({"success": True, "message": "", "updateAvailable": False, **versions})
-
-
-def _page_file(name: str, content_type: str) -> _Handler:
-    """The file is read once, at start. It holds no data, so it needs no API key."""
-    body = (files(__package__) / "static" / name).read_bytes()
-    policy = {"Content-Security-Policy": _PAGE_POLICY}
-
-    async def handler(_: Request) -> web.Response:
-        return _response(body, f"{content_type}; charset=utf-8", HTTPStatus.OK, **policy)
-
-    return handler
-
-
-def _json(content: object, status: int = HTTPStatus.OK, /, **headers: str) -> web.Response:
-    body = json.dumps(content, separators=(",", ":")).encode()
-    return _response(body, "application/json", status, **headers)
-
-
-def _response(body: bytes, kind: str, status: int = HTTPStatus.OK, **headers: str) -> web.Response:
-    return web.Response(
-        body=body, status=status, headers={"Content-Type": kind, **_HEADERS, **headers}
-    )
+    return json_response({"success": True, "message": "", "updateAvailable": False, **versions})

@@ -1,47 +1,13 @@
-// Talks to the server, and handles the controls.
+// Uploads photos, and handles the controls.
 
+import { UNAUTHORIZED, call, poll } from "./client.js";
 import { byId, percent, say } from "./elements.js";
 import { showPicture } from "./picture.js";
 import { showNoStatus, showStatus } from "./status.js";
 
-const POLL_MS = 1000;
-const PATIENCE_MS = 3000;
-const UNAUTHORIZED = 401;
-const NOT_ANSWERING = "The server is not answering. Check that it is running.";
-const WRONG_KEY = "That key is wrong. Check it, and enter it again.";
-
-let key = storedKey();
 let photo = null;
 let isConfidenceChosen = false;
-let latestPoll = 0;
 let latestUpload = 0;
-
-// A browser that blocks cookies also blocks storage. The key then lasts until a reload.
-function storedKey() {
-  try {
-    return sessionStorage.getItem("key") ?? "";
-  } catch {
-    return "";
-  }
-}
-
-function setKey(value) {
-  key = value;
-  try {
-    sessionStorage.setItem("key", value);
-  } catch {}
-}
-
-async function call(path, options) {
-  const bytes = String.fromCharCode(...new TextEncoder().encode(key)); // A header holds bytes.
-  const headers = key ? { Authorization: `Bearer ${bytes}` } : {};
-  try {
-    const response = await fetch(path, { ...options, headers });
-    return { ...(await response.json()), status: response.status };
-  } catch {
-    return { error: NOT_ANSWERING };
-  }
-}
 
 function showConfidence() {
   say("percent", percent(byId("confidence").value));
@@ -62,28 +28,12 @@ function offerModels(models) {
   }
 }
 
-async function checkHealth() {
-  const thisPoll = ++latestPoll;
-  const health = await call("healthz", { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (thisPoll !== latestPoll) return;
-  if (health.status === UNAUTHORIZED && key) {
-    setKey(""); // Or each poll would count as a refused request.
-    say("key-error", WRONG_KEY, "bad");
-    return checkHealth();
-  }
+function showHealth(health) {
   if (health.error) return showNoStatus(health.error);
   showStatus(health);
   byId("unlock").hidden = Boolean(health.models);
   document.querySelector("main").hidden = !health.models;
   if (health.models) offerModels(health.models);
-}
-
-async function poll() {
-  try {
-    if (!document.hidden) await checkHealth();
-  } finally {
-    setTimeout(poll, POLL_MS);
-  }
 }
 
 async function upload(file) {
@@ -116,13 +66,6 @@ async function detect(file) {
   say("summary", `${file.name}: ${detections.length} found by ${model} in ${speed}.${advice}`);
 }
 
-byId("unlock").addEventListener("submit", (event) => {
-  event.preventDefault();
-  setKey(byId("key").value);
-  byId("key").value = "";
-  say("key-error", "");
-  checkHealth();
-});
 byId("file").addEventListener("change", (event) => {
   detect(event.target.files[0]);
   event.target.value = ""; // So that the same file can be chosen again.
@@ -140,4 +83,4 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop" && byId("model").value) detect(event.dataTransfer.files[0]);
   });
 }
-poll();
+poll("healthz", showHealth);
