@@ -1,0 +1,185 @@
+"""The status page of `watch`, and the routes behind it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+import yaml
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from yolo_rocm.errors import SettingError
+from yolo_rocm.options import ServerOptions
+from yolo_rocm.regions import Kind, Region
+from yolo_rocm.serve.http_server import HttpServer
+from yolo_rocm.serve.routing import (
+    RefusedError,
+    Request,
+    RouteTable,
+    Table,
+    json_response,
+    metrics_handler,
+    page_routes,
+    response,
+)
+from yolo_rocm.watch.status import CameraStatus, WatchState
+
+_FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")
+_CONFIG_KEYS: dict[str, Kind] = {"lines": "line", "zones": "zone", "ignore": "ignored area"}
+_PICTURES_AT_ONCE = 2
+"""However many pages are open, the other cores are left to detection."""
+
+
+def start_page(state: WatchState, options: ServerOptions) -> HttpServer:
+    """It listens until it is closed."""
+    return HttpServer(_Routes(state), options)
+
+
+class _Routes(RouteTable):
+    def __init__(self, state: WatchState) -> None:
+        self._state = state
+        self._picture_slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(_Metrics(state))
+        table: Table = {
+            **page_routes(__package__, *_FILES),
+            "/healthz": {"GET": self._health},
+            "/metrics": {"GET": metrics_handler(registry)},
+            "/v1/status": {"GET": self._status},
+            "/v1/picture": {"GET": self._picture},
+            "/v1/snapshot": {"GET": self._snapshot},
+            "/region": {"GET": _region_yaml},
+        }
+        super().__init__(table, "Open / in a browser, or get /v1/status.")
+
+    async def _health(self, request: Request) -> web.Response:
+        problems = {camera.name: camera.problem for camera in self._state.cameras()}
+        is_ready = None in problems.values()
+        content: dict[str, object] = {"ready": is_ready}
+        if request.check_key(required=False):
+            content |= {"cameras": _listed(problems), "outputs": _listed(self._state.outputs())}
+        return json_response(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
+
+    async def _status(self, request: Request) -> web.Response:
+        request.check_key()
+        content = {
+            "cameras": [_camera_record(camera) for camera in self._state.cameras()],
+            "outputs": _listed(self._state.outputs()),
+            "events": self._state.recent_events(),
+        }
+        return json_response(content)
+
+    async def _picture(self, request: Request) -> web.Response:
+        request.check_key()
+        name = self._camera(request.query("camera")).name
+        if jpeg := await self._off_the_loop(self._state.picture, name):
+            return response(jpeg, "image/jpeg")
+        problem = self._camera(name).problem or "It has no picture yet."
+        raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, problem)
+
+    async def _snapshot(self, request: Request) -> web.Response:
+        request.check_key()
+        if jpeg := await self._off_the_loop(self._state.snapshot, request.query("name")):
+            return response(jpeg, "image/jpeg")
+        hint = 'Give an event\'s "snapshot". Old ones are deleted.'
+        raise RefusedError(HTTPStatus.NOT_FOUND, "There is no such snapshot.", hint)
+
+    async def _off_the_loop(self, read: Callable[[str], bytes | None], name: str) -> bytes | None:
+        async with self._picture_slots:
+            return await asyncio.to_thread(read, name)
+
+    def _camera(self, name: str) -> CameraStatus:
+        cameras = {camera.name: camera for camera in self._state.cameras()}
+        if name not in cameras:
+            hint = f"Use one of: {', '.join(cameras)}."
+            raise RefusedError(HTTPStatus.NOT_FOUND, f'No camera is called "{name[:100]}".', hint)
+        return cameras[name]
+
+
+class _Metrics(Collector):
+    def __init__(self, state: WatchState) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"yolo_rocm_{name}", meaning, labels=labels)
+
+        up = gauge("camera_up", "1 while objects are detected on it", "camera")
+        rate = gauge("camera_frames_per_second", "Frames looked at", "camera")
+        present = gauge("occupancy", "Objects there now", "camera", "zone", "label")
+        today = gauge("count_today", "Since midnight", "camera", "region", "label", "way")
+        output_up = gauge("output_up", "1 while it has no problem", "output")
+        for camera in self._state.cameras():
+            up.add_metric([camera.name], camera.problem is None)
+            rate.add_metric([camera.name], camera.frames_per_second)
+            for zone, counts in camera.occupancy.items():
+                for label, count in counts.items():
+                    present.add_metric([camera.name, zone, label], count)
+            for key, count in camera.totals.items():
+                today.add_metric([camera.name, *key], count)
+        for name, problem in self._state.outputs().items():
+            output_up.add_metric([name], problem is None)
+        yield from (up, rate, present, today, output_up)
+
+
+async def _region_yaml(request: Request) -> web.Response:
+    """The config's text for a shape drawn on the page, once the config's own rules accept it."""
+    request.check_key()
+    key, name, given = request.query("key"), request.query("name"), request.query("points")
+    if key not in _CONFIG_KEYS:
+        hint = f"Use one of: {', '.join(_CONFIG_KEYS)}."
+        raise RefusedError(HTTPStatus.BAD_REQUEST, "There is no such kind of region.", hint)
+    try:
+        region = Region.parse(_CONFIG_KEYS[key], name, given)
+    except SettingError as error:
+        raise RefusedError(HTTPStatus.BAD_REQUEST, error.message) from None
+    numbers = [int(one) if one.is_integer() else one for point in region.points for one in point]
+    entry = yaml.safe_dump(
+        {name: numbers} if region.is_counted else [numbers],
+        default_flow_style=None,
+        width=math.inf,
+        allow_unicode=name.isprintable(),  # PyYAML does not read back a raw U+0085.
+    )
+    return json_response({"yaml": f"{key}:\n" + "".join(f"  {x}\n" for x in entry.splitlines())})
+
+
+def _listed(problems: dict[str, str | None]) -> list[dict[str, str | None]]:
+    return [{"name": name, "problem": problem} for name, problem in problems.items()]
+
+
+def _camera_record(camera: CameraStatus) -> dict[str, Any]:
+    height, width = camera.size or (None, None)
+    occupancy = [
+        {"zone": zone, "label": label, "count": count}
+        for zone, counts in camera.occupancy.items()
+        for label, count in counts.items()
+    ]
+    return {
+        "name": camera.name,
+        "problem": camera.problem,
+        "width": width,
+        "height": height,
+        "frames_per_second": round(camera.frames_per_second, 2),
+        "labels": camera.labels,
+        "regions": [
+            {
+                "kind": region.kind,
+                "name": region.name,
+                "points": np.round(region.in_pixels(camera.size), 2).tolist()
+                if camera.size
+                else None,
+            }
+            for region in camera.regions
+        ],
+        "occupancy": None if camera.problem else occupancy,
+        "totals": [
+            {"region": region, "label": label, "way": way, "count": count}
+            for (region, label, way), count in camera.totals.items()
+        ],
+    }
