@@ -1,0 +1,238 @@
+"""Where events go: the log first, and from there to the broker and the webhooks."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from filelock import FileLock, Timeout
+
+from yolo_rocm.errors import OutputError, SettingError, YoloRocmError, pip_command
+from yolo_rocm.inputs.credentials import split_login
+from yolo_rocm.storage import writing
+from yolo_rocm.watch.journal import Journal
+from yolo_rocm.watch.outbox import Cursors, Outbox, Sender
+from yolo_rocm.watch.snapshots import Snapshots
+from yolo_rocm.watch.status import CameraStatus, Record
+
+_SECONDS_TO_CLOSE = 2.0
+_SECONDS_BETWEEN_SNAPSHOT_CHECKS = 60
+_MQTT_KEY = "MQTT"
+
+
+@dataclass(frozen=True)
+class MqttSettings:
+    host: str
+    port: int = 1883
+    username: str | None = field(default=None, repr=False)
+    password: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca_file: Path | str | None = None
+    topic: str = "yolo-rocm"
+    discovery: str | None = "homeassistant"
+
+    def __post_init__(self) -> None:
+        for topic in (self.topic, self.discovery):
+            if topic is not None and not _is_topic(topic):
+                raise SettingError(
+                    f"{topic!r} cannot start an MQTT topic.",
+                    'Give a name without "+", "#", a leading "$" or a final "/".',
+                )
+
+
+@dataclass(frozen=True)
+class WebhookSettings:
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    types: Collection[str] | None = None
+    """The types of event that it gets. None is all."""
+    timeout: float = 10
+
+
+@dataclass(frozen=True)
+class StorageSettings:
+    folder: Path
+    event_days: float = 30
+    event_megabytes: float = 500
+    snapshot_days: float = 7
+    snapshot_megabytes: float = 1000
+
+
+class Delivery:
+    """Any thread may use it. After it has opened, failures are `problems`, not exceptions."""
+
+    def __init__(
+        self,
+        storage: StorageSettings,
+        mqtt: MqttSettings | None,
+        webhooks: Iterable[WebhookSettings],
+        cameras: Callable[[], list[CameraStatus]],
+    ) -> None:
+        if mqtt and not find_spec("paho"):
+            raise YoloRocmError(
+                "MQTT needs the extra yolo-rocm[watch].",
+                f"Install it with: {pip_command('install', 'paho-mqtt')}",
+            )
+        folder = storage.folder
+        with ExitStack() as undo:
+            self._lock = _lock(folder)
+            undo.callback(self._lock.release)
+            self._cursors = Cursors(folder / "cursors.json")
+            least = max(self._cursors.numbers.values(), default=1)
+            self._journal = Journal(
+                folder, storage.event_days, storage.event_megabytes * 1e6, least
+            )
+            self._snapshots = Snapshots(
+                folder / "snapshots", storage.snapshot_days, storage.snapshot_megabytes * 1e6
+            )
+            self._latest = self._latest_snapshots()
+            self._senders = self._make_senders(mqtt, list(webhooks), cameras)
+            undo.pop_all()
+        self._closing = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="storage", daemon=True)
+        self._keeper.start()
+        for sender in self._senders:
+            sender.start()
+
+    def log(self, records: list[Record]) -> list[Record]:
+        """Returns them with their ids, once they are on disk. Never waits on the network."""
+        if not records:
+            return []
+        logged = self._journal.append(records)
+        self.changed()
+        return logged
+
+    def save_snapshot(self, camera: str, name: str, jpeg: bytes) -> None:
+        """Stores or replaces `name`, a relative path, and makes it the camera's latest."""
+        self._snapshots.save(name, jpeg)
+        self._latest[camera] = jpeg
+        self.changed()
+
+    def snapshot(self, name: str) -> bytes | None:
+        return self._snapshots.read(name)
+
+    def totals(self, camera: str) -> dict[tuple[str, str, str], int]:
+        """Today's, as in `CameraStatus.totals`."""
+        return self._journal.totals(camera)
+
+    def open_objects(self) -> list[Record]:
+        """The appear and enter records that earlier runs left without their leave and exit."""
+        return self._journal.left_open()
+
+    def recent(self) -> list[Record]:
+        """Newest first."""
+        return self._journal.recent()
+
+    def problems(self) -> dict[str, str | None]:
+        """Each destination, and the log and the snapshots while they have a problem."""
+        storage = {
+            "Event log": self._journal.problem or self._cursors.problem,
+            "Snapshots": self._snapshots.problem,
+        }
+        failing = {name: problem for name, problem in storage.items() if problem}
+        return {**failing, **{sender.outbox.name: sender.problem() for sender in self._senders}}
+
+    def changed(self) -> None:
+        """A camera's status changed, and is published soon."""
+        for sender in self._senders:
+            sender.wake()
+
+    def close(self) -> None:
+        """What cannot be sent in a moment waits for the next run."""
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for sender in self._senders:
+            sender.stop()
+        for sender in self._senders:
+            sender.join(deadline - time.monotonic())
+        self._keeper.join()
+        self._journal.tidy()
+        self._cursors.save()
+        self._lock.release()
+
+    def _latest_snapshots(self) -> dict[str, bytes]:
+        latest: dict[str, bytes] = {}
+        for record in self.recent():
+            if record["source"] not in latest and (
+                jpeg := self.snapshot(record.get("snapshot", ""))
+            ):
+                latest[record["source"]] = jpeg
+        return latest
+
+    def _make_senders(
+        self,
+        mqtt: MqttSettings | None,
+        webhooks: list[WebhookSettings],
+        cameras: Callable[[], list[CameraStatus]],
+    ) -> list[Sender]:
+        journal, cursors, keys = self._journal, self._cursors, _webhook_keys(webhooks)
+        cursors.assign([*keys, _MQTT_KEY] if mqtt else keys, journal.next_number)
+        senders: list[Sender] = []
+        if mqtt:
+            from yolo_rocm.watch.mqtt import MqttSender
+
+            host = mqtt.host.rpartition("@")[2]
+            outbox = Outbox(f"MQTT {host}:{mqtt.port}", _MQTT_KEY, journal, cursors)
+            senders.append(MqttSender(mqtt, outbox, cameras, self._latest))
+        for place, (webhook, key) in enumerate(zip(webhooks, keys, strict=True), 1):
+            from yolo_rocm.watch.webhook import WebhookSender
+
+            outbox = Outbox(f"Webhook {place} ({_host(webhook.url)})", key, journal, cursors)
+            senders.append(WebhookSender(webhook, outbox))
+        return senders
+
+    def _keep(self) -> None:
+        seconds = 0
+        while not self._closing.wait(1):
+            self._cursors.save()
+            self._journal.tidy()
+            seconds += 1
+            if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
+                self._snapshots.tidy()
+
+
+def _lock(folder: Path) -> FileLock:
+    lock = FileLock(folder / "lock", timeout=0, thread_local=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(
+                f'Another yolo-rocm watch is using "{folder}".',
+                "Stop it, or give this one a folder of its own.",
+            ) from None
+    return lock
+
+
+def _is_topic(text: str) -> bool:
+    has_wildcard = "+" in text or "#" in text
+    is_plain = text.isprintable() and not (has_wildcard or text.startswith("$"))
+    return is_plain and text[-1:] not in ("", "/")
+
+
+def _host(url: str) -> str:
+    """Every other part of a webhook's URL can be a secret."""
+    try:
+        return urlsplit(split_login(url).address).hostname or "no host"
+    except ValueError:
+        return "no host"
+
+
+def _webhook_keys(webhooks: list[WebhookSettings]) -> list[str]:
+    """They do not depend on the order. The hash is too short to give a URL's secret away."""
+    keys: list[str] = []
+    for webhook in webhooks:
+        identity = ascii([split_login(webhook.url).address, sorted(webhook.types or ())])
+        key = f"Webhook {_host(webhook.url)}#{hashlib.sha256(identity.encode()).hexdigest()[:4]}"
+        while key in keys:
+            key += "+"
+        keys.append(key)
+    return keys

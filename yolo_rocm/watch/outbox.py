@@ -1,0 +1,168 @@
+"""Each destination's place in the log, and the thread that sends from there."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from pathlib import Path
+
+from yolo_rocm.errors import OutputError, YoloRocmError
+from yolo_rocm.storage import versioned_json
+from yolo_rocm.watch.journal import STATE_FORMAT, Bookmark, Journal, number, save_state
+from yolo_rocm.watch.status import Record
+
+log = logging.getLogger(__name__)
+
+_BATCH = 20  # Brokers take this many unacknowledged messages.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+_FAR_BEHIND = 1000
+_SECONDS_TO_SHOW_A_DROP = 3600
+
+
+class Cursors:
+    """The number of the next event for each destination. One that lags only repeats events."""
+
+    def __init__(self, path: Path) -> None:
+        self.problem: str | None = None
+        self.numbers: dict[str, int] = {}
+        self._path = path
+        if path.exists():
+            hint = "Delete it. The events that were waiting are then only in the log."
+            with versioned_json(path.read_bytes, f'"{path}"', STATE_FORMAT, OutputError, hint) as f:
+                self.numbers = {key: int(value) for key, value in dict(f["next"]).items()}
+        self._saved = dict(self.numbers)
+
+    def assign(self, keys: list[str], end: int) -> None:
+        """A new key starts at `end`, unless it replaces one that is the same up to its "#"."""
+        gone = {key: value for key, value in self.numbers.items() if key not in keys}
+        kept = {key: value for key, value in self.numbers.items() if key in keys}
+        new = [key for key in keys if key not in kept]
+        for key in new:
+            kept[key] = min((n for old, n in gone.items() if _kin(old) == _kin(key)), default=end)
+        for old, value in gone.items():
+            if value < end and _kin(old) not in map(_kin, new):
+                log.warning("%s was removed while %d events waited for it.", _kin(old), end - value)
+        self.numbers = kept
+        self.save()
+
+    def save(self) -> None:
+        numbers = dict(self.numbers)
+        try:
+            if numbers != self._saved:
+                save_state(self._path, {"next": numbers})
+            self._saved, self.problem = numbers, None
+        except OutputError as error:
+            if self.problem is None:
+                log.warning("%s", error)
+            self.problem = str(error)
+
+
+def _kin(key: str) -> str:
+    return key.partition("#")[0]
+
+
+class Outbox:
+    """The events that wait for one destination."""
+
+    def __init__(self, name: str, key: str, journal: Journal, cursors: Cursors) -> None:
+        self.name = name
+        self._key, self._journal, self._numbers = key, journal, cursors.numbers
+        self._batch: deque[Record] = deque()
+        self._bookmark: Bookmark | None = None
+        self._dropped, self._drop_cause, self._drop_time = 0, "", 0.0
+
+    @property
+    def waiting(self) -> int:
+        return self._journal.next_number - self._numbers[self._key]
+
+    def peek(self) -> list[Record]:
+        """The next few. They stay until they are `done`."""
+        start, end = self._numbers[self._key], self._journal.next_number
+        if start < self._journal.oldest_number():
+            self._batch.clear()
+        if not self._batch and start < end:
+            records, self._bookmark = self._journal.read(start, _BATCH, self._bookmark)
+            self._batch.extend(records)
+            if not records:
+                self._skip_to(end)
+        if self._batch:
+            self._skip_to(number(self._batch[0]))
+        return list(self._batch)
+
+    def done(self) -> None:
+        """The first of `peek` needs no more sending."""
+        sent = number(self._batch.popleft())
+        self._skip_to(sent)
+        self._numbers[self._key] = sent + 1
+
+    def note_drop(self, count: int, cause: str) -> None:
+        log.warning("%s: %d events were dropped: %s.", self.name, count, cause)
+        self._dropped += count
+        self._drop_cause, self._drop_time = cause, time.monotonic()
+
+    def drops(self) -> str | None:
+        if self._dropped and time.monotonic() - self._drop_time < _SECONDS_TO_SHOW_A_DROP:
+            return f"{self._dropped} events were dropped: {self._drop_cause}."
+        return None
+
+    def _skip_to(self, first: int) -> None:
+        if (missing := first - self._numbers[self._key]) > 0:
+            self.note_drop(missing, "they were no longer in the log when their turn came")
+            self._numbers[self._key] = first
+
+
+class Sender(ABC):
+    """A thread that tries for ever, with growing pauses."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.outbox = outbox
+        self._failure: str | None = None
+        self._pause = _FIRST_PAUSE
+        self._awake, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=outbox.name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._awake.set()
+
+    def stop(self) -> None:
+        self._closing.set()
+        self.wake()
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(max(0, seconds))
+
+    def problem(self) -> str | None:
+        waiting = self.outbox.waiting
+        is_late = waiting >= (1 if self._failure else _FAR_BEHIND)
+        parts = [self._failure, is_late and f"{waiting} events wait.", self.outbox.drops()]
+        return " ".join(part for part in parts if part) or None
+
+    @abstractmethod
+    def _send(self) -> None:
+        """Sends until it is closing and nothing waits, or raises an error that is safe to show."""
+
+    def _worked(self) -> None:
+        if self._failure:
+            log.info("%s works again.", self.outbox.name)
+        self._failure, self._pause = None, _FIRST_PAUSE
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self.outbox.peek()  # Reports what the log's limits drop during an outage.
+                self._send()
+                return
+            except YoloRocmError as error:
+                failure = str(error)
+            except Exception as error:  # Its text could hold a secret.
+                failure = f"Unexpected {type(error).__name__}."
+            if failure != self._failure:
+                log.warning("%s: %s", self.outbox.name, failure)
+            self._failure = failure
+            if self._closing.wait(self._pause):
+                return
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)

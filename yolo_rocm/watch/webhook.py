@@ -1,0 +1,68 @@
+"""Posts each event to a URL."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from yolo_rocm.download import REQUEST_ERRORS, _client, describe
+from yolo_rocm.errors import OutputError
+from yolo_rocm.inputs.credentials import escape_login
+from yolo_rocm.watch.journal import encode
+from yolo_rocm.watch.outbox import Outbox, Sender
+from yolo_rocm.watch.status import Record
+
+if TYPE_CHECKING:
+    from yolo_rocm.watch.delivery import WebhookSettings
+
+# These refuse one event, which must not hold up the rest. Any other status is about the address,
+# the login or the server, and the event waits for that to be put right.
+_REFUSALS = (400, 409, 413, 422)
+_TRIES_WHEN_REFUSED = 3
+
+
+class WebhookSender(Sender):
+    def __init__(self, settings: "WebhookSettings", outbox: Outbox) -> None:
+        super().__init__(outbox)
+        self._settings = settings
+        self._refusals = 0
+
+    def _send(self) -> None:
+        types = self._settings.types
+        while self.outbox.waiting or not self._closing.is_set():
+            self._awake.clear()
+            records = self.outbox.peek()
+            for record in records:
+                if types is None or record.get("type") in types:
+                    self._deliver(record)
+                self.outbox.done()
+            if not records and not self._closing.is_set():
+                self._awake.wait()
+
+    def _deliver(self, record: Record) -> None:
+        status = self._post(record)
+        self._refusals = self._refusals + 1 if status in _REFUSALS else 0
+        if self._refusals == _TRIES_WHEN_REFUSED:
+            self._refusals = 0
+            self.outbox.note_drop(1, f"it refused {record['id']} with HTTP {status}")
+        elif not 200 <= status < 300:
+            hint = "Check its URL and headers." if status < 500 else "Check its server."
+            raise OutputError(f"It answers HTTP {status}.", hint)
+        self._worked()
+
+    def _post(self, record: Record) -> int:
+        try:
+            request = _client().build_request(
+                "POST",
+                escape_login(self._settings.url),
+                content=encode(record),
+                headers=dict(self._settings.headers),
+                timeout=self._settings.timeout,
+            )
+            request.headers.setdefault("Content-Type", "application/json")
+            request.headers.setdefault("Idempotency-Key", record["id"])
+            # A redirect would turn the POST into a GET, or take the headers to another host.
+            with closing(_client().send(request, stream=True, follow_redirects=False)) as response:
+                return response.status_code
+        except REQUEST_ERRORS as error:
+            raise OutputError(
+                f"Cannot post to it: {describe(error)}.", "Check its URL, headers and server."
+            ) from None
