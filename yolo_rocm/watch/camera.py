@@ -4,9 +4,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.vision.motion import MotionGate, StillScene
@@ -61,6 +63,8 @@ class WatchedCamera:
         if result.error:
             return self.fail(str(result.error))
         frame = result.frame
+        if time.time() - (frame.wall_time or 0) > self._longest_gap:
+            return  # It waited through an outage, and no longer shows the scene.
         if (found := self._still.typical()) is None or not result.is_unchanged:
             self._still.add(found := result.detections)
         with self._lock:
@@ -95,7 +99,9 @@ class WatchedCamera:
 
     def picture(self) -> bytes | None:
         latest = self._scene.latest
-        return jpeg(*latest) if latest else None
+        with suppress(InputError):  # A frame that stayed on the GPU is decoded again.
+            return jpeg(*latest) if latest else None
+        return None
 
     def sightings(self) -> dict[str, Sighting]:
         with self._lock:

@@ -17,7 +17,7 @@ from yolo_rocm.storage import write_file
 from yolo_rocm.types import Result
 from yolo_rocm.vision.draw import draw_regions
 from yolo_rocm.watch.config import CameraConfig, Config
-from yolo_rocm.watch.feed import pictures
+from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 
 
 def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
@@ -26,7 +26,7 @@ def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
         model = detector.model
     for camera in config.cameras:
         camera.thresholds(model.labels)
-    options = replace(config.options, needs_pictures=True)
+    options = replace(with_decoder_chosen(config.options), needs_pictures=True)
     with ThreadPoolExecutor(len(config.cameras)) as pool:
         yield from pool.map(partial(_still, options, max(model.spec.size), folder), config.cameras)
 
@@ -39,10 +39,10 @@ def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> s
         stopped.set()
 
     with closing(pictures(camera, options, side, stopped, give_up)) as feed:
-        picture = next(feed, None)
-        frame = picture and picture.to_frame(camera.source)
-        if frame is None or isinstance(frame, Result):
-            return InputError(causes[0] if frame is None else str(frame.error))
+        if (picture := next(feed, None)) is None:
+            return InputError(causes[0])
+        if isinstance(frame := picture.to_frame(camera.source), Result):
+            return InputError(str(frame.error))
         canvas, path = frame.image.copy(), folder / f"{camera.name}.jpg"
     draw_regions(canvas, camera.regions)
     write_file(path, cv2.imencode(".jpg", canvas)[1].tobytes())

@@ -52,7 +52,7 @@ class CameraConfig:
 
     def thresholds(self, labels: Labels) -> dict[int, float]:
         """By class id. Only the model knows whether the classes exist."""
-        thresholds = {}
+        thresholds: dict[int, float] = {}
         for one in self.classes:
             with one.place.blamed():
                 mask = select_classes(labels, [one.name], f'The "classes" of "{self.name}"')
@@ -93,7 +93,8 @@ def read_config(path: Path) -> Config:
         raise top["cameras"].error("There are no cameras.", 'Add one, as "NAME:" and its "url:".')
     lowest = min(one.threshold for camera in cameras for one in camera.classes)
     folder = Path(os.environ.get("STATE_DIRECTORY") or path.with_name(f"{path.stem}-data"))
-    storage = {"folder": folder} | (_read(top["storage"], _STORAGE) if "storage" in top else {})
+    storage = _read(top["storage"], _STORAGE) if "storage" in top else {}
+    storage.setdefault("folder", folder)
     return Config(
         replace(_options(top), score_threshold=lowest, needs_pictures=False),
         cameras,
@@ -203,7 +204,7 @@ def _ignored(value: Value) -> list[Region]:
 
     def is_area(item: Value) -> bool:
         if item.is_text:
-            return item.node.value.count(",") > 1
+            return item.text().count(",") > 1
         return len(parts := item.items()) > 2 or any(part.is_list for part in parts)
 
     if not value.is_mapping and areas and not is_area(areas[0]):

@@ -1,20 +1,38 @@
 """A camera's pictures, for ever. A video file is played in real time, over and over."""
 
+import logging
 import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from yolo_rocm.errors import expected
+from yolo_rocm.errors import DeviceError, expected
 from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.inputs.vaapi import find_node
 from yolo_rocm.inputs.video import read_video
 from yolo_rocm.options import Options
 from yolo_rocm.types import Source
 from yolo_rocm.watch.config import CameraConfig
 
+log = logging.getLogger(__name__)
+
 _RETRY_SECONDS = 10
+
+
+def with_decoder_chosen(options: Options) -> Options:
+    """Says once that there is no GPU decoder, and not at each connection."""
+    if options.decoder == "software":
+        return options
+    try:
+        find_node()
+    except DeviceError as error:
+        if options.decoder != "auto":
+            raise
+        log.info("Decoding in software. %s", error.message)
+        return replace(options, decoder="software")
+    return options
 
 
 def pictures(
@@ -27,7 +45,9 @@ def pictures(
     """At most `camera.fps` a second. `report` hears the cause of each failure."""
 
     def fail(error: Exception) -> None:
-        report(str(expected(error)).replace("--timeout", '"timeout"'))
+        # The file's variables are escaped already, so the advice to escape them is left out.
+        text = str(expected(error)).partition(" In a password,")[0]
+        report(text.replace("--timeout", '"timeout"'))
 
     options, source, period = (
         replace(options, timeout=camera.timeout),

@@ -4,6 +4,7 @@ Nothing is known of an outage or a restart, so it ends no object. When frames ar
 that is still in its place carries on. The others are closed, marked as interrupted.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from yolo_rocm.errors import YoloRocmError
 from yolo_rocm.outputs.records import event_record, iso_time
 from yolo_rocm.regions import Region
 from yolo_rocm.types import Detections, Frame, Size
@@ -20,6 +22,8 @@ from yolo_rocm.vision.analytics import Analytics, Event, without_ignored
 from yolo_rocm.vision.draw import draw
 from yolo_rocm.vision.track import Tracker
 from yolo_rocm.watch.status import Record
+
+log = logging.getLogger(__name__)
 
 _SETTLING_SECONDS = 1.0
 """Objects take a moment to be confirmed, and until then the scene would seem empty."""
@@ -53,6 +57,7 @@ class _Object:
     doubted: set[str] = field(default_factory=set)
     """The zones that it was in before an outage, and has not been seen in since."""
     is_carried_over: bool = False
+    sought_seconds: float = 0
     quality: float = 0
     unsaved: tuple[Frame, Detections] | None = None
     saved_at: float = -math.inf
@@ -111,6 +116,7 @@ class Scene:
         records = [] if self._continues(frame) else self.interrupt()
         if self.latest is None:
             self._resumed = seconds
+        elapsed = seconds - _seconds(self.latest[0]) if self.latest else 0
         found = self._track(without_ignored(found, self._regions, size), seconds)
         self.latest = frame, found
         events = self._analytics.update(found, size, seconds, frame.index)
@@ -132,8 +138,7 @@ class Scene:
         # An object's `appear` goes first, even if its path was extended to an earlier time.
         for event in sorted(events, key=lambda event: event.type != "appear"):
             records += self._records(event, frame)
-        if seconds - self._resumed >= _RETURN_SECONDS:
-            records += self.give_up()
+        records += self.give_up(elapsed)
         known_at = iso_time(frame.wall_time or 0)
         return [record | {"known_at": known_at} for record in records]
 
@@ -145,17 +150,25 @@ class Scene:
         records = [one for event in crossings for one in self._records(event, self.latest[0])]
         for one in self._objects.values():
             self._save(one, -math.inf)
+            one.sought_seconds = 0
         self._missing += self._objects.values()
         self._objects, self.latest = {}, None
         self._analytics, self._tracker = Analytics.of(self._regions), Tracker()
         return records
 
-    def give_up(self) -> list[Record]:
-        """Closes what has not been seen again since an outage."""
-        records = [r for one in self._objects.values() for r in self._exits(one, one.doubted)]
-        for one in self._missing:
-            records += [*self._exits(one, one.entries), self._interrupted(one, "leave", one.label)]
-        self._missing = []
+    def give_up(self, seconds: float = math.inf) -> list[Record]:
+        """After `seconds` more of looking, closes what has not been seen since an outage."""
+        records = []
+        for one in (*self._missing, *(one for one in self._objects.values() if one.doubted)):
+            one.sought_seconds += seconds
+            if one.sought_seconds < _RETURN_SECONDS:
+                continue
+            if one in self._missing:
+                self._missing.remove(one)
+                records += self._exits(one, one.entries)
+                records.append(self._interrupted(one, "leave", one.label))
+            else:
+                records += self._exits(one, one.doubted)
         return records
 
     def _continues(self, frame: Frame) -> bool:
@@ -233,7 +246,10 @@ class Scene:
         if one.unsaved:
             frame, found = one.unsaved
             one.unsaved, one.saved_at = None, seconds
-            self._save_snapshot(one.snapshot, jpeg(frame, found))
+            try:
+                self._save_snapshot(one.snapshot, jpeg(frame, found))
+            except YoloRocmError as error:  # A frame that stayed on the GPU is decoded again.
+                log.warning('There is no snapshot "%s". %s', one.snapshot, error)
 
 
 def jpeg(frame: Frame, found: Detections) -> bytes:

@@ -3,24 +3,22 @@
 import json
 import logging
 import queue
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.storage import versioned_json, write_file, writing
+from yolo_rocm.storage import versioned_json, write_file
 from yolo_rocm.vision.track import LOW_SCORE
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
 from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.engine import Engine
-from yolo_rocm.watch.feed import pictures
+from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 from yolo_rocm.watch.scene import Scene, Sighting
 from yolo_rocm.watch.status import CameraStatus, Record
 
@@ -35,9 +33,9 @@ class Service:
     """It is the page's `WatchState`."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config = replace(config, options=with_decoder_chosen(config.options))
         self._cameras: dict[str, WatchedCamera] = {}
-        self._delivery: Delivery | None = None
+        self._has_delivery = threading.Event()
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._sightings_file = config.storage.folder / "sightings.json"
         self._saved_sightings: bytes | None = None
@@ -46,7 +44,6 @@ class Service:
         """Until KeyboardInterrupt, or an error that no restart of a part can mend."""
         config = self._config
         with ExitStack() as stack:
-            stack.enter_context(_holding(config.storage.folder))
             with config.blaming_the_model():
                 engine = Engine(config.options, len(config.cameras))
                 self._engine = stack.enter_context(closing(engine))
@@ -55,6 +52,7 @@ class Service:
             self._cameras = {camera.config.name: camera for camera in cameras}
             delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
             self._delivery = stack.enter_context(closing(delivery))
+            self._has_delivery.set()
             self._restore(delivery)
             stack.callback(self._save_sightings)
             for camera in cameras:
@@ -76,9 +74,10 @@ class Service:
             self._supervise(delivery)
 
     def cameras(self) -> list[CameraStatus]:
+        self._has_delivery.wait()  # Its threads may ask before it is returned to us.
         problem, delivery = self._engine.problem(), self._delivery
         return [
-            replace(camera.status(problem), totals=delivery.totals(name) if delivery else {})
+            replace(camera.status(problem), totals=delivery.totals(name))
             for name, camera in self._cameras.items()
         ]
 
@@ -87,13 +86,13 @@ class Service:
         return one.picture() if one and not one.status(self._engine.problem()).problem else None
 
     def recent_events(self) -> list[Record]:
-        return self._delivery.recent() if self._delivery else []
+        return self._delivery.recent()
 
     def snapshot(self, name: str) -> bytes | None:
-        return self._delivery.snapshot(name) if self._delivery else None
+        return self._delivery.snapshot(name)
 
     def outputs(self) -> dict[str, str | None]:
-        return self._delivery.problems() if self._delivery else {}
+        return self._delivery.problems()
 
     def _spawn(self, work: Callable[[], None]) -> None:
         def run() -> None:
@@ -171,21 +170,3 @@ class Service:
                 write_file(path, data, scratch=path.with_suffix(".partial"))
             except OutputError as error:
                 log.error("%s", error, extra={"once": True})
-
-
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / "watch.lock", blocking=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise OutputError(
-                f'Another `watch` is using "{folder}".',
-                'Stop it, or give this one its own "folder" under "storage".',
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
