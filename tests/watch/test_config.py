@@ -1,0 +1,162 @@
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import cv2
+import pytest
+
+from tests.support import scenes, videos
+from tests.support.cameras import free_port
+from tests.support.cli import error_of, run
+from yolo_rocm.errors import SettingError
+from yolo_rocm.watch.config import read_config
+
+DOOR = "cameras:\n  door:\n    url: rtsp://127.0.0.1/door\n"
+SECRET = "p@ss/w#rd?%41 +:"
+
+
+def save(text, encoding="utf-8", name="watch.yaml"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(text.encode(encoding))
+    return Path(name)
+
+
+def read(text, **settings):
+    return read_config(save(text, **settings))
+
+
+def test_the_documented_file_is_read(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/watch.md").read_text()
+    text = page.partition("## The file")[2].split("```")[1].removeprefix("yaml")
+    for name in ("DOOR_PASSWORD", "MQTT_PASSWORD", "HOOK_TOKEN"):
+        monkeypatch.setenv(name, "abc")
+    config = read(text, name="etc/watch.yaml")
+    door = config.cameras[0]
+    assert [(c.name, c.threshold) for c in door.classes] == [("person", 0.4), ("vehicle", 0.5)]
+    assert [region.kind for region in door.regions] == ["line", "zone", "ignored area"]
+    assert (door.fps, door.motion) == (10, True)
+    assert (config.options.imgsz, config.options.decoder) == ((320, 320), "auto")
+    assert (config.mqtt.port, config.mqtt.password) == (1883, "abc")
+    assert config.webhooks[0].headers == {"Authorization": "Bearer abc"}
+    assert config.storage.folder == Path("etc/watch-data")
+    assert config.page.host == "127.0.0.1"
+
+
+def test_names_and_passwords_keep_their_spelling():
+    cameras = "".join(f"  {name}: {{url: /dev/video0}}\n" for name in ("no", "1.10", "007", "Tür"))
+    config = read(f"cameras:\n{cameras}mqtt: {{host: a, username: on, password: 0123}}")
+    assert [camera.name for camera in config.cameras] == ["no", "1.10", "007", "Tür"]
+    assert (config.mqtt.username, config.mqtt.password) == ("on", "0123")
+
+
+@pytest.mark.parametrize("key", ["zones:\n      a:", "ignore:", "ignore:\n      -"])
+@pytest.mark.parametrize("points", ["[0, 0, 0.5, 1]", "[[0, 0], [0.5, 1]]", "0,0,0.5,1"])
+def test_every_way_to_write_an_area(key, points):
+    (region,) = read(f"{DOOR}    {key} {points}\n").cameras[0].regions
+    assert region.points == ((0, 0), (0.5, 0), (0.5, 1), (0, 1))
+
+
+def test_cameras_share_settings_through_an_anchor():
+    config = read("cameras:\n  a: &a {url: /dev/video0, fps: 2}\n  b: {<<: *a, url: /dev/video1}")
+    assert [(c.source.location, c.fps) for c in config.cameras] == [
+        ("/dev/video0", 2),
+        ("/dev/video1", 2),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_windows(encoding):
+    text = DOOR.replace("door:", "Haustür:").replace("\n", "\r\n")
+    assert read(text, encoding=encoding).cameras[0].name == "Haustür"
+
+
+def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
+    monkeypatch.setenv("SECRET", SECRET)
+    config = read(
+        "cameras:\n  door:\n    url: rtsp://admin:${SECRET}@127.0.0.1/a?key=${SECRET}\n"
+        "mqtt:\n  host: a\n  username: $${b}\n  password: ${SECRET}\n"
+    )
+    url = urlsplit(config.cameras[0].source.location)
+    assert (unquote(url.password), url.hostname) == (SECRET, "127.0.0.1")
+    assert unquote(url.query) == f"key={SECRET}"
+    assert (config.mqtt.username, config.mqtt.password) == ("${b}", SECRET)
+    assert "w#rd" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("", 1, "empty"),
+        ("model: a\n", 1, 'no "cameras"'),
+        ("cameras:\n  - url: a\n", 1, "no dash"),
+        ("cameras:\n  door:\n    fps: 5\n", 2, 'no "url"'),
+        ("cameras:\n  a/b: {url: /dev/video0}\n", 2, "cannot be a name"),
+        ("cameras:\n  a: &a {<<: *a}\n", 2, "includes itself"),
+        ("cameras:\n  door:\n    url: admin:hunter2@cam/a\n", 3, "not a stream"),
+        ("cameras:\n  door:\n    url: rtsp://a:${UNSET_HERE}@b\n", 3, "UNSET_HERE is not set"),
+        (DOOR + "    zone: {}\n", 4, 'Did you mean "zones"'),
+        (DOOR + "    fps: 5\n    fps: 6\n", 5, "already on line 4"),
+        (DOOR + "    fps: 2,5\n", 4, "Give a number"),
+        (DOOR + "    fps: nan\n", 4, "Give a number"),
+        (DOOR + "    motion: maybe\n", 4, "true or false"),
+        (DOOR + "\tfps: 5\n", 4, "tabs"),
+        (DOOR + "    classes: [a, b\n    fps: 5\n", 4, "not valid YAML"),
+        (DOOR + "    classes:\n      car: 50\n", 5, "0.01 to 0.99"),
+        (DOOR + "    zones:\n      a: [0, 0, 1, 1, 1, 0, 0, 1]\n", 5, "crosses itself"),
+        (DOOR + "    zones:\n      a: [[0, 0, 1], [1, 1, 0]]\n", 5, "not a list of points"),
+        (DOOR + "    lines: {a: [0, 0, 1, 1]}\n    zones: {a: [0, 0, 1, 1]}\n", 5, "both"),
+        (DOOR + "imgsz: 100\n", 4, "not an input size"),
+        (DOOR + "device: ${SECRET}\n", 4, 'no device "${SECRET}"'),
+        (DOOR + "mqtt:\n  host: mqtt://a:hunter2@b\n", 5, "address alone"),
+        (DOOR + "mqtt:\n  host: a\n  password: *hunter2\n", 6, "in quotes"),
+        (DOOR + "mqtt:\n  host: a\n  password: !hunter2\n", 6, "in quotes"),
+        (DOOR + "mqtt:\n  host: a\n  password: #hunter2\n", 6, "in quotes"),
+        (DOOR + "mqtt: {host: a, password:hunter2}\n", 4, "a space after"),
+        (DOOR + "webhooks:\n  - url: http://a\n    types: [crossed]\n", 6, "cross"),
+        (DOOR + "webhooks:\n  - a/hunter2\n", 5, "https://"),
+        (DOOR + "page: {port: 80.5}\n", 4, "whole number"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(text, line, words, monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    with pytest.raises(SettingError) as caught:
+        read(text)
+    assert caught.value.message.startswith(f"watch.yaml:{line}: ")
+    assert words in str(caught.value)
+    assert caught.value.hint
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("more", "error"),
+    [
+        ("    classes:\n      - red\n      - gren\n", 'watch.yaml:6: The "classes" of "door"'),
+        ("groups: {warm: [gren]}\n", "watch.yaml:4: "),
+    ],
+)
+def test_an_unknown_class_is_named_with_its_line(model, more, error):
+    message = error_of("watch", "--check", save(f"{DOOR}{more}model: {model}"), status=2)
+    assert error in message
+    assert 'Did you mean "green"' in message
+
+
+def test_check_draws_the_cameras_that_work_and_fails_for_the_others(model):
+    videos.save([scenes.squares()] * 2, "clip.mp4")
+    config = save(f"""
+        model: {model}
+        cameras:
+          down: {{url: "rtsp://a:hunter2@127.0.0.1:{free_port()}/a", classes: red}}
+          up: {{url: clip.mp4, classes: red, zones: {{a: [0.25, 0.5, 0.75, 0.9]}}}}
+          beside: {{url: clip.mp4, classes: red, lines: {{b: [500, 0, 500, 90]}}}}
+        """)
+    result = run("watch", "--check", config, "--output", "stills", status=1)
+    assert result.stdout == "up: 128x96, drawn in stills/up.jpg\n"
+    assert 'Cannot open "down": Connection refused' in result.stderr
+    assert 'The line "b" of "beside" lies outside' in result.stderr
+    assert "hunter2" not in result.stderr
+    still = cv2.imread("stills/up.jpg")
+    assert still[70, 95:98].max() > 80 > still[70, 110].max()
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr("yolo_rocm.cli.watch.find_spec", lambda name: name != "paho")
+    assert "paho-mqtt" in error_of("watch", save(DOOR + "mqtt: {host: 127.0.0.1}"))

@@ -1,0 +1,158 @@
+"""The whole command, with a real RTSP server and a real broker."""
+
+import json
+import os
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.support import scenes, videos
+from tests.support.cameras import free_port, publishing, rtsp_server
+from tests.support.cli import start, wait_until
+from tests.support.mosquitto import Mosquitto
+from tests.support.workers import is_running, workers_of
+
+FAKE_GPU = Path(__file__).parents[1] / "support/fake_gpu"
+SCENE = [scenes.two_squares()]
+
+
+class Watch:
+    def __init__(self, model, cameras, **settings):
+        self._port = free_port()
+        config = {"model": str(model), "cameras": cameras, "page": {"port": self._port}}
+        Path("watch.yaml").write_text(json.dumps(config | settings))
+
+    @contextmanager
+    def running(self, **variables):
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        with (
+            Path("log").open("a") as log,
+            start("watch", "watch.yaml", stderr=log, env=environment) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.kill()
+                print(self.log())
+
+    def log(self):
+        return Path("log").read_text()
+
+    def get(self, path):
+        return httpx2.get(f"http://127.0.0.1:{self._port}{path}", trust_env=False, verify=False)
+
+    def camera(self, name, problem=None):
+        """Waits until it works, or has this problem."""
+
+        def look():
+            try:
+                cameras = self.get("/v1/status").json()["cameras"]
+            except httpx2.TransportError:
+                return None
+            (one,) = (camera for camera in cameras if camera["name"] == name)
+            return (problem in (one["problem"] or "") if problem else not one["problem"]) and one
+
+        return wait_until(look, 120)
+
+    def events(self):
+        files = sorted(Path("watch-data/events").glob("*.jsonl"))
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+    def happenings(self):
+        return sorted((e["source"], e["type"], e["label"]) for e in self.events())
+
+
+@pytest.fixture
+def clip():
+    return str(videos.save(SCENE * 10, "clip.mp4"))
+
+
+def test_from_a_camera_that_starts_late_to_mqtt_and_through_a_kill(model, tmp_path):
+    program = shutil.which("mediamtx") or pytest.skip("no RTSP server: run `make mediamtx`")
+    with rtsp_server(program, tmp_path) as server, Mosquitto("broker") as broker:
+        url, heard = f"{server}/door", broker.listen()
+        camera = {"url": url.replace("s3cr3t-pass", "${SECRET}"), "motion": True}
+        camera |= {"classes": {"red": 0.5, "blue": 0.8}, "zones": {"top": [0, 0, 1, 0.5]}}
+        watch = Watch(model, {"door": camera}, mqtt={"host": broker.host, "port": broker.port})
+
+        def wait_for(topic, payload):
+            wait_until(lambda: heard.last(f"yolo-rocm/{topic}") == payload)
+
+        with watch.running(SECRET="s3cr3t-pass") as process:
+            watch.camera("door", 'Cannot open "door"')
+            wait_for("door/availability", b"offline")
+            with publishing(url, SCENE):
+                wait_for("door/availability", b"online")
+                assert watch.get("/v1/picture?camera=door").content[:2] == b"\xff\xd8"
+            wait_for("door/availability", b"offline")
+            assert watch.get("/v1/picture?camera=door").status_code == 503
+            (worker,) = workers_of(process.pid)
+        wait_for("availability", b"offline")
+        wait_until(lambda: not is_running(worker))
+
+        with publishing(url, SCENE), watch.running(SECRET="s3cr3t-pass") as process:
+            wait_for("door/availability", b"online")
+            process.send_signal(signal.SIGTERM)
+            assert process.wait() == 0
+        assert watch.happenings() == [("door", "appear", "red"), ("door", "enter", "red")]
+        assert list({event["id"]: event for event in heard.events()}.values()) == watch.events()
+        assert Path("watch-data/snapshots", watch.events()[0]["snapshot"]).is_file()
+        for state in map(json.loads, heard.payloads("yolo-rocm/door/state")):
+            assert state["occupancy"] in ({}, {"": {"red": 1}, "top": {"red": 1}})
+        assert state["today"]["top"] == {"enter": {"red": 1}}
+        assert "s3cr3t" not in watch.log()
+
+
+def test_a_gpu_that_hangs_or_dies_is_replaced_and_empties_no_scene(model, clip):
+    cameras = {name: {"url": clip, "classes": [name]} for name in ("red", "blue")}
+    watch = Watch(model, cameras, device="rocm", precision="fp32")
+    path = f"{FAKE_GPU}:{os.environ.get('PYTHONPATH', '')}"
+    with watch.running(PYTHONPATH=path, FAKE_GPU=Path.cwd(), YOLO_ROCM_GPU_TIMEOUT=2) as process:
+        working = watch.camera("red")["occupancy"]
+        watch.camera("blue")
+        Path("hung").touch()
+        assert not watch.camera("red", "no answer in 2 s")["occupancy"]
+        Path("hung").unlink()
+        assert watch.camera("red")["occupancy"] == working
+        os.kill(*workers_of(process.pid), signal.SIGABRT)
+        watch.camera("red", "Aborted")
+        assert watch.camera("red")["occupancy"] == working
+    assert watch.happenings() == [("blue", "appear", "blue"), ("red", "appear", "red")]
+
+
+def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip):
+    watch = Watch(model, {"old": {"url": clip, "classes": "red"}})
+    with watch.running():
+        watch.camera("old")
+        with watch.running() as second:
+            assert second.wait() == 1
+        assert "Another yolo-rocm watch is using" in watch.log()
+    watch = Watch(model, {"new": {"url": clip, "classes": "green"}})
+    with watch.running():
+        watch.camera("new")
+    assert [(e["type"], e.get("interrupted")) for e in watch.events()] == [
+        ("appear", None),
+        ("leave", True),
+    ]
+
+
+@pytest.mark.migraphx
+@pytest.mark.usefixtures("emulator", "shared_cache")
+def test_on_the_gpu_batches_give_the_cpus_results_and_a_hang_is_mended(model, clip, detector):
+    cameras = {name: {"url": clip, "classes": ["red", "blue"]} for name in "abc"}
+    watch = Watch(model, cameras, device="rocm", precision="fp32")
+    with watch.running(EMU_FAULT="hang,from=1200", YOLO_ROCM_GPU_TIMEOUT=4):
+        working = [watch.camera(name)["occupancy"] for name in cameras]
+        assert not watch.camera("a", "no answer in 4 s")["occupancy"]
+        assert watch.camera("a")["occupancy"] == working[0]
+    assert "Emulated GPU" in watch.log()
+    found = next(detector.stream(clip)).detections
+    assert watch.happenings() == [(name, "appear", c) for name in "abc" for c in ("blue", "red")]
+    for event in watch.events():
+        row = found.labels.index(event["label"])
+        assert event["box"] == pytest.approx(found.boxes[row], abs=0.1)
+        assert event["score"] == pytest.approx(found.scores[row], abs=0.005)

@@ -1,0 +1,94 @@
+import cv2
+import numpy as np
+import pytest
+
+from yolo_rocm.regions import parse_regions
+from yolo_rocm.types import Detections, Frame
+from yolo_rocm.watch.scene import Scene
+
+PARKED, ELSEWHERE = (120, 20, 160, 60), (20, 20, 60, 60)
+START = 1_700_000_000
+
+
+class Rig:
+    def __init__(self):
+        self.snapshots, regions = {}, parse_regions(zones={"bay": (0.5, 0, 1, 1)})
+        self.scene = Scene("yard", regions, {0: 0.3, 1: 0.7}, 5, self.snapshots.__setitem__)
+
+    def show(self, start, end, *rows, scale=1):
+        """Five frames a second of (box, score, class id). A frame's grey level is its second."""
+        records, names = [], ("car", "person", "cat")
+        boxes, scores, ids = zip(*rows, strict=True) if rows else ((), (), ())
+        found = Detections(
+            np.float32(boxes).reshape(-1, 4) * scale, np.float32(scores), np.int64(ids), names
+        )
+        for index in range(5 * start, 5 * end):
+            image = np.full((100 * scale, 200 * scale, 3), index // 5 % 256, np.uint8)
+            head = "yard", index, index / 5, 200 * scale, 100 * scale, 0, image
+            records += self.scene.update(Frame(*head, wall_time=START + index / 5), found)
+        return records
+
+
+def kinds(records):
+    return [record["type"] + "?" * record.get("interrupted", False) for record in records]
+
+
+def test_each_class_has_its_own_threshold():
+    rows = (PARKED, 0.5, 0), (ELSEWHERE, 0.5, 1), ((70, 0, 90, 20), 0.9, 2)
+    records = Rig().show(0, 2, *rows)
+    assert [(r["type"], r["label"], r["score"]) for r in records] == [
+        ("appear", "car", 0.5),
+        ("enter", "car", 0.5),
+    ]
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_parked_car_is_announced_once_across_an_outage(scale):
+    rig = Rig()
+    assert kinds(rig.show(0, 2, (PARKED, 0.9, 0))) == ["appear", "enter"]
+    assert rig.show(100, 101, (PARKED, 0.9, 0), scale=scale) == []
+    assert rig.scene.occupancy() is None
+    assert rig.show(101, 115, (PARKED, 0.9, 0), scale=scale) == []
+    assert rig.scene.occupancy() == {"": {"car": 1}, "bay": {"car": 1}}
+    left = rig.show(115, 160, scale=scale)
+    assert kinds(left) == ["exit", "leave"]
+    assert (left[0]["track_id"], left[0]["dwell"]) == (1, pytest.approx(114.8))
+
+
+def test_what_went_during_an_outage_is_closed_as_interrupted():
+    rig = Rig()
+    rig.show(0, 2, (PARKED, 0.9, 0))
+    records = rig.show(100, 112, (ELSEWHERE, 0.9, 0))
+    assert kinds(records) == ["appear", "exit?", "leave?"]
+    assert [(r["track_id"], r["time"]) for r in records] == [(2, 100), (1, 1.8), (1, 1.8)]
+
+
+def test_a_camera_that_keeps_dropping_still_closes_its_objects():
+    rig = Rig()
+    rig.show(0, 2, (PARKED, 0.9, 0))
+    records = [record for start in (20, 40, 60, 80) for record in rig.show(start, start + 3)]
+    assert kinds(records) == ["exit?", "leave?"]
+
+
+@pytest.mark.parametrize(
+    ("back", "expected"), [(60, []), (7200, ["appear", "enter", "exit?", "leave?"])]
+)
+def test_a_restart_knows_where_a_car_came_to_rest(back, expected):
+    first, second = Rig(), Rig()
+    records = []
+    for second_number, left in enumerate([*range(20, 130, 10), 120]):
+        records += first.show(second_number, second_number + 1, ((left, 20, left + 40, 60), 0.9, 0))
+    assert kinds(records) == ["appear", "enter"]
+    second.scene.restore(records, first.scene.sightings())
+    assert kinds(second.show(back, back + 12, (PARKED, 0.9, 0))) == expected
+
+
+def test_the_snapshot_is_of_the_best_moment():
+    rig = Rig()
+    (appear,) = rig.show(0, 1, (ELSEWHERE, 0.5, 0))
+    assert list(rig.snapshots) == [appear["snapshot"]]
+    rig.show(1, 4, (ELSEWHERE, 0.5, 0))
+    rig.show(4, 5, (ELSEWHERE, 0.9, 0))
+    rig.show(5, 9, (ELSEWHERE, 0.6, 0))
+    (jpeg,) = rig.snapshots.values()
+    assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[90, 190, 0] == 4
