@@ -138,6 +138,7 @@ def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip)
         ("appear", None),
         ("leave", True),
     ]
+    assert watch.events()[1]["known_at"] > watch.events()[1]["wall_time"]
 
 
 @pytest.mark.migraphx

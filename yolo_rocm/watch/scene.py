@@ -6,6 +6,7 @@ that is still in its place carries on. The others are closed, marked as interrup
 
 import logging
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -81,7 +82,7 @@ class Scene:
         self._missing: list[_Object] = []
         self._last_id = 0
         self._analytics, self._tracker = Analytics.of(regions), Tracker()
-        self._resumed = 0.0
+        self._resumed, self._known_at = 0.0, time.time()
         self.latest: tuple[Frame, Detections] | None = None
 
     def restore(self, records: Iterable[Record], sightings: Mapping[str, Sighting]) -> None:
@@ -113,6 +114,7 @@ class Scene:
 
     def update(self, frame: Frame, found: Detections) -> list[Record]:
         seconds, size = _seconds(frame), (frame.height, frame.width)
+        self._known_at = frame.wall_time or 0
         records = [] if self._continues(frame) else self.interrupt()
         if self.latest is None:
             self._resumed = seconds
@@ -139,8 +141,7 @@ class Scene:
         for event in sorted(events, key=lambda event: event.type != "appear"):
             records += self._records(event, frame)
         records += self.give_up(elapsed)
-        known_at = iso_time(frame.wall_time or 0)
-        return [record | {"known_at": known_at} for record in records]
+        return records
 
     def interrupt(self) -> list[Record]:
         """Frames have stopped. Returns the crossings that were waiting to be confirmed."""
@@ -226,7 +227,8 @@ class Scene:
 
     def _record(self, one: _Object, event: Event, wall_start: float) -> Record:
         record = event_record(self._name, replace(event, track_id=one.track_id), wall_start)
-        return record | {"score": one.last.score, "box": one.last.box, "snapshot": one.snapshot}
+        record |= {"score": one.last.score, "box": one.last.box, "snapshot": one.snapshot}
+        return record | {"known_at": iso_time(self._known_at)}
 
     def _exits(self, one: _Object, zones: Iterable[str]) -> list[Record]:
         records = []
