@@ -30,6 +30,7 @@ MAX_UNWRITTEN = 10_000
 _MAX_FILE_BYTES = 4_000_000
 _MAX_OPEN = 10_000
 _RECENT = 100
+_RECORDS_PER_WRITE = 200  # Keeps each try at a full disk short.
 _DATES_WITH_TOTALS = 3  # A clock that is put right returns to an earlier date.
 _FILE_NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.(\d{12})\.jsonl")
 
@@ -107,7 +108,7 @@ class Journal:
         self._totals: dict[str, Counter[tuple[str, ...]]] = {}
         self._open: dict[tuple[Any, ...], Record] = {}
         self._recent: deque[Record] = deque(maxlen=_RECENT)
-        self._unwritten: deque[Record] = deque(maxlen=MAX_UNWRITTEN)
+        self._unwritten: deque[Record] = deque()
         self._lost = 0
         self._is_summary_due = False
         with writing(self._folder):
@@ -223,17 +224,18 @@ class Journal:
                 del self._totals[next(iter(self._totals))]
 
     def _write(self, new: list[Record]) -> None:
+        self._unwritten.extend(new)
         try:
-            if records := [*self._unwritten, *new]:
-                self._file_for(number(records[0])).append(
-                    b"".join(encode(record) + b"\n" for record in records)
-                )
-                self._unwritten.clear()
-                new = []
+            while records := list(islice(self._unwritten, _RECORDS_PER_WRITE)):
+                lines = b"".join(encode(record) + b"\n" for record in records)
+                self._file_for(number(records[0])).append(lines)
+                for _ in records:
+                    self._unwritten.popleft()
             self._prune()
         except OSError as error:
-            self._lost += max(0, len(self._unwritten) + len(new) - MAX_UNWRITTEN)
-            self._unwritten.extend(new)
+            while len(self._unwritten) > MAX_UNWRITTEN:
+                self._unwritten.popleft()
+                self._lost += 1
             problem = (
                 f'Cannot write "{self._folder}": {reason(error)}. Free some space, or let this '
                 f"user write there. Until then, the latest {MAX_UNWRITTEN} events wait in memory."

@@ -163,8 +163,7 @@ class MqttSender(Sender):
         self._configs: dict[str, tuple[object, bytes]] = {}
 
     def problem(self) -> str | None:
-        refusals = [_refusal(topic, why) for topic, why in list(self._refused.items())[:1]]
-        return super().problem() or next(map(str, refusals), None)
+        return super().problem() or next(iter(self._refused.copy().values()), None)
 
     def _send(self) -> None:
         self._published, self._refused = {}, {}
@@ -179,12 +178,11 @@ class MqttSender(Sender):
     def _serve(self, connection: _Connection) -> None:
         topics = self._topics
         home_assistant = [f"{topics.discovery}/status", topics.config(None)]
-        connection.subscribe(
-            [topics.availability, f"{topics.base}/+/availability"]
-            + (home_assistant if topics.discovery else [])
-        )
+        own = [topics.availability, f"{topics.base}/+/availability"]
+        # In this order a removed camera's entities go before its state is emptied under them.
+        connection.subscribe(home_assistant + own if topics.discovery else own)
         state_due = 0.0
-        while True:
+        while not self._is_cut_off:
             self._awake.clear()
             is_last = self._closing.is_set()
             connection.check()
@@ -200,7 +198,9 @@ class MqttSender(Sender):
                 self._awake.wait(pause)
 
     def _publish_events(self, connection: _Connection) -> None:
-        events = [(self._topics.of(r["source"], "events"), encode(r)) for r in self.outbox.peek()]
+        # After a failure one goes alone, or those behind a refused event would repeat at each try.
+        records = self.outbox.peek()[: 1 if self._failure else None]
+        events = [(self._topics.of(r["source"], "events"), encode(r)) for r in records]
         for (topic, _), why in zip(events, connection.publish(events, retain=False), strict=True):
             if why:
                 raise _refusal(topic, why)
@@ -262,7 +262,7 @@ class MqttSender(Sender):
                 continue
             if not self._refused:
                 log.warning("%s: %s", self.outbox.name, _refusal(topic, why))
-            self._refused[topic] = why
+            self._refused[topic] = str(_refusal(topic, why))
 
 
 def _refusal(topic: str, why: str) -> OutputError:

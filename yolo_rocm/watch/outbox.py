@@ -119,6 +119,7 @@ class Sender(ABC):
         self.outbox = outbox
         self._failure: str | None = None
         self._pause = _FIRST_PAUSE
+        self._is_cut_off = False
         self._awake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=outbox.name, daemon=True)
 
@@ -133,7 +134,9 @@ class Sender(ABC):
         self.wake()
 
     def join(self, seconds: float) -> None:
+        """After that time it starts no further sending."""
         self._thread.join(max(0, seconds))
+        self._is_cut_off = True
 
     def problem(self) -> str | None:
         waiting = self.outbox.waiting

@@ -1,5 +1,6 @@
 """Posts each event to a URL."""
 
+import time
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -16,14 +17,13 @@ if TYPE_CHECKING:
 # These refuse one event, which must not hold up the rest. Any other status is about the address,
 # the login or the server, and the event waits for that to be put right.
 _REFUSALS = (400, 409, 413, 422)
-_TRIES_WHEN_REFUSED = 3
+_SECONDS_BEFORE_A_SECOND_TRY = 0.25
 
 
 class WebhookSender(Sender):
     def __init__(self, settings: "WebhookSettings", outbox: Outbox) -> None:
         super().__init__(outbox)
         self._settings = settings
-        self._refusals = 0
 
     def _send(self) -> None:
         types = self._settings.types
@@ -31,6 +31,8 @@ class WebhookSender(Sender):
             self._awake.clear()
             records = self.outbox.peek()
             for record in records:
+                if self._is_cut_off:
+                    return
                 if types is None or record.get("type") in types:
                     self._deliver(record)
                 self.outbox.done()
@@ -39,9 +41,10 @@ class WebhookSender(Sender):
 
     def _deliver(self, record: Record) -> None:
         status = self._post(record)
-        self._refusals = self._refusals + 1 if status in _REFUSALS else 0
-        if self._refusals == _TRIES_WHEN_REFUSED:
-            self._refusals = 0
+        if status in _REFUSALS:
+            time.sleep(_SECONDS_BEFORE_A_SECOND_TRY)
+            status = self._post(record)
+        if status in _REFUSALS:
             self.outbox.note_drop(1, f"it refused {record['id']} with HTTP {status}")
         elif not 200 <= status < 300:
             hint = "Check its URL and headers." if status < 500 else "Check its server."

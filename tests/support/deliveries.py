@@ -1,0 +1,67 @@
+"""Events, a loopback webhook, and deliveries that close themselves."""
+
+import json
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from yolo_rocm.watch.delivery import Delivery, StorageSettings
+
+FOLDER = Path("store")
+
+
+def event(track=1, type="appear", source="door", **more):
+    return {"type": type, "source": source, "track_id": track, "label": "person", **more}
+
+
+def events(count):
+    return [event(track, "cross", line="gate", direction="in") for track in range(count)]
+
+
+def delivering(mqtt=None, webhooks=(), cameras=(), **limits):
+    storage = StorageSettings(FOLDER, **limits)
+    return closing(Delivery(storage, mqtt, webhooks, lambda: list(cameras)))
+
+
+def log_files():
+    return sorted(FOLDER.glob("events/*"), key=lambda path: path.suffixes)
+
+
+def logged():
+    return [json.loads(line) for path in log_files() for line in path.read_bytes().splitlines()]
+
+
+def problem(delivery):
+    return " ".join(text for text in delivery.problems().values() if text)
+
+
+@contextmanager
+def receiving(answer=lambda record: 200):
+    """Yields a server with `url`, `answer`, its `requests`, and the records that it `took`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if not body:  # The sender was killed after the headers.
+                return
+            record = json.loads(body)
+            server.requests.append((self.path, self.headers))
+            status = server.answer(record)
+            if status == 200:
+                server.took.append(record)
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/hook"
+        server.answer, server.requests, server.took = answer, [], []
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.deliveries import delivering, logged, receiving
+from tests.support.mosquitto import Mosquitto, wait_for
+from yolo_rocm.errors import OutputError, SettingError
+from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
+
+PROJECT = Path(__file__).parents[2]
+LOG_FOR_EVER = f"""
+import sys, time
+sys.path.insert(0, {str(PROJECT)!r})
+from tests.support.deliveries import delivering, events
+from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
+
+mqtt, webhook = MqttSettings("127.0.0.1", int(sys.argv[1])), WebhookSettings(sys.argv[2])
+with delivering(mqtt, [webhook]) as delivery:
+    while True:
+        print(delivery.log(events(1))[0]["id"], flush=True)
+        time.sleep(0.005)
+"""
+
+
+def first_arrivals(records):
+    return list({record["id"]: record for record in records}.values())
+
+
+def test_a_kill_loses_no_logged_event_and_leaves_the_will():
+    with Mosquitto("broker") as broker, receiving() as hook:
+        heard, confirmed = broker.listen(), []
+        for count in (5, 23):
+            command = [sys.executable, "-c", LOG_FOR_EVER, str(broker.port), hook.url]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+                try:
+                    confirmed += [child.stdout.readline().strip() for _ in range(count)]
+                    wait_for(lambda: heard.last("yolo-rocm/availability") == b"online")
+                    with pytest.raises(OutputError, match="Another yolo-rocm watch is using"):
+                        delivering()
+                finally:
+                    child.kill()
+                confirmed += child.stdout.read().split()
+            wait_for(lambda: heard.last("yolo-rocm/availability") == b"offline")
+        mqtt = MqttSettings(broker.host, broker.port)
+        with delivering(mqtt, [WebhookSettings(hook.url)]) as delivery:
+            records = logged()
+            assert set(confirmed) <= {record["id"] for record in records}
+            assert delivery.totals("door") == {("gate", "person", "in"): len(records)}
+            wait_for(lambda: first_arrivals(heard.events()) == records == first_arrivals(hook.took))
+
+
+def test_the_settings_import_without_paho_or_the_http_client():
+    code = "import sys, yolo_rocm.watch.delivery; print({'paho', 'httpx2'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=PROJECT) == b"set()\n"
+
+
+@pytest.mark.parametrize("topic", ["", "a/#", "a+b", "$SYS", "a/", "a\0"])
+def test_a_prefix_that_is_no_topic_is_refused(topic):
+    with pytest.raises(SettingError, match="cannot start an MQTT topic"):
+        MqttSettings("127.0.0.1", topic=topic)

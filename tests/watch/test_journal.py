@@ -1,0 +1,174 @@
+import json
+import resource
+import shutil
+from contextlib import contextmanager
+from datetime import date, timedelta
+
+import pytest
+
+from tests.support.deliveries import (
+    FOLDER,
+    delivering,
+    event,
+    events,
+    log_files,
+    logged,
+    problem,
+    receiving,
+)
+from tests.support.mosquitto import wait_for
+from yolo_rocm.errors import OutputError
+from yolo_rocm.watch import journal
+from yolo_rocm.watch.delivery import WebhookSettings
+
+GATE = ("gate", "person", "in")
+
+
+@pytest.fixture
+def calendar(monkeypatch):
+    class Calendar(date):
+        now = date(2026, 3, 1)
+
+        @classmethod
+        def today(cls):
+            return cls.now
+
+    monkeypatch.setattr(journal, "date", Calendar)
+    return Calendar
+
+
+@contextmanager
+def files_limited_to(size):
+    """As on a full disk, a write stops part of the way and then fails."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_restart_keeps_totals_recent_events_and_open_objects():
+    with delivering() as delivery:
+        first = delivery.log([event(1), event(1, "enter", zone="Tür"), event(2)])
+        rest = delivery.log([event(2, "leave"), event(1, source="yard"), *events(2)])
+        assert logged() == first + rest
+        assert delivery.open_objects() == []
+    with delivering() as delivery:
+        totals = {("", "person", "appear"): 2, ("Tür", "person", "enter"): 1, GATE: 2}
+        assert delivery.totals("door") == totals
+        assert delivery.recent() == (first + rest)[::-1]
+        assert delivery.open_objects() == [*first[:2], rest[1]]
+        delivery.log([event(1, "exit", zone="Tür"), event(1, "leave")])
+        assert delivery.open_objects() == [rest[1]]
+
+
+def test_midnight_and_a_clock_that_steps_back_keep_the_order_and_each_days_totals(calendar):
+    with receiving(lambda _: 503) as hook:
+        webhooks, sent = [WebhookSettings(hook.url)], []
+        with delivering(webhooks=webhooks) as delivery:
+            for step, before in [(0, {}), (1, {}), (-1, {GATE: 2})]:
+                calendar.now += timedelta(step)
+                assert delivery.totals("door") == before
+                sent += delivery.log(events(2))
+        assert [path.name[:10] for path in log_files()] == [f"2026-03-0{n}" for n in (1, 2, 1)]
+        hook.answer = lambda _: 200
+        with delivering(webhooks=webhooks) as delivery:
+            assert delivery.totals("door") == {GATE: 4}
+        assert hook.took == sent
+
+
+def test_a_line_torn_at_any_byte_is_cut_off():
+    with delivering() as delivery:
+        kept = delivery.log(events(1))
+    (path,) = log_files()
+    whole, torn = path.read_bytes(), '{"label": "é", "id": "2-a"}'.encode()
+    for length in range(1, len(torn) + 1):
+        path.write_bytes(whole + torn[:length])
+        with delivering() as delivery:
+            added = delivery.log(events(1))
+            assert logged() == kept + added
+            assert delivery.totals("door") == {GATE: 2}
+
+
+def test_the_size_limit_keeps_totals_and_open_objects():
+    with delivering(event_megabytes=0.01) as delivery:
+        parked = delivery.log([event(source="yard")])
+        for _ in range(60):
+            delivery.log(events(5))
+            assert sum(path.stat().st_size for path in log_files()) <= 10_000
+    assert 50 < len(logged()) < 100
+    with delivering(event_megabytes=0.01) as delivery:
+        assert delivery.totals("door") == {GATE: 300}
+        assert delivery.open_objects() == parked
+
+
+def test_the_age_limit_deletes_only_old_logs(calendar):
+    with delivering(event_days=2) as delivery:
+        (FOLDER / "events/notes.txt").write_text("mine")
+        for _ in range(5):
+            calendar.now += timedelta(1)
+            delivery.log(events(1))
+    names = sorted(path.name[:10] for path in log_files())
+    assert names == ["2026-03-04", "2026-03-05", "2026-03-06", "notes.txt"]
+
+
+def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later():
+    with receiving() as hook, delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
+        sent = delivery.log(events(2))
+        with files_limited_to(log_files()[0].stat().st_size + 30):
+            sent += delivery.log(events(2)) + delivery.log(events(1))
+            assert "Free some space" in delivery.problems()["Event log"]
+            wait_for(lambda: hook.took == sent)
+        sent += delivery.log(events(1))
+        assert logged() == sent
+        wait_for(lambda: hook.took == sent and not problem(delivery))
+
+
+def test_what_a_full_disk_loses_is_counted(monkeypatch):
+    monkeypatch.setattr(journal, "MAX_UNWRITTEN", 3)
+    with delivering() as delivery:
+        with files_limited_to(10):
+            sent = delivery.log(events(5))
+            assert "2 were not logged" in problem(delivery)
+        last = delivery.log(events(1))
+        assert logged() == sent[2:] + last
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_deleting_the_log_loses_no_later_event(is_running):
+    with receiving() as hook:
+        webhooks = [WebhookSettings(hook.url)]
+        with delivering(webhooks=webhooks) as delivery:
+            sent = delivery.log(events(3))
+            wait_for(lambda: hook.took == sent)
+            shutil.rmtree(FOLDER / "events")
+            (FOLDER / "summary.json").unlink()
+            sent += delivery.log(events(2 * is_running))
+        with delivering(webhooks=webhooks) as delivery:
+            sent += delivery.log(events(1))
+        assert hook.took == sent
+
+
+def test_ids_do_not_repeat_after_the_folder_is_lost():
+    ids = set()
+    for _ in range(2):
+        with delivering() as delivery:
+            ids |= {record["id"] for record in delivery.log(events(3))}
+        shutil.rmtree(FOLDER)
+    assert len(ids) == 6
+
+
+@pytest.mark.parametrize("name", ["summary.json", "cursors.json"])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("{", "damaged.*Delete it"), (json.dumps({"format": 2}), "Upgrade")]
+)
+def test_state_that_cannot_be_read_is_named(name, text, cause):
+    with delivering() as delivery:
+        delivery.log(events(3))
+    (FOLDER / name).write_text(text)
+    with pytest.raises(OutputError, match=f"{name}.*{cause}"):
+        delivering()
+    (FOLDER / name).unlink()
+    with delivering() as delivery:
+        assert delivery.totals("door") == {GATE: 3}
