@@ -83,7 +83,7 @@ def device_config(topics: Topics, camera: CameraStatus) -> Config:
     }
 
 
-def with_removals(config: Config, earlier: bytes) -> Config | None:
+def with_removals(config: Config, earlier: bytes | bytearray) -> Config | None:
     """Home Assistant deletes a component that has only its platform, not one that is left out."""
     try:
         gone = {

@@ -105,7 +105,7 @@ class Journal:
         self._folder, self._summary = folder / "events", folder / "summary.json"
         self._days, self._max_bytes = days, max_bytes
         self._lock = threading.Lock()
-        self._totals: dict[str, Counter[tuple[str, ...]]] = {}
+        self._totals: dict[str, Counter[tuple[Any, ...]]] = {}
         self._open: dict[tuple[Any, ...], Record] = {}
         self._recent: deque[Record] = deque(maxlen=_RECENT)
         self._unwritten: deque[Record] = deque()
