@@ -4,7 +4,7 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +26,8 @@ DEVICE, STATE, QUEUE, RESTARTS = (f"#models td:nth-child({column})" for column i
 
 @pytest.fixture(scope="module")
 def both_browsers():
-    with ExitStack() as stack, ThreadPoolExecutor() as pool:
-
-        def start(browser):
-            return browsers.Page(stack.enter_context(browser()))
-
-        yield list(pool.map(start, (browsers.chromium, browsers.firefox)))
+    with browsers.both() as started:
+        yield started
 
 
 @pytest.fixture
@@ -93,13 +89,6 @@ def frozen(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
-
-
-def overflow(page):
-    """The elements that reach past the screen's edge, or scroll sideways."""
-    beyond = "e.getBoundingClientRect().right > document.documentElement.clientWidth + 1"
-    scrolls = "(e.matches('td, div, li') && e.scrollWidth > e.clientWidth + 1)"
-    return [tag for tag in page.each("body *", f"({beyond} || {scrolls}) && e.tagName") if tag]
 
 
 def test_the_key_is_explained_checked_and_kept_for_the_tab(pages, server):
@@ -193,7 +182,7 @@ def test_everything_fits_a_phone(unlocked):
     for page in unlocked:
         page.resize(browsers.PHONE)
         page.choose(photo)
-        too_wide = overflow(page)
+        too_wide = page.overflow()
         heights = page.each("svg text", "e.getBoundingClientRect().height")
         page.resize(browsers.DESKTOP)
         assert too_wide == []

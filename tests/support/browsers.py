@@ -4,6 +4,8 @@ import io
 import re
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,13 @@ def firefox():
     options.binary_location, options.enable_bidi = _program("firefox-esr", "firefox"), True
     options.add_argument("--headless")
     return webdriver.Firefox(options, webdriver.FirefoxService(_program("geckodriver")))
+
+
+@contextmanager
+def both():
+    """A Page in Chromium and one in Firefox."""
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        yield list(pool.map(lambda start: Page(stack.enter_context(start())), (chromium, firefox)))
 
 
 class Page:
@@ -85,6 +94,12 @@ class Page:
             time.sleep(0.03)
         return text
 
+    def overflow(self):
+        """The elements that reach past the screen's edge, or scroll sideways."""
+        beyond = "e.getBoundingClientRect().right > document.documentElement.clientWidth + 1"
+        scrolls = "(e.matches('td, div, li') && e.scrollWidth > e.clientWidth + 1)"
+        return [tag for tag in self.each("body *", f"({beyond} || {scrolls}) && e.tagName") if tag]
+
     def unlock(self, key):
         self.expect("#unlock button", "Use it")
         self.find("#key").send_keys(key, webdriver.Keys.ENTER)
@@ -110,5 +125,8 @@ class Page:
             return picture.querySelector("image").decode().then(() => [x, y]);""",
             *(x, y),
         )
+        return self.colour_on_screen(place)
+
+    def colour_on_screen(self, place):
         screenshot = Image.open(io.BytesIO(self.driver.get_screenshot_as_png()))
         return screenshot.convert("RGB").getpixel(tuple(map(int, place)))

@@ -26,6 +26,16 @@ class Response:
         return json.loads(self.body)
 
 
+def request(port, method, path, body=None, headers=None):
+    connection = HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+    try:
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        return Response(response.status, response.headers, response.read())
+    finally:
+        connection.close()
+
+
 class Server:
     def __init__(self, process, api_key):
         self.process, self.api_key = process, api_key
@@ -43,13 +53,7 @@ class Server:
 
     def request(self, method, path, body=None, headers=None):
         """On a new connection, and without the key."""
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
-        try:
-            connection.request(method, path, body, headers or {})
-            response = connection.getresponse()
-            return Response(response.status, response.headers, response.read())
-        finally:
-            connection.close()
+        return request(self.port, method, path, body, headers)
 
     def health(self):
         """`{"ready": bool, "models": [each Status as a dict]}`, whatever the HTTP status."""

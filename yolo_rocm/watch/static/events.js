@@ -4,6 +4,8 @@ import { byId, html, say } from "./elements.js";
 import { fetchPicture, paint } from "./pictures.js";
 
 const THUMBNAIL_WIDTH = 80;
+const RETRY_MS = 5000;
+const NOT_FOUND = 404;
 const ACTIONS = {
   appear: () => "appeared",
   leave: () => "left",
@@ -15,7 +17,7 @@ const ACTIONS = {
 let items = new Map();
 
 const duration = (seconds) =>
-  seconds < 120 ? `${Number(seconds.toFixed(1))} s` : `${Math.round(seconds / 60)} min`;
+  seconds < 120 ? `${Number(seconds.toFixed(1))}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`;
 
 const loader = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) if (isIntersecting) loadThumbnail(target);
@@ -24,9 +26,15 @@ const loader = new IntersectionObserver((entries) => {
 async function loadThumbnail(button) {
   loader.unobserve(button);
   const query = { name: button.value };
-  const { bitmap, error } = await fetchPicture("v1/snapshot", query, () => button.isConnected);
-  if (bitmap) paint(button.firstChild, bitmap, THUMBNAIL_WIDTH);
-  if (error) button.replaceChildren(html("small", { title: error }, "No picture"));
+  const isWanted = () => button.isConnected;
+  const { bitmap, error, status } = await fetchPicture("v1/snapshot", query, isWanted);
+  if (bitmap) {
+    button.replaceChildren(html("canvas", {}));
+    paint(button.firstChild, bitmap, THUMBNAIL_WIDTH);
+  } else if (error) {
+    button.replaceChildren(html("small", { title: error }, "No picture"));
+    if (status !== NOT_FOUND) setTimeout(() => isWanted() && loader.observe(button), RETRY_MS);
+  }
 }
 
 async function enlarge(name, title) {
@@ -46,7 +54,7 @@ function eventItem(event) {
   const item = html("li", {}, html("div", {}, what, html("small", {}, where)));
   if (event.snapshot) {
     const attributes = { class: "thumbnail", value: event.snapshot, "aria-label": "Snapshot" };
-    const button = html("button", attributes, html("canvas", { width: 1, height: 1 }));
+    const button = html("button", attributes);
     button.addEventListener("click", () => enlarge(event.snapshot, `${what}: ${where}`));
     loader.observe(button);
     item.append(button);

@@ -1,0 +1,218 @@
+"""The page of `watch`, in Chromium and Firefox."""
+
+import re
+
+import pytest
+import yaml
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
+from selenium.webdriver.common.actions.pointer_input import PointerInput
+
+from tests.support import browsers
+from tests.support.watch_state import State, jpeg, shown
+from yolo_rocm.regions import parse_regions
+
+MARKUP = "<img src=x onerror=alert(1)>"
+NOT_ANSWERING = "The server is not answering. Check that it is running."
+
+
+@pytest.fixture(scope="module")
+def both_browsers():
+    with browsers.both() as started:
+        yield started
+
+
+@pytest.fixture
+def pages(both_browsers):
+    """A test must open both."""
+    yield both_browsers
+    for page in both_browsers:
+        page.resize(browsers.DESKTOP)
+    assert [page.leave() for page in both_browsers] == [[], []]
+
+
+def place(page, selector, x, y):
+    """Where a fraction of an overlay's picture is on the screen."""
+    script = """const [selector, x, y] = arguments, svg = document.querySelector(selector);
+        const { width, height } = svg.viewBox.baseVal;
+        const point = new DOMPoint(x * width, y * height).matrixTransform(svg.getScreenCTM());
+        return [Math.round(point.x), Math.round(point.y)];"""
+    return page.run(script, selector, x, y)
+
+
+def colour(page):
+    return page.colour_on_screen(place(page, ".camera svg", 0.7, 0.8))
+
+
+def open_editor(page, url):
+    page.open(url)
+    page.expect(".camera button", "Draw")
+    page.find(".camera button").click()
+    page.expect("#board .cover", "")
+
+
+def draw(page, *strokes, pointer="mouse"):
+    """A stroke is x, y for a click, or x1, y1, x2, y2 for a drag."""
+    page.run("document.getElementById('editor').scrollTo(0, 0)")
+    actions = ActionBuilder(page.driver, mouse=PointerInput(pointer, pointer), duration=0)
+    for stroke in strokes:
+        actions.pointer_action.move_to_location(
+            *place(page, "#drawing", *stroke[:2])
+        ).pointer_down()
+        actions.pointer_action.move_to_location(*place(page, "#drawing", *stroke[-2:])).pointer_up()
+    actions.perform()
+
+
+def press(page, letter):
+    ActionChains(page.driver, 0).key_down(Keys.CONTROL).send_keys(letter).key_up(
+        Keys.CONTROL
+    ).perform()
+
+
+def copied(page):
+    """What pasting gives after a click on the button."""
+    page.expect("#copy:enabled", "Copy YAML")
+    page.find("#copy").click()
+    page.expect("#copied", "Copied")
+    target = page.run("""const target = document.createElement("textarea");
+        document.getElementById("tools").append(target);
+        target.focus();
+        return target;""")
+    press(page, "v")
+    return page.run("arguments[0].remove(); return arguments[0].value", target)
+
+
+def assert_region(text, kind, name, numbers, within=0.003):
+    [region] = parse_regions(**yaml.safe_load(text))
+    assert (region.kind, region.name) == (kind, name)
+    assert [one for point in region.points for one in point] == pytest.approx(numbers, abs=within)
+
+
+def test_pictures_counts_events_and_outputs_behind_the_key(pages):
+    state = State(MARKUP)
+    event = {"source": MARKUP, "label": MARKUP, "wall_time": "2025-06-01T14:03:07.250+02:00"}
+    state.events = [
+        event | {"id": "b", "type": "exit", "zone": "porch", "dwell": 4.26, "snapshot": "b.jpg"},
+        event | {"id": "a", "type": "cross", "line": "gate", "direction": "in", "snapshot": "gone"},
+    ]
+    state.snapshots, state.problems = {"b.jpg": jpeg((0, 200, 0))}, {"mqtt": None, "hook": MARKUP}
+    with shown(state, api_key="ключ") as server:
+        for page in pages:
+            page.open(server.url)
+            page.expect("#health", "Locked")
+            page.unlock("ключ")
+            page.expect("#health", "Watching 1 camera, 1 output failing")
+            page.expect(".camera .cover", "")
+            assert colour(page) == pytest.approx((0, 0, 200), abs=3)
+            assert page.text(".camera h3") == MARKUP
+            assert page.text(".counts tbody tr").splitlines() == [
+                "Anywhere person 2 12 seen",
+                "gate person 7 in, 4 out",
+                "porch person 1 3 in, 2 out",
+            ]
+            assert page.text(".camera text").split() == ["in", "gate", "porch", "ignored"]
+            inside, outside = page.each(".camera .line text", "Number(e.getAttribute('x'))")
+            assert outside < 320 < inside
+            assert page.text("#outputs li") == f"mqtt: working\nhook: failing {MARKUP}"
+            name = re.escape(MARKUP)
+            page.expect(
+                "#events li", rf"{name} left porch after 4.3 s {name}, .*gate, in .*No picture"
+            )
+            page.find(".thumbnail").click()
+            page.expect("#viewer-title", ".*left porch.*")
+            middle = page.run("return [innerWidth / 2, innerHeight / 2]")
+            assert page.colour_on_screen(middle) == pytest.approx((0, 200, 0), abs=3)
+
+
+def test_a_failure_is_named_and_hides_the_last_picture(pages):
+    state = State("door")
+
+    def expect(cover, now):
+        for page in pages:
+            page.expect(".camera .cover", re.escape(cover))
+            page.expect(".counts tbody tr:first-child td:nth-child(3)", re.escape(now))
+            assert (colour(page) == pytest.approx((0, 0, 200), abs=3)) == (not cover)
+
+    with shown(state) as server:
+        for page in pages:
+            page.open(server.url)
+        expect("", "2")
+        state.change("door", problem=MARKUP, occupancy={})
+        expect(f"Unavailable {MARKUP}", "?")
+        assert pages[0].text("#health") == "1 of 1 camera unavailable"
+    expect(f"Unavailable {NOT_ANSWERING}", "?")
+    for page in pages:
+        page.expect("#health", f"{NOT_ANSWERING} Counts and events are as of .*")
+    with shown(State("door"), server.port):
+        expect("", "2")
+
+
+def test_drawing_with_the_mouse_and_copying_without_the_clipboard_api(pages):
+    with shown(State("door")) as server:
+        for page in pages:
+            open_editor(page, server.url)
+            page.run("delete Navigator.prototype.clipboard")
+            draw(page, (0.1, 0.5), (0.4, 0.5), (0.4, 0.9), (0.3, 0.2))
+            page.find("#name").send_keys("no: #é")
+            page.expect("#advice", 'The zone "no: #é" crosses itself.')
+            assert not page.find("#copy").is_enabled()
+            page.find("#undo").click()
+            draw(page, (0.4, 0.9, 0.6, 0.8))
+            assert_region(copied(page), "zone", "no: #é", [0.1, 0.5, 0.4, 0.5, 0.6, 0.8])
+
+            page.find("[value=lines]").click()
+            draw(page, (0.5, 0.005, 0.5, 1.01))
+            page.find("#name").clear()
+            page.find("#name").send_keys("porch")
+            page.expect("#advice", "A zone has that name.*")
+            page.find("#name").send_keys("2")
+            page.find("#flip").click()
+            assert_region(text := copied(page), "line", "porch2", [0.5, 1, 0.5, 0])
+            assert re.fullmatch(r"lines:\n  porch2: \[[\d.]+, 1, [\d.]+, 0\]\n", text)
+
+
+def test_sixteen_cameras_on_a_phone_fetch_only_what_is_seen(pages):
+    names = [f"{number}_{'x' * 50}" for number in range(16)]
+    for page in pages:
+        with shown(state := State(*names)) as server:
+            page.resize(browsers.PHONE)
+            page.open(server.url)
+            state.wait_until_asked(names[0])
+            assert page.overflow() == []
+            page.find(".camera:last-child button").click()
+            page.expect("#board .cover", "")
+            assert set(state.asked).isdisjoint(names[3:-3])
+            assert page.text(".camera:last-child .cover") == "Paused"
+
+            page.find("[value=ignore]").click()
+            draw(page, (0.2, 0.2, 0.8, 0.6), pointer="touch")
+            corners = [0.2, 0.2, 0.8, 0.2, 0.8, 0.6, 0.2, 0.6]
+            assert_region(text := copied(page), "ignored area", "", corners, within=0.01)
+            assert text.startswith("ignore:\n  - [")
+            assert page.overflow() == []
+
+
+def test_a_hidden_tab_fetches_nothing_and_keeps_no_old_picture(pages):
+    # A driven browser never hides its tabs.
+    hide = """let isHidden = false;
+        Object.defineProperty(document, "hidden", { get: () => isHidden });
+        window.toggle = () => {
+            isHidden = !isHidden;
+            document.dispatchEvent(new Event("visibilitychange"));
+        };
+        toggle();
+        const fetch = window.fetch.bind(window);
+        window.calls = 0;
+        window.fetch = (...all) => (window.calls++, fetch(...all));
+        window.onePoll = new Promise((resolve) => setTimeout(resolve, 1200));"""
+    with shown(State("door")) as server:
+        for page in pages:
+            page.open(server.url)
+            page.expect(".camera:has(.cover[hidden]) h3", "door")
+            page.run(hide)
+        for page in pages:
+            assert page.run("return onePoll.then(() => calls)") == 0
+            assert page.text(".camera .cover") == "Loading…"
+            page.run("toggle()")
+            page.expect(".camera .cover", "")
+            assert page.run("return calls") > 0
