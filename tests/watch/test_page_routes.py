@@ -102,22 +102,17 @@ def test_metrics(get, state):
     assert values["yolo_rocm_output_up", "broker"] == 0
 
 
-def test_any_name_gives_yaml_that_means_it(get):
-    names = [
-        "no",
-        "~",
-        "12",
-        "1:30",
-        "2025-01-01",
-        "<<",
-        "=",
-        "a: b # c",
-        "- x",
-        "*a",
-        "[",
-        "'\"\\",
-    ]
-    for name in [*names, "крыльцо 🚪", "a\x85b", "a\u2028b", "a\nb", "\x7f", "long " * 40 + "name"]:
-        text = get("/region", key="lines", name=name, points="0.5,0,0.5,1").json()["yaml"]
-        assert yaml.safe_load(text) == {"lines": {name: [0.5, 0, 0.5, 1]}}
-    assert get("/region", key="areas", name="a", points="0,0,1,1").status == 400
+@pytest.mark.parametrize("name", ["no", "null", "12", "1.5", "2025-01-01", "a - b", "крыльцо"])
+def test_a_name_gives_yaml_that_means_it(get, name):
+    text = get("/region", key="lines", name=name, points="0.5,0,0.5,1").json()["yaml"]
+    assert yaml.safe_load(text) == {"lines": {name: [0.5, 0, 0.5, 1]}}
+
+
+def test_what_the_config_would_refuse_gives_no_yaml(get):
+    def error(key="zones", name="porch", points="0,0,1,1"):
+        return get("/region", key=key, name=name, points=points).json()["error"]
+
+    for name in ("", "a: b # c", "a/b", "${HOME}", "a\n", "x" * 51):
+        assert "cannot be a name" in error(name=name)
+    assert error(points="0,0,0.5,0.5,1,1") == 'The zone "porch" has no area.'
+    assert "lines, zones, ignore" in error(key="areas")

@@ -27,6 +27,7 @@ from yolo_rocm.serve.routing import (
     page_routes,
     response,
 )
+from yolo_rocm.watch.names import check_name
 from yolo_rocm.watch.status import CameraStatus, WatchState
 
 _FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")
@@ -136,15 +137,19 @@ async def _region_yaml(request: Request) -> web.Response:
         hint = f"Use one of: {', '.join(_CONFIG_KEYS)}."
         raise RefusedError(HTTPStatus.BAD_REQUEST, "There is no such kind of region.", hint)
     try:
-        region = Region.parse(_CONFIG_KEYS[key], name, given)
+        name = "" if key == "ignore" else check_name(name)
     except SettingError as error:
+        raise RefusedError(HTTPStatus.BAD_REQUEST, error.message, error.hint) from None
+    try:
+        region = Region.parse(_CONFIG_KEYS[key], name, given)
+    except SettingError as error:  # Its hint is about typed numbers.
         raise RefusedError(HTTPStatus.BAD_REQUEST, error.message) from None
     numbers = [int(one) if one.is_integer() else one for point in region.points for one in point]
     entry = yaml.safe_dump(
         {name: numbers} if region.is_counted else [numbers],
         default_flow_style=None,
         width=math.inf,
-        allow_unicode=name.isprintable(),  # PyYAML does not read back a raw U+0085.
+        allow_unicode=True,
     )
     return json_response({"yaml": f"{key}:\n" + "".join(f"  {x}\n" for x in entry.splitlines())})
 
