@@ -1,5 +1,6 @@
 """What the routes of `serve` and `watch` share: the table, replies, errors and a page's files."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -122,7 +123,8 @@ def _page_file(package: str, name: str) -> Handler:
 def metrics_handler(registry: CollectorRegistry) -> Handler:
     async def handler(request: Request) -> web.Response:
         request.check_key()
-        return response(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
+        text = await asyncio.to_thread(generate_latest, registry)
+        return response(text, "text/plain; version=0.0.4; charset=utf-8")
 
     return handler
 

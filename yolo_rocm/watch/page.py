@@ -42,6 +42,8 @@ def start_page(state: WatchState, options: ServerOptions) -> HttpServer:
 
 
 class _Routes(RouteTable):
+    """The state may wait for a lock or encode a picture, so it is only asked on other threads."""
+
     def __init__(self, state: WatchState) -> None:
         self._state = state
         self._picture_slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
@@ -60,43 +62,47 @@ class _Routes(RouteTable):
         super().__init__(table, "Open / in a browser, or get /v1/status.")
 
     async def _health(self, request: Request) -> web.Response:
-        problems = {camera.name: camera.problem for camera in self._state.cameras()}
+        cameras = await asyncio.to_thread(self._state.cameras)
+        problems = {camera.name: camera.problem for camera in cameras}
         is_ready = None in problems.values()
         content: dict[str, object] = {"ready": is_ready}
         if request.check_key(required=False):
-            content |= {"cameras": _listed(problems), "outputs": _listed(self._state.outputs())}
+            outputs = await asyncio.to_thread(self._state.outputs)
+            content |= {"cameras": _listed(problems), "outputs": _listed(outputs)}
         return json_response(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _status(self, request: Request) -> web.Response:
         request.check_key()
-        content = {
+        return json_response(await asyncio.to_thread(self._status_record))
+
+    def _status_record(self) -> dict[str, object]:
+        return {
             "cameras": [_camera_record(camera) for camera in self._state.cameras()],
             "outputs": _listed(self._state.outputs()),
             "events": self._state.recent_events(),
         }
-        return json_response(content)
 
     async def _picture(self, request: Request) -> web.Response:
         request.check_key()
-        name = self._camera(request.query("camera")).name
-        if jpeg := await self._off_the_loop(self._state.picture, name):
+        name = (await self._camera(request.query("camera"))).name
+        if jpeg := await self._jpeg(self._state.picture, name):
             return response(jpeg, "image/jpeg")
-        problem = self._camera(name).problem or "It has no picture yet."
+        problem = (await self._camera(name)).problem or "It has no picture yet."
         raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, problem)
 
     async def _snapshot(self, request: Request) -> web.Response:
         request.check_key()
-        if jpeg := await self._off_the_loop(self._state.snapshot, request.query("name")):
+        if jpeg := await self._jpeg(self._state.snapshot, request.query("name")):
             return response(jpeg, "image/jpeg")
         hint = 'Give an event\'s "snapshot". Old ones are deleted.'
         raise RefusedError(HTTPStatus.NOT_FOUND, "There is no such snapshot.", hint)
 
-    async def _off_the_loop(self, read: Callable[[str], bytes | None], name: str) -> bytes | None:
+    async def _jpeg(self, read: Callable[[str], bytes | None], name: str) -> bytes | None:
         async with self._picture_slots:
             return await asyncio.to_thread(read, name)
 
-    def _camera(self, name: str) -> CameraStatus:
-        cameras = {camera.name: camera for camera in self._state.cameras()}
+    async def _camera(self, name: str) -> CameraStatus:
+        cameras = {camera.name: camera for camera in await asyncio.to_thread(self._state.cameras)}
         if name not in cameras:
             hint = f"Use one of: {', '.join(cameras)}."
             raise RefusedError(HTTPStatus.NOT_FOUND, f'No camera is called "{name[:100]}".', hint)
