@@ -86,6 +86,7 @@ def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
     ("text", "line", "words"),
     [
         ("", 1, "empty"),
+        (f"```yaml\n{DOOR}```\n", 1, "Markdown"),
         ("model: a\n", 1, 'no "cameras"'),
         ("cameras:\n  - url: a\n", 1, "no dash"),
         ("cameras:\n  door:\n    fps: 5\n", 2, 'no "url"'),

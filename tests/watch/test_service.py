@@ -143,17 +143,19 @@ def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip)
 
 @pytest.mark.migraphx
 @pytest.mark.usefixtures("emulator", "shared_cache")
-def test_on_the_gpu_batches_give_the_cpus_results_and_a_hang_is_mended(model, clip, detector):
-    cameras = {name: {"url": clip, "classes": ["red", "blue"]} for name in "abc"}
+def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_mended(model, detector):
+    cameras = {}
+    for number, name in enumerate("abc"):
+        scene = scenes.squares(([32 * number, 32, 32 * number + 32, 64], (255, 0, 0)))
+        cameras[name] = {"url": str(videos.save([scene] * 10, f"{name}.mp4")), "classes": "red"}
     watch = Watch(model, cameras, device="rocm", precision="fp32")
     with watch.running(EMU_FAULT="hang,from=1200", YOLO_ROCM_GPU_TIMEOUT=4):
         working = [watch.camera(name)["occupancy"] for name in cameras]
         assert not watch.camera("a", "no answer in 4 s")["occupancy"]
         assert watch.camera("a")["occupancy"] == working[0]
     assert "Emulated GPU" in watch.log()
-    found = next(detector.stream(clip)).detections
-    assert watch.happenings() == [(name, "appear", c) for name in "abc" for c in ("blue", "red")]
+    assert watch.happenings() == [(name, "appear", "red") for name in cameras]
     for event in watch.events():
-        row = found.labels.index(event["label"])
-        assert event["box"] == pytest.approx(found.boxes[row], abs=0.1)
-        assert event["score"] == pytest.approx(found.scores[row], abs=0.005)
+        found = next(detector.stream(cameras[event["source"]]["url"])).detections
+        assert event["box"] == pytest.approx(found.boxes[0], abs=0.1)
+        assert event["score"] == pytest.approx(found.scores[0], abs=0.005)

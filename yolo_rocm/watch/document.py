@@ -220,7 +220,10 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> Setting
     line = mark.line if mark else 0
     problem = re.sub(r" '\w[^']+'", "", error.problem or "")  # An alias could be a password.
     hint = f"Check the indentation, colons and brackets. {_QUOTE_IT}"
-    if "\t" in "".join(text.split("\n")[line : line + 1]):
+    shown = "".join(text.split("\n")[line : line + 1])
+    if shown.startswith("```"):
+        hint = "Remove the ``` lines, which belong to Markdown."
+    elif "\t" in shown:
         hint = "Replace its tabs with spaces."
     elif "flow" in context and "${" in text:
         hint = 'Close each bracket, and inside brackets put "${NAME}" in quotes.'
