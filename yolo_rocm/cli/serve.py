@@ -107,6 +107,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
         )
     try:
         from yolo_rocm.serve.http_server import HttpServer
+        from yolo_rocm.serve.routes import Routes
         from yolo_rocm.serve.service import Services
         from yolo_rocm.serve.zmq_server import ZmqServer
     except ModuleNotFoundError as error:
@@ -119,7 +120,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
     allow_to_stop(2 * server.deadline + _SPARE_SECONDS)
     with closing(Services(options, server)) as services, _closing_together() as listeners:
         started = [services.add(name, path) for name, path in wanted]
-        listeners.append(HttpServer(services, server).close)
+        listeners.append(HttpServer(Routes(services), server).close)
         if server.zmq:
             listeners.append(ZmqServer(services, server).close)
         with suppress(KeyboardInterrupt):

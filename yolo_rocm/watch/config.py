@@ -19,9 +19,9 @@ from yolo_rocm.types import Labels, Source, is_url
 from yolo_rocm.vision.analytics import EventType
 from yolo_rocm.watch.delivery import MqttSettings, StorageSettings, WebhookSettings
 from yolo_rocm.watch.document import Value, read_document
+from yolo_rocm.watch.names import check_name
 
 PAGE_PORT = 32169
-_NAME = re.compile(r"\w([\w .-]{0,48}\w)?")
 _HOST = re.compile(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
 _TOPIC = re.compile(r"[\w.-]+(/[\w.-]+)*")
 _HEADER = re.compile(r"[\w-]+: [!-~]([ -~]*[!-~])?", re.ASCII)
@@ -146,12 +146,8 @@ def _camera(value: Value) -> CameraConfig:
 
 
 def _name(value: Value) -> str:
-    if not _NAME.fullmatch(value.key):
-        raise value.error(
-            f'"{value.key[:60]}" cannot be a name, as names become folders and MQTT topics.',
-            'Use up to 50 letters, digits and "_", with spaces, "." or "-" between them.',
-        )
-    return value.key
+    with value.blamed():
+        return check_name(value.key)
 
 
 def _source(name: str, value: Value) -> Source:
