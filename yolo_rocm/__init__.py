@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from yolo_rocm.detector import Detector
     from yolo_rocm.errors import InputError, YoloRocmError
+    from yolo_rocm.picture import draw
     from yolo_rocm.ray.batch import BatchDetector
     from yolo_rocm.types import Detections, Frame, Result
     from yolo_rocm.vision.analytics import Analytics, Event
@@ -27,6 +28,7 @@ __all__ = [
     "Result",
     "Tracker",
     "YoloRocmError",
+    "draw",
 ]
 
 _MODULES = {
@@ -40,6 +42,7 @@ _MODULES = {
     "Result": "types",
     "Tracker": "vision.track",
     "YoloRocmError": "errors",
+    "draw": "picture",
 }
 
 if not TYPE_CHECKING:  # Else type checkers would accept any name.

@@ -18,12 +18,13 @@ from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.images import load_pillow, read_reduced
 from yolo_rocm.inputs.sources import expand, few_images
-from yolo_rocm.models.labels import select_classes
+from yolo_rocm.models.labels import class_thresholds, select_classes
 from yolo_rocm.models.load import load
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options, PerChannel
 from yolo_rocm.predictor import Predictor, check_thresholds
 from yolo_rocm.stream import stream
+from yolo_rocm.thresholds import GivenThresholds
 from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class Detector:
         tile_overlap: float = Options.tile_overlap,
         max_pixels: int = Options.max_pixels,
         fast: bool = False,
+        thresholds: GivenThresholds | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name != "self"}
         self._open(Options.parse(**arguments))
@@ -181,6 +183,7 @@ class Detector:
         try:  # Before a slow compile.
             check_thresholds(options, self.model.spec)
             select_classes(self.model.labels, options.classes or ())
+            class_thresholds(self.model.labels, options.score_threshold, options.thresholds)
         except BaseException:
             self.close()
             raise

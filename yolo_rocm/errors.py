@@ -73,12 +73,14 @@ def pip_command(action: str, *arguments: str) -> str:
     return f"{shlex.quote(python)} -m ensurepip && {with_pip}"
 
 
-def require(name: str) -> ModuleType:
-    """Imports a module of the `eval` extra."""
+def require(
+    name: str,
+    need: str = "eval needs the extra yolo-rocm[eval]",
+    packages: str = "hotcoco matplotlib",
+) -> ModuleType:
+    """Imports an optional module."""
     try:
         return import_module(name)
     except ImportError as error:
-        raise YoloRocmError(
-            f"eval needs the extra yolo-rocm[eval]: {reason(error)}.",
-            f"Install it with: {pip_command('install', 'hotcoco', 'matplotlib')}",
-        ) from error
+        hint = f"Install it with: {pip_command('install', *packages.split())}"
+        raise YoloRocmError(f"{need}: {reason(error)}.", hint) from error

@@ -13,6 +13,7 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.regions import Region
+from yolo_rocm.thresholds import Thresholds, parse_thresholds
 from yolo_rocm.types import STRIDE, Normalisation, Size
 
 INT8_SCOPES = ("backbone", "convolutions")
@@ -22,6 +23,8 @@ CHANNEL_ORDERS = ("rgb", "bgr")
 LETTERBOXES = ("center", "top-left", "stretch")
 DECODERS = ("auto", "software", "vaapi")
 FORMATS = ("text", "jsonl", "csv", "coco", "yolo", "parquet")
+LINKS = ("symbolic", "hard")
+MAX_LINE_WIDTH = 100
 MAX_SIDE = 8192
 MAX_BATCH = 256
 MAX_TILE_OVERLAP = 0.75
@@ -50,6 +53,21 @@ class Shard:
 
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"
+
+
+@dataclass(frozen=True)
+class Style:
+    """How detections are drawn."""
+
+    labels: bool = True
+    scores: bool = True
+    line_width: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.line_width is not None and self.line_width not in range(1, MAX_LINE_WIDTH + 1):
+            raise SettingError(
+                f"The line width is {self.line_width}.", f"Give 1 to {MAX_LINE_WIDTH} pixels."
+            )
 
 
 @dataclass(frozen=True)
@@ -82,6 +100,7 @@ class Options:
 
     # Post-processing on the host.
     score_threshold: float = 0.25
+    thresholds: Thresholds | None = None
     nms_threshold: float | None = None
     agnostic_nms: bool = False
     classes: tuple[str | int, ...] | None = None
@@ -115,6 +134,12 @@ class Options:
     crops: Path | None = None
     blur: Sequence[str] | None = None
     boxes: bool = True
+    style: Style = Style()
+    """--hide-labels, --hide-scores and --line-width."""
+    only_matches: bool = False
+    print0: bool = False
+    sort: Path | None = None
+    link: str | None = None
     events: Path | None = None
     counts: Path | None = None
     interval: float | None = None
@@ -163,6 +188,15 @@ class Options:
             raise SettingError(
                 "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
             )
+
+    @property
+    def lowest_threshold(self) -> float:
+        return min([self.score_threshold, *(score for _, score in self.thresholds or ())])
+
+    def detecting_down_to(self, score: float) -> Self:
+        """With no class's threshold above `score`."""
+        own = self.thresholds and tuple((name, min(one, score)) for name, one in self.thresholds)
+        return replace(self, score_threshold=min(self.score_threshold, score), thresholds=own)
 
     @property
     def finds_events(self) -> bool:
@@ -285,6 +319,7 @@ _PARSERS: dict[str, Any] = {
     "labels": _labels,
     "classes": _classes,
     "shard": _shard,
+    "thresholds": parse_thresholds,
 }
 
 

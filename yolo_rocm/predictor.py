@@ -12,7 +12,7 @@ from yolo_rocm.errors import DeviceError, InputError, ModelError
 from yolo_rocm.models.agreement import takes_nv12
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
-from yolo_rocm.models.labels import select_classes
+from yolo_rocm.models.labels import class_thresholds, select_classes
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Nv12, Result, Size
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
@@ -41,8 +41,8 @@ _BadOutput = DeviceError | ModelError
 
 def check_thresholds(options: Options, spec: ModelSpec) -> None:
     """Refuses thresholds that are looser than those built into the graph."""
-    is_lower = options.score_threshold < spec.built_in_score
-    is_default = options.score_threshold == Options.score_threshold
+    is_lower = options.lowest_threshold < spec.built_in_score
+    is_default = options.lowest_threshold == Options.score_threshold
     if is_lower and is_default:
         log.warning("This graph reports only scores above %g.", spec.built_in_score)
     if is_lower and not is_default:
@@ -69,6 +69,7 @@ class Predictor:
         self._decode = Decoder(spec, labels)
         self._letterbox = letterbox_mode(spec, letterbox)
         self._class_mask = functools.cache(functools.partial(select_classes, labels))
+        self._thresholds = functools.cache(functools.partial(class_thresholds, labels))
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
         self._placements: dict[int, Placement] = {}
@@ -173,7 +174,7 @@ class Predictor:
     def postprocess(
         self, outputs: list[Array], placement: Placement, options: Options, slot: int = 0
     ) -> Detections:
-        boxes, scores, class_ids, extras = self._decode(outputs, slot, options.score_threshold)
+        boxes, scores, class_ids, extras = self._decode(outputs, slot, options.lowest_threshold)
         polygons = corners_of(boxes, extras[:, 0]) if self._family.task == "obb" else None
         if polygons is not None:
             boxes = upright_boxes(polygons)
@@ -182,6 +183,10 @@ class Predictor:
         usable = (right > left) & (bottom > top)  # False for a box that is all in the padding.
         if options.classes:
             usable &= self._class_mask(options.classes)[class_ids]
+        if options.thresholds:
+            usable &= (
+                scores > self._thresholds(options.score_threshold, options.thresholds)[class_ids]
+            )
         rows = usable.nonzero()[0]
 
         if (iou := self._nms_threshold(options)) is None:

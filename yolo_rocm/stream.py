@@ -11,9 +11,10 @@ from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import InputError
 from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
+from yolo_rocm.models.labels import class_thresholds
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
-from yolo_rocm.types import Frame, NearMiss, Plan, Result, Size, Source
+from yolo_rocm.types import Array, Frame, NearMiss, Plan, Result, Size, Source
 from yolo_rocm.vision.analytics import without_ignored
 from yolo_rocm.vision.motion import StillScene
 from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
@@ -42,10 +43,11 @@ def stream(
     program for batches. With `drawings`, each result's pictures are ready to be saved.
     `observe` sees each result in order, before it is drawn.
     """
-    track = partial(_track, PerSequence(), options.score_threshold)
+    strong = class_thresholds(executor.model.labels, options.score_threshold, options.thresholds)
+    track = partial(_track, PerSequence(), strong)
     fill_in = partial(_fill_in, PerSequence())
     if options.track:  # Weak detections are kept if they continue a track.
-        options = replace(options, score_threshold=min(options.score_threshold, LOW_SCORE))
+        options = options.detecting_down_to(LOW_SCORE)
     with Pipeline() as pipeline:
         run = _Run(pipeline, executor, options)
         cameras: list[Source] = []
@@ -185,12 +187,12 @@ def _ignore(options: Options, result: Result) -> Result:
     return Result.of(frame, without_ignored(result.detections, options.regions, size))
 
 
-def _track(trackers: PerSequence[Tracker], score_threshold: float, result: Result) -> Result:
+def _track(trackers: PerSequence[Tracker], thresholds: Array, result: Result) -> Result:
     if result.error is not None:
         return result
     frame = result.frame
     rate = frame.frames_per_second or STILLS_PER_SECOND
-    tracker = trackers.get(result.origin, lambda: Tracker(rate, score_threshold))
+    tracker = trackers.get(result.origin, lambda: Tracker(rate, thresholds))
     found = result.detections
     followed = tracker.update(found, frame.time)
     if len(found) and not len(followed):  # All were too weak to start a track.

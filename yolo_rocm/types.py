@@ -1,11 +1,13 @@
 """The values that pass between layers."""
 
+import json
 import os
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +30,7 @@ SourceKind = Literal["image", "video", "live", "web", "failed"]
 STRIDE = 32
 """The usual largest stride of a YOLO. An input's sides are multiples of it."""
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_ROWS_SHOWN = 10
 TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
 
 
@@ -66,6 +69,29 @@ class Masks:
         return replace(self, origins=self.origins[rows], patches=patches)
 
 
+class LabelList(list[str]):
+    """A list. Compared with one name, it gives a mask, as an array would."""
+
+    @overload  # type: ignore[override]
+    def __eq__(self, other: str) -> NDArray[np.bool_]: ...
+    @overload
+    def __eq__(self, other: object) -> bool: ...
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return np.array([label == other for label in self], bool)
+        return super().__eq__(other)
+
+    @overload  # type: ignore[override]
+    def __ne__(self, other: str) -> NDArray[np.bool_]: ...
+    @overload
+    def __ne__(self, other: object) -> bool: ...
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 class NearMiss(NamedTuple):
     """The detection that a lower threshold would report first."""
 
@@ -73,11 +99,11 @@ class NearMiss(NamedTuple):
     class_id: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """The objects in one image as parallel arrays, best first.
 
-    Index it with a mask, a slice or indices: `found[found.scores > 0.5]`.
+    Index it with a mask, a slice or indices: `found[found.labels == "person"]`.
     """
 
     boxes: NDArray[np.float32]
@@ -100,14 +126,59 @@ class Detections:
     """For this package's own use: the ids that the tracker may yet report, hidden ones too."""
 
     @property
-    def labels(self) -> list[str]:
+    def labels(self) -> LabelList:
         """The name of each detection."""
-        return [self.names[class_id] for class_id in self.class_ids.tolist()]
+        # PyYAML dumps only the types that it knows, and is too slow to import for this alone.
+        if dumpers := sys.modules.get("yaml.dumper"):
+            for dumper in (dumpers.SafeDumper, dumpers.Dumper):
+                dumper.add_representer(LabelList, dumper.represent_list)
+        return LabelList(self.names[class_id] for class_id in self.class_ids.tolist())
+
+    def to_json(self) -> str:
+        """An array with an object for each detection, as in the jsonl format."""
+        from yolo_rocm.convert import json_rows
+
+        return json.dumps(json_rows(self))
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each detection. It needs pandas."""
+        from yolo_rocm.convert import to_pandas
+
+        return to_pandas(self)
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, which has no place for keypoints. It needs supervision."""
+        from yolo_rocm.convert import to_supervision
+
+        return to_supervision(self)
 
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __iter__(self) -> Iterator[Self]:
+        """Each detection, as `Detections` of one row."""
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        shown = self[:_ROWS_SHOWN]
+        ids = [""] * len(shown) if shown.track_ids is None else [f" #{n}" for n in shown.track_ids]
+        rows = zip(shown.labels, ids, shown.scores, shown.boxes.tolist(), strict=True)
+        lines = [
+            f"\n  {label}{track} {score:.2f} at ({', '.join(f'{side:.0f}' for side in box)})"
+            for label, track, score, box in rows
+        ]
+        lines += [f"\n  and {len(self) - len(shown)} more"] * (len(self) > len(shown))
+        extras = [
+            name for name in ("masks", "keypoints", "polygons") if vars(self)[name] is not None
+        ]
+        return f"<Detections: {len(self)}{''.join(f', with {n}' for n in extras)}{''.join(lines)}>"
+
     def __getitem__(self, selection: int | slice | list[int] | list[bool] | Array) -> Self:
+        if isinstance(selection, bool | np.bool_):
+            raise TypeError(
+                f"Detections cannot be indexed by a bare {bool(selection)}. Give a mask, "
+                'such as found.labels == "dog" or np.isin(found.labels, ["dog", "cat"]).'
+            )
         rows = np.atleast_1d(np.arange(len(self))[selection])
         arrays = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)

@@ -27,7 +27,7 @@ from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.options import STDOUT, Options
+from yolo_rocm.options import STDOUT, Options, Style
 from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
 from yolo_rocm.outputs.events import EventWriter, check_events
 from yolo_rocm.outputs.ledger import Ledger
@@ -35,6 +35,7 @@ from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
 from yolo_rocm.outputs.sinks import Sink, check_sink, format_for, open_sink
+from yolo_rocm.outputs.sorting import Sorter, check_sorting
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.regions import parse_regions
 from yolo_rocm.types import Image, Result, Source, is_url
@@ -85,7 +86,9 @@ def detect(
     path = None if results in (None, "-", "/dev/stdout") else Path(results or "")
     settings["format"] = settings["format"] or (format_for(path) if ray is None else "parquet")
     regions = parse_regions(*map(settings.pop, ("lines", "zones", "ignore")))
-    options = Options.parse(output=Path(output) if output else None, regions=regions, **settings)
+    labels, scores = (not settings.pop(name) for name in ("hide_labels", "hide_scores"))
+    settings |= {"regions": regions, "style": Style(labels, scores, settings.pop("line_width"))}
+    options = Options.parse(output=Path(output) if output else None, **settings)
     options = replace(options, track=options.track or options.finds_events)
     if timed:
         options.require_one_device("--benchmark")
@@ -100,7 +103,12 @@ def detect(
 
 
 def _with_output(options: Options, inputs: Inputs, output: str | None, no_output: bool) -> Options:
-    if not output and inputs.is_one_image and options.format == "text":
+    if (
+        not output
+        and inputs.is_one_image
+        and options.format == "text"
+        and not (options.print0 or options.sort)
+    ):
         output = _DEFAULT_OUTPUT
     if no_output or not output:
         return replace(options, output=None)
@@ -113,6 +121,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     """Returns how many inputs failed."""
     check_sink(options, inputs.paths)
     check_events(options, inputs.paths)
+    check_sorting(options, inputs.paths, inputs.arguments)
     if inputs.is_one_image and (options.events or options.counts):
         raise SettingError(
             "One image has no events.", "Give a video, a camera or a folder of frames."
@@ -131,7 +140,9 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     if options.events or options.counts or options.format in ("csv", "parquet"):
         options = replace(options, has_camera=inputs.may_have_camera(options))
     options = replace(options, quick_start=inputs.image_count is not None)
-    options = replace(options, finds_near_miss=options.format == "text" and not quiet)
+    expects_empty = options.only_matches or options.print0 or options.sort
+    tells_of_empty = options.format == "text" and not (quiet or expects_empty)
+    options = replace(options, finds_near_miss=tells_of_empty)
     options = replace(options, needs_pictures=bool(options.output or options.crops))
     with Detector.from_options(options) as detector:
         inputs.paths.protect(detector.model.files)
@@ -161,12 +172,13 @@ class _Run:
     def __init__(self, detector: Detector, inputs: Inputs, timed: bool, quiet: bool) -> None:
         self._detector, self._inputs, self._timed, self._quiet = detector, inputs, timed, quiet
         self._options = options = detector.options
-        self._is_stdout_taken = STDOUT in (options.events, options.counts)
+        self._is_stdout_taken = options.print0 or STDOUT in (options.events, options.counts)
         is_text = options.format == "text" and not self._is_stdout_taken
         self._is_text_on_stdout = is_text and not options.results
         self._state = ResumeState.of(options)
         self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
         self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
+        self._sorter = Sorter(options, inputs.paths)
         self._has_camera = False
         self.tally = Tally()
 
@@ -185,6 +197,7 @@ class _Run:
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
                 stack.callback(self._empty.close)
+                stack.callback(lambda: self._sorter.close(is_complete))
                 stack.callback(lambda: drawings.close(is_complete))
                 self._show_progress(stack, ledger)
                 sources = self._sources(ledger)
@@ -224,10 +237,11 @@ class _Run:
         if self._state and result.origin.kind == "live" and not (ledger or self._has_camera):
             self._has_camera = True
             self._state.protect_camera_rows()
+        self._sorter.add(result)
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result)
             self._drawings.save(result)
-        if sink:
+        if sink and (result.error or result.detections or not self._options.only_matches):
             sink.write(result)
         if self._options.finds_near_miss:
             self._empty.add(result)
@@ -274,6 +288,8 @@ def _detect_on_ray(
     """Returns how many inputs failed."""
     refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
     refused |= {"--line, --zone or --ignore": options.regions, "--motion": options.motion}
+    refused |= {"--sort": options.sort, "--print0": options.print0}
+    refused |= {"--only-matches": options.only_matches}
     refused |= {"--benchmark": timed, "--every": options.every != 1}
     refused |= {"--format other than parquet": options.format != "parquet"}
     if flags := [flag for flag, value in refused.items() if value]:

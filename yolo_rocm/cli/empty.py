@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from yolo_rocm.detector import Detector
+from yolo_rocm.models.labels import class_thresholds
 from yolo_rocm.types import NearMiss, Result, Source
 
 log = logging.getLogger(__name__)
@@ -72,9 +73,11 @@ class EmptyInputs:
         among = " among --classes" * bool(options.classes)
         if best is not None:
             score = f"{best.score:.3f}" if best.score >= 0.001 else f"{best.score:.1g}"
+            limits = class_thresholds(model.labels, options.score_threshold, options.thresholds)
+            flag = "its threshold" if options.thresholds else "--score-threshold"
             why = (
                 f"The best score{among} was {score} ({model.labels.names[best.class_id]}), "
-                f"and --score-threshold is {options.score_threshold:g}."
+                f"and {flag} is {limits[best.class_id]:g}."
             )
         elif floor := model.spec.built_in_score:
             why = f"No score{among} passed the {floor:g} that is built into this graph."

@@ -13,6 +13,7 @@ from yolo_rocm.options import (
     FORMATS,
     INT8_SCOPES,
     LETTERBOXES,
+    LINKS,
     PRECISIONS,
     Options,
 )
@@ -230,6 +231,12 @@ detector_options = _together(
 
 source_options = _together(
     fast_option,
+    twinned(
+        "--thresholds",
+        metavar="A=S,B=S|FILE",
+        help="Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
+        "`eval --save-thresholds`. Other classes keep --score-threshold.",
+    ),
     click.option(
         "--list",
         "lists",
@@ -312,6 +319,28 @@ output_options = _together(
     click.option(
         "--no-boxes", "boxes", flag_value=False, default=True, help="Draw nothing: only blur."
     ),
+    click.option("--hide-labels", is_flag=True, help="Draw boxes with no text."),
+    click.option("--hide-scores", is_flag=True, help="Draw labels with no scores."),
+    click.option(
+        "--line-width", type=int, metavar="PIXELS", help="Of boxes. Default: to suit the image."
+    ),
+    click.option(
+        "--only-matches",
+        is_flag=True,
+        help="Leave images and frames with no detections out of the results and drawings.",
+    ),
+    click.option(
+        "--print0",
+        is_flag=True,
+        help="Print only the paths of inputs with detections, each ending in NUL, for xargs -0.",
+    ),
+    click.option(
+        "--sort",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help='Copy each input into a folder for each label in it, or into "empty".',
+    ),
+    click.option("--link", type=click.Choice(LINKS), help="Let --sort make links, not copies."),
 )
 
 event_options = _together(

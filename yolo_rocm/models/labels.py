@@ -13,6 +13,7 @@ from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models import coco
 from yolo_rocm.models.label_files import read_labels
 from yolo_rocm.options import Options
+from yolo_rocm.thresholds import Thresholds
 from yolo_rocm.types import Array, Groups, Labels
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,14 @@ def select_classes(labels: Labels, wanted: Iterable[str | int], option: str = "-
     for item in wanted:
         mask[_ids_called(item, choices, option)] = True
     return mask
+
+
+def class_thresholds(labels: Labels, default: float, thresholds: Thresholds | None) -> Array:
+    """The score threshold of every class id."""
+    scores = np.full(len(labels.names), default, np.float32)
+    for name, score in thresholds or ():
+        scores[select_classes(labels, [name], "--thresholds")] = score
+    return scores
 
 
 def _groups_of(names: tuple[str, ...]) -> Groups | None:

@@ -69,7 +69,7 @@ class DrawingWriter:
 
     def task(self, result: Result) -> Callable[[], Result]:
         """Call it in order. The task draws, on any thread, and returns the result or a failure."""
-        if result.error is not None:
+        if result.error is not None or (self._options.only_matches and not result.detections):
             return lambda: result
         trails, source = [], result.origin
         if source.kind == "live" and source not in self._cameras:
@@ -116,7 +116,7 @@ class DrawingWriter:
         drawing: bytes | Image | None = None
         if options.output is not None:
             if options.boxes:
-                image = draw(image, found, trails)
+                image = draw(image, found, trails, style=options.style)
                 draw_regions(image, options.regions, result.captions)
             drawing = encode_image(self._target(source), image) if source.kind == "image" else image
         self._unsaved[result] = crops, drawing

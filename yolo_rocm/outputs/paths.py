@@ -49,12 +49,15 @@ class OutputPaths:
 
     def add_output_folder(self, folder: Path) -> None:
         real = folder.resolve()
-        holds_inputs = any(inputs.is_relative_to(real) for inputs in self._input_folders)
+        holds_inputs = self.holds_input_folder(folder)
         self._output_folders.append(real)
         if not holds_inputs and any(map(real.is_relative_to, self._input_folders)):
             self.skipped_folders.append(real)
             if real.exists():
                 log.info('What is in the output folder "%s" is not taken as input.', folder)
+
+    def holds_input_folder(self, folder: Path) -> bool:
+        return any(inputs.is_relative_to(folder.resolve()) for inputs in self._input_folders)
 
     def check_listed(self, entry: str) -> None:
         """A list is read as it goes, so one of its files could be overwritten before its turn."""

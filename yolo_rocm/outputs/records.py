@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 from typing import Any
 
+from yolo_rocm.convert import json_rows
 from yolo_rocm.types import Detections, Result
 from yolo_rocm.vision.analytics import Event
-from yolo_rocm.vision.masks import encode_masks
 
 EVENT_FORMAT = 1
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -37,22 +37,6 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
     if result.error is not None:
         return {"source": result.source, "error": str(result.error)}
     frame, found = result.frame, result.detections
-    columns: dict[str, list[Any]] = {
-        "box": found.boxes.astype(float).round(2).tolist(),
-        "score": found.scores.astype(float).round(5).tolist(),
-        "class_id": found.class_ids.tolist(),
-        "label": found.labels,
-    }
-    if found.track_ids is not None:
-        columns["track_id"] = found.track_ids.tolist()
-    if found.masks is not None and with_masks:
-        columns["mask"] = encode_masks(found.masks)
-    if found.keypoints is not None:
-        keypoints = found.keypoints.astype(float).round(5)
-        keypoints[..., :2] = keypoints[..., :2].round(2)
-        columns["keypoints"] = keypoints.tolist()
-    if found.polygons is not None:
-        columns["polygon"] = found.polygons.astype(float).round(2).tolist()
     return {
         "source": result.source,
         "frame": frame.index,
@@ -60,9 +44,7 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
         **({} if frame.wall_time is None else {"wall_time": iso_time(frame.wall_time)}),
         "width": frame.width,
         "height": frame.height,
-        "detections": [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ],
+        "detections": json_rows(found, with_masks),
     }
 
 

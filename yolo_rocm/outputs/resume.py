@@ -27,7 +27,7 @@ Settings = dict[str, Any]
 
 _STORED_OPTIONS = (
     "letterbox", "score_threshold", "nms_threshold", "agnostic_nms", "classes", "max_detections",
-    "tile", "tile_overlap", "fast_decode",
+    "tile", "tile_overlap", "fast_decode", "thresholds",
 )  # fmt: skip
 _LONGEST_VALUE = 40
 _SETTINGS = "settings.json"
@@ -53,6 +53,8 @@ def run_settings(model: Model, options: Options, **others: object) -> Settings:
         **{name: getattr(options, name) for name in _STORED_OPTIONS},
         "fast": options.fast or None,
         "ignore": [one.points for one in options.regions if not one.is_counted] or None,
+        "only_matches": options.only_matches or None,
+        "sort": options.sort,
         "motion": options.motion or None,
         **others,
     }

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
+from yolo_rocm.options import Style
 from yolo_rocm.regions import Region
 from yolo_rocm.types import Array, Detections, Image, Masks, Size
 
@@ -48,14 +49,20 @@ _COCO_LIMBS = (
 _LINE_HEIGHT = 1.3
 _BLUR_CELLS = 6
 _TRAIL_FRAMES = 45
+_PLAIN = Style()
 
 
 def draw(
-    image: Image, detections: Detections, trails: Sequence[Array] = (), ink: Colour | None = None
+    image: Image,
+    detections: Detections,
+    trails: Sequence[Array] = (),
+    ink: Colour | None = None,
+    style: Style = _PLAIN,
 ) -> Image:
     """`trails` holds each tracked detection's recent path. `ink` replaces the classes' colours."""
     canvas = image.copy()
     thickness, font_pixels = _pen_sizes(image)
+    thickness = int(style.line_width or thickness)
     corners = detections.boxes.round().astype(int).tolist()
     colours = [ink or class_colour(class_id) for class_id in detections.class_ids.tolist()]
     labels = detections.labels
@@ -77,8 +84,9 @@ def draw(
             corners[row] = polygon[np.lexsort(polygon.T)[0]].clip(0).tolist()
         if detections.keypoints is not None:
             _draw_pose(canvas, detections.keypoints[row], colours[row], thickness)
-    for row in worst_first:
-        words = [" ".join(labels[row].split())[:_LONGEST_LABEL], f" {detections.scores[row]:.2f}"]
+    for row in worst_first if style.labels else ():
+        words = [" ".join(labels[row].split())[:_LONGEST_LABEL]]
+        words += [f" {detections.scores[row]:.2f}"] * style.scores
         if detections.track_ids is not None:
             words.insert(0, f"#{detections.track_ids[row]} ")
         label = _label_image(

@@ -70,10 +70,11 @@ class Tracker:
     >>> tracker.update(detector(image)).track_ids
 
     Detections that score above `score_threshold` may start tracks; the rest only continue them.
+    It may be an array, with a threshold for every class id.
     """
 
     def __init__(
-        self, frames_per_second: float = STILLS_PER_SECOND, score_threshold: float = 0
+        self, frames_per_second: float = STILLS_PER_SECOND, score_threshold: float | Array = 0
     ) -> None:
         if not 0 < frames_per_second < np.inf:
             raise SettingError(f"frames_per_second is {frames_per_second}.", "Give more than 0.")
@@ -109,7 +110,8 @@ class Tracker:
         """
         boxes = boxes.astype(np.float64).reshape(-1, 4)
         usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        strong = usable & (scores > self._score_threshold)
+        least = self._score_threshold
+        strong = usable & (scores > (least[class_ids] if isinstance(least, np.ndarray) else least))
 
         self._advance(seconds)
         rows = self._associate(boxes, class_ids, strong, usable & ~strong)

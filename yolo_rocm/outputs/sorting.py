@@ -1,0 +1,134 @@
+"""Answers which inputs hold what: as bare paths, and as a folder for each label."""
+
+import filecmp
+import logging
+import os
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+from yolo_rocm.errors import OutputError, SettingError, reason
+from yolo_rocm.options import STDOUT, Options
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.storage import check_writable_folder, replacing, writing
+from yolo_rocm.types import Result, Source, is_url
+
+log = logging.getLogger(__name__)
+
+_EMPTY = "empty"
+
+
+def check_sorting(options: Options, paths: OutputPaths, arguments: list[str]) -> None:
+    """Refuses what cannot be written, before any slow work."""
+    if options.print0 and STDOUT in (options.events, options.counts):
+        raise SettingError("Two outputs would go to stdout.", "Give each its own path.")
+    if options.link and not options.sort:
+        raise SettingError("--link is only for --sort.", "Add --sort DIR, or drop it.")
+    if options.sort is None:
+        return
+    if any(map(is_url, arguments)):
+        raise SettingError("--sort takes files, and not URLs.", "Download them first.")
+    check_writable_folder(options.sort)
+    paths.add_output_folder(options.sort)
+    if paths.holds_input_folder(options.sort):
+        raise OutputError(
+            f'"{options.sort}" holds inputs, so what is sorted into it would be read again.',
+            "Sort into a new folder, which may lie inside the input.",
+        )
+    if not options.resume and options.sort.is_dir() and any(options.sort.iterdir()):
+        log.warning('What "%s" holds already stays there, whatever this run finds.', options.sort)
+
+
+class Sorter:
+    """A video goes wherever any of its frames would. Originals are only ever read."""
+
+    def __init__(self, options: Options, paths: OutputPaths) -> None:
+        self._options, self._paths = options, paths
+        self._source: Source | None = None
+        self._labels: set[str] = set()
+        self._has_failed = False
+        self._printed_cameras: set[Source] = set()
+        self._sorted: Counter[str] = Counter()
+
+    def add(self, result: Result) -> None:
+        if (source := result.origin) is not self._source:
+            self._finish()
+            self._source, self._labels, self._has_failed = source, set(), False
+        if result.error is not None:
+            self._has_failed = True
+            return
+        new = set(result.detections.labels) - self._labels
+        if new and not self._labels and self._options.print0:
+            self._print(source)
+        self._labels |= new
+        for label in sorted(new):
+            # A class that is itself called "empty" gets a folder of its own.
+            self._place(source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
+        if source.kind == "image":
+            self._finish()
+
+    def close(self, is_complete: bool) -> None:
+        if is_complete:
+            self._finish()
+        if self._sorted:
+            counts = ", ".join(f"{name} {count:,}" for name, count in self._sorted.most_common())
+            log.info('Sorted into "%s": %s.', self._options.sort, printable(counts))
+
+    def _finish(self) -> None:
+        """An input that failed is not empty, and nor is a resumed video that was sorted before."""
+        source, folder, self._source = self._source, self._options.sort, None
+        if not (source and folder) or self._labels or self._has_failed:
+            return
+        relative = self._paths.relative_path(source)
+        earlier = (label / relative for label in folder.glob("*/")) if source.first_frame else ()
+        if not (self._options.only_matches or any(map(os.path.lexists, earlier))):
+            self._place(source, _EMPTY)
+
+    def _print(self, source: Source) -> None:
+        if source in self._printed_cameras:
+            return
+        if source.kind == "live":
+            self._printed_cameras.add(source)
+        # A leading dash would be taken for an option by the next command.
+        name = f"./{source.name}" if source.name.startswith("-") else source.name
+        with writing("standard output"):
+            sys.stdout.buffer.write(os.fsencode(name) + b"\0")
+            sys.stdout.buffer.flush()
+
+    def _place(self, source: Source, label: str) -> None:
+        if (folder := self._options.sort) is None:
+            return
+        original = Path(source.location)
+        if not (source.is_file and original.is_file()):
+            raise OutputError(f'Cannot sort "{source.name}": it is not a file.', "Leave it out.")
+
+        def holds_another(path: Path) -> bool:
+            is_same = path.is_file() and (
+                path.samefile(original) or filecmp.cmp(path, original, False)
+            )
+            return os.path.lexists(path) and not is_same
+
+        wanted = folder / label / self._paths.relative_path(source)
+        with writing(wanted):
+            # Nothing is replaced, as what is there may be a link to an original.
+            if not (target := first_unused(wanted, holds_another)).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                _copy_or_link(original, target, self._options.link)
+        self._sorted[label] += 1
+
+
+def _copy_or_link(original: Path, target: Path, link: str | None) -> None:
+    if link is None:
+        with replacing(target) as new:
+            shutil.copy2(original, new)
+        return
+    try:
+        (target.symlink_to if link == "symbolic" else target.hardlink_to)(original.resolve())
+    except OSError as error:
+        raise OutputError(
+            f'Cannot make "{target}" a {link} link: {reason(error)}.',
+            "A hard link must be on the original's file system, and some have no links at all. "
+            "Drop --link to copy.",
+        ) from error
