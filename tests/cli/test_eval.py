@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.support import graphs, scenes
+from tests.support import scenes
 from tests.support.cli import error_of, run
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -117,11 +117,6 @@ def test_a_plot_never_replaces_an_input(photo):
     before = photo.read_bytes()
     assert "overwrite an input" in error_of("eval", annotate(("red", RED)), "--plot", photo)
     assert photo.read_bytes() == before
-
-
-def test_oriented_boxes_are_refused(photo):
-    model = graphs.save(graphs.oriented_square_finder(direct_angle=False), "obb.onnx")
-    assert "oriented boxes" in error_of("eval", annotate(("red", RED)), "--model", model)
 
 
 def test_the_missing_extra_is_named(photo, monkeypatch):

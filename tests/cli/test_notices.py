@@ -1,6 +1,5 @@
 """Nothing detected, labels that were passed over, and repeated options."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 from tests.cli.test_eval import RED, annotate
 from tests.support import graphs, scenes, videos
-from tests.support.cli import detections, error_of, run
+from tests.support.cli import detections, run
 from tests.support.workers import CPUS
 from yolo_rocm import Detector
 from yolo_rocm.cli import main
@@ -175,15 +174,6 @@ def test_the_label_notice_comes_once_and_only_when_it_is_true(model, photo, capl
     caplog.clear()
     pack(Options(model=model))
     assert OWN_LABELS in caplog.text
-
-
-def test_eval_refuses_two_models(model, photo):
-    annotate(("red", RED))
-    error = error_of("eval", "truth.json", "--model", "other.onnx", f"--model={model}", status=2)
-    assert (
-        error == "Error: --model was given 2 times, but eval takes one.\nRun eval once for each.\n"
-    )
-    assert json.loads(run("eval", "truth.json", *["--model", model] * 2, "--json").stdout)
 
 
 def test_a_repeated_option_keeps_working_with_its_last_value(photo):

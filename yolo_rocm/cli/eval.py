@@ -2,30 +2,47 @@
 
 import json
 import logging
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from yolo_rocm.cli.options import detector_options, fast_option, json_option, quiet_option
+from yolo_rocm.cli.options import (
+    FloatRange,
+    Function,
+    fast_option,
+    json_option,
+    quiet_option,
+    shared_model_options,
+    twinned,
+)
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
-from yolo_rocm.errors import require
-from yolo_rocm.eval.report import as_text, check_can_plot, save_plot
+from yolo_rocm.detector import Detector
+from yolo_rocm.errors import SettingError, expected, require
+from yolo_rocm.eval import misses
+from yolo_rocm.eval.comparison import Entry, compare, measure_speed
+from yolo_rocm.eval.confusion import MATRIX_SUFFIXES, find_confusion, save_matrix
+from yolo_rocm.eval.dataset import Dataset
+from yolo_rocm.eval.report import FEWEST_OBJECTS, Report, as_text, check_can_plot, save_plot
 from yolo_rocm.eval.run import (
     NMS_THRESHOLD,
     SCORE_THRESHOLD,
     Evaluation,
     Observer,
     open_for_scoring,
+    points_of,
     read_dataset,
 )
 from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
-from yolo_rocm.storage import check_writable
+from yolo_rocm.storage import check_writable, write_file
 from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)
@@ -49,8 +66,56 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
     return command
 
 
+class _Unsplit(click.types.StringParamType):
+    """click would split a repeatable option's variable at the spaces in a path."""
+
+    def split_envvar_value(self, rv: str) -> Sequence[str]:
+        return [rv]
+
+
+def _path_option(flag: str, metavar: str, text: str) -> Callable[[Function], Function]:
+    return click.option(flag, type=click.Path(path_type=Path), metavar=metavar, help=text)
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """What is written besides the report. Each field is the flag of the same name."""
+
+    plot: Path | None
+    save_thresholds: Path | None
+    confusions: bool
+    confusion_matrix: Path | None
+    misses: Path | None
+
+    def check_formats(self, model_count: int) -> None:
+        if model_count > 1 and (given := [name for name, value in vars(self).items() if value]):
+            raise SettingError(
+                f"--{given[0].replace('_', '-')} is for one model, and {model_count} were given.",
+                "Compare them without it, and then run eval on the one that you choose.",
+            )
+        if self.plot:
+            check_can_plot(self.plot)
+        if self.confusion_matrix:
+            check_can_plot(self.confusion_matrix, MATRIX_SUFFIXES)
+
+    def check_paths(self, detector: Detector, dataset: Dataset) -> None:
+        options = detector.options
+        inputs = [*dataset.files, *detector.model.files, *named_files(options.model)]
+        inputs += [sample.path for sample in dataset.samples]
+        inputs += [options.labels] if isinstance(options.labels, Path) else []
+        paths = [path for path in (self.plot, self.save_thresholds, self.confusion_matrix) if path]
+        if self.misses:
+            misses.check_folder(self.misses, dataset)
+            paths += [self.misses, *misses.picture_paths(self.misses)]
+        for number, path in enumerate(paths):
+            if path.resolve() in [earlier.resolve() for earlier in paths[:number]]:
+                raise SettingError(f'Two outputs are both "{path}".', "Give each its own name.")
+            if path != self.misses:
+                check_writable(path, inputs)
+
+
 @_with_scoring_thresholds
-@click.command("eval", cls=Command, refuses_repeats=["--model"])
+@click.command("eval", cls=Command)
 @click.argument("annotations", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--images",
@@ -59,13 +124,30 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
     help="The folder of images. Default: found from ANNOTATIONS.",
 )
 @click.option("--split", metavar="NAME", help="The part of the data set to score. Default: val.")
-@detector_options
+@twinned(
+    "--model",
+    "models",
+    type=_Unsplit(),
+    multiple=True,
+    metavar="MODEL",
+    help="A model, as for detect. Repeat it to compare accuracy and speed.",
+)
+@shared_model_options
 @fast_option
+@_path_option("--plot", "FILE", "Draw precision and recall, as .png, .svg, .pdf or .jpg.")
+@_path_option(
+    "--save-thresholds", "FILE", "Write each class's best threshold, for `detect --thresholds`."
+)
+@click.option("--confusions", is_flag=True, help="Also print the commonest mistakes.")
+@_path_option(
+    "--confusion-matrix", "FILE", "Write the confusion matrix, as .csv, .png, .svg, .pdf or .jpg."
+)
+@_path_option("--misses", "DIR", f"Draw the {misses.PICTURES} images with the most mistakes.")
 @click.option(
-    "--plot",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Draw precision and recall, as .png, .svg, .pdf or .jpg.",
+    "--confusion-threshold",
+    type=FloatRange(0, 1),
+    metavar="SCORE",
+    help="Count confusions and misses above this score. Default: the one with the best F1.",
 )
 @click.option(
     "--no-baseline", is_flag=True, help="When merging classes, skip the unmerged run to compare."
@@ -76,43 +158,120 @@ def evaluate(
     annotations: Path,
     images: Path | None,
     split: str | None,
-    plot: Path | None,
+    models: tuple[str, ...],
+    confusion_threshold: float | None,
     no_baseline: bool,
     as_json: bool,
     quiet: bool,
     **settings: Any,
 ) -> None:
-    """Score a model on labelled images.
+    """Score a model on labelled images, or compare several.
 
     ANNOTATIONS is a COCO JSON file, a YOLO data.yaml, a folder with either, or one of YOLO labels.
     """
     require("hotcoco")
-    if plot is not None:
-        check_can_plot(plot)
+    models = tuple(dict.fromkeys(models))
+    outputs = _Outputs(**{name: settings.pop(name) for name in _Outputs.__annotations__})
+    outputs.check_formats(len(models))
     threshold = settings.pop("score_threshold")
-    with open_for_scoring(Options.parse(**settings), threshold) as detector:
-        model = detector.model
-        points = model.spec.keypoint_shape[0] if model.spec.keypoint_shape else None
-        dataset = read_dataset(annotations, images, split, points)
-        if plot is not None:
-            inputs = [*dataset.files, *model.files, *(sample.path for sample in dataset.samples)]
-            check_writable(plot, inputs + named_files(detector.options.model))
+    options = Options.parse(model=models[0] if models else None, **settings)
+    read = cache(partial(read_dataset, annotations, images, split))
+    if len(models) > 1:
+        read(None)  # So that a bad data set is one error, and not one for each model.
+        entries = [_entry(replace(options, model=one), threshold, read, quiet) for one in models]
+        comparison = compare(entries)
+        document = comparison.as_json(confusion_threshold) if as_json else None
+        say(json.dumps(document, indent=2) if as_json else comparison.as_text())
+        sys.exit(FAILED if any(one.report is None or one.report.failures for one in entries) else 0)
+
+    with open_for_scoring(options, threshold) as detector:
+        dataset = read(points_of(detector.model))
+        outputs.check_paths(detector, dataset)
         evaluation = Evaluation(detector, dataset)
-        for failure in dataset.failures[:_ERRORS_SHOWN]:
-            show_error(failure)
-        with _watching(len(dataset.samples), quiet, show_errors=True) as observe:
-            report = evaluation.run(observe)
+        report = _run(evaluation, dataset, quiet)
     if not no_baseline:
         with _watching(len(dataset.samples), quiet, show_errors=False) as observe:
             report = evaluation.with_baseline(report, observe)
-    say(json.dumps(report.as_json(), indent=2) if as_json else as_text(report))
-    if plot is not None:
-        save_plot(report, plot)
-        log.info('Written "%s"', plot)
+    _write(report, outputs, confusion_threshold, as_json)
     if len(report.failures) > _ERRORS_SHOWN:
         log.error("%d images failed in all. --json names each.", len(report.failures))
     if report.failures:
         sys.exit(FAILED)
+
+
+def _run(evaluation: Evaluation, dataset: Dataset, quiet: bool) -> Report:
+    for failure in dataset.failures[:_ERRORS_SHOWN]:
+        show_error(failure)
+    with _watching(len(dataset.samples), quiet, show_errors=True) as observe:
+        return evaluation.run(observe)
+
+
+def _entry(
+    options: Options, threshold: float | None, read: Callable[[int | None], Dataset], quiet: bool
+) -> Entry:
+    """Whatever goes wrong with one model, the others keep their rows."""
+    name = str(options.model)
+    try:
+        with open_for_scoring(options, threshold) as detector:
+            dataset = read(points_of(detector.model))
+            report = _run(Evaluation(detector, dataset), dataset, quiet)
+            return Entry(name, report, measure_speed(detector, report))
+    except Exception as failure:
+        error = expected(failure, "Score it alone with --debug, and report the traceback.")
+        show_error(type(error)(f"{name}: {error.message}", error.hint))
+        return Entry(name, error=error)
+
+
+def _write(report: Report, outputs: _Outputs, threshold: float | None, as_json: bool) -> None:
+    confusion = cache(partial(find_confusion, report, threshold))
+    if as_json:
+        say(json.dumps({**report.as_json(), "confusion": confusion().as_json()}, indent=2))
+    else:
+        say(as_text(report))
+        if outputs.confusions:
+            say(f"\n{confusion().as_text()}")
+    if outputs.save_thresholds:
+        _save_thresholds(report, outputs.save_thresholds)
+    if outputs.plot:
+        save_plot(report, outputs.plot)
+        log.info('Written "%s"', outputs.plot)
+    if outputs.confusion_matrix:
+        save_matrix(confusion(), outputs.confusion_matrix)
+        log.info('Written "%s"', outputs.confusion_matrix)
+    if outputs.misses:
+        if count := misses.save_pictures(confusion(), outputs.misses, report.options.max_pixels):
+            log.info('Written the worst %d of the images to "%s"', count, outputs.misses)
+        else:
+            log.info("There are no mistakes to draw.")
+
+
+def _save_thresholds(report: Report, path: Path) -> None:
+    write_file(path, f"{json.dumps(report.as_thresholds_file(), indent=2)}\n".encode())
+    classes, iou = report.box_scores.classes, report.options.nms_threshold
+    few = sum(score.objects < FEWEST_OBJECTS for score in classes)
+    saved = len(report.best_thresholds)
+    log.info(
+        'Written "%s", with thresholds for %d of the %d labelled classes.',
+        path,
+        saved,
+        len(classes),
+    )
+    if saved < len(classes):
+        log.warning(
+            "The others keep detect's --score-threshold: %d with fewer than %d objects, "
+            "and %d that the model never found.",
+            few,
+            FEWEST_OBJECTS,
+            len(classes) - saved - few,
+        )
+    if report.options.agnostic_nms:
+        log.warning("Warning: with --agnostic-nms, one class's threshold moves the others' recall.")
+    # `detect` has another default for NMS.
+    nms = "" if iou is None else f" --nms-threshold {iou:g}"
+    if saved:
+        log.info(
+            "Give detect the same model options, and --thresholds %s%s", shlex.quote(str(path)), nms
+        )
 
 
 @contextmanager

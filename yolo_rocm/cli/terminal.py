@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Thread
 from typing import Any
@@ -55,14 +55,11 @@ def _debug_option() -> click.Option:
 
 
 class Command(click.Command):
-    """An option that is repeated takes its last value, with a warning, or is refused."""
+    """An option that is repeated takes its last value, with a warning."""
 
-    def __init__(
-        self, *arguments: Any, refuses_repeats: Sequence[str] = (), **settings: Any
-    ) -> None:
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.params.append(_debug_option())
-        self._refuses_repeats = refuses_repeats
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)
@@ -74,10 +71,6 @@ class Command(click.Command):
         for option, values in repeats.items():
             flag = option.opts[0]
             problem = f"{flag} was given {len(values)} times"
-            if flag in self._refuses_repeats:
-                raise SettingError(
-                    f"{problem}, but {self.name} takes one.", f"Run {self.name} once for each."
-                )
             shown = "" if flag in _SECRET_FLAGS else f': "{redact(values[-1])}"'
             hint = " To give several, separate them with commas." * (option.metavar == "A,B")
             log.warning("%s, and only the last is used%s.%s", problem, shown, hint)

@@ -28,6 +28,8 @@ class Matching:
     """Every member of a merged class is here, not only the id that it is reported as."""
     unmatched: tuple[str, ...]
     """Labelled classes that the model does not have."""
+    labels: tuple[str, ...]
+    """What the model calls each of `names`."""
 
 
 def match_classes(
@@ -73,14 +75,14 @@ def match_classes(
     known = {name_of[class_id] for class_id in class_ids.values() if class_id in name_of}
     if unknown := [name for name in name_of.values() if name not in known]:
         log.info("The data set has no class for %s, so those are not scored.", _short_list(unknown))
-    names = tuple(dict.fromkeys(name for name in name_of.values() if name in known))
+    names = own = tuple(dict.fromkeys(name for name in name_of.values() if name in known))
     index_of = {name: index for index, name in enumerate(names)}
     of_class_id = {i: index_of[name] for i, name in name_of.items() if name in known}
     of_category = {c: of_class_id[i] for c, i in class_ids.items() if i in of_class_id}
     if dataset.names and _are_numbers(labels.names):
         category_of = {index: category for category, index in of_category.items()}
         names = tuple(dataset.names[category_of[index]] for index in range(len(names)))
-    return Matching(names, of_category, of_class_id, unmatched)
+    return Matching(names, of_category, of_class_id, unmatched, own)
 
 
 def _reported_names(labels: Labels, wanted: Sequence[str | int] | None) -> dict[int, str]:

@@ -33,6 +33,13 @@ class Annotation:
     area: float | None = None
     is_crowd: bool = False
 
+    @property
+    def outline(self) -> Array:
+        """[points, 2]: those of its polygons, or else its box's corners."""
+        if isinstance(self.mask, list):
+            return np.vstack(self.mask)
+        return np.asarray(self.box[:2] + self.box[2:] * np.array([[0, 0], [1, 0], [1, 1], [0, 1]]))
+
     def in_pixels(self, size: Size) -> Self:
         """From fractions of the image."""
         scale = np.array(size[::-1], float)

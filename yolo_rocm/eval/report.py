@@ -3,6 +3,8 @@
 import io
 import logging
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,10 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
+from yolo_rocm import thresholds
 from yolo_rocm.errors import InputError, SettingError, require
-from yolo_rocm.eval.scores import RECALLS, ClassScore, Scores, Shape
+from yolo_rocm.eval.classes import Matching
+from yolo_rocm.eval.scores import RECALLS, ClassScore, EvalImage, Scores, Shape
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.storage import write_file
@@ -19,7 +23,9 @@ from yolo_rocm.storage import write_file
 log = logging.getLogger(__name__)
 
 _HEADINGS = ("objects", "AP50-95", "AP50", "best F1", "threshold", "precision", "recall")
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+FEWEST_OBJECTS = 10
+"""With fewer, a class's best threshold is mostly chance."""
 _CLASSES_NAMED = 8
 _LONGEST_NAME = 28
 # Names are the user's own text: "$5 to $10" is not a formula.
@@ -30,32 +36,60 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 class Report:
     model: str
     options: Options
-    images: int
-    """How many were scored."""
+    images: list[EvalImage]
+    """Those that were scored."""
     failures: list[InputError]
-    unmatched_classes: tuple[str, ...]
+    matching: Matching
     scores: dict[Shape, Scores]
+    """The boxes, upright or oriented, come first."""
     without_merging: dict[Shape, Scores] | None = None
 
-    def as_json(self) -> dict[str, Any]:
-        document = {
+    @property
+    def box_shape(self) -> Shape:
+        return next(iter(self.scores))
+
+    @property
+    def box_scores(self) -> Scores:
+        return self.scores[self.box_shape]
+
+    @property
+    def best_thresholds(self) -> dict[str, float]:
+        """By the model's own labels, for the classes that have enough objects and a match."""
+        label_of = dict(zip(self.matching.names, self.matching.labels, strict=True))
+        return {
+            label_of[score.name]: score.best_f1.threshold
+            for score in self.box_scores.classes
+            if score.best_f1 and score.objects >= FEWEST_OBJECTS
+        }
+
+    def as_thresholds_file(self) -> dict[str, Any]:
+        """What `detect --thresholds` reads, and what it was measured with."""
+        return {
             "model": self.model,
             "score_threshold": self.options.score_threshold,
             "nms_threshold": self.options.nms_threshold,
-            "images": self.images,
+            "format": thresholds.FORMAT,
+            "thresholds": self.best_thresholds,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        document = {
+            **self.as_thresholds_file(),
+            "images": len(self.images),
             "failures": [failure.message for failure in self.failures],
-            "unmatched_classes": list(self.unmatched_classes),
-            **_by_shape(self.scores),
+            "unmatched_classes": list(self.matching.unmatched),
+            **by_shape(self.scores),
         }
         if self.without_merging is not None:
-            document["without_merging"] = _by_shape(self.without_merging)
+            document["without_merging"] = by_shape(self.without_merging)
         return document
 
 
-def _by_shape(scores: dict[Shape, Scores]) -> dict[str, Any]:
+def by_shape(scores: dict[Shape, Scores]) -> dict[str, Any]:
     """Boxes are at the top level."""
-    others = {str(shape): _details(own) for shape, own in scores.items() if shape != "boxes"}
-    return {**_details(scores["boxes"]), **others}
+    (shape, boxes), *rest = scores.items()
+    others = {str(name): _details(own) for name, own in rest}
+    return {"oriented": shape == "oriented", **_details(boxes), **others}
 
 
 def _details(scores: Scores) -> dict[str, Any]:
@@ -81,7 +115,7 @@ def as_text(report: Report) -> str:
     failed = f", and {len(report.failures):,} failed and left out" if report.failures else ""
     lines = [
         f"Model     {printable(report.model)}",
-        f"Images    {report.images:,} scored{failed}",
+        f"Images    {len(report.images):,} scored{failed}",
         f"Settings  score above {report.options.score_threshold:g}"
         + ("" if iou is None else f", NMS at IoU {iou:g}"),
     ]
@@ -101,6 +135,11 @@ def _table(shape: Shape, scores: Scores, baseline: Scores | None) -> list[str]:
         before = [score.map50_95 for score in baseline.classes] + [baseline.map50_95]
         for row, cell in zip(rows, ["unmerged AP", *(f"{ap:.3f}" for ap in before)], strict=True):
             row.append(cell)
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
     first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
     return [
         "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, cells, widths)])
@@ -116,7 +155,7 @@ def _row(name: str, score: Scores | ClassScore) -> list[str]:
 
 
 def _summary(shape: Shape, scores: Scores, baseline: Scores | None, iou: float | None) -> list[str]:
-    line = f"{shape.capitalize()}: AP50-95 {scores.map50_95:.3f}, AP50 {scores.map50:.3f}."
+    line = f"{_title(shape)}: AP50-95 {scores.map50_95:.3f}, AP50 {scores.map50:.3f}."
     if best := scores.best_f1:
         # `detect` has another default for NMS, so the threshold alone would not give this F1.
         nms = "" if iou is None else f" --nms-threshold {iou:g}"
@@ -130,31 +169,48 @@ def _summary(shape: Shape, scores: Scores, baseline: Scores | None, iou: float |
     ]
 
 
-def check_can_plot(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
+def _title(shape: Shape) -> str:
+    return "Oriented boxes" if shape == "oriented" else shape.capitalize()
+
+
+def check_can_plot(path: Path, suffixes: Sequence[str] = PLOT_SUFFIXES) -> None:
+    if path.suffix.lower() not in suffixes:
         raise SettingError(
             f'Cannot tell a plot format from the name "{path}".',
-            f"End it in one of {', '.join(_SUFFIXES)}.",
+            f"End it in one of {', '.join(suffixes)}.",
         )
-    require("matplotlib")
+    if path.suffix.lower() in PLOT_SUFFIXES:
+        require("matplotlib")
 
 
-def save_plot(report: Report, path: Path) -> None:
-    content, rows = io.BytesIO(), len(report.scores)
+@contextmanager
+def saved_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+    content = io.BytesIO()
     with require("matplotlib").rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        figure = require("matplotlib.figure").Figure((13, 5 * rows), layout="constrained")
-        figure.suptitle(f"{printable(report.model)}, {report.images:,} images", wrap=True)
-        panels = figure.subplots(rows, 2, squeeze=False)
-        for (shape, scores), (left, right) in zip(report.scores.items(), panels, strict=True):
-            overlap = "OKS" if shape == "keypoints" else "IoU"
-            left.set_title(f"{shape.capitalize()} at {overlap} 0.5, with each AP50")
-            _draw_curves(left, scores, (report.without_merging or {}).get(shape))
-            _draw_sweep(right, scores)
+        figure = require("matplotlib.figure").Figure(inches, layout="constrained")
+        yield figure
         figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
     if path.suffix.lower() != ".svg" and any("Glyph" in str(w.message) for w in caught):
         log.warning("The plot's font lacks letters of some class names. An .svg plot has them.")
     write_file(path, content.getvalue())
+
+
+def short_name(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def save_plot(report: Report, path: Path) -> None:
+    rows = len(report.scores)
+    with saved_figure(path, (13, 5 * rows)) as figure:
+        figure.suptitle(f"{printable(report.model)}, {len(report.images):,} images", wrap=True)
+        panels = figure.subplots(rows, 2, squeeze=False)
+        for (shape, scores), (left, right) in zip(report.scores.items(), panels, strict=True):
+            overlap = "OKS" if shape == "keypoints" else "IoU"
+            left.set_title(f"{_title(shape)} at {overlap} 0.5, with each AP50")
+            _draw_curves(left, scores, (report.without_merging or {}).get(shape))
+            _draw_sweep(right, scores)
 
 
 def _draw_curves(axes: Any, scores: Scores, baseline: Scores | None) -> None:
@@ -169,9 +225,7 @@ def _draw_curves(axes: Any, scores: Scores, baseline: Scores | None) -> None:
         draw("all, unmerged", _mean_curve(baseline), color="black", linestyle="--", zorder=4)
     commonest = sorted(scores.classes, key=lambda score: -score.objects)
     for score in commonest[:_CLASSES_NAMED]:
-        name = printable(score.name)
-        name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-        draw(name, score.curve, linewidth=1.3, zorder=3)
+        draw(short_name(score.name), score.curve, linewidth=1.3, zorder=3)
     if rest := commonest[_CLASSES_NAMED:]:
         curves = np.transpose([score.curve for score in rest])
         lines.append(axes.plot(RECALLS, curves, color="0.88", linewidth=0.6, zorder=1)[0])

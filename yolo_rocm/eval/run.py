@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_rocm.detector import Detector
-from yolo_rocm.errors import InputError, ModelError
+from yolo_rocm.errors import InputError
 from yolo_rocm.eval.classes import Matching, match_classes
 from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, find_coco_json, read_coco_json
 from yolo_rocm.eval.report import Report
@@ -52,11 +52,6 @@ def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector
     options = replace(options, score_threshold=1 if score is None else score)
     with Detector.from_options(options) as detector:
         spec = detector.model.spec
-        if spec.task == "obb":
-            raise ModelError(
-                "eval cannot score oriented boxes.",
-                "Write them with `detect --format jsonl`, and score them with DOTA's tools.",
-            )
         if score is None:
             score = max(SCORE_THRESHOLD, spec.built_in_score)
             if score > SCORE_THRESHOLD:
@@ -65,6 +60,11 @@ def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector
             iou = min(NMS_THRESHOLD, spec.built_in_iou)
         detector.options = replace(options, score_threshold=score, nms_threshold=iou)
         yield detector
+
+
+def points_of(model: Model) -> int | None:
+    """How many keypoints it has, for `read_dataset`."""
+    return model.spec.keypoint_shape[0] if model.spec.keypoint_shape else None
 
 
 def read_dataset(
@@ -104,9 +104,9 @@ class Evaluation:
         return Report(
             self._detector.model.description,
             self._detector.options,
-            len(images),
+            images,
             [*self._dataset.failures, *failures],
-            self._matching.unmatched,
+            self._matching,
             self._score(images),
         )
 
@@ -124,7 +124,7 @@ class Evaluation:
         options = replace(options, aggregate_labels=False, groups=None)
         with Detector.from_options(options) as detector:
             images, _ = self._detect(detector, observe)
-        if len(images) != report.images:
+        if len(images) != len(report.images):
             raise InputError("The images changed between the two runs.", "Run it again.")
         return replace(report, without_merging=self._score(images))
 
@@ -209,17 +209,53 @@ def _eval_image(
     boxes = found.boxes.astype(float)
     boxes[:, 2:] -= boxes[:, :2]
     masks = None if found.masks is None else encode_masks(found.masks)
-    return EvalImage(size, truth, classes, found.scores, boxes, masks, found.keypoints)
+    return EvalImage(
+        sample.path,
+        size,
+        truth,
+        classes,
+        found.scores,
+        boxes,
+        masks,
+        found.keypoints,
+        found.polygons,
+    )
 
 
 def _shapes(spec: ModelSpec, dataset: Dataset, matching: Matching) -> list[Shape]:
     """The shapes that both the model and the labels have."""
     truth = [a for a in dataset.annotations if a.category in matching.of_category]
-    if spec.task == "segment" and _have_masks([a for a in truth if not a.is_crowd]):
+    objects = [annotation for annotation in truth if not annotation.is_crowd]
+    if spec.task == "obb":
+        return ["oriented" if _have_polygons(objects) else "boxes"]
+    if _look_oriented(objects):
+        log.warning(
+            "Warning: the labels look like oriented boxes, but this model's boxes are upright, "
+            "so they are scored against the upright box around each label."
+        )
+    if spec.task == "segment" and _have_masks(objects):
         return ["boxes", "masks"]
     if spec.keypoint_shape is not None and _have_keypoints(truth, spec.keypoint_shape[0]):
         return ["boxes", "keypoints"]
     return ["boxes"]
+
+
+def _have_polygons(truth: Sequence[Annotation]) -> bool:
+    if lacking := sum(not isinstance(annotation.mask, list) for annotation in truth):
+        log.warning(
+            "Warning: this model's boxes are oriented, but %d of the %d labelled objects have no "
+            "polygon. Angles are not scored, only the upright box around each detection.",
+            lacking,
+            len(truth),
+        )
+    return not lacking
+
+
+def _look_oriented(truth: Sequence[Annotation]) -> bool:
+    """Every label has four corners, and some are not those of an upright box."""
+    return all(len(annotation.outline) == 4 for annotation in truth) and any(
+        len(np.unique(annotation.outline)) > 4 for annotation in truth
+    )
 
 
 def _have_masks(truth: Sequence[Annotation]) -> bool:
@@ -252,7 +288,7 @@ def _warn_of_crowding(images: Sequence[EvalImage], shape: Shape) -> None:
             "Warning: COCO's rules score only the best %d %s of a class in an image. "
             "Images with more objects than that, which lower recall: %d.",
             MAX_DETECTIONS[shape],
-            "poses" if shape == "keypoints" else shape,
+            {"keypoints": "poses", "oriented": "boxes"}.get(shape, shape),
             crowded,
         )
 

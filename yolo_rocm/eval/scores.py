@@ -1,9 +1,12 @@
 """Matches detections to the truth by COCO's rules, and computes average precision."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import cv2
 import numpy as np
 
 from yolo_rocm.errors import require
@@ -11,11 +14,11 @@ from yolo_rocm.eval.dataset import Annotation
 from yolo_rocm.types import Array, Size
 from yolo_rocm.vision.masks import Rle
 
-Shape = Literal["boxes", "masks", "keypoints"]
+Shape = Literal["boxes", "oriented", "masks", "keypoints"]
 COCO_POINTS = 17
-MAX_DETECTIONS: dict[Shape, int] = {"boxes": 100, "masks": 100, "keypoints": 20}
-"""COCO's limit for one class in one image."""
-_IOU_TYPES = {"boxes": "bbox", "masks": "segm", "keypoints": "keypoints"}
+MAX_DETECTIONS: dict[Shape, int] = {"boxes": 100, "oriented": 10_000, "masks": 100, "keypoints": 20}
+"""COCO's limit for one class in one image. Aerial images, with oriented boxes, often hold more."""
+_IOU_TYPES = {"boxes": "bbox", "oriented": "obb", "masks": "segm", "keypoints": "keypoints"}
 _BODY_SHARE_OF_BOX = 0.53
 """The usual estimate of a person's area, which scales the keypoint tolerance."""
 
@@ -29,6 +32,7 @@ _IOU_75 = 5
 class EvalImage:
     """One image's truth and detections, in pixels and in the classes that are scored."""
 
+    path: Path
     size: Size
     truth: list[Annotation]
     classes: Array
@@ -37,6 +41,16 @@ class EvalImage:
     """Left, top, width and height."""
     masks: list[Rle] | None = None
     keypoints: Array | None = None
+    polygons: Array | None = None
+
+    def only(self, classes: Sequence[int]) -> Self:
+        rows = np.flatnonzero(np.isin(self.classes, classes))
+        arrays: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        truth = [annotation for annotation in self.truth if annotation.category in classes]
+        masks = self.masks and [self.masks[row] for row in rows]
+        return replace(self, truth=truth, masks=masks, **arrays)
 
 
 @dataclass(frozen=True)
@@ -135,6 +149,12 @@ def score_images(
     return Scores(ap, ap50, ap75, by_size, sweep, classes)
 
 
+def oriented_box(points: Array) -> list[float]:
+    """The smallest rectangle around the points: its centre, width, height and clockwise radians."""
+    centre, size, degrees = cv2.minAreaRect(points.astype(np.float32))
+    return [*centre, *size, math.radians(degrees)]
+
+
 def _match(images: Sequence[EvalImage], class_count: int, shape: Shape) -> _Matches:
     hotcoco = require("hotcoco")
     points = next((i.keypoints.shape[1] for i in images if i.keypoints is not None), 0)
@@ -145,6 +165,8 @@ def _match(images: Sequence[EvalImage], class_count: int, shape: Shape) -> _Matc
         evaluation = hotcoco.COCOeval(truth, found, _IOU_TYPES[shape])
         if shape == "keypoints" and points != COCO_POINTS:
             settings["kpt_oks_sigmas"] = [1 / points] * points
+        if shape == "oriented":
+            settings["max_dets"] = [MAX_DETECTIONS[shape]]
         for name, value in settings.items():
             setattr(evaluation.params, name, value)
         evaluation.evaluate()
@@ -192,6 +214,8 @@ def _coco_annotation(
     }
     if shape == "masks":
         entry["segmentation"] = _rle(annotation, size)
+    elif shape == "oriented":
+        entry["obb"] = oriented_box(annotation.outline)
     elif shape == "keypoints":
         keypoints = np.zeros((points, 3)) if annotation.keypoints is None else annotation.keypoints
         entry["keypoints"] = keypoints.ravel().tolist()
@@ -210,8 +234,7 @@ def _rle(annotation: Annotation, size: Size) -> Any:
     if isinstance(mask, dict):
         return masks.fr_py_objects(mask, *size) if isinstance(mask["counts"], list) else mask
     # Only a crowd comes here without a mask, and its box is then the region to ignore.
-    corners = annotation.box[:2] + annotation.box[2:] * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    polygons = [polygon.ravel().tolist() for polygon in mask or [corners]]
+    polygons = [polygon.ravel().tolist() for polygon in mask or [annotation.outline]]
     return masks.merge(masks.fr_py_objects(polygons, *size))
 
 
@@ -228,6 +251,8 @@ def _coco_results(images: Sequence[EvalImage], shape: Shape) -> Array | list[dic
             entry = {"image_id": image_id, "category_id": int(image.classes[row]) + 1}
             if image.masks is not None:
                 found.append({**entry, "score": score, "segmentation": image.masks[row]})
+            elif image.polygons is not None:
+                found.append({**entry, "score": score, "obb": oriented_box(image.polygons[row])})
             elif image.keypoints is not None:
                 points = image.keypoints[row].ravel().tolist()
                 found.append({**entry, "score": score, "keypoints": points})
@@ -241,7 +266,9 @@ def _mean(precision: Array) -> float | None:
 
 def _sweep(scores: Array, are_true_positives: Array, objects: int, thresholds: Array) -> Sweep:
     def count_above(values: Array) -> Array:
-        return len(values) - np.searchsorted(np.sort(values), thresholds, side="right")
+        # `detect` compares in float32, where a score of 0.3 is not above a threshold of 0.3.
+        limits = thresholds.astype(np.float32)
+        return len(values) - np.searchsorted(np.sort(values), limits, side="right")
 
     reported, true_positives = count_above(scores), count_above(scores[are_true_positives])
     precision = np.where(reported > 0, true_positives / reported.clip(min=1), np.nan)
