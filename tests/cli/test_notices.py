@@ -212,9 +212,9 @@ def test_no_command_drops_a_value_in_silence(monkeypatch):
             if not isinstance(option, click.Option) or option.is_flag or option.multiple:
                 continue
             flag, (first, last, *_) = option.opts[0], getattr(option.type, "choices", "12")
-            status = 2 if (path, flag) == (("eval",), "--model") else 0
-            said = run(*path, *required, flag, first, flag, last, status=status).stderr
+            first, last = ("0", "1") if flag == "--confusion-threshold" else (first, last)
+            said = run(*path, *required, flag, first, flag, last).stderr
             assert f"{flag} was given 2 times" in said
-            assert (f'"{last}"' in said) == (not status and flag != "--api-key")
+            assert (f'"{last}"' in said) == (flag != "--api-key")
             checked += 1
     assert checked > 100

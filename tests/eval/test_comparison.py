@@ -67,3 +67,13 @@ def test_what_would_fail_for_every_model_is_one_error():
     Path("bad.json").write_text("{")
     assert "as JSON" in error_of("eval", "bad.json", *models)
     assert "for one model" in error_of("eval", "bad.json", *models, "--misses", "out", status=2)
+
+
+def test_a_graph_that_drops_low_scores_is_comparable_only_at_its_threshold(data):
+    truth = annotate(("person", RED))
+    flags = ["--no-rewrite", "--model", data / "models/yolov8n-nms-320.onnx"]
+    flags += named("a.onnx", "person", "x", "y")
+    comparison = scored(truth, *flags)
+    assert not comparison["comparable"]
+    assert comparison["notes"][-1].endswith("give --score-threshold 0.25.")
+    assert scored(truth, *flags, "--score-threshold", 0.25)["comparable"]

@@ -4,7 +4,7 @@ import json
 import logging
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -66,11 +66,11 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
     return command
 
 
-class _Unsplit(click.types.StringParamType):
+def _unsplit_text() -> Any:
     """click would split a repeatable option's variable at the spaces in a path."""
-
-    def split_envvar_value(self, rv: str) -> Sequence[str]:
-        return [rv]
+    text: Any = click.types.StringParamType()
+    text.envvar_list_splitter = "\0"
+    return text
 
 
 def _path_option(flag: str, metavar: str, text: str) -> Callable[[Function], Function]:
@@ -127,7 +127,7 @@ class _Outputs:
 @twinned(
     "--model",
     "models",
-    type=_Unsplit(),
+    type=_unsplit_text(),
     multiple=True,
     metavar="MODEL",
     help="A model, as for detect. Repeat it to compare accuracy and speed.",

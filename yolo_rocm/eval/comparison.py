@@ -65,6 +65,7 @@ class Comparison:
     shared: dict[Entry, dict[Shape, Scores]]
     """On the images, classes and shapes that all have. Empty if they have none in common."""
     notes: list[str]
+    is_fair: bool = False
 
     def as_json(self, confusion_threshold: float | None) -> dict[str, Any]:
         models = []
@@ -76,7 +77,7 @@ class Comparison:
                 model |= entry.report.as_json()
                 model["confusion"] = find_confusion(entry.report, confusion_threshold).as_json()
             models.append(model)
-        return {"comparable": bool(self.shared), "notes": self.notes, "models": models}
+        return {"comparable": self.is_fair, "notes": self.notes, "models": models}
 
     def as_text(self) -> str:
         rows = [self._cells(entry) for entry in self.entries]
@@ -134,17 +135,17 @@ def compare(entries: Sequence[Entry]) -> Comparison:
                 "all of them scored. Each is scored on its own."
             ],
         )
-    if len({report.options.score_threshold for report in every}) > 1:
+    if len(lowest := {report.options.score_threshold for report in every}) > 1:
         notes.append(
             "AP is not comparable, as a graph drops its own low scores. To make it so, give "
-            f"--score-threshold {max(report.options.score_threshold for report in every):g}."
+            f"--score-threshold {max(lowest):g}."
         )
     notes += [
         f"{entry.name} runs a batch of {entry.speed.batch} for each image, which raises its ms."
         for entry in entries
         if entry.speed and entry.speed.batch > 1
     ]
-    return Comparison(entries, shared, notes)
+    return Comparison(entries, shared, notes, bool(shared) and len(lowest) == 1)
 
 
 def _basis(reports: Sequence[Report], shared: dict[Shape, Scores], images: int) -> list[str]:

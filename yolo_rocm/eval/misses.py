@@ -70,19 +70,22 @@ def _picture(image: Image, source: str, outcomes: list[Outcome], confusion: Conf
     line = max(height, width) // 36
     grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    canvas: Image = np.zeros((height + 3 * line, max(width, 28 * line), 3), np.uint8)
+    canvas: Image = np.zeros((height, max(width, 28 * line), 3), np.uint8)
     grey = cv2.resize(grey, (width, height), interpolation=method)
-    canvas[3 * line :, :width] = grey[..., None] * 0.7
-    for place, (kind, ink) in enumerate(_INKS.items()):
+    canvas[:, :width] = grey[..., None] * 0.7
+    for kind, ink in _INKS.items():
         own = [outcome for outcome in outcomes if outcome.kind == kind]
-        corners = np.reshape([one.corners for one in own], (-1, 4, 2)) * scale + (0, 3 * line)
+        corners = np.reshape([one.corners for one in own], (-1, 4, 2)) * scale
         texts = [
             confusion.describe(*one[:2]) + ("" if one.score is None else f" {one.score:.2f}")
             for one in own
         ]
         style = Style(False, line_width=1) if kind == "correct" else Style(True, False, line // 12)
         canvas = draw(canvas, _labelled(corners, texts), ink=ink, style=style)
-        canvas = _caption(canvas, f"{len(own)} {kind}", (place * 5 * line, 2 * line), ink)
+    canvas = np.pad(canvas, ((3 * line, 0), (0, 0), (0, 0)))
+    counts = Counter(outcome.kind for outcome in outcomes)
+    for place, (kind, ink) in enumerate(_INKS.items()):
+        canvas = _caption(canvas, f"{counts[kind]} {kind}", (place * 5 * line, 2 * line), ink)
     canvas = _caption(canvas, confusion.conditions, (20 * line, 2 * line), (0, 0, 0))
     return _caption(canvas, printable(source)[-_CAPTION_LENGTH:], (0, line), (0, 0, 0))
 
