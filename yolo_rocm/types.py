@@ -72,8 +72,8 @@ class Masks:
 class LabelList(list[str]):
     """A list. Compared with one name, it gives a mask, as an array would."""
 
-    @overload  # type: ignore[override]
-    def __eq__(self, other: str) -> NDArray[np.bool_]: ...
+    @overload
+    def __eq__(self, other: str) -> NDArray[np.bool_]: ...  # type: ignore[overload-overlap]
     @overload
     def __eq__(self, other: object) -> bool: ...
     def __eq__(self, other: object) -> Any:
@@ -81,8 +81,8 @@ class LabelList(list[str]):
             return np.array([label == other for label in self], bool)
         return super().__eq__(other)
 
-    @overload  # type: ignore[override]
-    def __ne__(self, other: str) -> NDArray[np.bool_]: ...
+    @overload
+    def __ne__(self, other: str) -> NDArray[np.bool_]: ...  # type: ignore[overload-overlap]
     @overload
     def __ne__(self, other: object) -> bool: ...
     def __ne__(self, other: object) -> Any:
