@@ -46,12 +46,7 @@ class YoloSink:
     def write(self, result: Result) -> None:
         if result.error is not None:  # An empty file would claim that the scene is empty.
             return
-        shapes = zip(result.detections.class_ids, _shapes(result), strict=True)
-        lines = [f"{class_id} {shape}" for class_id, shape in shapes if shape]
-        if left_out := len(result.detections) - len(lines):
-            log.warning(
-                'The labels of "%s" leave out %d with an empty mask.', result.source, left_out
-            )
+        lines = label_lines(result, result.detections.class_ids)
         path, frame = self._path_for(result), result.frame
         if self._journal:
             file = str(path.relative_to(self._folder))
@@ -104,6 +99,14 @@ class YoloSink:
 
     def _file_in(self, line: bytes) -> Path:
         return self._folder / str(json.loads(line)["file"])
+
+
+def label_lines(result: Result, class_ids: Array) -> list[str]:
+    shapes = zip(class_ids, _shapes(result), strict=True)
+    lines = [f"{class_id} {shape}" for class_id, shape in shapes if shape]
+    if left_out := len(class_ids) - len(lines):
+        log.warning('The labels of "%s" leave out %d with an empty mask.', result.source, left_out)
+    return lines
 
 
 def _shapes(result: Result) -> list[str]:

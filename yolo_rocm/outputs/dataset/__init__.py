@@ -1,0 +1,1 @@
+"""`detect --dataset`: a model-labelled data set that trains as it is."""

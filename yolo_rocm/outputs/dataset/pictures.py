@@ -1,0 +1,111 @@
+"""Which frames a data set keeps, and the bytes that it keeps of each picture."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import cv2
+import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+
+from yolo_rocm.types import Array, Result
+
+_ORIENTATION = 0x0112
+_LONGEST_JPEG_SIDE = 65_500
+_JPEG_SETTINGS = (
+    *(cv2.IMWRITE_JPEG_QUALITY, 95),
+    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
+)
+
+_MOST_CELLS = 320
+"""Along the longer side."""
+_LEAST_CELL_PIXELS = 4
+"""Along each side. Averaging them removes sensor noise."""
+_LEAST_CHANGE = 24
+_LEAST_CELLS = 2
+_STEADY_IOU = 0.8
+_NEW_SCENE_SHARE = 0.25
+
+
+def picture_file(result: Result) -> tuple[str, bytes]:
+    """A suffix and bytes that every trainer decodes to the pixels that the model saw."""
+    if result.origin.kind == "image":
+        with suppress(OSError, SyntaxError, ValueError):
+            data = Path(result.origin.location).read_bytes()
+            if _is_plain_png(data):
+                return ".png", data
+            if _is_plain_jpeg(data):
+                return ".jpg", data
+    image = result.frame.image
+    if max(image.shape) > _LONGEST_JPEG_SIDE:
+        return ".png", cv2.imencode(".png", image)[1].tobytes()
+    return ".jpg", cv2.imencode(".jpg", image, _JPEG_SETTINGS)[1].tobytes()
+
+
+def _is_plain_png(data: bytes) -> bool:
+    """8-bit grey or RGB, with no orientation, transparency or animation."""
+    is_eight_bit = data.startswith(b"\x89PNG") and data[24:26] in (b"\x08\x00", b"\x08\x02")
+    marks = (b"eXIf", b"Raw profile type", b"tiff:Orientation", b"tRNS", b"acTL")
+    return is_eight_bit and not any(mark in data for mark in marks)
+
+
+def _is_plain_jpeg(data: bytes) -> bool:
+    """Some trainers ignore the orientation, and Ultralytics rewrites a file with no end marker."""
+    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
+        return False
+    header = JpegImageFile(io.BytesIO(data))
+    return header.mode in ("RGB", "L") and header.getexif().get(_ORIENTATION, 1) == 1
+
+
+class Thumbnail(NamedTuple):
+    """Enough of a frame to tell whether a later one is a near-duplicate."""
+
+    cells: Array
+    boxes: Array
+    """In cells."""
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        size = np.array([result.frame.width, result.frame.height])
+        step = max(_LEAST_CELL_PIXELS, -(-size.max() // _MOST_CELLS))
+        counts = np.maximum(size // step, 1)
+        cells = cv2.resize(result.frame.image, counts.tolist(), interpolation=cv2.INTER_AREA)
+        return cls(cells, result.detections.boxes * np.tile(counts / size, 2))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(**np.load(io.BytesIO(data)))
+
+    def to_bytes(self) -> bytes:
+        np.savez(file := io.BytesIO(), cells=self.cells, boxes=self.boxes)
+        return file.getvalue()
+
+    def repeats(self, earlier: Self) -> bool:
+        """Whether the pixels have changed only on objects that have hardly moved.
+
+        A box that flickers over the same pixels is no change. An object that the model missed is.
+        """
+        if self.cells.shape != earlier.cells.shape:
+            return False
+        changed = (cv2.absdiff(self.cells, earlier.cells) > _LEAST_CHANGE).any(axis=2)
+        if changed.mean() > _NEW_SCENE_SHARE:
+            return False
+        is_steady = _overlaps(self.boxes, earlier.boxes) >= _STEADY_IOU
+        boxes = np.vstack([self.boxes, earlier.boxes])
+        steady = np.concatenate([is_steady.any(axis=1), is_steady.any(axis=0)])
+        counted = np.ones_like(changed)
+        # In this order, so that a small object counts when it is in front of a steady one.
+        for counts, some in ((False, boxes[steady] + (-1, -1, 1, 1)), (True, boxes[~steady])):
+            for left, top, right, bottom in some.clip(0).astype(int):
+                counted[top : bottom + 1, left : right + 1] = counts
+        return bool(np.count_nonzero(changed & counted) < _LEAST_CELLS)
+
+
+def _overlaps(first: Array, second: Array) -> Array:
+    """The IoU of every pair."""
+    a, b = first[:, None], second[None]
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shared = sides.clip(0).prod(axis=-1)
+    total = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1)
+    return np.asarray(shared / np.maximum(total - shared, 1e-9))

@@ -1,0 +1,105 @@
+"""What has been added to a data set. It is in SQLite, so memory stays flat and a kill is safe."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from yolo_rocm.errors import OutputError, reason
+
+FORMAT = 1
+_TABLES = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT);
+CREATE TABLE digests (stamp TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
+CREATE TABLE sources (
+    digest TEXT PRIMARY KEY, split TEXT, last_frame INT DEFAULT -1, is_done INT DEFAULT 0,
+    last_saved BLOB
+);
+CREATE TABLE samples (
+    id INTEGER PRIMARY KEY, name TEXT UNIQUE, digest TEXT, source TEXT, width INT, height INT,
+    objects INT, coco TEXT, doubt REAL, reason TEXT, score REAL, label TEXT, is_new INT DEFAULT 1
+);
+CREATE INDEX samples_of_source ON samples (digest);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+"""A source is a file, known by its content. A sample is a saved image. It is new until a run
+ends well, and only until then may its split change."""
+
+
+class State:
+    """Any thread may use it. Other runs are locked out until it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.RLock()
+        with self._access():
+            self._db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+        self._db.row_factory = sqlite3.Row
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        with self._access():
+            return self._db.execute(sql, values).fetchall()
+
+    def stream(self, sql: str, *values: object) -> Iterator[sqlite3.Row]:
+        with self._access():
+            cursor = self._db.execute(sql, values)
+        while True:
+            with self._access():
+                rows = cursor.fetchmany(64)
+            if not rows:
+                return
+            yield from rows
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._access(), self._db:
+            self._db.execute("BEGIN")
+            yield
+
+    def get(self, name: str) -> Any:
+        rows = self.run("SELECT json FROM facts WHERE name = ?", name)
+        return json.loads(rows[0]["json"]) if rows else None
+
+    def set(self, name: str, value: object) -> None:
+        self.run("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _prepare(self) -> None:
+        # With an exclusive lock the log needs no shared memory, which network disks lack.
+        for setting in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL"):
+            self.run(f"PRAGMA {setting}")
+        if (version := self.run("PRAGMA user_version")[0][0]) > FORMAT:
+            raise OutputError(
+                f'"{self._path}" has format {version}, and this release reads up to {FORMAT}.',
+                "Upgrade yolo-rocm.",
+            )
+        if not version:
+            with self._access():
+                self._db.executescript(_TABLES)
+
+    @contextmanager
+    def _access(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
+                raise OutputError(
+                    f'Another run is writing "{self._path.parent.parent}".', "Wait for it."
+                ) from error
+            raise OutputError(
+                f'Cannot use "{self._path}": {reason(error)}.',
+                "Check the free space. If the file is damaged, restore it or start a new data set.",
+            ) from error

@@ -1,0 +1,381 @@
+"""Adds results to a data set. Each sample is added once, so corrections and deletions last."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from sqlite3 import Row
+
+import numpy as np
+
+from yolo_rocm.errors import InputError, OutputError, reason
+from yolo_rocm.models.labels import class_thresholds, select_classes
+from yolo_rocm.models.model import Model
+from yolo_rocm.options import Options
+from yolo_rocm.outputs.dataset.checks import NOT_A_FILE, STATE_FILE
+from yolo_rocm.outputs.dataset.formats import (
+    SPLITS,
+    Schema,
+    coco_annotations,
+    ensure_data_yaml,
+    write_coco,
+)
+from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
+from yolo_rocm.outputs.dataset.state import FORMAT, State
+from yolo_rocm.outputs.ledger import name_key
+from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.records import printable
+from yolo_rocm.outputs.resume import run_settings
+from yolo_rocm.outputs.text import as_text, csv_text
+from yolo_rocm.outputs.yolo import label_lines
+from yolo_rocm.storage import replacing, sha256, write_file, writing
+from yolo_rocm.types import Detections, NearMiss, Result, Source
+
+log = logging.getLogger(__name__)
+
+_VAL_ONE_IN = 5
+_LONGEST_STEM = 40
+_NEAR_MISS_SHARE = 0.6
+"""Of the threshold."""
+_SAMPLES = "samples JOIN sources USING (digest)"
+_UNRECORDED = ("model", "labels", "groups", "classes", "precision", "rewrite", "quantise", "sort")
+
+
+@contextmanager
+def open_dataset(options: Options, model: Model, paths: OutputPaths) -> Iterator["DatasetWriter"]:
+    """The data set is completed only if the block ends well. Otherwise the next run does it."""
+    assert options.dataset is not None
+    path = options.dataset / STATE_FILE
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(State(path)) as state:
+        writer = DatasetWriter(options.dataset, state, options, model, paths)
+        yield writer
+        writer.finish()
+
+
+class DatasetWriter:
+    """A sample's files are staged, then recorded, then moved into place."""
+
+    def __init__(
+        self, folder: Path, state: State, options: Options, model: Model, paths: OutputPaths
+    ) -> None:
+        self._folder, self._state, self._options, self._paths = folder, state, options, paths
+        self._staged = folder / STATE_FILE.parent / "staged"
+        self._schema = schema = _schema(options, model)
+        ids = {name: number for number, name in enumerate(schema.classes)}
+        self._compact_ids = np.array([ids.get(name, -1) for name in model.labels.names])
+        self._thresholds = class_thresholds(
+            model.labels, options.score_threshold, options.thresholds
+        )
+        self.detection_options = _with_near_misses(options)
+        self._labeller = _labeller(options, model)
+        self._video: tuple[Source, str] | None = None
+        self._added = self._repeats = 0
+        self._check_schema()
+        if schema.format == "yolo":
+            ensure_data_yaml(folder / "data.yaml", schema)
+        self._recover()
+        if (earlier := state.get("labellers")) and self._labeller not in earlier:
+            log.warning(
+                '"%s" was labelled with another model or other settings. Only new inputs get '
+                "these; to label everything again, choose a new --dataset.",
+                folder,
+            )
+
+    def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """Any thread may call it."""
+        for source in sources:
+            try:
+                row = None if source.error else self._progress(self._digest(source))
+            except InputError as error:
+                yield Source("failed", source.name, error=error)
+                continue
+            if row is None or not self._options.skips_labelled:
+                yield source
+            elif not row["is_done"]:  # With the last frame again, so that the end is always seen.
+                yield replace(source, first_frame=max(row["last_frame"], 0))
+
+    def without_weak(self, result: Result) -> Result:
+        """Undoes the lower threshold of `detection_options`, and notes the best near miss."""
+        if result.error is not None:
+            return result
+        found = result.detections
+        if self.detection_options.score_threshold == self._options.score_threshold:
+            return result
+        is_strong = found.scores > self._thresholds[found.class_ids]
+        if weak := found[~is_strong]:
+            miss = NearMiss(float(weak.scores[0]), int(weak.class_ids[0]))
+            return Result.of(result.frame, replace(found[is_strong], _near_miss=miss))
+        return result
+
+    def add(self, result: Result) -> None:
+        source, is_video = result.origin, result.origin.kind == "video"
+        if self._video and self._video[0] is not source:
+            self._finish_video()
+        if result.error is not None:  # It is no background image, and the next run tries again.
+            self._video = self._video if result.failed_frame else None
+            return
+        digest = self._video[1] if self._video else self._digest(source)
+        self._video = (source, digest) if is_video else None
+        row = self._progress(digest)
+        if row and (row["is_done"] or result.frame.index <= row["last_frame"]):
+            return
+        split = row["split"] if row else SPLITS[int(digest, 16) % _VAL_ONE_IN == 0]
+        last_saved = row["last_saved"] if row else None
+        is_wanted = bool(result.detections) or not self._options.only_matches
+        if is_wanted and is_video:
+            thumbnail = Thumbnail.of(result)
+            is_wanted = not (last_saved and thumbnail.repeats(Thumbnail.from_bytes(last_saved)))
+            self._repeats += not is_wanted
+            last_saved = thumbnail.to_bytes() if is_wanted else last_saved
+        name = self._stage(result, digest) if is_wanted else None
+        with self._state.transaction():
+            progress = digest, split, result.frame.index, not is_video, last_saved
+            self._state.run("REPLACE INTO sources VALUES (?, ?, ?, ?, ?)", *progress)
+            if name:
+                self._record(result, digest, name)
+        if name:
+            self._place(name, split)
+
+    def finish(self) -> None:
+        self._finish_video()
+        if self._state.run("SELECT 1 FROM samples WHERE is_new LIMIT 1"):
+            self._fill_empty_split()
+            self._recover()
+            if self._schema.format == "coco":
+                for split in SPLITS:
+                    self._write_coco(split)
+            self._write_review()
+            self._state.run("UPDATE samples SET is_new = 0 WHERE is_new")
+        self._summarise()
+
+    def _check_schema(self) -> None:
+        schema = asdict(self._schema)
+        if not self._state.run("SELECT 1 FROM sources LIMIT 1"):  # Nothing was labelled yet.
+            if self._state.get("schema") != schema:
+                with writing(self._folder):
+                    (self._folder / "data.yaml").unlink(missing_ok=True)
+            self._state.set("schema", schema)
+        for key, before in self._state.get("schema").items():
+            if before != schema[key]:
+                raise OutputError(
+                    f'"{self._folder}" has the {key} {_brief(before)}, and this run has '
+                    f"{_brief(schema[key])}.",
+                    "Give the same model, classes and --dataset-format, or a new --dataset.",
+                )
+
+    def _digest(self, source: Source) -> str:
+        """Of the file's content, which is read only when the file is new or has changed."""
+        path = Path(source.location)
+        try:
+            status = path.stat() if source.is_file else None
+            if status is None or not path.is_file():
+                raise InputError(f'--dataset takes files, and "{source.name}" is none.', NOT_A_FILE)
+            stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+            stamp += name_key(source.location).hex()
+            if rows := self._state.run("SELECT digest FROM digests WHERE stamp = ?", stamp):
+                return str(rows[0]["digest"])
+            digest = sha256(path)[:32]
+        except (OSError, ValueError) as error:
+            problem = f'Cannot read "{source.name}": {reason(error)}.'
+            raise InputError(problem, "Check the path.") from error
+        self._state.run("REPLACE INTO digests VALUES (?, ?)", stamp, digest)
+        return digest
+
+    def _progress(self, digest: str) -> Row | None:
+        return next(iter(self._state.run("SELECT * FROM sources WHERE digest = ?", digest)), None)
+
+    def _finish_video(self) -> None:
+        if self._video:
+            sql = "UPDATE sources SET is_done = 1, last_saved = NULL WHERE digest = ?"
+            self._state.run(sql, self._video[1])
+        self._video = None
+
+    def _stage(self, result: Result, digest: str) -> str:
+        """Names are flat: trainers find labels by replacing the last "images" in a path."""
+        stem = re.sub(r"[^\w-]|^-", "_", Path(result.origin.location).stem)[:_LONGEST_STEM]
+        frame = f"_{result.frame.index:06d}" if result.origin.kind == "video" else ""
+        suffix, data = picture_file(result)
+        path = self._staged / f"{stem}-{digest[:16]}{frame}{suffix}"
+        with writing(path):
+            path.write_bytes(data)
+            if self._schema.format == "yolo":
+                lines = label_lines(result, self._compact_ids[result.detections.class_ids])
+                path.with_suffix(".txt").write_text("".join(f"{line}\n" for line in lines))
+        return path.name
+
+    def _record(self, result: Result, digest: str, name: str) -> None:
+        if not self._added:
+            self._write_provenance()
+        self._added += 1
+        relative = self._paths.relative_path(result.origin)
+        is_outside = relative.parts[0] == "_absolute"  # Its folders may name the user.
+        source = printable(relative.name if is_outside else str(relative))
+        coco = json.dumps(coco_annotations(result)) if self._schema.format == "coco" else None
+        frame, found = result.frame, result.detections
+        self._state.run(
+            "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
+            *(name, digest, source, frame.width, frame.height, len(found), coco),
+            *self._closest_call(found),
+        )
+
+    def _closest_call(self, found: Detections) -> tuple[object, ...]:
+        """For the score nearest to its threshold: their ratio, a reason, the score, its label."""
+        labelled = zip(found.scores.tolist(), found.class_ids.tolist(), strict=True)
+        candidates = [("weakest label", *one) for one in labelled]
+        candidates += [("near miss", *found._near_miss)] if found._near_miss else []
+        calls = []
+        for why, score, class_id in candidates:
+            low, high = sorted([score, float(self._thresholds[class_id])])
+            calls.append((low / (high or 1), why, round(score, 3), found.names[class_id]))
+        return max(calls) if calls else (None,) * 4
+
+    def _files(self, name: str, split: str) -> list[Path]:
+        """The image comes last, as an image with no labels is taken for background."""
+        image = self._folder / "images" / split / name
+        label = (self._folder / "labels" / split / name).with_suffix(".txt")
+        return [label, image] if self._schema.format == "yolo" else [image]
+
+    def _place(self, name: str, split: str) -> None:
+        for file in self._files(name, split):
+            _move(self._staged / file.name, file)
+
+    def _recover(self) -> None:
+        """Completes the moves that are recorded, and drops the staged files that are not."""
+        with writing(self._folder):
+            self._staged.mkdir(exist_ok=True)
+            for file in (file for split in SPLITS for file in self._files("name", split)):
+                file.parent.mkdir(parents=True, exist_ok=True)
+            for file in list(self._staged.iterdir()):
+                for row in self._state.run(f"SELECT * FROM {_SAMPLES} WHERE name = ?", file.name):
+                    self._place(row["name"], row["split"])
+            for file in list(self._staged.iterdir()):
+                file.unlink()
+        for digest in self._state.get("moving") or ():
+            for row in self._state.stream(f"SELECT * FROM {_SAMPLES} WHERE digest = ?", digest):
+                places = (self._files(row["name"], s) for s in (_other(row["split"]), row["split"]))
+                for old, new in zip(*places, strict=True):
+                    _move(old, new)
+        self._state.set("moving", [])
+
+    def _fill_empty_split(self) -> None:
+        """With few inputs, the hashes may leave a split with no objects. It gets a new source."""
+        for split, order in (("train", "DESC"), ("val", "ASC")):
+            sql = f"SELECT count(DISTINCT digest) FROM {_SAMPLES} WHERE objects AND split = ?"
+            here, there = (self._state.run(sql, one)[0][0] for one in (split, _other(split)))
+            if here or there < (1 if split == "train" else 2):
+                continue
+            for (digest,) in self._state.run(
+                f"SELECT digest FROM {_SAMPLES} WHERE split != ? GROUP BY digest "
+                f"HAVING min(is_new) AND max(objects) ORDER BY count(*) {order}, digest LIMIT 1",
+                split,
+            ):
+                with self._state.transaction():
+                    self._state.run("UPDATE sources SET split = ? WHERE digest = ?", split, digest)
+                    self._state.set("moving", [digest])
+            return
+
+    def _samples(self, clause: str, *values: object) -> Iterator[Row]:
+        """Those whose image nobody has removed."""
+        rows = self._state.stream(f"SELECT * FROM {_SAMPLES} {clause}", *values)
+        return (row for row in rows if os.path.exists(self._files(row["name"], row["split"])[-1]))
+
+    def _write_coco(self, split: str) -> None:
+        """A file that is as we left it is written again from the state, which takes no memory."""
+        path = self._folder / "annotations" / f"instances_{split}.json"
+        with writing(path):
+            digest = sha256(path) if path.exists() else None
+        is_ours = digest is not None and digest == self._state.get(path.name)
+        clause = f"WHERE split = ? {'' if is_ours else 'AND is_new'} ORDER BY id"
+        samples = partial(self._samples, clause, split)
+        if digest and not is_ours and not any(samples()):
+            return
+        write_coco(path, self._schema, samples, extends=bool(digest) and not is_ours)
+        has_old = self._state.run(
+            f"SELECT 1 FROM {_SAMPLES} WHERE split = ? AND NOT is_new LIMIT 1", split
+        )
+        self._state.set(path.name, sha256(path) if is_ours or not (digest or has_old) else None)
+
+    def _write_review(self) -> None:
+        path = self._folder / "review.csv"
+        with (
+            writing(path),
+            replacing(path) as new,
+            new.open("w", encoding="utf-8-sig", newline="") as file,
+        ):
+            file.write(csv_text([("image", "reason", "label", "score", "source")]))
+            for row in self._samples("WHERE doubt NOT NULL ORDER BY doubt DESC, id"):
+                cells = f"images/{row['split']}/{row['name']}", row["reason"], as_text(row["label"])
+                file.write(csv_text([(*cells, row["score"], as_text(row["source"]))]))
+
+    def _write_provenance(self) -> None:
+        labellers = self._state.get("labellers") or []
+        labellers += [self._labeller] * (self._labeller not in labellers)
+        self._state.set("labellers", labellers)
+        fields = {"format": FORMAT, "labels": "model-labelled", "labelled_by": labellers}
+        write_file(self._folder / "provenance.json", f"{json.dumps(fields, indent=1)}\n".encode())
+
+    def _summarise(self) -> None:
+        with writing(self._folder):
+            folders = (self._folder / "images" / split for split in SPLITS)
+            train, val = (sum(1 for _ in os.scandir(folder)) for folder in folders)
+        repeats = f" Near-duplicate frames passed over: {self._repeats:,}." * bool(self._repeats)
+        counts = f"{self._added:,} images added. It has {train:,} in train and {val:,} in val"
+        log.info('Data set "%s": %s.%s', self._folder, counts, repeats)
+        if not self._state.run("SELECT 1 FROM samples WHERE objects LIMIT 1"):
+            log.warning("The data set has no labels, as nothing was detected.")
+        elif not (train and val):
+            log.warning(
+                "The data set cannot be trained on yet, as %s is empty. A video's frames stay in "
+                "one split, so add another video or more photos.",
+                "val" if train else "train",
+            )
+
+
+def _with_near_misses(options: Options) -> Options:
+    """Weak boxes change no strong one, unless tiles are merged or the thresholds differ."""
+    options = replace(options, finds_near_miss=True, needs_pictures=True)
+    if options.tile or options.thresholds:
+        return options
+    return options.detecting_down_to(options.score_threshold * _NEAR_MISS_SHARE)
+
+
+def _schema(options: Options, model: Model) -> Schema:
+    labels, spec = model.labels, model.spec
+    ids = [group[0] for group in labels.groups] if labels.groups else range(len(labels.names))
+    is_wanted = select_classes(labels, options.classes or ids)
+    classes = list(dict.fromkeys(labels.names[number] for number in ids if is_wanted[number]))
+    points = spec.keypoint_shape[0] if spec.keypoint_shape else None
+    return Schema(options.dataset_format or "yolo", spec.task, classes, points)
+
+
+def _labeller(options: Options, model: Model) -> dict[str, object]:
+    """The engine's own choices are left out, as they can change during and between runs."""
+    settings = run_settings(model, options, every=options.every, group=options.groups or None)
+    settings = {key: value for key, value in settings.items() if key not in _UNRECORDED}
+    settings |= {"precision": options.precision, "aggregate_labels": options.aggregate_labels}
+    file = model.files[0]
+    given = {key: value for key, value in settings.items() if value is not None}
+    return {"model": file.name, "sha256": sha256(file), "settings": given}
+
+
+def _other(split: str) -> str:
+    return SPLITS[split == "train"]
+
+
+def _move(old: Path, new: Path) -> None:
+    with writing(new):
+        if old.exists() and not os.path.lexists(new):
+            old.rename(new)
+
+
+def _brief(value: object) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return printable(", ".join(value[:5]) + f" and {len(value) - 5} more" * (len(value) > 5))
