@@ -150,6 +150,16 @@ def test_a_video_stays_in_one_split_without_its_repeats():
     assert "\n0 frames" in label().stderr
 
 
+@pytest.mark.parametrize("hashed", ["train", "val"])
+def test_the_shortest_video_is_held_out_whatever_the_hashes(hashed, monkeypatch):
+    monkeypatch.setattr("yolo_rocm.outputs.dataset.writer.split_of", lambda _: hashed)
+    for count in (2, 3, 4):
+        videos.save(videos.moving_square(count), f"in/{count}.mp4")
+    label()
+    assert [image.name[0] for image in images("val/*")] == ["2", "2"]
+    assert [labels_of(image).exists() for image in images()] == [True] * 9
+
+
 def thumbnail(seed, *squares, detected=()):
     """Full HD, with sensor noise."""
     image = np.full((1080, 1920, 3), 90, np.uint8)

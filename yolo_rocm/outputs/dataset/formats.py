@@ -13,12 +13,12 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError, OutputError, reason
 from yolo_rocm.models.label_files import read_labels
+from yolo_rocm.outputs.dataset.splits import SPLITS
 from yolo_rocm.storage import replacing, write_file, writing
 from yolo_rocm.types import Result
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
 
-SPLITS = ("train", "val")
 NOTICE = "Model-labelled: provenance.json names the model, and review.csv says what to check."
 
 _PAIRED_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")

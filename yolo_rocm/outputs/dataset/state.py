@@ -11,6 +11,7 @@ from typing import Any
 from yolo_rocm.errors import OutputError, reason
 
 FORMAT = 1
+SAMPLES = "samples JOIN sources USING (digest)"
 _TABLES = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT);

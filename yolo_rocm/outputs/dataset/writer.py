@@ -19,14 +19,14 @@ from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.dataset.checks import NOT_A_FILE, STATE_FILE
 from yolo_rocm.outputs.dataset.formats import (
-    SPLITS,
     Schema,
     coco_annotations,
     ensure_data_yaml,
     write_coco,
 )
 from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
-from yolo_rocm.outputs.dataset.state import FORMAT, State
+from yolo_rocm.outputs.dataset.splits import SPLITS, rebalance, split_of
+from yolo_rocm.outputs.dataset.state import FORMAT, SAMPLES, State
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import printable
@@ -38,11 +38,9 @@ from yolo_rocm.types import Detections, NearMiss, Result, Source
 
 log = logging.getLogger(__name__)
 
-_VAL_ONE_IN = 5
 _LONGEST_STEM = 40
 _NEAR_MISS_SHARE = 0.6
 """Of the threshold."""
-_SAMPLES = "samples JOIN sources USING (digest)"
 _UNRECORDED = ("model", "labels", "groups", "classes", "precision", "rewrite", "quantise", "sort")
 
 
@@ -126,7 +124,7 @@ class DatasetWriter:
         row = self._progress(digest)
         if row and (row["is_done"] or result.frame.index <= row["last_frame"]):
             return
-        split = row["split"] if row else SPLITS[int(digest, 16) % _VAL_ONE_IN == 0]
+        split = row["split"] if row else split_of(digest)
         last_saved = row["last_saved"] if row else None
         is_wanted = bool(result.detections) or not self._options.only_matches
         if is_wanted and is_video:
@@ -146,7 +144,8 @@ class DatasetWriter:
     def finish(self) -> None:
         self._finish_video()
         if self._state.run("SELECT 1 FROM samples WHERE is_new LIMIT 1"):
-            self._fill_empty_split()
+            with self._state.transaction():
+                self._state.set("moving", rebalance(self._state))
             self._recover()
             if self._schema.format == "coco":
                 for split in SPLITS:
@@ -253,37 +252,20 @@ class DatasetWriter:
             for file in (file for split in SPLITS for file in self._files("name", split)):
                 file.parent.mkdir(parents=True, exist_ok=True)
             for file in list(self._staged.iterdir()):
-                for row in self._state.run(f"SELECT * FROM {_SAMPLES} WHERE name = ?", file.name):
+                for row in self._state.run(f"SELECT * FROM {SAMPLES} WHERE name = ?", file.name):
                     self._place(row["name"], row["split"])
             for file in list(self._staged.iterdir()):
                 file.unlink()
         for digest in self._state.get("moving") or ():
-            for row in self._state.stream(f"SELECT * FROM {_SAMPLES} WHERE digest = ?", digest):
+            for row in self._state.stream(f"SELECT * FROM {SAMPLES} WHERE digest = ?", digest):
                 places = (self._files(row["name"], s) for s in (_other(row["split"]), row["split"]))
                 for old, new in zip(*places, strict=True):
                     _move(old, new)
         self._state.set("moving", [])
 
-    def _fill_empty_split(self) -> None:
-        """With few inputs, the hashes may leave a split with no objects. It gets a new source."""
-        for split, order in (("train", "DESC"), ("val", "ASC")):
-            sql = f"SELECT count(DISTINCT digest) FROM {_SAMPLES} WHERE objects AND split = ?"
-            here, there = (self._state.run(sql, one)[0][0] for one in (split, _other(split)))
-            if here or there < (1 if split == "train" else 2):
-                continue
-            for (digest,) in self._state.run(
-                f"SELECT digest FROM {_SAMPLES} WHERE split != ? GROUP BY digest "
-                f"HAVING min(is_new) AND max(objects) ORDER BY count(*) {order}, digest LIMIT 1",
-                split,
-            ):
-                with self._state.transaction():
-                    self._state.run("UPDATE sources SET split = ? WHERE digest = ?", split, digest)
-                    self._state.set("moving", [digest])
-            return
-
     def _samples(self, clause: str, *values: object) -> Iterator[Row]:
         """Those whose image nobody has removed."""
-        rows = self._state.stream(f"SELECT * FROM {_SAMPLES} {clause}", *values)
+        rows = self._state.stream(f"SELECT * FROM {SAMPLES} {clause}", *values)
         return (row for row in rows if os.path.exists(self._files(row["name"], row["split"])[-1]))
 
     def _write_coco(self, split: str) -> None:
@@ -298,7 +280,7 @@ class DatasetWriter:
             return
         write_coco(path, self._schema, samples, extends=bool(digest) and not is_ours)
         has_old = self._state.run(
-            f"SELECT 1 FROM {_SAMPLES} WHERE split = ? AND NOT is_new LIMIT 1", split
+            f"SELECT 1 FROM {SAMPLES} WHERE split = ? AND NOT is_new LIMIT 1", split
         )
         self._state.set(path.name, sha256(path) if is_ours or not (digest or has_old) else None)
 
