@@ -19,8 +19,9 @@ VALIDATE = """
 import json, sys
 from ultralytics import YOLO
 model, task, size = sys.argv[1:]
+# With overlap_mask, Ultralytics cuts smaller masks out of the labels but not out of predictions.
 scores = YOLO(model, task).val(
-    data="../moved/data.yaml", imgsz=int(size), plots=False, workers=0, project="runs"
+    data="../moved/data.yaml", imgsz=int(size), overlap_mask=False, plots=False, project="runs"
 )
 print(json.dumps({k: float(v) for k, v in scores.results_dict.items() if "mAP50(" in k}))
 """
@@ -36,7 +37,7 @@ def validated(model, task, size):
     output = subprocess.check_output(command, cwd="elsewhere", env=os.environ | settings, text=True)
     assert " 0 corrupt" in output
     print(scores := json.loads(output.splitlines()[-1]))
-    return scores.values()
+    return list(scores.values())
 
 
 @pytest.mark.ultralytics
@@ -51,7 +52,13 @@ def validated(model, task, size):
 def test_ultralytics_scores_the_model_on_its_own_labels(data, name, task, size):
     model = data / f"models/{name}.onnx"
     run("detect", data / "coco/images", "--model", model, "--dataset", "set")
-    assert min(validated(model, task, size)) > 0.9
+    boxes, *shapes = validated(model, task, size)
+    assert boxes > 0.9
+    if task == "segment":
+        assert shapes[0] > 0.9
+    if task == "pose":  # A person with no visible point can match no pose.
+        lines = "".join(map(Path.read_text, Path("moved/labels/val").iterdir())).splitlines()
+        assert shapes[0] > 0.9 * np.mean(["2" in line.split()[5:] for line in lines]) > 0.7
 
 
 @pytest.mark.ultralytics
