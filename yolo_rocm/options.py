@@ -140,6 +140,12 @@ class Options:
     print0: bool = False
     sort: Path | None = None
     link: str | None = None
+    dataset: Path | None = None
+    dataset_format: str | None = None
+    has_results: bool = True
+    """Not a flag: with --dataset, results are written only if they are asked for."""
+    skips_labelled: bool = False
+    """Not a flag: the data set is the only output, so what it holds need not be read."""
     events: Path | None = None
     counts: Path | None = None
     interval: float | None = None

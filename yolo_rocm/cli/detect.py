@@ -6,10 +6,10 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -28,6 +28,7 @@ from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.options import STDOUT, Options, Style
+from yolo_rocm.outputs.dataset.checks import check_dataset
 from yolo_rocm.outputs.drawings import DrawingWriter, check_drawings
 from yolo_rocm.outputs.events import EventWriter, check_events
 from yolo_rocm.outputs.ledger import Ledger
@@ -39,6 +40,9 @@ from yolo_rocm.outputs.sorting import Sorter, check_sorting
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.regions import parse_regions
 from yolo_rocm.types import Image, Result, Source, is_url
+
+if TYPE_CHECKING:
+    from yolo_rocm.outputs.dataset.writer import DatasetWriter
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +88,7 @@ def detect(
     if ray and not _RAY_ADDRESS.fullmatch(ray):  # A bare --ray, followed by a source.
         sources, ray = (ray, *sources), ""
     path = None if results in (None, "-", "/dev/stdout") else Path(results or "")
+    wants_results = bool(results or settings["format"])
     settings["format"] = settings["format"] or (format_for(path) if ray is None else "parquet")
     regions = parse_regions(*map(settings.pop, ("lines", "zones", "ignore")))
     labels, scores = (not settings.pop(name) for name in ("hide_labels", "hide_scores"))
@@ -93,6 +98,7 @@ def detect(
     if timed:
         options.require_one_device("--benchmark")
     inputs = Inputs(sources, lists, options)
+    options = check_dataset(options, inputs.paths, inputs.arguments, wants_results, ray is not None)
     if ray is not None:
         failures = _detect_on_ray(ray, inputs, results, options, timed, quiet)
     else:
@@ -107,7 +113,7 @@ def _with_output(options: Options, inputs: Inputs, output: str | None, no_output
         not output
         and inputs.is_one_image
         and options.format == "text"
-        and not (options.print0 or options.sort)
+        and not (options.print0 or options.sort or options.dataset)
     ):
         output = _DEFAULT_OUTPUT
     if no_output or not output:
@@ -140,7 +146,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     if options.events or options.counts or options.format in ("csv", "parquet"):
         options = replace(options, has_camera=inputs.may_have_camera(options))
     options = replace(options, quick_start=inputs.image_count is not None)
-    expects_empty = options.only_matches or options.print0 or options.sort
+    expects_empty = options.only_matches or options.print0 or options.sort or options.dataset
     tells_of_empty = options.format == "text" and not (quiet or expects_empty)
     options = replace(options, finds_near_miss=tells_of_empty)
     options = replace(options, needs_pictures=bool(options.output or options.crops))
@@ -179,6 +185,7 @@ class _Run:
         self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
         self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
         self._sorter = Sorter(options, inputs.paths)
+        self._dataset: DatasetWriter | None = None
         self._has_camera = False
         self.tally = Tally()
 
@@ -189,7 +196,11 @@ class _Run:
         opened = open_sink(self._options, detector.model, inputs.paths, settings, several)
         is_silent = self._is_text_on_stdout and self._quiet
         is_silent |= self._is_stdout_taken and not self._options.results
-        with nullcontext((None, None)) if is_silent else opened as (sink, ledger):
+        is_silent |= not self._options.has_results
+        with (
+            self._adding_to_dataset(),
+            nullcontext((None, None)) if is_silent else opened as (sink, ledger),
+        ):
             with ExitStack() as stack:
                 events = None
                 if self._options.finds_events and not inputs.is_one_image:
@@ -202,18 +213,35 @@ class _Run:
                 self._show_progress(stack, ledger)
                 sources = self._sources(ledger)
                 observe = events.add if events else None
-                run = detector.run(sources, self._options, inputs.image_count, drawings, observe)
+                options = self._options
+                if self._dataset:
+                    options, observe = self._dataset.detection_options, self._dataset.without_weak
+                run = detector.run(sources, options, inputs.image_count, drawings, observe)
                 for result in stack.enter_context(closing(run)):
                     self._deliver(result, sink, ledger)
                     if events:
                         events.write()
+                    if self._dataset:
+                        self._dataset.add(result)
                 is_complete = True
             if ledger:
                 ledger.finish()
         if self._state:
             self._state.finish()
 
+    @contextmanager
+    def _adding_to_dataset(self) -> Iterator[None]:
+        if self._options.dataset is None:
+            yield
+            return
+        from yolo_rocm.outputs.dataset.writer import open_dataset
+
+        with open_dataset(self._options, self._detector.model, self._inputs.paths) as self._dataset:
+            yield
+
     def _sources(self, ledger: Ledger | None) -> Iterator[Source]:
+        if self._dataset:
+            return self._dataset.remaining(self._inputs.sources())
         return ledger.remaining(self._inputs.sources()) if ledger else self._inputs.sources()
 
     def _show_progress(self, stack: ExitStack, ledger: Ledger | None) -> None:

@@ -341,6 +341,13 @@ output_options = _together(
         help='Copy each input into a folder for each label in it, or into "empty".',
     ),
     click.option("--link", type=click.Choice(LINKS), help="Let --sort make links, not copies."),
+    click.option(
+        "--dataset",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Write a model-labelled data set to train on, or add to one.",
+    ),
+    click.option("--dataset-format", type=click.Choice(("yolo", "coco")), help="Default: yolo."),
 )
 
 event_options = _together(
