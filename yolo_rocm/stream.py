@@ -55,6 +55,8 @@ def stream(
             results = map(fill_in, detected) if options.motion else detected
             results = map(partial(_ignore, options), results) if options.regions else results
             results = map(track, results) if options.track else results
+            if drawings and drawings.look_ahead:
+                results = drawings.look_ahead.through(results, isinstance(detected, Stage))
             results = map(observe, results) if observe else results
             if drawings is None or not drawings.threads:
                 yield from results

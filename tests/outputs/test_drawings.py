@@ -74,20 +74,6 @@ def test_crops_are_the_boxes_and_labels_stay_inside_the_folder(photo):
     )
 
 
-def test_blur_hides_only_its_classes():
-    image = scenes.two_squares()
-    image[::2, :, 1] = 100  # Detail everywhere.
-    run("detect", scenes.save(image, "a.png"), "--blur", "red", "--no-boxes", "--output", "b.png")
-    blurred = cv2.imread("b.png")
-    assert blurred[:32, 32:64, 1].std() < 10 < image[:32, 32:64, 1].std()
-    assert np.array_equal(blurred[34:], image[34:])
-
-
-@pytest.mark.parametrize("flags", [["--no-output"], ["--classes", "blue"]])
-def test_a_blur_that_would_not_happen_is_refused(photo, flags):
-    assert "--blur" in error_of("detect", photo, "--blur", "red", *flags, status=2)
-
-
 def test_drawing_never_changes_the_detections_of_a_fast_decode():
     large = scenes.save(scenes.two_squares().repeat(8, 0).repeat(8, 1), "large.jpg")
     assert records(large, "--fast-decode") == records(large, "--fast-decode", "--output", "out.png")

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 import cv2
 
 from yolo_rocm.engines.session import available_cores
-from yolo_rocm.errors import InputError, OutputError, SettingError
+from yolo_rocm.errors import InputError, OutputError
 from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.inputs.memory import check_memory, within_memory
-from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, safe_name
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
 from yolo_rocm.types import Array, Image, Labels, Result, Source
-from yolo_rocm.vision.draw import Trails, blur, crop, draw, draw_regions
+from yolo_rocm.vision.blur import hide
+from yolo_rocm.vision.draw import Trails, crop, draw, draw_regions
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.video import VideoWriter
@@ -57,7 +58,9 @@ class DrawingWriter:
         self, options: Options, paths: OutputPaths, labels: Labels, announce: Callable[[Path], None]
     ) -> None:
         self._options, self._paths, self._announce = options, paths, announce
-        self._blurred_classes = _blurred_classes(options, labels)
+        classes = hidden_classes(options, labels)
+        self.look_ahead = None if classes is None else LookAhead(classes)
+        """With --blur, every result must pass through it before `task`."""
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
         self._cameras: dict[Source, Path] = {}
@@ -103,8 +106,9 @@ class DrawingWriter:
             frame, found, image = result.frame, result.detections, result.frame.image
         except InputError as error:
             return Result.failed(source, error)
-        if self._blurred_classes is not None:
-            image = blur(image, found.boxes[self._blurred_classes[found.class_ids]])
+        if options.blur:
+            assert result.covers is not None
+            image = hide(image, result.covers, options.solid)
         crops = {}
         if options.crops is not None:
             relative = self._relative_path(source)
@@ -169,20 +173,6 @@ class DrawingWriter:
         target, writer = self._videos.pop(source)
         writer.close(complete)
         self._announce(target)
-
-
-def _blurred_classes(options: Options, labels: Labels) -> Array | None:
-    if options.blur is None:
-        return None
-    if not options.blur or (options.output is None and options.crops is None):
-        raise SettingError("--blur has nothing to act on.", "Name classes, and add --output.")
-    blurred = select_classes(labels, options.blur, "--blur")
-    if options.classes and (blurred & ~select_classes(labels, options.classes)).any():
-        raise SettingError(
-            "--classes leaves out a class in --blur, which would stay visible.",
-            "Add it to --classes.",
-        )
-    return blurred
 
 
 def _check_suffix(output: Path, source: Source) -> None:

@@ -1,4 +1,4 @@
-"""Draws, blurs and crops detections."""
+"""Draws and crops detections."""
 
 import logging
 import math
@@ -47,7 +47,6 @@ _COCO_LIMBS = (
 )
 
 _LINE_HEIGHT = 1.3
-_BLUR_CELLS = 6
 _TRAIL_FRAMES = 45
 _PLAIN = Style()
 
@@ -154,19 +153,6 @@ def crop(image: Image, box: Array) -> Image:
     left, top, right, bottom = box.tolist()
     left, top = min(int(left), image.shape[1] - 1), min(int(top), image.shape[0] - 1)
     return image[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)]
-
-
-def blur(image: Image, boxes: Array) -> Image:
-    """A copy with each box reduced to a few cells of colour, so that it cannot be deblurred."""
-    blurred = image.copy()
-    for box in boxes:
-        region = crop(blurred, box)
-        height, width = region.shape[:2]
-        cell = max(4.0, max(height, width) / _BLUR_CELLS)
-        cells = (max(1, round(width / cell)), max(1, round(height / cell)))
-        small = cv2.resize(region, cells, interpolation=cv2.INTER_AREA)
-        region[...] = cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
-    return blurred
 
 
 class Trails:

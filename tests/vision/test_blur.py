@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from yolo_rocm.types import Cover, Detections, Masks
+from yolo_rocm.vision.blur import Sighting, Timeline, covered, hide
+
+SIZE = (400, 400)
+TRIANGLE = np.tri(200, dtype=bool)
+
+
+def sighting(patch=None):
+    boxes, masks = np.array([[100, 100, 300, 300]]), Masks(SIZE, np.array([[100, 100]]), (patch,))
+    found = Detections(boxes, np.ones(1), np.zeros(1, int), ("person",), masks=masks)
+    return Sighting(found[:0] if patch is None else found, np.array([True]), SIZE)
+
+
+def test_a_mask_is_followed_with_a_margin():
+    mask = covered(sighting(TRIANGLE).alone(), SIZE)
+    assert mask[100:300, 100:300][TRIANGLE].all()
+    assert (mask[185, 215], mask[110, 290]) == (1, 0)
+
+
+@pytest.mark.parametrize("patch", [np.zeros((0, 0), bool), np.eye(200, dtype=bool)])
+def test_the_box_stands_in_for_a_mask_that_is_mostly_missing(patch):
+    assert covered(sighting(patch).alone(), SIZE)[100:300, 100:300].all()
+
+
+def test_a_held_mask_becomes_its_box():
+    timeline, missed = Timeline(), sighting()
+    timeline.add(sighting(TRIANGLE), 0)
+    timeline.add(missed, 0.04)
+    assert covered(timeline.covers(missed), SIZE)[100:300, 100:300].all()
+
+
+@pytest.mark.parametrize("side", [12, 30, 64, 250, 1000])
+def test_features_a_sixth_of_a_box_wide_are_gone_at_any_size(side):
+    stripes = np.indices((side + 40, side + 40, 3))[1] * 6 // side % 2 * 255
+    box = [20, 20, 20 + side, 20 + side]
+    hidden = hide(stripes.astype(np.uint8), [Cover(box, 4, [])])
+    assert hidden[20:-20, 20:-20].std() < 0.25 * stripes.std()
+
+
+def test_a_small_box_does_not_weaken_the_blur_of_a_large_one():
+    image = np.random.default_rng(0).integers(0, 256, (*SIZE, 3), np.uint8)
+    large, small = Cover([0, 0, 400, 400], 4, []), Cover([50, 50, 70, 70], 4, [])
+    assert np.array_equal(hide(image, [large, small]), hide(image, [large]))

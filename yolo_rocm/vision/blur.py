@@ -1,0 +1,227 @@
+"""Decides what to hide in a picture or a video's frame, and hides it.
+
+A detector misses an object now and then, and one sharp frame defeats the purpose. So each box is
+linked to its best match in a later frame and in an earlier one, and is held where it has none.
+Unlike in tracking, many boxes may link to one: it does not matter who is who.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from yolo_rocm.types import Array, Cover, Detections, Image, Size
+from yolo_rocm.vision.boxes import area, iou
+
+HOLD_SECONDS = 1.0
+"""How long a box is held after it was last seen, and before it was first seen."""
+
+_SURE_SCORE = 0.25
+"""Only sure boxes are linked and held. A weaker box becomes sure when one links to it."""
+_ALONE_SCORE = 0.1
+"""Above this, a box is hidden in its own frame, with or without a link."""
+_NEAR_SECONDS = 0.21
+"""A box may hold only part of its object, so it is also hidden in the frames this near."""
+_LONGEST_STEP_SECONDS = 0.2
+"""Frames that are further apart count as this far, so that several always vouch for each other."""
+_LINK_IOU = 0.4
+_OTHER_CLASS_IOU = 0.7
+# In sizes, where a box's size is the root of its area.
+_MARGIN = 0.15
+_GROWTH_PER_SECOND = 0.5
+_EDGE_REACH = 0.5
+_LEAST_MARGIN_PIXELS = 4
+
+_LEAST_MASK_SHARE = 0.25
+"""Of its box. A smaller mask has probably lost part of its object."""
+_MOST_CELLS = 3
+"""Across the shorter side of a box. Twice as many fit along the longer."""
+_LEAST_CELL_PIXELS = 8
+_LATER, _EARLIER = 0, 1
+
+
+class Sighting:
+    """One frame's boxes. They are in picture heights, as a camera's size may change."""
+
+    def __init__(self, found: Detections, hidden_classes: Array, size: Size) -> None:
+        parts = [found] if found._to_hide is None else [found, found._to_hide]
+        self.size, self.time = size, 0.0
+        self.boxes = np.concatenate([part.boxes for part in parts]).astype(float) / size[0]
+        self.is_own = hidden_classes[np.concatenate([part.class_ids for part in parts])]
+        self.scores = np.concatenate([part.scores for part in parts]) * self.is_own
+        self.scores[: len(found)] = self.is_own[: len(found)]  # What is reported is always sure.
+        self.is_sure = self.scores > _SURE_SCORE
+        self.gaps = np.full((2, len(self.boxes)), math.inf)
+        """The seconds to each box's later and earlier link."""
+        self.links = np.stack([self.boxes, self.boxes])
+        outlines = [_outlines(part, row) for part in parts for row in range(len(part))]
+        sure = self.boxes[self.is_sure]
+        self._outlines = [  # A weak mask is trusted only beside a sure one.
+            [points / size[0] for points in own]
+            if own and (iou(box, sure) > _LINK_IOU).any()
+            else []
+            for own, box in zip(outlines, self.boxes, strict=True)
+        ]
+
+    def alone(self) -> list[Cover]:
+        """What to hide with no help from other frames."""
+        return self.covers(self.is_sure | (self.scores > _ALONE_SCORE), self.size)
+
+    def covers(self, chosen: Array, size: Size) -> list[Cover]:
+        outlines = [self._outlines[row] for row in np.flatnonzero(chosen)]
+        return _covers(self.boxes[chosen], size, outlines)
+
+    def unlinked(self, way: int) -> Array:
+        return np.flatnonzero(self.is_sure & np.isinf(self.gaps[way]))
+
+    def link(self, other: "Sighting", way: int) -> bool:
+        """Links what has no link that way. Returns whether any of the other's boxes became sure."""
+        if not len(rows := self.unlinked(way)) or not len(other.boxes):
+            return False
+        gap = abs(other.time - self.time)
+        growth = _GROWTH_PER_SECOND * gap
+        fits = iou(_grown(self.boxes[rows], growth)[:, None], _grown(other.boxes, growth))
+        if not other.is_own.all():
+            is_same = iou(self.boxes[rows, None], other.boxes) > _OTHER_CLASS_IOU
+            fits *= other.is_own | is_same
+        fits = np.where(fits > _LINK_IOU, fits + other.is_sure, 0)
+        rows, columns = rows[fits.any(axis=1)], fits.argmax(axis=1)[fits.any(axis=1)]
+        self.gaps[way, rows], self.links[way, rows] = gap, other.boxes[columns]
+        is_new = ~other.is_sure[columns]
+        rows, columns = rows[is_new], columns[is_new]
+        other.gaps[1 - way, columns], other.links[1 - way, columns] = gap, self.boxes[rows]
+        other.is_sure[columns] = True
+        return bool(len(columns))
+
+    def held(self, time: float, size: Size) -> list[Cover]:
+        """Its boxes in a frame that lies before their links, or where they have none."""
+        way, age = _LATER if time > self.time else _EARLIER, abs(time - self.time)
+        if not (chosen := self.is_sure & (self.gaps[way] > age)).any():
+            return []
+        boxes, gaps = self.boxes[chosen], self.gaps[way, chosen, None]
+        boxes = boxes + (self.links[way, chosen] - boxes) * age / gaps
+        boxes = _grown(boxes, _GROWTH_PER_SECOND * np.minimum(age, gaps - age))
+        # An object beside an edge may be coming in or going out.
+        edges = np.array([0, 0, size[1] / size[0], 1])
+        return _covers(
+            np.where(abs(boxes - edges) < _EDGE_REACH * _sizes(boxes), edges, boxes), size
+        )
+
+
+class Timeline:
+    """The recent sightings of one video or camera."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Sighting] = deque()
+        self._last_seconds = -math.inf
+        self.now = 0.0
+
+    def add(self, new: Sighting, seconds: float) -> None:
+        new.time = self.now + min(max(seconds - self._last_seconds, 1e-3), _LONGEST_STEP_SECONDS)
+        self.now, self._last_seconds = new.time, seconds
+        reachable = [one for one in reversed(self._recent) if self.now - one.time <= HOLD_SECONDS]
+        for earlier in reachable:
+            earlier.link(new, _LATER)
+        seeking = [new]
+        for earlier in reachable:
+            seeking = [later for later in seeking if len(later.unlinked(_EARLIER))]
+            if sum(later.link(earlier, _EARLIER) for later in seeking):
+                seeking.append(earlier)
+        self._recent.append(new)
+
+    def covers(self, frame: Sighting) -> list[Cover]:
+        """Call it for each frame in order, best once `now` is `HOLD_SECONDS` past its `time`."""
+        while frame.time - self._recent[0].time > HOLD_SECONDS:
+            self._recent.popleft()
+        covers = frame.alone()
+        for other in self._recent:
+            if 0 < (age := abs(other.time - frame.time)) <= _NEAR_SECONDS:
+                covers += other.covers(other.is_sure, frame.size)
+            if 0 < age <= HOLD_SECONDS:
+                covers += other.held(frame.time, frame.size)
+        return covers
+
+
+def hide(image: Image, covers: Sequence[Cover], solid: bool = False) -> Image:
+    """A copy with each cover black, or reduced to a few cells of colour."""
+    hidden = image.copy()
+    by_cell: dict[int, list[Cover]] = {}
+    for cover in covers:
+        by_cell.setdefault(1 if solid else _cell_pixels(cover), []).append(cover)
+    for cell, group in sorted(by_cell.items()):  # The coarsest ends up on top.
+        mask = covered(group, (image.shape[0], image.shape[1]))
+        left, top, width, height = cv2.boundingRect(mask)
+        if not width:
+            continue
+        # On a fixed grid, the cells do not flicker as boxes move.
+        window = np.s_[_whole_cells(top, height, cell), _whole_cells(left, width, cell)]
+        fill = np.zeros_like(image[window]) if solid else _in_cells(image[window], cell)
+        cv2.copyTo(fill, mask[window], hidden[window])
+    return hidden
+
+
+def covered(covers: Sequence[Cover], size: Size) -> Array:
+    """A uint8 mask, with 1 for each hidden pixel."""
+    mask = np.zeros(size, np.uint8)
+    for (left, top, right, bottom), margin, outlines in covers:
+        for points in outlines:
+            cv2.fillPoly(mask, [points], (1,))
+            cv2.polylines(mask, [points], True, (1,), 2 * margin)
+        if not outlines:
+            corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
+            cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
+    return mask
+
+
+def _covers(boxes: Array, size: Size, outlines: Sequence[Sequence[Array]] = ()) -> list[Cover]:
+    boxes = boxes * size[0]
+    margins = np.ceil(np.maximum(_MARGIN * _sizes(boxes)[:, 0], _LEAST_MARGIN_PIXELS))
+    return [
+        Cover(box, margin, [(points * size[0]).round().astype(np.int32) for points in own])
+        for box, margin, own in zip(
+            boxes.round().astype(int).tolist(),
+            margins.astype(int).tolist(),
+            outlines or [()] * len(boxes),
+            strict=True,
+        )
+    ]
+
+
+def _outlines(found: Detections, row: int) -> list[Array]:
+    """Around each part of the mask, or none if the box must stand in for it."""
+    if found.masks is None:
+        return []
+    patch = found.masks.patches[row]
+    if np.count_nonzero(patch) <= _LEAST_MASK_SHARE * area(found.boxes[row]):
+        return []
+    parts, _ = cv2.findContours(patch.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return [cv2.approxPolyDP(part, 1, True)[:, 0] + found.masks.origins[row] for part in parts]
+
+
+def _sizes(boxes: Array) -> Array:
+    return np.asarray(np.sqrt(area(boxes))[:, None])
+
+
+def _grown(boxes: Array, sizes: float | Array) -> Array:
+    return np.asarray(boxes + sizes * _sizes(boxes) * (-1, -1, 1, 1))
+
+
+def _cell_pixels(cover: Cover) -> int:
+    """A power of two, so that a crowd needs only a few passes."""
+    left, top, right, bottom = cover.box
+    shorter, longer = sorted((right - left, bottom - top))
+    least = max(shorter / _MOST_CELLS, longer / _MOST_CELLS / 2, _LEAST_CELL_PIXELS)
+    return 1 << math.ceil(math.log2(least))
+
+
+def _whole_cells(start: int, length: int, cell: int) -> slice:
+    return slice(start // cell * cell, math.ceil((start + length) / cell) * cell)
+
+
+def _in_cells(image: Image, cell: int) -> Array:
+    height, width = image.shape[:2]
+    cells = max(1, round(width / cell)), max(1, round(height / cell))
+    small = cv2.resize(image, cells, interpolation=cv2.INTER_AREA)
+    return cv2.resize(small, (width, height), interpolation=cv2.INTER_LINEAR)
