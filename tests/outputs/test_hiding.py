@@ -105,6 +105,16 @@ def test_a_video_is_hidden_where_it_is_not_detected_and_its_results_are_the_same
     assert [image.max() < 40 for _, image in videos.read("b.mp4")] == [True] * len(rows)
 
 
+def test_both_scalps_are_hidden_though_nms_drops_one_of_the_men(data, yolov8n):
+    flags = "--model", yolov8n, "--nms-threshold", "0", "--blur", "person", "--solid", "--no-boxes"
+    (record,) = records(data / "photos/zidane.jpg", *flags, "--output", "b.png")
+    assert [row["label"] for row in record["detections"]].count("person") == 1
+    written = cv2.imread("b.png")
+    assert not written[170:450, 450:680].any()
+    assert not written[20:300, 880:1100].any()
+    assert written[:60, :600].any()
+
+
 def test_resumed_crops_start_their_video_over():
     clip = videos.save([red_square(SURE)] * 4, "a.mp4")
     arguments = clip, *SOLID, "--crops", "crops", "--results", "a.jsonl", "--resume"
