@@ -15,7 +15,8 @@ SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 .PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-counting bench-tracking bench-watch test-ultralytics check-families check-lowering exports
+.PHONY: bench-blur bench-counting bench-motion bench-tracking bench-watch
+.PHONY: test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -76,6 +77,12 @@ bench-memory: $(INSTALLED)
 bench-watch: $(INSTALLED) $(VENV)/mediamtx
 	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH:/usr/sbin" \
 	$(BIN)/python -m benchmarks.watch "$(YOLO_ROCM_TEST_DATA)" $(ARGS)
+
+bench-blur: $(INSTALLED)
+	$(BIN)/python -m benchmarks.blur "$(YOLO_ROCM_TEST_DATA)"
+
+bench-motion: $(INSTALLED)
+	$(BIN)/python -m benchmarks.motion "$(YOLO_ROCM_TEST_DATA)"
 
 bench-tracking: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tracking

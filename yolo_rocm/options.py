@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,8 @@ MAX_SIDE = 8192
 MAX_BATCH = 256
 MAX_TILE_OVERLAP = 0.75
 STDOUT = Path("-")
+HIDING_SCORE = 0.05
+_HIDING_IOU = 0.7
 
 PerChannel = float | str | Sequence[float]
 
@@ -133,6 +136,7 @@ class Options:
     output_is_folder: bool = False
     crops: Path | None = None
     blur: Sequence[str] | None = None
+    solid: bool = False
     boxes: bool = True
     style: Style = Style()
     """--hide-labels, --hide-scores and --line-width."""
@@ -203,6 +207,19 @@ class Options:
         """With no class's threshold above `score`."""
         own = self.thresholds and tuple((name, min(one, score)) for name, one in self.thresholds)
         return replace(self, score_threshold=min(self.score_threshold, score), thresholds=own)
+
+    def for_hiding(self) -> Self:
+        """Finds the classes in --blur, however weak, crowded or many. None of it is reported."""
+        return replace(
+            self,
+            classes=tuple(self.blur or ()),
+            score_threshold=min(self.lowest_threshold, HIDING_SCORE),
+            thresholds=None,
+            nms_threshold=_HIDING_IOU,
+            agnostic_nms=False,
+            max_detections=sys.maxsize,
+            finds_near_miss=False,
+        )
 
     @property
     def finds_events(self) -> bool:

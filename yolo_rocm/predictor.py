@@ -174,6 +174,14 @@ class Predictor:
     def postprocess(
         self, outputs: list[Array], placement: Placement, options: Options, slot: int = 0
     ) -> Detections:
+        found = self._select(outputs, placement, options, slot)
+        if not options.blur:
+            return found
+        return replace(found, _to_hide=self._select(outputs, placement, options.for_hiding(), slot))
+
+    def _select(
+        self, outputs: list[Array], placement: Placement, options: Options, slot: int
+    ) -> Detections:
         boxes, scores, class_ids, extras = self._decode(outputs, slot, options.lowest_threshold)
         polygons = corners_of(boxes, extras[:, 0]) if self._family.task == "obb" else None
         if polygons is not None:

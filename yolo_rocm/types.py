@@ -124,6 +124,8 @@ class Detections:
     """For this package's own use: only with no detections, and `Options.finds_near_miss`."""
     _open_tracks: frozenset[int] | None = field(default=None, repr=False)
     """For this package's own use: the ids that the tracker may yet report, hidden ones too."""
+    _to_hide: "Detections | None" = field(default=None, repr=False)
+    """For this package's own use: with --blur, what `Options.for_hiding` finds in the image."""
 
     @property
     def labels(self) -> LabelList:
@@ -277,6 +279,14 @@ class Frame:
         return sum(getattr(pixels, "nbytes", 0) for pixels in (self._pixels, self._reduced))
 
 
+class Cover(NamedTuple):
+    """What --blur hides, in pixels: the outlines, or else the box, and a margin around them."""
+
+    box: list[int]
+    margin: int
+    outlines: list[Array]
+
+
 class Result:
     """The detections in one frame. If its input failed, `frame` and `detections` raise `error`."""
 
@@ -290,6 +300,8 @@ class Result:
         """With --motion: the network did not run, and the stream has yet to fill in detections."""
         self.captions: list[str] = []
         """The running totals to draw on each line and zone."""
+        self.covers: list[Cover] | None = None
+        """With --blur: what to hide in its pictures."""
 
     @property
     def error(self) -> InputError | None:

@@ -292,6 +292,7 @@ def _settings(detector: Detector, inputs: Inputs, state: ResumeState) -> Setting
         **{name: getattr(options, name) for name in _SHAPING_OPTIONS},
         video_at_its_own_aspect=detector.model.resizable,
         decoder=None if options.wanted_decoder == "software" else options.wanted_decoder,
+        solid=options.solid or None,
         no_boxes=None if options.boxes else True,
         # Rows name their inputs as they were given, so the names must keep their meaning.
         start_of_relative_paths=working_folder if are_relative else None,
@@ -317,7 +318,7 @@ def _detect_on_ray(
     refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
     refused |= {"--line, --zone or --ignore": options.regions, "--motion": options.motion}
     refused |= {"--sort": options.sort, "--print0": options.print0}
-    refused |= {"--only-matches": options.only_matches}
+    refused |= {"--only-matches": options.only_matches, "--solid": options.solid}
     refused |= {"--benchmark": timed, "--every": options.every != 1}
     refused |= {"--format other than parquet": options.format != "parquet"}
     if flags := [flag for flag, value in refused.items() if value]:

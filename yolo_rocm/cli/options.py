@@ -316,6 +316,7 @@ output_options = _together(
         callback=_comma_list,
         help="Blur these classes in the drawn output and the crops.",
     ),
+    click.option("--solid", is_flag=True, help="Fill what --blur hides with black."),
     click.option(
         "--no-boxes", "boxes", flag_value=False, default=True, help="Draw nothing: only blur."
     ),

@@ -125,7 +125,7 @@ class ResumeState:
             if not os.path.exists(path):
                 _write(path, settings)
             # Neither a track nor a drawn video can be continued from the middle.
-            restarts_videos = options.track or options.output is not None
+            restarts_videos = options.track or options.output is not None or bool(options.blur)
             yield Ledger(folder, path.stat().st_mtime_ns, restarts_videos, options.track)
 
     @contextmanager

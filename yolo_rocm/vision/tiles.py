@@ -78,6 +78,9 @@ def merge_tiles(
 
     groups = [*complete[:, None], *_group_pieces(np.array(pieces, np.intp), seen, views, classes)]
     objects = _join_pieces(seen, groups, views, image_size)
+    if hidden := [part._to_hide for part in found if part._to_hide is not None]:
+        origins = np.repeat(np.array(windows, np.float32)[:, :2], list(map(len, hidden)), axis=0)
+        objects = replace(objects, _to_hide=_concatenate(hidden, origins, image_size))
     return objects[_nms(objects, iou_threshold, agnostic)]
 
 
@@ -94,6 +97,7 @@ def enlarge(found: Detections, reduced: Size, full: Size) -> Detections:
         masks=None if masks is None else _enlarge_masks(masks, scale, full),
         keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
         polygons=None if polygons is None else (polygons * scale).astype(np.float32),
+        _to_hide=None if found._to_hide is None else enlarge(found._to_hide, reduced, full),
     )
 
 
