@@ -19,7 +19,7 @@ pytestmark = pytest.mark.install
 CHECKOUT = Path(__file__).parent.parent
 PYPROJECT = CHECKOUT / "pyproject.toml"
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
-LIGHT_EXTRAS = ["eval", "heic", "parquet", "serve"]
+LIGHT_EXTRAS = ["eval", "heic", "parquet", "serve", "watch"]
 LOWEST = ["--resolution=lowest-direct", *(f"--extra={name}" for name in LIGHT_EXTRAS)]
 
 
@@ -70,6 +70,7 @@ def test_the_lower_bounds_can_be_installed_together():
     project = tomllib.loads(PYPROJECT.read_text())["project"]
     assert project["requires-python"] == f">={PYTHONS[0]}"
     extras = [line for name in LIGHT_EXTRAS for line in project["optional-dependencies"][name]]
+    extras = [line for line in extras if not line.startswith("yolo-rocm[")]
     versions = wheels_for(PYTHONS[0], *LOWEST)
     for requirement in project["dependencies"] + extras:
         name, bound = re.match(r"(.+?)>=([\d.]+)", requirement).groups()

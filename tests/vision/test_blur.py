@@ -2,32 +2,32 @@ import numpy as np
 import pytest
 
 from yolo_rocm.types import Cover, Detections, Masks
-from yolo_rocm.vision.blur import Sighting, Timeline, covered, hide
+from yolo_rocm.vision.blur import Candidates, Timeline, covered, hide
 
 SIZE = (400, 400)
 TRIANGLE = np.tri(200, dtype=bool)
 
 
-def sighting(patch=None):
+def candidates(patch=None):
     boxes, masks = np.array([[100, 100, 300, 300]]), Masks(SIZE, np.array([[100, 100]]), (patch,))
     found = Detections(boxes, np.ones(1), np.zeros(1, int), ("person",), masks=masks)
-    return Sighting(found[:0] if patch is None else found, np.array([True]), SIZE)
+    return Candidates(found[:0] if patch is None else found, np.array([True]), SIZE)
 
 
 def test_a_mask_is_followed_with_a_margin():
-    mask = covered(sighting(TRIANGLE).alone(), SIZE)
+    mask = covered(candidates(TRIANGLE).alone(), SIZE)
     assert mask[100:300, 100:300][TRIANGLE].all()
     assert (mask[185, 215], mask[110, 290]) == (1, 0)
 
 
 @pytest.mark.parametrize("patch", [np.zeros((0, 0), bool), np.eye(200, dtype=bool)])
 def test_the_box_stands_in_for_a_mask_that_is_mostly_missing(patch):
-    assert covered(sighting(patch).alone(), SIZE)[100:300, 100:300].all()
+    assert covered(candidates(patch).alone(), SIZE)[100:300, 100:300].all()
 
 
 def test_a_held_mask_becomes_its_box():
-    timeline, missed = Timeline(), sighting()
-    timeline.add(sighting(TRIANGLE), 0)
+    timeline, missed = Timeline(), candidates()
+    timeline.add(candidates(TRIANGLE), 0)
     timeline.add(missed, 0.04)
     assert covered(timeline.covers(missed), SIZE)[100:300, 100:300].all()
 

@@ -79,7 +79,7 @@ def test_a_restart_knows_where_a_car_came_to_rest(back, expected):
     for second_number, left in enumerate([*range(20, 130, 10), 120]):
         records += first.show(second_number, second_number + 1, ((left, 20, left + 40, 60), 0.9, 0))
     assert kinds(records) == ["appear", "enter"]
-    second.scene.restore(records, first.scene.sightings())
+    second.scene.restore(records, first.scene.last_seen())
     assert kinds(second.show(back, back + 12, (PARKED, 0.9, 0))) == expected
 
 

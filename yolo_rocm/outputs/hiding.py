@@ -10,7 +10,7 @@ from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Labels, Result
-from yolo_rocm.vision.blur import HOLD_SECONDS, Sighting, Timeline
+from yolo_rocm.vision.blur import HOLD_SECONDS, Candidates, Timeline
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def hidden_classes(options: Options, labels: Labels) -> Array | None:
 
 class _Waiting(NamedTuple):
     result: Result
-    place: tuple[Timeline, Sighting] | None = None
+    place: tuple[Timeline, Candidates] | None = None
     """None for an image or a failure, which waits only for its turn."""
     nbytes: int = 0
 
@@ -76,14 +76,14 @@ class LookAhead:
         waiting = _Waiting(result)
         if result.error is None:
             frame = result.frame
-            sighting = Sighting(result.detections, self._classes, (frame.height, frame.width))
+            candidates = Candidates(result.detections, self._classes, (frame.height, frame.width))
             nbytes = frame.height * frame.width * 3
             if frame.time is None:
-                result.covers = sighting.alone()
+                result.covers = candidates.alone()
             else:
                 timeline = self._timelines.get(result.origin, Timeline)
-                timeline.add(sighting, frame.time)
-                waiting = _Waiting(result, (timeline, sighting), nbytes)
+                timeline.add(candidates, frame.time)
+                waiting = _Waiting(result, (timeline, candidates), nbytes)
         self._waiting.append(waiting)
         self._bytes += waiting.nbytes
 

@@ -42,7 +42,7 @@ _LEAST_CELL_PIXELS = 8
 _LATER, _EARLIER = 0, 1
 
 
-class Sighting:
+class Candidates:
     """One frame's boxes. They are in picture heights, as a camera's size may change."""
 
     def __init__(self, found: Detections, hidden_classes: Array, size: Size) -> None:
@@ -76,7 +76,7 @@ class Sighting:
     def unlinked(self, way: int) -> Array:
         return np.flatnonzero(self.is_sure & np.isinf(self.gaps[way]))
 
-    def link(self, other: "Sighting", way: int) -> bool:
+    def link(self, other: "Candidates", way: int) -> bool:
         """Links what has no link that way. Returns whether any of the other's boxes became sure."""
         if not len(rows := self.unlinked(way)) or not len(other.boxes):
             return False
@@ -111,14 +111,14 @@ class Sighting:
 
 
 class Timeline:
-    """The recent sightings of one video or camera."""
+    """The recent frames of one video or camera."""
 
     def __init__(self) -> None:
-        self._recent: deque[Sighting] = deque()
+        self._recent: deque[Candidates] = deque()
         self._last_seconds = -math.inf
         self.now = 0.0
 
-    def add(self, new: Sighting, seconds: float) -> None:
+    def add(self, new: Candidates, seconds: float) -> None:
         new.time = self.now + min(max(seconds - self._last_seconds, 1e-3), _LONGEST_STEP_SECONDS)
         self.now, self._last_seconds = new.time, seconds
         reachable = [one for one in reversed(self._recent) if self.now - one.time <= HOLD_SECONDS]
@@ -131,7 +131,7 @@ class Timeline:
                 seeking.append(earlier)
         self._recent.append(new)
 
-    def covers(self, frame: Sighting) -> list[Cover]:
+    def covers(self, frame: Candidates) -> list[Cover]:
         """Call it for each frame in order, best once `now` is `HOLD_SECONDS` past its `time`."""
         while frame.time - self._recent[0].time > HOLD_SECONDS:
             self._recent.popleft()

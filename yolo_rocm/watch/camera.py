@@ -14,7 +14,7 @@ from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.vision.motion import MotionGate, StillScene
 from yolo_rocm.watch.config import CameraConfig
 from yolo_rocm.watch.delivery import Delivery
-from yolo_rocm.watch.scene import Scene, Sighting, jpeg
+from yolo_rocm.watch.scene import LastSeen, Scene, jpeg
 from yolo_rocm.watch.status import CameraStatus, Record
 
 STARTING = "It is starting."
@@ -39,7 +39,7 @@ class WatchedCamera:
         self._still = StillScene()
         self._is_closed = False
 
-    def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, Sighting]) -> None:
+    def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:
         """`left` and `seen` are what an earlier run left open, and where it last saw it."""
         config, self._delivery, self._result_at = self.config, delivery, time.monotonic()
         save = partial(delivery.save_snapshot, config.name)
@@ -103,9 +103,9 @@ class WatchedCamera:
             return jpeg(*latest) if latest else None
         return None
 
-    def sightings(self) -> dict[str, Sighting]:
+    def last_seen(self) -> dict[str, LastSeen]:
         with self._lock:
-            return self._scene.sightings()
+            return self._scene.last_seen()
 
     def close(self) -> None:
         with self._lock:

@@ -9,16 +9,19 @@ from typing import Protocol
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
 from yolo_rocm.errors import DeviceError, InputError
+from yolo_rocm.executor import without_full_size
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
-from yolo_rocm.types import Frame, Result, Size
-from yolo_rocm.watch.worker import Answers, FrameHandler, Ready, for_sending
+from yolo_rocm.types import Frame, Nv12, Result, Size
+from yolo_rocm.watch.worker import Answers, FrameHandler, Ready
 from yolo_rocm.workers import Worker, WorkerPool
 
 _MAX_LANES = 8
 _LONGEST_COMPILE_SECONDS = 3600
+_Form = tuple[Size, Size | None]
+"""What decides a frame's program: the input size, and its own size if it is NV12."""
 
 
 class Client(Protocol):
@@ -45,7 +48,7 @@ class Engine:
         # A replaced picture keeps its place in the dictionary, so every camera gets its turn.
         self._newest: dict[Client, Picture] = {}
         self._busy: set[Client] = set()
-        self._prepared: set[tuple[Worker, int, Size]] = set()
+        self._prepared: set[tuple[Worker, int, _Form]] = set()
         self._stopped = threading.Event()
         self._workers = [self._pool.add(name, replace(options, device=name)) for name in devices]
 
@@ -109,18 +112,21 @@ class Engine:
 
     def _detect(self, worker: Worker, taken: dict[Client, Picture], options: Options) -> None:
         ready: Ready = worker.status
-        by_size: dict[Size, dict[Client, Frame]] = {}
+        by_form: dict[_Form, dict[Client, Frame]] = {}
         for client, picture in taken.items():
             if isinstance(item := client.prepare(picture), Result):
                 client.receive(item)
             else:
-                by_size.setdefault(ready.model.input_size(item, options), {})[client] = item
-        for size, frames in by_size.items():
-            if (key := (worker, worker.restarts, size)) not in self._prepared:
-                self._ask(worker, (size, [], options), _LONGEST_COMPILE_SECONDS)
-                self._prepared.add(key)
-            sent = list(map(for_sending, frames.values()))
-            answers = self._ask(worker, (size, sent, options), self._seconds)
+                nv12_size = item._reduced.size if isinstance(item._reduced, Nv12) else None
+                form = ready.model.input_size(item, options), nv12_size
+                by_form.setdefault(form, {})[client] = item
+        for form, frames in by_form.items():
+            is_new = (key := (worker, worker.restarts, form)) not in self._prepared
+            request = list(map(without_full_size, frames.values())), options, is_new
+            answers = self._ask(
+                worker, request, _LONGEST_COMPILE_SECONDS if is_new else self._seconds
+            )
+            self._prepared.add(key)
             for (client, frame), found in zip(frames.items(), answers, strict=True):
                 if isinstance(found, InputError):
                     client.receive(Result.failed(frame._origin, found))

@@ -38,7 +38,7 @@ _JPEG_SIDE = 1280
 
 
 @dataclass
-class Sighting:
+class LastSeen:
     frame: int
     time: float
     wall_time: float
@@ -52,7 +52,7 @@ class _Object:
     track_id: int
     label: str
     snapshot: str
-    last: Sighting
+    last: LastSeen
     entries: dict[str, Record] = field(default_factory=dict)
     """The `enter` of each zone that it is in."""
     doubted: set[str] = field(default_factory=set)
@@ -85,14 +85,14 @@ class Scene:
         self._resumed, self._known_at = 0.0, time.time()
         self.latest: tuple[Frame, Detections] | None = None
 
-    def restore(self, records: Iterable[Record], sightings: Mapping[str, Sighting]) -> None:
+    def restore(self, records: Iterable[Record], last_seen: Mapping[str, LastSeen]) -> None:
         """Takes the `appear` and `enter` events that an earlier run left open."""
         objects: dict[int, _Object] = {}
         for record in records:
             number, snapshot = record["track_id"], record.get("snapshot", "")
             place = record["frame"], record["time"], _wall_time(record)
-            logged = Sighting(*place, record.get("score", 0), record.get("box", [0] * 4), (0, 0))
-            last = sightings.get(snapshot, logged)
+            logged = LastSeen(*place, record.get("score", 0), record.get("box", [0] * 4), (0, 0))
+            last = last_seen.get(snapshot, logged)
             one = objects.setdefault(number, _Object(number, record["label"], snapshot, last))
             if logged.wall_time > one.last.wall_time:
                 one.last = replace(logged, size=one.last.size)
@@ -101,7 +101,7 @@ class Scene:
                 one.entries[record["zone"]] = record
         self._missing, self._last_id = list(objects.values()), max(objects, default=0)
 
-    def sightings(self) -> dict[str, Sighting]:
+    def last_seen(self) -> dict[str, LastSeen]:
         """Where each open object was last seen, for `restore`."""
         return {one.snapshot: one.last for one in (*self._objects.values(), *self._missing)}
 
@@ -127,7 +127,7 @@ class Scene:
         for row, number in enumerate(found.track_ids.tolist()):
             box = found.boxes[row].astype(float).round(2).tolist()
             score = round(float(found.scores[row]), 5)
-            seen = Sighting(frame.index, seconds, frame.wall_time or 0, score, box, size)
+            seen = LastSeen(frame.index, seconds, frame.wall_time or 0, score, box, size)
             if number in appearing:
                 self._objects[number] = self._identify(appearing[number], seen)
             if one := self._objects.get(number):
@@ -188,7 +188,7 @@ class Scene:
         found = self._tracker.update(found, seconds)
         return replace(found, scores=found.scores + thresholds(found))
 
-    def _identify(self, event: Event, seen: Sighting) -> _Object:
+    def _identify(self, event: Event, seen: LastSeen) -> _Object:
         def overlap(one: _Object) -> float:
             is_recent = seen.wall_time - one.last.wall_time <= _LONGEST_ABSENCE_SECONDS
             return _iou(one.last, seen) * (is_recent and one.label == event.label)
@@ -273,14 +273,14 @@ def _wall_time(record: Record) -> float:
     return datetime.fromisoformat(record["wall_time"]).timestamp()
 
 
-def _quality(seen: Sighting) -> float:
+def _quality(seen: LastSeen) -> float:
     """The score, halved for an object that the picture's edge cuts off."""
     (left, top, right, bottom), (height, width) = seen.box, seen.size
     is_whole = min(left, top, width - right, height - bottom) > 2
     return seen.score if is_whole else seen.score / 2
 
 
-def _iou(before: Sighting, now: Sighting) -> float:
+def _iou(before: LastSeen, now: LastSeen) -> float:
     """An event in the log does not say how large its picture was."""
     scale = np.divide(now.size, before.size)[::-1] if all(before.size) else 1
     a, b = np.reshape(before.box, (2, 2)) * scale, np.reshape(now.box, (2, 2))

@@ -19,14 +19,14 @@ from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.engine import Engine
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
-from yolo_rocm.watch.scene import Scene, Sighting
+from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.status import CameraStatus, Record
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-_SIGHTINGS_SECONDS = 10.0
-_SIGHTINGS_FORMAT = 1
+_LAST_SEEN_SECONDS = 10.0
+_LAST_SEEN_FORMAT = 1
 
 
 class Service:
@@ -37,8 +37,8 @@ class Service:
         self._cameras: dict[str, WatchedCamera] = {}
         self._has_delivery = threading.Event()
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
-        self._sightings_file = config.storage.folder / "sightings.json"
-        self._saved_sightings: bytes | None = None
+        self._last_seen_file = config.storage.folder / "last-seen.json"
+        self._saved_last_seen: bytes | None = None
 
     def run(self) -> None:
         """Until KeyboardInterrupt, or an error that no restart of a part can mend."""
@@ -54,7 +54,7 @@ class Service:
             self._delivery = stack.enter_context(closing(delivery))
             self._has_delivery.set()
             self._restore(delivery)
-            stack.callback(self._save_sightings)
+            stack.callback(self._save_last_seen)
             for camera in cameras:
                 stack.callback(camera.close)
             if config.page:
@@ -129,43 +129,43 @@ class Service:
                     log.info('Watching "%s".', name)
                 elif problem != STARTING:
                     log.error('"%s" is unavailable. %s', name, problem)
-            if time.monotonic() - saved_at > _SIGHTINGS_SECONDS:
+            if time.monotonic() - saved_at > _LAST_SEEN_SECONDS:
                 saved_at = time.monotonic()
-                self._save_sightings()
+                self._save_last_seen()
         raise self._crashes.get()
 
     def _restore(self, delivery: Delivery) -> None:
         left: dict[str, list[Record]] = {}
         for record in delivery.open_objects():
             left.setdefault(record["source"], []).append(record)
-        sightings = self._read_sightings()
+        last_seen = self._read_last_seen()
         for name, camera in self._cameras.items():
-            camera.open(delivery, left.pop(name, []), sightings)
+            camera.open(delivery, left.pop(name, []), last_seen)
         for name, records in left.items():  # These cameras were removed from the file.
             scene = Scene(name, (), {}, 0, partial(delivery.save_snapshot, name))
-            scene.restore(records, sightings)
+            scene.restore(records, last_seen)
             delivery.log(scene.give_up())
 
-    def _read_sightings(self) -> dict[str, Sighting]:
-        path, hint = self._sightings_file, "Objects that stayed may be announced again."
+    def _read_last_seen(self) -> dict[str, LastSeen]:
+        path, hint = self._last_seen_file, "Objects that stayed may be announced again."
         try:
             if path.exists():
-                reading = path.read_bytes, f'"{path}"', _SIGHTINGS_FORMAT, OutputError, hint
+                reading = path.read_bytes, f'"{path}"', _LAST_SEEN_FORMAT, OutputError, hint
                 with versioned_json(*reading) as fields:
-                    return {key: Sighting(**one) for key, one in dict(fields["objects"]).items()}
+                    return {key: LastSeen(**one) for key, one in dict(fields["objects"]).items()}
         except YoloRocmError as error:
             log.warning("%s", error)
         return {}
 
-    def _save_sightings(self) -> None:
+    def _save_last_seen(self) -> None:
         objects = {
             key: vars(one)
             for camera in self._cameras.values()
-            for key, one in camera.sightings().items()
+            for key, one in camera.last_seen().items()
         }
-        data = json.dumps({"format": _SIGHTINGS_FORMAT, "objects": objects}).encode()
-        if data != self._saved_sightings:
-            self._saved_sightings, path = data, self._sightings_file
+        data = json.dumps({"format": _LAST_SEEN_FORMAT, "objects": objects}).encode()
+        if data != self._saved_last_seen:
+            self._saved_last_seen, path = data, self._last_seen_file
             try:
                 write_file(path, data, scratch=path.with_suffix(".partial"))
             except OutputError as error:
