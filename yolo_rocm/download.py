@@ -69,6 +69,13 @@ def get(
         yield response.raise_for_status()
 
 
+def post(url: str, body: bytes, headers: httpx2.Headers, timeout: float) -> int:
+    """The status. A redirect is not followed: it could drop the body or leak the headers."""
+    request = _client().build_request("POST", url, content=body, headers=headers, timeout=timeout)
+    with closing(_client().send(request, stream=True, follow_redirects=False)) as response:
+        return response.status_code
+
+
 def _with_login(challenge: httpx2.Response, login: tuple[str, str]) -> httpx2.Request:
     """The request again, with Digest authentication if the server offers it, or else Basic."""
     digest = httpx2.DigestAuth(*login).auth_flow(challenge.request)

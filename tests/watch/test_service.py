@@ -15,6 +15,7 @@ from tests.support.cameras import free_port, publishing, rtsp_server
 from tests.support.cli import start, wait_until
 from tests.support.mosquitto import Mosquitto
 from tests.support.workers import is_running, workers_of
+from yolo_rocm import Detector
 
 FAKE_GPU = Path(__file__).parents[1] / "support/fake_gpu"
 SCENE = [scenes.two_squares()]
@@ -141,14 +142,17 @@ def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip)
     assert watch.events()[1]["known_at"] > watch.events()[1]["wall_time"]
 
 
-@pytest.mark.migraphx
 @pytest.mark.usefixtures("emulator", "shared_cache")
-def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_mended(model, detector):
+@pytest.mark.parametrize(
+    "fast",
+    [pytest.param(True, marks=pytest.mark.migraphx), pytest.param(False, marks=pytest.mark.amd)],
+)
+def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_survived(model, fast):
     cameras = {}
     for number, name in enumerate("abc"):
         scene = scenes.squares(([32 * number, 32, 32 * number + 32, 64], (255, 0, 0)))
         cameras[name] = {"url": str(videos.save([scene] * 10, f"{name}.mp4")), "classes": "red"}
-    watch = Watch(model, cameras, device="rocm", precision="fp32")
+    watch = Watch(model, cameras, device="rocm", precision="fp32", fast=fast)
     with watch.running(EMU_FAULT="hang,from=1200", YOLO_ROCM_GPU_TIMEOUT=4):
         working = [watch.camera(name)["occupancy"] for name in cameras]
         assert not watch.camera("a", "no answer in 4 s")["occupancy"]
@@ -156,6 +160,7 @@ def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_mended(model
     assert "Emulated GPU" in watch.log()
     assert watch.happenings() == [(name, "appear", "red") for name in cameras]
     for event in watch.events():
-        found = next(detector.stream(cameras[event["source"]]["url"])).detections
+        with Detector(model, device="cpu", fast=fast) as detector:
+            found = next(detector.stream(cameras[event["source"]]["url"])).detections
         assert event["box"] == pytest.approx(found.boxes[0], abs=0.1)
         assert event["score"] == pytest.approx(found.scores[0], abs=0.005)

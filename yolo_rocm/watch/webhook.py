@@ -1,10 +1,11 @@
 """Posts each event to a URL."""
 
 import time
-from contextlib import closing
 from typing import TYPE_CHECKING
 
-from yolo_rocm.download import REQUEST_ERRORS, _client, describe
+import httpx2
+
+from yolo_rocm.download import REQUEST_ERRORS, describe, post
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import escape_login
 from yolo_rocm.watch.journal import encode
@@ -53,18 +54,11 @@ class WebhookSender(Sender):
 
     def _post(self, record: Record) -> int:
         try:
-            request = _client().build_request(
-                "POST",
-                escape_login(self._settings.url),
-                content=encode(record),
-                headers=dict(self._settings.headers),
-                timeout=self._settings.timeout,
-            )
-            request.headers.setdefault("Content-Type", "application/json")
-            request.headers.setdefault("Idempotency-Key", record["id"])
-            # A redirect would turn the POST into a GET, or take the headers to another host.
-            with closing(_client().send(request, stream=True, follow_redirects=False)) as response:
-                return response.status_code
+            headers = httpx2.Headers(self._settings.headers)
+            headers.setdefault("Content-Type", "application/json")
+            headers.setdefault("Idempotency-Key", record["id"])
+            url = escape_login(self._settings.url)
+            return post(url, encode(record), headers, self._settings.timeout)
         except REQUEST_ERRORS as error:
             raise OutputError(
                 f"Cannot post to it: {describe(error)}.", "Check its URL, headers and server."
