@@ -14,7 +14,7 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.regions import Region
-from yolo_rocm.thresholds import Thresholds, parse_thresholds
+from yolo_rocm.thresholds import Thresholds, threshold_options
 from yolo_rocm.types import STRIDE, Normalisation, Size
 
 INT8_SCOPES = ("backbone", "convolutions")
@@ -104,6 +104,8 @@ class Options:
     # Post-processing on the host.
     score_threshold: float = 0.25
     thresholds: Thresholds | None = None
+    thresholds_file: Path | None = None
+    """Not a flag: where `thresholds` were read, which no output may overwrite."""
     nms_threshold: float | None = None
     agnostic_nms: bool = False
     classes: tuple[str | int, ...] | None = None
@@ -162,6 +164,8 @@ class Options:
         for name, parse in _PARSERS.items():
             if given.get(name) is not None:
                 given[name] = parse(given[name])
+        if given.get("thresholds") is not None:
+            given |= threshold_options(given["thresholds"], given.get("nms_threshold"))
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -342,7 +346,6 @@ _PARSERS: dict[str, Any] = {
     "labels": _labels,
     "classes": _classes,
     "shard": _shard,
-    "thresholds": parse_thresholds,
 }
 
 

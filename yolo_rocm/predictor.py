@@ -46,7 +46,9 @@ def check_thresholds(options: Options, spec: ModelSpec) -> None:
     if is_lower and is_default:
         log.warning("This graph reports only scores above %g.", spec.built_in_score)
     if is_lower and not is_default:
-        flag, limit = "--score-threshold below", spec.built_in_score
+        is_own = options.lowest_threshold < options.score_threshold
+        flag = "score in --thresholds below" if is_own else "--score-threshold below"
+        limit = spec.built_in_score
     elif (options.nms_threshold or 0) > spec.built_in_iou:
         flag, limit = "--nms-threshold above", spec.built_in_iou
     else:

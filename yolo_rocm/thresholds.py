@@ -1,12 +1,15 @@
 """A score threshold for each class: from a flag, a mapping, or the file that `eval` writes."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import SettingError
 from yolo_rocm.storage import text_encoding, versioned_json
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -17,27 +20,40 @@ GivenThresholds = Mapping[str, float] | Mapping[int, float] | str | os.PathLike[
 _HINT = "Give it like person=0.5,car=0.3, or name a file from `eval --save-thresholds`."
 
 
-def parse_thresholds(given: GivenThresholds) -> Thresholds:
-    pairs: list[tuple[Any, Any]]
+def threshold_options(given: GivenThresholds, nms_threshold: float | None) -> dict[str, Any]:
+    """The fields of `Options` that --thresholds sets."""
     if isinstance(given, Mapping):
-        pairs = list(given.items())
-    elif isinstance(given, str) and "=" in given and not os.path.isfile(given):
+        return {"thresholds": _parse(given.items())}
+    if isinstance(given, str) and "=" in given and not os.path.isfile(given):
         items = (item.rpartition("=") for item in given.split(",") if item.strip())
-        pairs = [(name.strip(), number) for name, _, number in items]
-    else:
-        pairs = _read(Path(given))
-    if len(dict(pairs)) < len(pairs):
-        raise SettingError("--thresholds names a class twice.", "Give each one threshold.")
-    return tuple((name, _checked(name, number)) for name, number in pairs)
+        return {"thresholds": _parse((name.strip(), number) for name, _, number in items)}
+    return _from_file(Path(given), nms_threshold)
 
 
-def _read(path: Path) -> list[tuple[str, Any]]:
+def _from_file(path: Path, nms_threshold: float | None) -> dict[str, Any]:
+    """The best thresholds depend on NMS, so the file's is the default."""
+
     def read() -> bytes:
         data = path.read_bytes()
         return data.decode(text_encoding(data)).encode()
 
     with versioned_json(read, f'"{path}"', FORMAT, SettingError, _HINT) as fields:
-        return list(dict(fields["thresholds"]).items())
+        thresholds = _parse(dict(fields["thresholds"]).items())
+        own = None if (stored := fields.get("nms_threshold")) is None else float(stored)
+        if own is not None and not 0 <= own <= 1:
+            raise ValueError(f'its "nms_threshold" is {own:g}, and not from 0 to 1')
+    if own is not None and nms_threshold is None:
+        log.info('NMS is at IoU %g, for which "%s" was made.', nms_threshold := own, path)
+    elif own not in (None, nms_threshold):
+        log.warning('Warning: "%s" was made for --nms-threshold %g.', path, own)
+    return {"thresholds": thresholds, "thresholds_file": path, "nms_threshold": nms_threshold}
+
+
+def _parse(given: Iterable[tuple[Any, Any]]) -> Thresholds:
+    pairs = list(given)
+    if len(dict(pairs)) < len(pairs):
+        raise SettingError("--thresholds names a class twice.", "Give each one threshold.")
+    return tuple((name, _checked(name, number)) for name, number in pairs)
 
 
 def _checked(name: object, given: Any) -> float:

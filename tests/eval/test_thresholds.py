@@ -11,7 +11,8 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.cli.test_eval import BLUE, ELSEWHERE, RED, annotate, scored
 from tests.support import graphs, scenes
-from tests.support.cli import detections, records, run
+from tests.support.cli import detections, error_of, records, run
+from yolo_rocm import Detector
 from yolo_rocm.models import coco
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -57,7 +58,7 @@ def test_rare_and_unfound_classes_are_left_out_and_counted(files):
     notices = run("eval", "truth.json", "--save-thresholds", "saved.json").stderr
     assert list(json.loads(Path("saved.json").read_text())["thresholds"]) == ["red"]
     assert "1 with fewer than 10 objects, and 1 that the model never found" in notices
-    assert "--thresholds saved.json --nms-threshold 0.7" in notices
+    assert "--thresholds saved.json\n" in notices
 
 
 def test_a_score_that_rounds_to_the_threshold_is_dropped_by_both(files):
@@ -73,6 +74,36 @@ def test_a_score_that_rounds_to_the_threshold_is_dropped_by_both(files):
     assert detections(files[0], *flags, "--thresholds", "red=0.3") == []
 
 
+def test_the_file_brings_its_nms_threshold_unless_another_is_given(files):
+    """The two boxes have an IoU of 0.6: between detect's default and eval's."""
+    rows = [((0, 0, 32, 32), {0: 0.9}), ((8, 0, 40, 32), {0: 0.8})]
+    output = graphs.constant_output(graphs.with_rows(rows), names=graphs.NAMES)
+    flags = ["--model", model := graphs.save(output, "m.onnx"), "--letterbox", "stretch"]
+    truth = annotate(("red", [0, 0, 64, 48]), ("red", [16, 0, 64, 48]), files=files)
+    assert scored(truth, *flags, "--save-thresholds", "saved.json")["best_f1"]["recall"] == 1
+    assert len(detections(files[0], *flags)) == 1
+    flags += ["--thresholds", "saved.json"]
+    assert len(detections(files[0], *flags)) == 2
+    with Detector(model, device="cpu", letterbox="stretch", thresholds="saved.json") as detector:
+        assert len(detector(files[0])) == 2
+    other = run("detect", files[0], *flags, "--nms-threshold", "0.4", "--no-output")
+    assert len(other.stdout.splitlines()) == 1
+    assert "was made for --nms-threshold 0.7" in other.stderr
+
+
+@pytest.mark.parametrize("iou", [70, "high", [0.7]])
+def test_a_bad_nms_threshold_is_blamed_on_the_file(photo, iou):
+    Path("t.json").write_text(json.dumps({"format": 1, "thresholds": {}, "nms_threshold": iou}))
+    assert '"t.json" is damaged' in error_of("detect", photo, "--thresholds", "t.json", status=2)
+
+
+def test_no_output_overwrites_the_file(photo):
+    Path("t.json").write_text(text := '{"format": 1, "thresholds": {"red": 0.5}}')
+    error = error_of("detect", photo, "--thresholds", "t.json", "--results", "t.json")
+    assert "would overwrite an input" in error
+    assert Path("t.json").read_text() == text
+
+
 def test_detect_gives_the_reported_precision_and_recall_on_real_photos(data):
     document = json.loads((data / "coco/instances.json").read_text())
     document["images"] = document["images"][:24]
@@ -82,7 +113,7 @@ def test_detect_gives_the_reported_precision_and_recall_on_real_photos(data):
     images, model = data / "coco/images", ["--model", data / "models/yolo11n-320.onnx"]
     report = scored("truth.json", "--images", images, *model, "--save-thresholds", "saved.json")
 
-    flags = [*model, "--thresholds", "saved.json", "--nms-threshold", report["nms_threshold"]]
+    flags = [*model, "--thresholds", "saved.json"]
     rows = [
         {
             "image_id": ids[Path(record["source"]).name],

@@ -247,7 +247,7 @@ def _write(report: Report, outputs: _Outputs, threshold: float | None, as_json: 
 
 def _save_thresholds(report: Report, path: Path) -> None:
     write_file(path, f"{json.dumps(report.as_thresholds_file(), indent=2)}\n".encode())
-    classes, iou = report.box_scores.classes, report.options.nms_threshold
+    classes = report.box_scores.classes
     few = sum(score.objects < FEWEST_OBJECTS for score in classes)
     saved = len(report.best_thresholds)
     log.info(
@@ -266,12 +266,8 @@ def _save_thresholds(report: Report, path: Path) -> None:
         )
     if report.options.agnostic_nms:
         log.warning("Warning: with --agnostic-nms, one class's threshold moves the others' recall.")
-    # `detect` has another default for NMS.
-    nms = "" if iou is None else f" --nms-threshold {iou:g}"
     if saved:
-        log.info(
-            "Give detect the same model options, and --thresholds %s%s", shlex.quote(str(path)), nms
-        )
+        log.info("Give detect the same model options, and --thresholds %s", shlex.quote(str(path)))
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class Inputs:
         self._read_ahead: dict[str, Iterable[str]] = {}
         self._has_told_ignored = False
         protected = [Path(name) for name in lists if name] + named_files(options.model)
-        protected += [options.labels] if isinstance(options.labels, Path) else []
+        protected += [f for f in (options.labels, options.thresholds_file) if isinstance(f, Path)]
         self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
         is_one = len(self.arguments) == 1 and not self._lists
         self.only_source = single_source(self.arguments[0]) if is_one else None

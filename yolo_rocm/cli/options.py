@@ -235,7 +235,8 @@ source_options = _together(
         "--thresholds",
         metavar="A=S,B=S|FILE",
         help="Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
-        "`eval --save-thresholds`. Other classes keep --score-threshold.",
+        "`eval --save-thresholds`. Other classes keep --score-threshold. The file also gives "
+        "the default --nms-threshold.",
     ),
     click.option(
         "--list",
