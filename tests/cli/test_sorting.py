@@ -79,6 +79,26 @@ def test_sorting_into_the_input_itself_is_refused(folder):
     assert "would be read again" in error_of("detect", folder, "--sort", folder)
 
 
+@pytest.mark.parametrize("flags", [[], ["--track"], ["--output", "drawn.mp4"]])
+def test_a_finished_video_that_ends_with_no_match_is_not_resumed(flags):
+    videos.save([scenes.two_squares()] * 2 + [scenes.squares()] * 2, "clip.mp4")
+    arguments = "detect", "clip.mp4", "--only-matches", "--results", "r.jsonl", "--resume", *flags
+    run(*arguments)
+    rows = Path("r.jsonl").read_text()
+    assert len(rows.splitlines()) == 2
+    Path("r.jsonl.resume/videos.jsonl").unlink()  # As after a kill in the last frames.
+    assert "Videos done: 0" in run(*arguments).stderr
+    assert "Videos done: 1" in run(*arguments).stderr
+    assert Path("r.jsonl").read_text() == rows
+
+
+@pytest.mark.parametrize(("flag", "folder"), [("--output", "public"), ("--crops", "public/all")])
+def test_originals_are_not_sorted_among_blurred_pictures(photo, flag, folder):
+    arguments = "detect", photo, "--blur", "red", flag, "public", "--sort", folder
+    assert "originals among the blurred" in error_of(*arguments, status=2)
+    assert not Path("public").exists()
+
+
 def test_drawing_flags_reach_the_picture(photo):
     run("detect", photo, "--hide-labels", "--line-width", "1", "--output", "out.png")
     assert (cv2.imread("out.png") != scenes.two_squares()).any(axis=2).sum() <= 2 * 4 * 31

@@ -273,6 +273,23 @@ def test_the_review_list_starts_with_the_closest_calls():
     assert records("in", "--dataset", "set") == records("in")
 
 
+@pytest.mark.parametrize("degrees", [20, 45, 70, 135])
+@pytest.mark.parametrize("centre", [(4, 32), (32, 60), (6, 6)])
+def test_an_oriented_label_at_the_edge_stays_on_its_object(centre, degrees):
+    output = np.zeros((1, 6, 84))
+    output[0, :, 0] = *centre, 48, 6, 0.9, np.radians(degrees)
+    model = graphs.save(graphs.constant_output(output, names=["ship"], task="obb"), "obb.onnx")
+    scenes.save(scenes.squares(size=(64, 64)), "in/sea.png")
+    (record,) = records("in", "--dataset", "set", "--model", model)
+    whole = np.float32(record["detections"][0]["polygon"])
+    (image,) = images()
+    corners = np.float32(labels_of(image).read_text().split()[1:]).reshape(4, 2) * 64
+    assert 0 <= corners.min() <= corners.max() <= 64
+    assert all(cv2.pointPolygonTest(whole, corner.tolist(), True) > -0.02 for corner in corners)
+    visible = cv2.intersectConvexConvex(whole, np.float32([(0, 0), (64, 0), (64, 64), (0, 64)]))[0]
+    assert cv2.contourArea(corners) > 0.85 * visible
+
+
 def test_a_data_set_inside_the_input_is_not_read():
     photos(range(3))
     run("detect", "in", "--dataset", "in/set", "--only-matches")
@@ -292,6 +309,10 @@ def test_a_data_set_inside_the_input_is_not_read():
         *[([flag], flag) for flag in ("--ray", "--track", "--motion")],
         (["--shard", "0/2"], "--shard"),
         (["--blur", "red"], "--blur"),
+        (["--results", "set/data.yaml"], "--results would write into"),
+        (["--output", "set/images/train"], "--output would write into"),
+        (["--crops", "other/../set/images"], "--crops would write into"),
+        (["--sort", "set"], "--sort would write into"),
         (["--resume", "--results", "a.jsonl"], "--resume with other outputs"),
     ],
 )

@@ -81,6 +81,7 @@ def detect(
     settings |= {"regions": regions, "style": Style(labels, scores, settings.pop("line_width"))}
     options = Options.parse(output=Path(output) if output else None, **settings)
     options = replace(options, track=options.track or options.finds_events)
+    options = replace(options, results=path) if ray is None else options
     if timed:
         options.require_one_device("--benchmark")
     inputs = Inputs(sources, lists, options)
@@ -88,7 +89,7 @@ def detect(
     if ray is not None:
         failures = detect_on_ray(ray, inputs, results, options, timed, quiet)
     else:
-        options = _with_output(replace(options, results=path), inputs, output, no_output)
+        options = _with_output(options, inputs, output, no_output)
         failures = _detect_here(inputs, options, timed, quiet)
     if failures:
         sys.exit(FAILED)

@@ -20,7 +20,7 @@ def detect_on_ray(
     """Returns how many inputs failed."""
     refused = {f"--{name}": getattr(options, name) for name in ("output", "crops", "blur", "track")}
     refused |= {"--line, --zone or --ignore": options.regions, "--motion": options.motion}
-    refused |= {"--sort": options.sort, "--print0": options.print0}
+    refused |= {"--sort": options.sort, "--link": options.link, "--print0": options.print0}
     refused |= {"--only-matches": options.only_matches, "--solid": options.solid}
     refused |= {"--benchmark": timed, "--every": options.every != 1}
     refused |= {"--format other than parquet": options.format != "parquet"}

@@ -126,10 +126,11 @@ class Run:
             self._has_camera = True
             self._state.protect_camera_rows()
         self._sorter.add(result)
+        has_row = bool(result.error or result.detections or not self._options.only_matches)
         if ledger:  # A row means that the input is done, so its pictures come first.
-            ledger.note(result)
+            ledger.note(result, has_row)
             self._drawings.save(result)
-        if sink and (result.error or result.detections or not self._options.only_matches):
+        if sink and has_row:
             sink.write(result)
         if self._options.finds_near_miss:
             self._empty.add(result)

@@ -39,7 +39,7 @@ class Row(NamedTuple):
 class Ledger:
     """What is finished. Rows do not show that a video has ended, so videos.jsonl records that.
 
-    Each line there gives the video's last frame, and counts only if the results hold that frame.
+    Each line there gives the frame of its last row, and counts only if the results hold that row.
     So it does not matter which of the two files a kill leaves behind the other.
     """
 
@@ -121,18 +121,20 @@ class Ledger:
         with writing(self.folder / KEY_FILE):
             return stored_key(self.folder / KEY_FILE, user_key())
 
-    def note(self, result: Result) -> None:
+    def note(self, result: Result, has_row: bool) -> None:
         """Call it for each result, in order, once any earlier video's drawn copy is complete."""
         source = result.origin
         if self._video and self._video[0] is not source:
             self.finish()
         if source.kind != "video" or (result.error and not result.failed_frame):
             self._video = None
-        else:
+        elif has_row:
             self._video = (
                 source,
                 result.failed_frame[0] if result.failed_frame else result.frame.index,
             )
+        elif not self._video and source.first_frame:  # Its last row is an earlier run's.
+            self._video = source, source.first_frame - 1
 
     def finish(self) -> None:
         """Call it when the last result has been noted."""

@@ -106,6 +106,11 @@ def first_unused(path: Path, is_used: Callable[[Path], bool]) -> Path:
     return next(itertools.filterfalse(is_used, itertools.chain([path], others)))
 
 
+def is_inside(path: str | Path, folder: Path) -> bool:
+    """Also if it is the folder. Links are followed, and neither need exist."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
 def has_frame_files(folder: Path, name: str) -> bool:
     """Whether `folder` holds the crops or labels of a frame of `name`."""
     return any(folder.glob(f"{glob.escape(name)}_{'[0-9]' * 6}*"))

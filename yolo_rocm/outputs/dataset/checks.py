@@ -1,13 +1,12 @@
 """Refuses a data set that cannot be written, before any slow work."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError, SettingError
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.options import Options
-from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.paths import OutputPaths, is_inside
 from yolo_rocm.storage import check_writable_folder, writing
 
 STATE_FILE = Path(".yolo-rocm/state.sqlite")
@@ -43,6 +42,12 @@ def check_dataset(
                 f'--dataset knows each input by its content, and "{source.name}" is not a file.',
                 NOT_A_FILE,
             )
+    for name in ("results", "output", "crops", "sort"):
+        if (path := getattr(options, name)) and is_inside(path, folder):
+            raise SettingError(
+                f'--{name} would write into the data set "{folder}", and could spoil it.',
+                "Give it a path outside.",
+            )
     _check_folder(folder, paths, arguments)
     # Other outputs are written afresh, so they need every input.
     return replace(options, resume=False, has_results=wants_results, skips_labelled=not has_others)
@@ -50,8 +55,7 @@ def check_dataset(
 
 def _check_folder(folder: Path, paths: OutputPaths, arguments: list[str]) -> None:
     check_writable_folder(folder)
-    real = os.path.realpath(folder)
-    if any(Path(os.path.realpath(text)).is_relative_to(real) for text in arguments):
+    if any(is_inside(text, folder) for text in arguments):
         raise OutputError(
             f'"{folder}" holds inputs, so the data set would be mixed with them.',
             "Give --dataset a new folder, which may lie inside the input.",

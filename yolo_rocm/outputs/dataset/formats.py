@@ -1,9 +1,9 @@
-"""The files that describe a data set: data.yaml, and COCO's annotations."""
+"""The files that describe a data set: data.yaml, YOLO's labels and COCO's annotations."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, count
+from dataclasses import dataclass, replace
+from itertools import chain, combinations_with_replacement, count
 from pathlib import Path
 from sqlite3 import Row
 from typing import Any
@@ -14,8 +14,9 @@ import numpy as np
 from yolo_rocm.errors import ModelError, OutputError, reason
 from yolo_rocm.models.label_files import read_labels
 from yolo_rocm.outputs.dataset.splits import SPLITS
+from yolo_rocm.outputs.yolo import label_lines
 from yolo_rocm.storage import replacing, write_file, writing
-from yolo_rocm.types import Result
+from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
 
@@ -62,6 +63,29 @@ def ensure_data_yaml(path: Path, schema: Schema) -> None:
     fields["names"] = dict(enumerate(schema.classes))
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
     write_file(path, f"# {NOTICE}\n{text}".encode())
+
+
+def yolo_labels(result: Result, class_ids: Array) -> str:
+    frame, found = result.frame, result.detections
+    if found.polygons is not None:
+        cut = [_cut_at_edges(corners, frame.width, frame.height) for corners in found.polygons]
+        result = Result.of(frame, replace(found, polygons=np.reshape(cut, (-1, 4, 2))))
+    return "".join(f"{line}\n" for line in label_lines(result, class_ids))
+
+
+def _cut_at_edges(corners: Array, width: int, height: int) -> Array:
+    """The four corners of its part in the image that enclose the most.
+
+    Moving each corner straight to the edge would turn a long box off its object.
+    """
+    image = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
+    if (corners == corners.clip(0, (width, height))).all():
+        return corners
+    shared_area, part = cv2.intersectConvexConvex(corners.astype(np.float32), image)
+    if shared_area <= 0:
+        return corners
+    choices = map(np.array, combinations_with_replacement(part.reshape(-1, 2), 4))
+    return max(choices, key=cv2.contourArea)
 
 
 def coco_annotations(result: Result) -> list[_Entry]:

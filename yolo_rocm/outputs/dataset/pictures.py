@@ -10,6 +10,7 @@ import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
 from yolo_rocm.types import Array, Result
+from yolo_rocm.vision.boxes import iou
 
 _ORIENTATION = 0x0112
 _LONGEST_JPEG_SIDE = 65_500
@@ -91,7 +92,7 @@ class Thumbnail(NamedTuple):
         changed = (cv2.absdiff(self.cells, earlier.cells) > _LEAST_CHANGE).any(axis=2)
         if changed.mean() > _NEW_SCENE_SHARE:
             return False
-        is_steady = _overlaps(self.boxes, earlier.boxes) >= _STEADY_IOU
+        is_steady = iou(self.boxes[:, None], earlier.boxes[None]) >= _STEADY_IOU
         boxes = np.vstack([self.boxes, earlier.boxes])
         steady = np.concatenate([is_steady.any(axis=1), is_steady.any(axis=0)])
         counted = np.ones_like(changed)
@@ -100,12 +101,3 @@ class Thumbnail(NamedTuple):
             for left, top, right, bottom in some.clip(0).astype(int):
                 counted[top : bottom + 1, left : right + 1] = counts
         return bool(np.count_nonzero(changed & counted) < _LEAST_CELLS)
-
-
-def _overlaps(first: Array, second: Array) -> Array:
-    """The IoU of every pair."""
-    a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared = sides.clip(0).prod(axis=-1)
-    total = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1)
-    return np.asarray(shared / np.maximum(total - shared, 1e-9))

@@ -23,6 +23,7 @@ from yolo_rocm.outputs.dataset.formats import (
     coco_annotations,
     ensure_data_yaml,
     write_coco,
+    yolo_labels,
 )
 from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
 from yolo_rocm.outputs.dataset.splits import SPLITS, rebalance, split_of
@@ -32,7 +33,6 @@ from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import run_settings
 from yolo_rocm.outputs.text import as_text, csv_text
-from yolo_rocm.outputs.yolo import label_lines
 from yolo_rocm.storage import replacing, sha256, write_file, writing
 from yolo_rocm.types import Detections, NearMiss, Result, Source
 
@@ -205,8 +205,8 @@ class DatasetWriter:
         with writing(path):
             path.write_bytes(data)
             if self._schema.format == "yolo":
-                lines = label_lines(result, self._compact_ids[result.detections.class_ids])
-                path.with_suffix(".txt").write_text("".join(f"{line}\n" for line in lines))
+                class_ids = self._compact_ids[result.detections.class_ids]
+                path.with_suffix(".txt").write_text(yolo_labels(result, class_ids))
         return path.name
 
     def _record(self, result: Result, digest: str, name: str) -> None:
