@@ -3,6 +3,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,13 @@ def test_labels_are_still_a_list(found):
         dump(plain) for dump in (repr, json.dumps, yaml.safe_dump, yaml.dump)
     ]
     assert type(pickle.loads(pickle.dumps(labels))) is list
+
+
+@pytest.mark.parametrize("name", ["Dumper", "SafeDumper", "CDumper", "CSafeDumper"])
+def test_labels_are_a_list_to_a_programs_own_yaml_dumper(found, name):
+    dumper = type("Own", (getattr(yaml, name),), {})
+    dumper.add_representer(Path, lambda self, path: self.represent_str(str(path)))
+    assert yaml.dump(found.labels, Dumper=dumper) == yaml.dump(list(found.labels))
 
 
 @pytest.mark.parametrize("index", [True, False, np.True_])
@@ -97,6 +105,13 @@ def test_draw_gives_a_copy_of_the_same_kind(found, photo):
     assert np.array_equal(yolo_rocm.draw(photo, found), drawn)
     with Image.open(photo) as opened:
         assert np.array_equal(np.asarray(yolo_rocm.draw(opened, found))[..., ::-1], drawn)
+
+
+@pytest.mark.parametrize("side", [16, 256])
+def test_masks_are_not_drawn_on_an_image_of_another_size(found, side):
+    masks = Masks((96, 128), np.array([(40, 40)]), (np.ones((8, 8), bool),))
+    with pytest.raises(yolo_rocm.InputError, match="masks are 96x128"):
+        yolo_rocm.draw(np.zeros((side, side, 3), np.uint8), replace(found[0], masks=masks))
 
 
 def test_each_style_covers_less(found):

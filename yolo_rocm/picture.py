@@ -5,8 +5,9 @@ from typing import overload
 
 from PIL import Image as Pillow
 
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.options import Style
+from yolo_rocm.options import Style, format_size
 from yolo_rocm.types import Array, Detections, Image, ImageLike
 from yolo_rocm.vision import draw as drawing
 
@@ -38,5 +39,12 @@ def draw(
     line_width: int | None = None,
 ) -> Image | Pillow.Image:
     """A copy of the image with the detections drawn: a PIL image for one, and otherwise BGR."""
-    drawn = drawing.draw(read_image(image), found, style=Style(labels, scores, line_width))
+    pixels = read_image(image)
+    if found.masks is not None and (size := pixels.shape[:2]) != found.masks.image_size:
+        raise InputError(
+            f"The image is {format_size(size)}, and the masks are "
+            f"{format_size(found.masks.image_size)}.",
+            "Draw on the image that was detected in, and resize afterwards.",
+        )
+    drawn = drawing.draw(pixels, found, style=Style(labels, scores, line_width))
     return Pillow.fromarray(drawn[..., ::-1]) if isinstance(image, Pillow.Image) else drawn

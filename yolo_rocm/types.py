@@ -131,9 +131,9 @@ class Detections:
     def labels(self) -> LabelList:
         """The name of each detection."""
         # PyYAML dumps only the types that it knows, and is too slow to import for this alone.
-        if dumpers := sys.modules.get("yaml.dumper"):
-            for dumper in (dumpers.SafeDumper, dumpers.Dumper):
-                dumper.add_representer(LabelList, dumper.represent_list)
+        if yaml := sys.modules.get("yaml.representer"):
+            for base in (yaml.SafeRepresenter, yaml.Representer):
+                base.add_multi_representer(LabelList, base.represent_list)
         return LabelList(self.names[class_id] for class_id in self.class_ids.tolist())
 
     def to_json(self) -> str:
