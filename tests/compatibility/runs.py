@@ -39,6 +39,12 @@ INTERRUPTED = {  # The format, the options, and how many sources are known to be
 COMPILE = ("compile", MODEL, "--device", "ref", "--group", "warm=red,green")
 SIDECARS = {"format-1": [], "format-2": [], "format-2-bgr": ["--no-rewrite", "--channel-order=bgr"]}
 ON_RAY = (*DETECT, "--ray", "local", "--results", "set")
+DATASETS = {
+    form: (*DETECT, "in/1.png", "in/2.png", "--dataset", "set", "--dataset-format", form)
+    for form in ("yolo", "coco")
+}
+SAVE_THRESHOLDS = ("eval", "set", *DETECT[1:], "--save-thresholds", "thresholds.json")
+"""On a data set whose val has ten copies of in/1.png, with only its red square labelled."""
 
 
 def _model_for(task):

@@ -1,6 +1,7 @@
 """What a release stored still opens, whole.
 
 Commit 4c76a91 wrote stored/, with the commands in runs.py, and 700dddf the sidecar of format 1.
+datasets/ and thresholds/ are from the commit that added them.
 Never write those files again: add others for a later release.
 """
 
@@ -129,6 +130,31 @@ def test_an_interrupted_run_is_completed_and_nothing_is_done_twice(name):
     whole, resumed = read(form, "whole"), read(form, RESULTS[form])
     assert len(resumed) == len(whole) > len(SOURCES)
     assert_extends(whole, resumed)
+
+
+@pytest.mark.parametrize("form", runs.DATASETS)
+def test_a_data_set_takes_only_new_inputs(form):
+    runs.make_inputs()
+    shutil.copytree(stored := STORED / "datasets" / form / "set", "set")
+    for image in stored.glob("images/*/*"):  # An input is known by its bytes, which encoders vary.
+        shutil.copyfile(image, f"in/{image.name[0]}.png")
+    (deleted,) = Path("set/images/train").iterdir()
+    deleted.unlink()
+    assert "1 images added" in run(*runs.DATASETS[form], "in/3.png").stderr
+    assert sorted(image.name[0] for image in Path("set").glob("images/*/*")) == ["2", "3"]
+    review = Path("set/review.csv").read_text(encoding="utf-8-sig").splitlines()
+    assert len(set(review) & set((stored / "review.csv").read_text("utf-8-sig").splitlines())) == 2
+    for labels in (*stored.glob("labels/*/*"), *stored.glob("annotations/*val.json")):
+        today = Path("set", labels.relative_to(stored)).read_text()
+        assert all(line.rstrip(",") in today for line in labels.read_text().splitlines())
+
+
+def test_a_thresholds_file_is_read():
+    runs.make_inputs()
+    flags = "--thresholds", STORED / "thresholds/format-1.json", "--score-threshold", "1"
+    result = run(*runs.DETECT, "in/1.png", *flags, "--no-output")
+    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT[:1]
+    assert "NMS is at IoU 0.7" in result.stderr
 
 
 def restore_sidecar(name):
