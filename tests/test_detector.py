@@ -13,13 +13,8 @@ from yolo_rocm import Detector, InputError, YoloRocmError
 
 def test_the_public_surface():
     assert yolo_rocm.__all__ == [
-        "BatchDetector",
-        "Detections",
-        "Detector",
-        "Frame",
-        "InputError",
-        "Result",
-        "YoloRocmError",
+        *("Analytics", "BatchDetector", "Detections", "Detector", "Event", "Frame", "InputError"),
+        *("Result", "Tracker", "YoloRocmError", "draw"),
     ]
 
 

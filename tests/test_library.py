@@ -29,6 +29,7 @@ def found(detector, photo):
 def test_comparing_labels_with_a_name_selects(found):
     assert found[found.labels == "blue"].boxes.round().tolist() == [scenes.BLUE_BOX]
     assert found[found.labels != "blue"].boxes.round().tolist() == [scenes.RED_BOX]
+    assert ("blue" in found, "green" in found) == (True, False)
     none = found[(found.labels == "blue") & (found.scores > 0.8)]
     assert len(none[none.labels == "blue"]) == 0
 

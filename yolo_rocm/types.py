@@ -157,6 +157,9 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __contains__(self, label: object) -> bool:
+        return label in self.labels
+
     def __iter__(self) -> Iterator[Self]:
         """Each detection, as `Detections` of one row."""
         return (self[row] for row in range(len(self)))

@@ -40,8 +40,8 @@ def test_an_image_past_a_memory_cap_is_one_failure(model, photo):
 
 @pytest.mark.parametrize("library", SHORTAGES)
 def test_a_shortage_while_drawing_is_one_failure(library, photo, monkeypatch):
-    def draw(image, *rest, draw=drawings.draw):
-        return SHORTAGES[library]() if len(image) == 500 else draw(image, *rest)
+    def draw(image, *rest, draw=drawings.draw, **style):
+        return SHORTAGES[library]() if len(image) == 500 else draw(image, *rest, **style)
 
     monkeypatch.setattr(drawings, "draw", draw)
     large = scenes.save(scenes.squares(size=(500, 500)), "large.png")
