@@ -42,10 +42,21 @@ def test_a_slow_change_adds_up():
     assert looks(scene, 2) == [0, 1, 2, 13, 14, 15]
 
 
-@pytest.mark.parametrize(("counts", "chosen"), [((1, 1, 2), 1), ((1, 1, 0), 1), ((0, 1, 1), 2)])
-def test_a_flicker_in_the_last_look_is_not_repeated(counts, chosen):
+@pytest.mark.parametrize(
+    ("scores", "chosen"),
+    [
+        (([0.9], [0.9], [0.9, 0.9]), 1),
+        (([0.9], [0.9], []), 1),
+        (([], [0.9], [0.9]), 2),
+        (([0.9], [0.9, 0.12], [0.12]), 0),
+    ],
+)
+def test_a_flicker_in_the_last_look_is_not_repeated(scores, chosen):
     scene = StillScene()
-    found = [Detections(np.zeros((n, 4)), np.ones(n), np.zeros(n, int), ("a",)) for n in counts]
+    found = [
+        Detections(np.zeros((len(s), 4)), np.array(s), np.zeros(len(s), int), ("a",))
+        for s in scores
+    ]
     for one in found:
         scene.add(one)
     assert scene.typical() is found[chosen]

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from statistics import median_high
 
 import cv2
 import numpy as np
@@ -65,7 +66,7 @@ class StillScene:
         self._recent.clear()
 
     def typical(self) -> Detections | None:
-        """The latest look with the median count, so that a flicker is not repeated for seconds."""
-        counts = sorted(map(len, self._recent))
-        looks = reversed(self._recent)
-        return next((found for found in looks if len(found) == counts[len(counts) // 2]), None)
+        """The latest look with the median total score, so that a flicker is not repeated."""
+        by_total = {float(found.scores.sum()): found for found in self._recent}
+        totals = [float(found.scores.sum()) for found in self._recent]
+        return by_total[median_high(totals)] if totals else None
