@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from tests.support import scenes, videos
+from tests.support.cameras import mjpeg
 from tests.support.cli import error_of, records, run
+from tests.support.servers import serving
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 GATE = ("--line", "gate=64,0,64,96")
@@ -53,6 +55,16 @@ def test_events_are_in_order_and_the_end_of_each_file_closes_them(clip):
     assert 'Line "gate": red 1 in, 1 out.\nZone "right": red 2 entered.' in result.stderr
     assert "red 0.8" in result.stdout
     assert "#1" in result.stdout
+
+
+def test_a_file_and_a_lost_camera_are_closed_while_another_camera_goes_on(clip):
+    image = walk([1], 1)[0]
+    with serving({"/short": mjpeg(image, 50), "/long": mjpeg(image, 150)}) as (url, _):
+        sources = f"{url}/long", f"{url}/short", clip
+        run("detect", *sources, "--retry-for", 0, "--events", "events.jsonl", status=1)
+    order = [(Path(event["source"]).stem, event["type"]) for event in events_in()]
+    assert order[:2] == [("clip", "appear"), ("clip", "leave")]
+    assert order[4:] == [("short", "leave"), ("long", "leave")]
 
 
 def test_counts_go_to_the_interval_in_which_they_happened(clip):

@@ -5,8 +5,9 @@ import itertools
 import json
 import logging
 import math
+import threading
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class EventWriter:
         self._current: PerSequence[_Sequence] = PerSequence()
         self._open: list[_Sequence] = []
         self._unwritten: deque[tuple[Appender | None, str]] = deque()
+        self._lock, self._is_closed = threading.Lock(), False
         self.totals: Counter[tuple[str, str, str]] = Counter()
         with ExitStack() as stack:
             self._events, self._counts = (
@@ -69,12 +71,21 @@ class EventWriter:
             self._files = stack.pop_all()
 
     def add(self, result: Result) -> Result:
-        if result.error is None:
-            sequence = self._current.get(result.origin, lambda: self._start(result.origin))
-            for ended in [one for one in self._open if one not in self._current]:
-                self._end(ended)
-            self._queue(sequence, sequence.update(result))
-            result.captions = sequence.captions()
+        with self._lock:
+            if self._is_closed:  # After Ctrl-C, a drawing thread can outlast the run.
+                return result
+            source = result.origin
+            if result.error is None:
+                sequence = self._current.get(source, lambda: self._start(source))
+                self._end(lambda one: one not in self._current)
+                if sequence.is_live:  # Cameras come after all the files.
+                    self._end(lambda one: not one.is_live)
+                self._queue(sequence, sequence.update(result))
+                result.captions = sequence.captions()
+            elif source.kind == "live" and result.failed_frame is None:
+                # The camera was given up, and the others may run for days.
+                for sequence in (one for one in self._open if one.source is source):
+                    self._queue(sequence, sequence.close())
         return result
 
     def write(self) -> None:
@@ -84,9 +95,9 @@ class EventWriter:
                 file.append(text)
 
     def close(self) -> None:
-        with self._files:
-            for sequence in list(self._open):
-                self._end(sequence)
+        with self._files, self._lock:
+            self._is_closed = True
+            self._end(lambda _: True)
             self.write()
         for region in self._options.regions:
             if region.is_counted:
@@ -98,10 +109,11 @@ class EventWriter:
         self._open.append(sequence := _Sequence(source, self._options))
         return sequence
 
-    def _end(self, sequence: "_Sequence") -> None:
-        self._open.remove(sequence)
-        self._queue(sequence, sequence.close())
-        self.totals += sequence.analytics.counts
+    def _end(self, is_over: Callable[["_Sequence"], bool]) -> None:
+        for sequence in list(filter(is_over, self._open)):
+            self._open.remove(sequence)
+            self._queue(sequence, sequence.close())
+            self.totals += sequence.analytics.counts
 
     def _queue(self, sequence: "_Sequence", records: list[dict[str, Any]]) -> None:
         if records:
@@ -114,11 +126,11 @@ class _Sequence:
     """One video, camera or folder of images."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self.analytics = Analytics.of(options.regions)
-        self._is_live, is_folder = source.kind == "live", source.kind == "image"
+        self.source, self.analytics = source, Analytics.of(options.regions)
+        self.is_live, is_folder = source.kind == "live", source.kind == "image"
         self._name = (source.name.rpartition("/")[0] or ".") if is_folder else source.name
         self._regions = [region for region in options.regions if region.is_counted]
-        self._interval = options.interval or (_CAMERA_INTERVAL_SECONDS if self._is_live else 0)
+        self._interval = options.interval or (_CAMERA_INTERVAL_SECONDS if self.is_live else 0)
         self._stills, self._order = itertools.count(), itertools.count()
         self._waiting: list[tuple[float, int, Event]] = []
         self._frames: Counter[int] = Counter()
@@ -182,7 +194,7 @@ class _Sequence:
             if self._is_counting and (name := event.line or event.zone):
                 counts = self._counts.setdefault(self._interval_of(event.time), Counter())
                 counts[name, event.label, event.direction or event.type] += 1
-        while self._waiting and (self._is_live or self._waiting[0][0] < settled):
+        while self._waiting and (self.is_live or self._waiting[0][0] < settled):
             released.append(heapq.heappop(self._waiting)[2])
         return [event_record(self._name, event, self._wall_start) for event in released]
 
