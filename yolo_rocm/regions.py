@@ -16,6 +16,8 @@ Coordinates = str | Iterable[Any]
 
 MAX_POINTS = 200
 _MAX_COORDINATE = 1e6
+_INSET = 1.25
+"""How many pixels an object's position stays inside the picture."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,12 @@ class Region:
         return {"in": "in", "out": "out"} if self.kind == "line" else {"in": "enter", "out": "exit"}
 
     def in_pixels(self, size: Size) -> Array:
-        points = np.array(self.points)
-        return points * size[::-1] if points.max() <= 1 else points
+        """A line along the picture's very edge moves in, so that an object can be beyond it."""
+        points, sides = np.array(self.points), np.array(size[::-1])
+        points = points * sides if points.max() <= 1 else points
+        inner = points.clip(2 * _INSET, sides - 2 * _INSET)
+        is_along_edge = (inner[0] == inner[1]) & ((points >= 0) & (points <= sides)).all(axis=0)
+        return np.where(is_along_edge, inner, points) if self.kind == "line" else points
 
     def misses(self, size: Size) -> bool:
         """Whether it lies wholly beside the picture."""
@@ -94,7 +100,7 @@ def anchors(boxes: Array, size: Size) -> Array:
     They stay just inside the picture, so that a zone drawn to its edge holds a box cut off there.
     """
     points = np.column_stack([boxes[:, ::2].mean(axis=1), boxes[:, 3]]).astype(float)
-    return points.clip(1.25, np.subtract(size[::-1], 1.25))
+    return points.clip(_INSET, np.subtract(size[::-1], _INSET))
 
 
 def offsets_from_area(corners: Array, points: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -97,13 +98,16 @@ def test_a_line_ends_at_its_end_points(rate):
     assert kinds(play(around_and_through, 10, rate, lines=GATE)) == ["appear", "out", "leave"]
 
 
-@pytest.mark.parametrize("rate", [30, 5])
+@RATES
 @pytest.mark.parametrize(
     ("line", "inside", "outside"),
     [
         ((8, 600, 8, 0), (200, 400), (-100, 400)),
         ((992, 0, 992, 600), (800, 400), (1100, 400)),
         ((1000, 595, 0, 595), (500, 400), (500, 760)),
+        ((0, 1, 0, 0), (500, 400), (-100, 400)),
+        ((999, 0, 999, 600), (500, 400), (1100, 400)),
+        ((1, 1, 0, 1), (500, 400), (500, 760)),
     ],
 )
 def test_a_line_near_the_edge_counts_both_ways(rate, line, inside, outside):
@@ -134,6 +138,53 @@ def test_an_object_hidden_as_it_crosses_is_the_same_one(rate):
     path = walk((0, 200, 400), (6, 800, 400))
     events = play(lambda time: found_at() if 2 < time < 4 else path(time), 6, rate, lines=GATE)
     assert kinds(events) == ["appear", "in", "leave"]
+
+
+@pytest.mark.parametrize("rate", [30, 10, 5])
+@pytest.mark.parametrize("seconds", [0.5, 1.5, 2.5])
+def test_a_walker_whose_box_narrows_behind_a_pillar_is_the_same_one(rate, seconds):
+    random, half = np.random.default_rng(0), 50 * seconds + 10
+
+    def scene(time):
+        found = found_at((x := 100 + 100 * time, 400))
+        box = found.boxes[0]
+        box[::2] = box[::2].clip(*((0, 500 - half) if x < 500 else (500 + half, 1000)))
+        box += random.normal(0, 1.5, 4)
+        return found if box[2] - box[0] > 20 else found_at()
+
+    assert kinds(play(scene, 7, rate, lines=GATE)) == ["appear", "in", "leave"]
+
+
+@RATES
+def test_a_car_parked_at_the_edge_does_not_leave_when_someone_hides_it(rate):
+    def scene(time):
+        found = found_at((90, 400), size=(200, 100))
+        found.boxes[:, 2] -= 100 * (0.5 <= time % 5 < 1 < time)
+        return found_at() if time > 5 and 1 <= time % 5 < 2.5 else found
+
+    assert kinds(play(scene, 12, rate, lines={"a": (20, 0, 20, 600)})) == ["appear", "leave"]
+
+
+def test_leaving_over_the_edge_counts_if_the_file_ends_just_after():
+    scene = walk((0, 200, 400), (4, -10, 400))
+    assert kinds(play(scene, 4.2, lines={"a": (8, 0, 8, 600)})) == ["appear", "out", "leave"]
+
+
+@pytest.mark.parametrize(("x", "objects"), [(455, 1), (550, 2)])
+def test_after_an_outage_only_what_is_in_the_same_place_is_the_same(x, objects):
+    analytics, events = Analytics(lines=GATE), []
+    for time in np.r_[0:2:0.1, 60:62:0.1]:
+        events += analytics.update(found_at((450 if time < 60 else x, 400)), SHAPE, time)
+    assert kinds(events + analytics.close()) == ["appear", "leave"] * objects
+
+
+def test_the_unconfirmed_tracks_of_another_tracker_count_nothing():
+    def scene(time):
+        found = found_at((300 + 400 * (int(time) % 2), 400), (100, 400))
+        return replace(found, track_ids=np.array([-1, 0]))
+
+    events = play(scene, 3, lines=GATE)
+    assert [(event.type, event.track_id) for event in events] == [("appear", 0), ("leave", 0)]
 
 
 def test_a_parked_car_is_announced_once():
@@ -221,7 +272,7 @@ def test_time_may_not_run_backwards():
         analytics.update(found_at(), SHAPE, 4)
 
 
-@pytest.mark.parametrize(("sequence", "most"), [("TUD-Stadtmitte", 13), ("MOT16-11", 95)])
+@pytest.mark.parametrize(("sequence", "most"), [("TUD-Stadtmitte", 12), ("MOT16-11", 90)])
 def test_counts_follow_those_of_labelled_tracks(data, sequence, most):
     folder = data / "video/mot" / sequence
     assert mot.miscounts(mot.our_counts(folder), mot.true_counts(folder)) <= most

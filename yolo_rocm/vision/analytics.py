@@ -23,7 +23,13 @@ from yolo_rocm.regions import (
     parse_regions,
 )
 from yolo_rocm.types import Array, Detections, Size
-from yolo_rocm.vision.track import BLINK_SECONDS, LOST_SECONDS, Tracker
+from yolo_rocm.vision.track import (
+    BLINK_SECONDS,
+    LOST_SECONDS,
+    STILL_DISTANCE,
+    STILL_SECONDS,
+    Tracker,
+)
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +103,18 @@ class _Object:
     is_confirmed: bool = False
     sides: list[_Side] = field(default_factory=list)
     point: Array | None = None
+    rest: _Position | None = None
+    """Where and when it last moved."""
+
+    @property
+    def is_parked(self) -> bool:
+        return self.rest is not None and self.path[-1].time - self.rest.time >= STILL_SECONDS
+
+    def move_to(self, at: _Position) -> None:
+        self.path.append(at)
+        rest = self.rest or at
+        reach = STILL_DISTANCE * (rest.box[2:] - rest.box[:2])
+        self.rest = rest if (np.abs(at.point - rest.point) <= reach).all() else at
 
     @property
     def label(self) -> str:
@@ -128,6 +146,7 @@ class Analytics:
         self._size: Size = (0, 0)
         self._borders: list[tuple[Region, Array]] = []
         self._frame, self._time = -1, -math.inf
+        self._frame_seconds = 0.0
 
     def update(
         self, found: Detections, shape: tuple[int, ...], time: float, frame: int | None = None
@@ -138,11 +157,13 @@ class Analytics:
                 f"A frame's time is {time}.", "Give seconds that grow from frame to frame."
             )
         events = self._fit((shape[0], shape[1]))
-        previous = self._time
+        previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
         found = without_ignored(found, self.regions, self._size)
         if found.track_ids is None:
             found = self._tracker.update(found, time)
+        elif (found.track_ids < 0).any():  # Other trackers give -1 to all their unconfirmed tracks.
+            found = found[found.track_ids >= 0]
         assert found.track_ids is not None
         track_ids, points = found.track_ids.tolist(), anchors(found.boxes, self._size)
         events += self._end_lost(found._open_tracks, set(track_ids))
@@ -152,7 +173,7 @@ class Analytics:
             one.votes[label] += float(found.scores[row])
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
                 one.path.clear()
-            one.path.append(_Position(self._frame, self._time, found.boxes[row], points[row]))
+            one.move_to(_Position(self._frame, self._time, found.boxes[row], points[row]))
             if one.is_confirmed:
                 steps.append((one, one.path[-1]))
                 while one.path[1].time < time - _HEADING_SECONDS:
@@ -166,7 +187,10 @@ class Analytics:
 
     def close(self) -> list[Event]:
         """Ends every object, as at the end of a file."""
-        events = [event for one in self._objects.values() for event in self._end(one, False)]
+        events = []
+        for one in self._objects.values():
+            is_missed = self._time - one.path[-1].time > BLINK_SECONDS
+            events += self._end(one, is_missed and not one.is_parked)
         self._objects.clear()
         self._tracker.forget()
         return sorted(events, key=lambda event: event.time)
@@ -222,7 +246,9 @@ class Analytics:
             is_lost = (
                 unseen > LOST_SECONDS if open_tracks is None else one.track_id not in open_tracks
             )
-            if is_lost or (unseen > _GONE_SECONDS and self._to_edge(one.path[-1], one.path[0])):
+            # A passer-by who hides a parked car at the edge also shifts its box that way.
+            may_be_gone = unseen > _GONE_SECONDS and not one.is_parked
+            if is_lost or (may_be_gone and self._to_edge(one.path[-1], one.path[0])):
                 events += self._end(self._objects.pop(one.track_id), True)
         return events
 
@@ -232,7 +258,8 @@ class Analytics:
         last = one.path[-1]
         beyond = self._to_edge(last, one.path[0]) if is_lost else []
         events = self._follow([(one, at) for at in beyond])
-        for (region, _), side in zip(self._borders, one.sides, strict=True):
+        # Ctrl-C can come before a new object has all its sides.
+        for (region, _), side in zip(self._borders, one.sides, strict=False):
             # It had no time to stay on the other side. In a zone, that is no visit.
             may_change = (side.is_armed or side.is_clear) and (side.is_in or region.kind == "line")
             if side.change and may_change:
@@ -246,13 +273,16 @@ class Analytics:
 
         An object is lost before its centre gets that far, so a line there would count nothing.
         """
-        size, point = np.array(self._size[::-1]), end.point.copy()
+        size, point = np.array(self._size[::-1]), end.point
         heading = (end.point - inner.point) / np.maximum(end.box[2:] - end.box[:2], 1)
-        is_low = (end.box[:2] <= _EDGE * size) & (heading < -_BAND / 2)
-        is_high = (end.box[2:] >= (1 - _EDGE) * size) & (heading > _BAND / 2)
+        # Between two frames that are far apart, it can reach the edge unseen.
+        seconds = max(abs(end.time - inner.time), self._frame_seconds, _ROUNDING)
+        near = _EDGE * size + np.abs(end.point - inner.point) * self._frame_seconds / seconds
+        is_low = (end.box[:2] <= near) & (heading < -_BAND / 2)
+        is_high = (end.box[2:] >= size - near) & (heading > _BAND / 2)
         edge = anchors(np.tile(np.where(is_high, size, 0), 2)[None], self._size)[0]
         extends = (is_low | is_high) & (np.abs(edge - point) <= _MAX_EXTENSION * size)
-        return [end._replace(point=np.where(extends, edge, point))] * bool(extends.any())
+        return [end._replace(point=np.where(extends, edge, point))] if extends.any() else []
 
     def _follow(self, steps: list[tuple[_Object, _Position]]) -> list[Event]:
         """Moves objects to their next positions, in order."""

@@ -1,9 +1,11 @@
 """Follows objects from frame to frame with ByteTrack (Zhang et al. 2022, arXiv:2110.06864).
 
-Four things differ from the paper. A match across classes needs a close fit. Boxes are widened by
+Five things differ from the paper. A match across classes needs a close fit. Boxes are widened by
 the prediction's uncertainty, since an object's boxes need not overlap when frames are skipped.
-A track has its id from its first frame, so that tracking never hides a confident detection. And an
-object that stood still is expected where it stood, for longer the longer it stood there.
+A track has its id from its first frame, so that tracking never hides a confident detection. An
+object that stood still is expected where it stood, for longer the longer it stood there. And one
+whose box narrowed before it was lost, as behind a pillar, is also sought on its earlier course,
+because the centre of a narrowing box slows down.
 
 Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
@@ -23,13 +25,15 @@ LOST_SECONDS = 3.0
 """How long a moving object may be hidden."""
 BLINK_SECONDS = 0.15
 """How long an object that has only just appeared may be missed."""
+STILL_SECONDS = 3.0
+STILL_DISTANCE = 0.3  # In box sizes. Hiding half of a box moves its centre by 0.25.
 STILLS_PER_SECOND = 30.0
 
 _NO_ID = -1
 _RECENT_SECONDS = 1.0
-_STILL_SECONDS = 3.0
-_STILL_DISTANCE = 0.3  # In box sizes. Hiding half of a box moves its centre by 0.25.
 _REST_SECONDS = 5.0
+_OUTAGE_STEPS = 3
+"""A longer gap than this many of the step before, and than `LOST_SECONDS`, is an outage."""
 _HIDDEN_PER_STILL_SECOND = 2.0
 _MAX_HIDDEN_SECONDS = 120.0
 _STRONG_MIN_IOU = 0.2
@@ -37,6 +41,10 @@ _WEAK_MIN_IOU = 0.5
 _UNCONFIRMED_MIN_IOU = 0.3
 _LONG_LOST_MIN_IOU = 0.3
 _STOPPED_MIN_IOU = 0.3
+_COURSE_MIN_IOU = 0.25
+_COURSE_SECONDS = 1.0
+_COURSE_MARGIN = 0.5  # Of the distance that it has gone while hidden.
+_WHOLE = 0.85  # A box with a side below this share of its usual length is partly hidden.
 # A car that flickers to a truck keeps its box. A rider and a bicycle overlap far less than this.
 _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
@@ -46,6 +54,7 @@ _MAX_MARGIN = 2.0  # In box sizes.
 _DETECTION_ERROR = 0.1
 _SPEED_DRIFT = 1.5
 _UNKNOWN_SPEED = 4.0
+_FIRST_COVARIANCE = np.diag([_DETECTION_ERROR**2, _UNKNOWN_SPEED**2])
 _GROUP_SIZE = 48
 """Up to this many tracks are compared with their detections in one matrix."""
 
@@ -58,6 +67,8 @@ _TRACK = np.dtype(
         ("still_seconds", np.float64),
         ("rest", np.float64, 4),  # The four numbers, averaged since it last moved.
         ("mean", np.float64, (2, 4)),  # The four numbers, then their rates.
+        ("course", np.float64, (2, 4)),  # Like the mean, but from its whole boxes, and smoother.
+        ("seen_seconds", np.float64),
         ("covariance", np.float64, (2, 2)),
     ]
 )
@@ -84,6 +95,7 @@ class Tracker:
         self._next_id = 1
         self._is_first_update = True
         self._last_seconds: float | None = None
+        self._last_step = np.inf
 
     def update(self, found: Detections, time: float | None = None) -> Detections:
         """The next frame's detections with their ids, less the weak ones that continue no track.
@@ -131,12 +143,17 @@ class Tracker:
     def _advance(self, seconds: float) -> None:
         """Forgets tracks that were lost too long ago, and moves the others to the present."""
         missed, still = self._tracks["missed_seconds"], self._tracks["still_seconds"]
-        extra = np.where(still >= _STILL_SECONDS, _HIDDEN_PER_STILL_SECOND * still, 0)
+        extra = np.where(still >= STILL_SECONDS, _HIDDEN_PER_STILL_SECOND * still, 0)
         patience = np.minimum(LOST_SECONDS + extra, _MAX_HIDDEN_SECONDS)
         # A track in view at the last update is not lost, however long ago that update was.
         tracks = self._tracks = self._tracks[(missed == 0) | (missed + seconds <= patience)]
         _predict(tracks, seconds)
-        is_waiting = (tracks["missed_seconds"] > 0) & (tracks["still_seconds"] >= _STILL_SECONDS)
+        if seconds > max(LOST_SECONDS, _OUTAGE_STEPS * self._last_step):
+            # What is near after an outage is someone else, unless it is in the very same place.
+            tracks["mean"][:, 0], tracks["mean"][:, 1] = tracks["rest"], 0
+            tracks["covariance"] = _FIRST_COVARIANCE
+        self._last_step = seconds
+        is_waiting = (tracks["missed_seconds"] > 0) & (tracks["still_seconds"] >= STILL_SECONDS)
         tracks["mean"][is_waiting, 0], tracks["mean"][is_waiting, 1] = tracks["rest"][is_waiting], 0
 
     def _associate(self, boxes: Array, class_ids: Array, strong: Array, weak: Array) -> Array:
@@ -146,17 +163,22 @@ class Tracker:
         confirmed = tracks["confirmed"]
         in_view = tracks["missed_seconds"] == 0
         is_recent = tracks["missed_seconds"] <= _RECENT_SECONDS
-        is_still = tracks["still_seconds"] >= _STILL_SECONDS
+        is_still = tracks["still_seconds"] >= STILL_SECONDS
         deviations = np.sqrt(tracks["covariance"][:, 0, 0])
         margin = np.minimum(_MARGIN_DEVIATIONS * deviations, _MAX_MARGIN)
         # Lost tracks and weak detections get no margin: they would match neighbouring objects.
         none = np.zeros_like(margin)
+        course = tracks["course"]
+        speeds = np.hypot(*(course[:, 1, :2] / course[:, 0, 2:]).T)
+        drift = np.minimum(_COURSE_MARGIN * speeds * tracks["missed_seconds"], _MAX_MARGIN)
+        went_behind = ~(in_view | is_still | _is_whole(tracks["mean"][:, 0], course))
         rounds = [
             (confirmed & is_recent, predicted, strong, _STRONG_MIN_IOU, margin * in_view),
             (confirmed & ~is_recent, predicted, strong, _LONG_LOST_MIN_IOU, none),
             (confirmed & (in_view | is_still), predicted, weak, _WEAK_MIN_IOU, none),
             (~confirmed, predicted, strong, _UNCONFIRMED_MIN_IOU, margin),
             (confirmed & in_view, last_seen, strong, _STOPPED_MIN_IOU, none),  # It stopped short.
+            (went_behind, _corners(course[:, 0]), strong, _COURSE_MIN_IOU, drift),
         ]
         track_rows = np.full(len(boxes), -1)
         waiting = np.ones(len(tracks), bool)
@@ -181,10 +203,12 @@ class Tracker:
         tracks["class_id"][rows] = class_ids
         now, rest = _centres_and_sizes(boxes), tracks["rest"][rows]
         missed = tracks["missed_seconds"][rows]
-        stays = (np.abs(now - rest)[:, :2] <= _STILL_DISTANCE * rest[:, 2:]).all(axis=1)
+        stays = (np.abs(now - rest)[:, :2] <= STILL_DISTANCE * rest[:, 2:]).all(axis=1)
         weights = np.where(stays, np.minimum(missed / _REST_SECONDS, 0.5), 1)
         tracks["rest"][rows] = rest + weights[:, None] * (now - rest)
         tracks["still_seconds"][rows] = stays * (tracks["still_seconds"][rows] + missed)
+        tracks["seen_seconds"][rows] += missed
+        tracks["course"][rows] = _steer(tracks[rows], now)
         tracks["missed_seconds"][rows] = 0
         tracks["confirmed"][rows] = True
 
@@ -193,8 +217,8 @@ class Tracker:
         new: Array = np.zeros(len(boxes), _TRACK)
         new["id"], new["class_id"] = self._next_id + np.arange(len(boxes)), class_ids
         new["confirmed"] = self._is_first_update
-        new["mean"][:, 0] = new["rest"] = _centres_and_sizes(boxes)
-        new["covariance"] = np.diag([_DETECTION_ERROR**2, _UNKNOWN_SPEED**2])
+        new["mean"][:, 0] = new["course"][:, 0] = new["rest"] = _centres_and_sizes(boxes)
+        new["covariance"] = _FIRST_COVARIANCE
         self._tracks = np.concatenate([self._tracks, new])
         self._next_id += len(boxes)
         return new["id"]
@@ -204,7 +228,7 @@ def _predict(tracks: Array, seconds: float) -> None:
     """The Kalman prediction, in place. One long step gives the same as many short ones."""
     motion = np.array([[1, seconds], [0, 1]])
     drift = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
-    tracks["mean"] = motion @ tracks["mean"]
+    tracks["mean"], tracks["course"] = motion @ tracks["mean"], motion @ tracks["course"]
     tracks["covariance"] = motion @ tracks["covariance"] @ motion.T + _SPEED_DRIFT**2 * drift
 
 
@@ -215,6 +239,22 @@ def _correct(means: Array, covariances: Array, boxes: Array) -> tuple[Array, Arr
     # The size gets no rate: the box of an object that is being occluded would shrink to nothing.
     corrected[:, 1, 2:] = 0
     return corrected, covariances - gains * covariances[:, :1]
+
+
+def _is_whole(centres_and_sizes: Array, courses: Array) -> Array:
+    return np.asarray((centres_and_sizes[:, 2:] >= _WHOLE * courses[:, 0, 2:]).all(axis=1))
+
+
+def _steer(tracks: Array, seen: Array) -> Array:
+    """The courses of tracks that were just seen. A partly hidden box changes only the size."""
+    course, mean = tracks["course"], tracks["mean"]
+    span = np.minimum(tracks["seen_seconds"], _COURSE_SECONDS)
+    weights = np.minimum(tracks["missed_seconds"] / span, 1)[:, None]
+    is_whole = _is_whole(seen, course)
+    course[:, 0, 2:] += weights * (seen - course[:, 0])[:, 2:]
+    course[is_whole, 0, :2] = mean[is_whole, 0, :2]
+    course[is_whole, 1] += (weights * (mean - course)[:, 1])[is_whole]
+    return course
 
 
 def _centres_and_sizes(boxes: Array) -> Array:
