@@ -12,7 +12,7 @@ LAVAPIPE := $(abspath $(VENV))/lavapipe
 SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
-.PHONY: demo test test-migraphx test-amd test-engines test-ray test-install lint docs
+.PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
 .PHONY: bench-blur bench-counting bench-motion bench-tracking bench-watch
@@ -22,8 +22,11 @@ demo: $(INSTALLED)
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
 
 test: $(INSTALLED)
+	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" $(BIN)/python $(PYTEST) $(ARGS)
+
+test-services: $(INSTALLED) mediamtx geckodriver
 	PATH="$(abspath $(VENV))/mediamtx/bin:$(abspath $(VENV))/geckodriver/bin:$$PATH" \
-	$(BIN)/python $(PYTEST) $(ARGS)
+	$(BIN)/python $(PYTEST) -m services $(ARGS)
 
 test-migraphx: emulator
 	$(BIN)/python-emulated $(PYTEST) -m migraphx $(ARGS)

@@ -18,6 +18,8 @@ from tests.support.serving import ROOT, serving
 from yolo_rocm import Detector
 from yolo_rocm.vision.draw import class_colour, skeleton
 
+pytestmark = pytest.mark.services
+
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG_NAME = "turned_" + "x" * 60
 KEY = "s3cret-ключ"

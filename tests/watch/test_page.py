@@ -12,6 +12,8 @@ from tests.support import browsers
 from tests.support.watch_state import State, jpeg, shown
 from yolo_rocm.regions import parse_regions
 
+pytestmark = pytest.mark.services
+
 MARKUP = "<img src=x onerror=alert(1)>"
 NOT_ANSWERING = "The server is not answering. Check that it is running."
 

@@ -72,6 +72,7 @@ def clip():
     return str(videos.save(SCENE * 10, "clip.mp4"))
 
 
+@pytest.mark.services
 def test_from_a_camera_that_starts_late_to_mqtt_and_through_a_kill(model, tmp_path):
     program = shutil.which("mediamtx") or pytest.skip("no RTSP server: run `make mediamtx`")
     with rtsp_server(program, tmp_path) as server, Mosquitto("broker") as broker:
@@ -108,6 +109,7 @@ def test_from_a_camera_that_starts_late_to_mqtt_and_through_a_kill(model, tmp_pa
         assert "s3cr3t" not in watch.log()
 
 
+@pytest.mark.services
 def test_a_gpu_that_hangs_or_dies_is_replaced_and_empties_no_scene(model, clip):
     cameras = {name: {"url": clip, "classes": [name]} for name in ("red", "blue")}
     watch = Watch(model, cameras, device="rocm", precision="fp32")
@@ -125,6 +127,7 @@ def test_a_gpu_that_hangs_or_dies_is_replaced_and_empties_no_scene(model, clip):
     assert watch.happenings() == [("blue", "appear", "blue"), ("red", "appear", "red")]
 
 
+@pytest.mark.services
 def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip):
     watch = Watch(model, {"old": {"url": clip, "classes": "red"}})
     with watch.running():
