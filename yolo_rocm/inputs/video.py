@@ -58,7 +58,7 @@ def open_decoder(
     except DeviceError as error:
         if options.wanted_decoder != "auto":
             raise
-        log.info('Decoding "%s" in software. %s', source.name, error.message)
+        log.info("Decoding in software. %s", error.message, extra={"once": True})
         return SoftwareDecoder(stream)
     if cause := obstacle(stream):
         refuse(source.name, options, cause)
