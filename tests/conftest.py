@@ -78,6 +78,14 @@ def emulator():
     pytest.skip("needs the emulated GPU: run `make test-migraphx` or `make test-amd`")
 
 
+@pytest.fixture(scope="module")
+def both_browsers():
+    from tests.support import browsers  # Only these tests pay for importing Selenium.
+
+    with browsers.both() as started:
+        yield started
+
+
 @pytest.fixture
 def driver():
     """Compiles with AMD's own tool, as people who already have a .mxr did."""

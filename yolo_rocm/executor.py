@@ -19,10 +19,10 @@ from yolo_rocm.errors import DeviceError, ModelError, SettingError, YoloRocmErro
 from yolo_rocm.inputs.frames import Item, pixel_bytes, read_still, unread_frame
 from yolo_rocm.models.load import load
 from yolo_rocm.models.locate import locate_model
-from yolo_rocm.models.model import Model, is_mxr
+from yolo_rocm.models.model import Model, is_mxr, letterbox_mode
 from yolo_rocm.options import Options, format_size
 from yolo_rocm.pipeline import MAX_WAITING_BYTES, Pipeline
-from yolo_rocm.predictor import Predictor, letterbox_mode
+from yolo_rocm.predictor import Predictor
 from yolo_rocm.progress import preparing
 from yolo_rocm.types import Detections, Frame, Nv12, Plan, Result, Size, Source
 from yolo_rocm.vision.letterbox import needs_no_resizing

@@ -13,6 +13,7 @@ from yolo_rocm.models.agreement import takes_nv12
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import class_thresholds, select_classes
+from yolo_rocm.models.model import letterbox_mode
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Nv12, Result, Size
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
@@ -57,10 +58,6 @@ def check_thresholds(options: Options, spec: ModelSpec) -> None:
         f"This graph has its thresholds built in, so a {flag} {limit:g} cannot apply.",
         f"Give {limit:g}, drop --no-rewrite if you passed it, or export without NMS.",
     )
-
-
-def letterbox_mode(spec: ModelSpec, wanted: str | None) -> str:
-    return wanted or spec.letterbox or FAMILIES[spec.family].letterbox
 
 
 class Predictor:

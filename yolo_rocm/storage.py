@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from yolo_rocm.errors import OutputError, YoloRocmError, reason
 
 
@@ -82,6 +84,18 @@ def versioned_json(
         raise kind(f"Cannot read {name}: {reason(error)}.", hint) from error
     except (ValueError, LookupError, TypeError) as error:
         raise kind(f"{name} is damaged: {reason(error)}.", hint) from error
+
+
+def take_lock(path: Path, if_held: OutputError) -> FileLock:
+    """Makes its folder, and does not wait. Any thread may release it."""
+    lock = FileLock(path, timeout=0, thread_local=False)
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise if_held from None
+    return lock
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -26,12 +26,6 @@ KEY = "s3cret-ключ"
 DEVICE, STATE, QUEUE, RESTARTS = (f"#models td:nth-child({column})" for column in (2, 3, 4, 7))
 
 
-@pytest.fixture(scope="module")
-def both_browsers():
-    with browsers.both() as started:
-        yield started
-
-
 @pytest.fixture
 def pages(both_browsers):
     """A test must open both."""

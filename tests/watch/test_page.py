@@ -18,12 +18,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 NOT_ANSWERING = "The server is not answering. Check that it is running."
 
 
-@pytest.fixture(scope="module")
-def both_browsers():
-    with browsers.both() as started:
-        yield started
-
-
 @pytest.fixture
 def pages(both_browsers):
     """A test must open both."""

@@ -3,7 +3,9 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -129,9 +131,10 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
         options = replace(options, quantise=state.earlier_int8_scope())
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
-    options = _keeping_earlier_results(options, inputs)
+    may_have_camera = cache(partial(inputs.may_have_camera, options))  # It fetches URLs.
+    options = _keeping_earlier_results(options, may_have_camera)
     if options.events or options.counts or options.format in ("csv", "parquet"):
-        options = replace(options, has_camera=inputs.may_have_camera(options))
+        options = replace(options, has_camera=may_have_camera())
     options = replace(options, quick_start=inputs.image_count is not None)
     expects_empty = options.only_matches or options.print0 or options.sort or options.dataset
     tells_of_empty = options.format == "text" and not (quiet or expects_empty)
@@ -145,14 +148,14 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     return run.tally.failures
 
 
-def _keeping_earlier_results(options: Options, inputs: Inputs) -> Options:
+def _keeping_earlier_results(options: Options, may_have_camera: Callable[[], bool]) -> Options:
     """A camera's results cannot be made again, so a run with one replaces no results."""
 
     def has_rows(path: Path) -> bool:
         return os.path.isfile(path) and path.stat().st_size > 0
 
     path = options.results
-    if path is None or options.resume or not has_rows(path) or not inputs.may_have_camera(options):
+    if path is None or options.resume or not has_rows(path) or not may_have_camera():
         return options
     unused = first_unused(path, os.path.lexists)
     log.warning('"%s" may hold a camera\'s results, so these go to "%s".', path, unused)

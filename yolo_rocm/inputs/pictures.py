@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Protocol, Self
 
 import av
 import cv2
@@ -13,11 +13,11 @@ from av.video.reformatter import VideoReformatter
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.inputs.memory import within_memory
 from yolo_rocm.options import Options
-from yolo_rocm.types import Frame, Image, Nv12, Result, Size, Source
+from yolo_rocm.types import ColourMatrix, Frame, Image, Nv12, Result, Size, Source
 from yolo_rocm.vision.motion import SAMPLED_SIDE, MotionGate
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
-_MATRICES: dict[int, Literal["bt601", "bt709", "bt2020"]] = {
+_MATRICES: dict[int, ColourMatrix] = {
     1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601", 9: "bt2020",
 }  # fmt: skip
 """By H.273's numbers. 2 is unspecified, which FFmpeg converts as BT.601."""

@@ -18,6 +18,10 @@ def is_mxr(path: Path) -> bool:
     return path.suffix.lower() == ".mxr"
 
 
+def letterbox_mode(spec: ModelSpec, wanted: str | None) -> str:
+    return wanted or spec.letterbox or FAMILIES[spec.family].letterbox
+
+
 @dataclass(eq=False)
 class Model:
     """Subclasses open sessions. A plain `Model` describes one that another process runs."""
@@ -69,8 +73,7 @@ class Model:
             return size
         if not self.resizable or size[0] != size[1] or options.tile:
             return size
-        letterbox = options.letterbox or self.spec.letterbox or FAMILIES[self.spec.family].letterbox
-        if letterbox.startswith("stretch"):
+        if letterbox_mode(self.spec, options.letterbox).startswith("stretch"):
             return size
         long_side, sides = size[0], (frame.height, frame.width)
         for aspect in _PHOTO_ASPECTS if is_photo else _VIDEO_ASPECTS:

@@ -81,7 +81,8 @@ class EventWriter:
                 if sequence.is_live:  # Cameras come after all the files.
                     self._end(lambda one: not one.is_live)
                 self._queue(sequence, sequence.update(result))
-                result.captions = sequence.captions()
+                if self._options.output:
+                    result.captions = sequence.captions()
             elif source.kind == "live" and result.failed_frame is None:
                 # The camera was given up, and the others may run for days.
                 for sequence in (one for one in self._open if one.source is source):

@@ -9,8 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from yolo_rocm.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
@@ -18,7 +16,7 @@ from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
-from yolo_rocm.storage import versioned_json, write_file, writing
+from yolo_rocm.storage import take_lock, versioned_json, write_file, writing
 
 FORMAT = 1
 """Of the whole resume state. A setting that a later release adds must be None by default."""
@@ -221,16 +219,11 @@ class ResumeState:
 
     @contextmanager
     def _locked(self, folder: Path) -> Iterator[None]:
-        lock = FileLock(folder / _LOCK, timeout=0)
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise OutputError(
-                    f'Another run is writing "{self.results}".',
-                    "Wait for it, or give each run its own --results.",
-                ) from None
+        held = OutputError(
+            f'Another run is writing "{self.results}".',
+            "Wait for it, or give each run its own --results.",
+        )
+        lock = take_lock(folder / _LOCK, held)
         try:
             yield
         finally:

@@ -59,6 +59,8 @@ class Sorter:
         self._sorted: Counter[str] = Counter()
 
     def add(self, result: Result) -> None:
+        if not (self._options.sort or self._options.print0):
+            return
         if (source := result.origin) is not self._source:
             self._finish()
             self._source, self._labels, self._has_failed = source, set(), False

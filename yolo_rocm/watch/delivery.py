@@ -10,11 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from filelock import FileLock, Timeout
-
 from yolo_rocm.errors import OutputError, SettingError, YoloRocmError, pip_command
 from yolo_rocm.inputs.credentials import split_login
-from yolo_rocm.storage import writing
+from yolo_rocm.storage import take_lock
 from yolo_rocm.watch.journal import Journal
 from yolo_rocm.watch.outbox import Cursors, Outbox, Sender
 from yolo_rocm.watch.snapshots import Snapshots
@@ -79,8 +77,12 @@ class Delivery:
                 f"Install it with: {pip_command('install', 'paho-mqtt')}",
             )
         folder = storage.folder
+        held = OutputError(
+            f'Another yolo-rocm watch is using "{folder}".',
+            "Stop it, or give this one a folder of its own.",
+        )
         with ExitStack() as undo:
-            self._lock = _lock(folder)
+            self._lock = take_lock(folder / "lock", held)
             undo.callback(self._lock.release)
             self._cursors = Cursors(folder / "cursors.json")
             least = max(self._cursors.numbers.values(), default=1)
@@ -196,20 +198,6 @@ class Delivery:
             seconds += 1
             if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
                 self._snapshots.tidy()
-
-
-def _lock(folder: Path) -> FileLock:
-    lock = FileLock(folder / "lock", timeout=0, thread_local=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise OutputError(
-                f'Another yolo-rocm watch is using "{folder}".',
-                "Stop it, or give this one a folder of its own.",
-            ) from None
-    return lock
 
 
 def _is_topic(text: str) -> bool:

@@ -20,6 +20,7 @@ from yolo_rocm.outputs.records import event_record, iso_time
 from yolo_rocm.regions import Region
 from yolo_rocm.types import Detections, Frame, Size
 from yolo_rocm.vision.analytics import Analytics, Event, without_ignored
+from yolo_rocm.vision.boxes import iou
 from yolo_rocm.vision.draw import draw
 from yolo_rocm.vision.track import Tracker
 from yolo_rocm.watch.status import Record
@@ -75,13 +76,15 @@ class Scene:
         longest_gap: float,
         save_snapshot: Callable[[str, bytes], object],
     ) -> None:
-        self._name, self._regions, self._thresholds = name, regions, thresholds
+        self._name, self._regions, self._classes = name, regions, list(thresholds)
+        self._thresholds = np.zeros(max(thresholds, default=0) + 1, np.float32)
+        self._thresholds[self._classes] = list(thresholds.values())
         self._longest_gap, self._save_snapshot = longest_gap, save_snapshot
         self._objects: dict[int, _Object] = {}
         """By the tracker's id, which starts over after an outage."""
         self._missing: list[_Object] = []
         self._last_id = 0
-        self._analytics, self._tracker = Analytics.of(regions), Tracker()
+        self._start_tracking()
         self._resumed, self._known_at = 0.0, time.time()
         self.latest: tuple[Frame, Detections] | None = None
 
@@ -119,7 +122,8 @@ class Scene:
         if self.latest is None:
             self._resumed = seconds
         elapsed = seconds - _seconds(self.latest[0]) if self.latest else 0
-        found = self._track(without_ignored(found, self._regions, size), seconds)
+        found = found[np.isin(found.class_ids, self._classes)]
+        found = self._tracker.update(without_ignored(found, self._regions, size), seconds)
         self.latest = frame, found
         events = self._analytics.update(found, size, seconds, frame.index)
         assert found.track_ids is not None
@@ -154,7 +158,7 @@ class Scene:
             one.sought_seconds = 0
         self._missing += self._objects.values()
         self._objects, self.latest = {}, None
-        self._analytics, self._tracker = Analytics.of(self._regions), Tracker()
+        self._start_tracking()
         return records
 
     def give_up(self, seconds: float = math.inf) -> list[Record]:
@@ -177,16 +181,9 @@ class Scene:
         is_next = 0 <= _seconds(frame) - _seconds(last) <= self._longest_gap
         return is_next and (frame.height, frame.width) == (last.height, last.width)
 
-    def _track(self, found: Detections, seconds: float) -> Detections:
-        """The tracker has one threshold, at 0, so it gets each score less its class's own."""
-
-        def thresholds(some: Detections) -> Any:
-            return np.array([self._thresholds[i] for i in some.class_ids.tolist()], np.float32)
-
-        found = found[np.isin(found.class_ids, list(self._thresholds))]
-        found = replace(found, scores=found.scores - thresholds(found))
-        found = self._tracker.update(found, seconds)
-        return replace(found, scores=found.scores + thresholds(found))
+    def _start_tracking(self) -> None:
+        self._analytics = Analytics.of(self._regions)
+        self._tracker = Tracker(score_threshold=self._thresholds)
 
     def _identify(self, event: Event, seen: LastSeen) -> _Object:
         def overlap(one: _Object) -> float:
@@ -283,6 +280,4 @@ def _quality(seen: LastSeen) -> float:
 def _iou(before: LastSeen, now: LastSeen) -> float:
     """An event in the log does not say how large its picture was."""
     scale = np.divide(now.size, before.size)[::-1] if all(before.size) else 1
-    a, b = np.reshape(before.box, (2, 2)) * scale, np.reshape(now.box, (2, 2))
-    shared = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0).prod()
-    return float(shared / max((a[1] - a[0]).prod() + (b[1] - b[0]).prod() - shared, 1e-9))
+    return float(iou((np.reshape(before.box, (2, 2)) * scale).ravel(), np.array(now.box)))

@@ -64,10 +64,8 @@ class Service:
             self._pipeline = stack.enter_context(Pipeline())
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
             # Weak detections are kept if they continue a track.
-            lowest = min(config.options.score_threshold, LOW_SCORE)
-            engine.start(
-                replace(config.options, classes=wanted, score_threshold=lowest), self._spawn
-            )
+            options = replace(config.options.detecting_down_to(LOW_SCORE), classes=wanted)
+            engine.start(options, self._spawn)
             for camera in cameras:
                 self._spawn(partial(self._read, camera, max(model.spec.size)))
             log.info('Events and snapshots go to "%s".', config.storage.folder)
