@@ -13,8 +13,10 @@ from filelock import FileLock
 
 from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
-from yolo_rocm.options import Shard
+from yolo_rocm.errors import OutputError
+from yolo_rocm.options import Options, Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
+from yolo_rocm.outputs.resume import ResumeState
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
 RESULTS = {"jsonl": "out.jsonl", "parquet": "out.parquet", "yolo": "out"}
@@ -298,3 +300,14 @@ def test_a_video_that_is_listed_twice_is_done_once():
     videos.save(videos.moving_square(3), "in/b.mp4")
     run(*command("jsonl", "in/b.mp4"))
     assert [row["frame"] for row in stored("jsonl")] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("given", [{"track": True}, {"output": Path("out")}, {"blur": ["red"]}])
+def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
+    results = Path("out.jsonl")
+    state = ResumeState(Options(format="jsonl", **given), results)
+    with state.starting_afresh({"precision": "fp32"}):
+        results.write_text("a camera's row\n")
+    state.protect_camera_rows()
+    with pytest.raises(OutputError, match="no record"), state.resumed({"precision": "fp32"}):
+        pass

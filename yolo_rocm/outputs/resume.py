@@ -86,6 +86,8 @@ class ResumeState:
         # A link is followed, so that replacing the results does not replace the link.
         self.results = results = results.resolve() if results.is_symlink() else results
         self._options, self._is_labels = options, options.format == "yolo"
+        # Tracks, drawn video and blurring cannot be continued from the middle.
+        self._restarts_videos = options.track or options.output is not None or bool(options.blur)
         if not self._is_labels:
             self._folder = results.with_name(f"{results.name}.resume")
         elif shard := options.shard:
@@ -122,9 +124,7 @@ class ResumeState:
                 _empty(folder)
             if not os.path.exists(path):
                 _write(path, settings)
-            # Neither a track nor a drawn video can be continued from the middle.
-            restarts_videos = options.track or options.output is not None or bool(options.blur)
-            yield Ledger(folder, path.stat().st_mtime_ns, restarts_videos, options.track)
+            yield Ledger(folder, path.stat().st_mtime_ns, self._restarts_videos, options.track)
 
     @contextmanager
     def starting_afresh(self, settings: Settings) -> Iterator[None]:
@@ -178,7 +178,7 @@ class ResumeState:
 
     def protect_camera_rows(self) -> None:
         """A resumed run that starts videos over would remove them, so it must find no note."""
-        if self._options.track or self._options.output is not None:
+        if self._restarts_videos:
             with suppress(OSError):
                 self._note.unlink()
 
