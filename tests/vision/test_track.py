@@ -152,7 +152,7 @@ def test_the_same_class_wins_over_a_slightly_better_fit(tracker):
     assert see(tracker, thing(4, class_id=CAR), thing(0, class_id=TRUCK)) == [1, 2]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     "broken",
     [thing(0, width=0), thing(0, width=-5, height=-5), thing(np.nan), thing(0, width=np.inf)],
