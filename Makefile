@@ -12,6 +12,9 @@ LAVAPIPE := $(abspath $(VENV))/lavapipe
 SAMPLE_PHOTO = $(shell $(BIN)/python -c \
 	"from importlib.resources import files; print(files('skimage') / 'data/astronaut.png')")
 
+# The tests start hundreds of Python processes, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
