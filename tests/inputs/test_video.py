@@ -194,6 +194,12 @@ def test_a_short_clip_that_lost_half_a_second_is_noticed():
     assert "cut short" in records(clip, status=1)[-1]["error"]
 
 
+def test_a_recording_whose_clock_wraps_is_whole():
+    times = [2**33 // 90_000 - 1 + n / 2 for n in range(6)]
+    clip = videos.save(videos.moving_square(6), "a.ts", times)
+    assert [record["time"] for record in records(clip)] == [0, 0.5, 1, 1.5, 2, 2.5]
+
+
 def test_a_tag_that_is_not_utf_8_does_no_harm():
     clip = videos.save(videos.moving_square(2), "a.mp4")
     assert b"VideoHandler" in clip.read_bytes()

@@ -232,7 +232,9 @@ def _ends_early(
     """A file that is cut between two frames reads with no error, so compare with its header."""
     if not stream.frames:
         slack = max(_END_SLACK_SECONDS, 2 / frame_rate(stream))
-        return bool(end) and end < (container.duration or 0) / av.time_base - slack
+        # Times start below 0 in an MPEG-TS file whose clock is about to wrap.
+        declared_end = (container.duration or 0) / av.time_base + min(0, start_seconds(container))
+        return bool(end) and end < declared_end - slack
     # Fewer packets are normal where an edit list trims the clip, or an AVI skips frames.
     ticks = stream.frames if container.format.name == "avi" else stream.duration or 0
     declared_end = float(((stream.start_time or 0) + ticks) * (stream.time_base or 0))
