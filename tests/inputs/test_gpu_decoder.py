@@ -29,6 +29,7 @@ pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 SIDE = 64
 FRAME_BYTES = 64 * 48 * 3 // 2
 B_FRAMES = {"x264-params": "keyint=12:min-keyint=12:scenecut=0:bframes=3:b-adapt=0:open-gop=1"}
+INTRA_REFRESH = {"x264-params": "intra-refresh=1:keyint=12:scenecut=0:bframes=0"}
 HEVC = {"x265-params": "keyint=12:log-level=none:pools=none", "preset": "ultrafast"}
 
 
@@ -85,6 +86,18 @@ def timed_in_decoding_order():
     return copied("-i", clip("raw.h264"))
 
 
+def retimed(time_of):
+    """60 frames, with each packet's times mapped from the number of its frame."""
+    with av.open(clip("whole.mp4", 60)) as whole, av.open("a.mkv", "w") as container:
+        stream = container.add_stream_from_template(whole.streams.video[0])
+        for number, packet in enumerate(p for p in whole.demux() if p.size):
+            shown = round(packet.pts * packet.time_base * 25)
+            packet.stream, packet.time_base = stream, videos.MILLISECONDS
+            packet.pts, packet.dts = 100 + 40 * time_of(shown, number), number
+            container.mux(packet)
+    return "a.mkv"
+
+
 def damaged():
     with av.open(clip("a.mp4", 100)) as container:
         packet = list(container.demux())[14]
@@ -137,6 +150,7 @@ CLIPS = {
     "10 bits, full range": lambda: clip("a.mp4", 6, pix_fmt="yuv420p10le", color_range=2),
     "small": lambda: clip("a.mp4", 6, (34, 50)),
     "no timestamps": lambda: videos.save(SCENES, "a.h264"),
+    "some timestamps": lambda: clip("a.vob", options={"bf": "0"}),
     "rotated": lambda: videos.save(SCENES, "a.mp4", rotation=90),
     "anamorphic": lambda: videos.save(SCENES, "a.ts", aspect="4/3"),
     "variable rate": lambda: videos.save(SCENES, "a.mp4", [0, 0.04, 0.5, 0.54, 2.0, 2.1]),
@@ -188,9 +202,21 @@ def test_fast_skips_unwanted_frames_and_changes_no_other(make, every, first_fram
     assert len(decoded) < len(every_frame)
 
 
-def test_nothing_is_skipped_by_times_that_are_in_decoding_order():
-    expected = read(path := timed_in_decoding_order())[0][::3]
+@pytest.mark.parametrize(
+    "make",
+    [
+        timed_in_decoding_order,
+        lambda: retimed(lambda shown, stored: shown if stored < 21 else stored),
+        lambda: retimed(lambda shown, stored: shown if stored >= 21 else stored),
+        lambda: retimed(lambda shown, _: shown // 2),
+        lambda: retimed(lambda shown, _: shown - 7 * (shown > 32)),
+    ],
+    ids=["decoding order", "later", "at first", "repeated", "going back"],
+)
+def test_nothing_is_skipped_by_times_that_do_not_order_the_frames(make):
+    expected = read(path := make())[0][::3]
     frames, _ = read(path, fast=True, decoder="software", every=3)
+    assert [(f.index, f.time) for f in frames] == [(f.index, f.time) for f in expected]
     assert all(np.array_equal(a.image, b.image) for a, b in zip(frames, expected, strict=True))
 
 
@@ -229,6 +255,12 @@ def test_a_failed_ffmpeg_is_replaced_with_no_frame_lost_or_repeated(
     assert not any(is_running(pid) for pid, _ in starts())
 
 
+def test_the_two_sizes_are_paired_however_ffmpeg_interleaves_them(starts, monkeypatch):
+    monkeypatch.setenv("STAND_IN_MODES", "uneven")
+    assert_like_software(clip("a.mp4"), decoder="vaapi")
+    assert len(starts()) == 1
+
+
 def test_only_auto_goes_on_in_software_and_it_says_so(starts, monkeypatch, caplog):
     monkeypatch.setenv("STAND_IN_MODES", f"die:{20 * FRAME_BYTES} silent")
     assert_like_software(clip("a.mp4"), fast=True)
@@ -244,6 +276,7 @@ def test_only_auto_goes_on_in_software_and_it_says_so(starts, monkeypatch, caplo
         (lambda: clip("a.mp4", 3, codec="mpeg4", options={}), "it is mpeg4"),
         (lambda: clip("a.mp4", 9, pix_fmt="yuv444p"), "its pixel format is yuv444p"),
         (lambda: clip("a.h264"), "it has B-frames"),
+        (lambda: clip("a.mp4", options=INTRA_REFRESH), "it uses intra refresh"),
         (timed_in_decoding_order, "ffmpeg stopped"),
     ],
 )

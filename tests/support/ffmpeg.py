@@ -5,6 +5,7 @@ STAND_IN_MODES lists what each start does, and its last entry repeats:
     software    decodes and scales on the CPU
     vulkan      decodes on the CPU, and scales on the Vulkan device
     silent      is refused by the GPU, so that ffmpeg decodes in software
+    uneven      writes the first stream far ahead of the second
     green       gives empty surfaces
     die:N       is killed after N bytes of output
     hang:N      stops after N bytes of output, and reads no more
@@ -51,6 +52,8 @@ def without_vaapi(arguments, mode):
         graph = re.sub(r"\]hwdownload", "]scale_vaapi=w=iw:h=ih,hwdownload", graph)
         graph = graph.replace("scale_vaapi=", f"scale=flags=bilinear:{same}:")
         graph = graph.replace("hwdownload", "lutyuv=0:0:0" if mode == "green" else "null")
+    if mode == "uneven":
+        graph = graph.replace("[out1]", ",reverse,reverse[out1]")
     kept[position] = graph
     return ["-init_hw_device", "vulkan"] * (mode == "vulkan") + kept
 

@@ -153,13 +153,14 @@ class Ffmpeg:
             with self._program.stdout as pipe, suppress(av.FFmpegError):
                 location = f"pipe:{pipe.fileno()}"  # FFmpeg then reads without the GIL.
                 with av.open(location, "r", "nut", {"probesize": "32"}) as container:
-                    frames: dict[int, av.VideoFrame] = {}
+                    # A newer ffmpeg can write one stream some frames ahead of another.
+                    streams: list[list[av.VideoFrame]] = [[] for _ in range(self._streams)]
                     for packet in container.demux(container.streams.video):
                         if self._is_closed or packet.is_corrupt or not packet.size:
                             break
-                        (frames[packet.stream_index],) = packet.decode()
-                        if len(frames) == self._streams:
-                            self._output.put([frames.pop(n) for n in range(self._streams)])
+                        streams[packet.stream_index] += packet.decode()
+                        if all(streams):
+                            self._output.put([frames.pop(0) for frames in streams])
         finally:
             self._output.put(None)
 

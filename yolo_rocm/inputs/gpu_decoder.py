@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 
 _SPS_HEADER = {"h264": rb"[\x27\x47\x67]", "hevc": rb"\x42\x01"}
 """How a sequence parameter set starts. It holds the size, the pixels' shape and the colours."""
+_H264_SLICE = rb"[\x21\x41\x61\x25\x45\x65]"
+_H264_P_SLICE = rb".[\x98-\x9b\xc0-\xff]"
+"""The second byte holds where the slice starts, here at 0, and its type, here 5 or 0."""
 _START_CODE = b"\0\0\1"
 _MAX_AHEAD = 48
 """Packets. A decoder may hold back 16 frames to reorder them, and each may be two fields."""
@@ -78,6 +81,10 @@ class GpuDecoder:
         """None is the end. For a damaged packet, it raises PyAV's error after the frames."""
         if packet is None or not packet.size:
             yield from self._feed([None])
+        elif cause := self._reason_to_leave(packet):
+            self._give_up(cause)
+            self._keep(packet)
+            yield from self._feed(self._back_to_cpu())
         elif packet.is_keyframe and self._changes_parameters(packet):
             if self._ffmpeg:
                 yield from self._feed([None])
@@ -85,12 +92,7 @@ class GpuDecoder:
             self._gpu_from_tag = coded.tag
             yield from self._feed(self._back_to_cpu())
         else:
-            coded = self._keep(packet)
-            if self._kept_bytes > _MAX_KEPT_BYTES and not self._has_given_up:
-                self._give_up("its keyframes are too far apart")
-                yield from self._feed(self._back_to_cpu())
-            else:
-                yield from self._feed([coded])
+            yield from self._feed([self._keep(packet)])
         if damage := self._damage:
             self._damage = None
             raise damage
@@ -100,13 +102,25 @@ class GpuDecoder:
             self._ffmpeg.close()
         self._ffmpeg = None
 
+    def _reason_to_leave(self, packet: "av.Packet[Any]") -> str | None:
+        """Why no decoder could take over from the kept packets, once this one is among them."""
+        if self._has_given_up:
+            return None
+        if packet.is_keyframe and self._codec == "h264":
+            units = _nal_units(bytes(packet), self._codec, self._extradata)
+            first = next((unit for unit in units if re.match(_H264_SLICE, unit)), b"")
+            if re.match(_H264_P_SLICE, first):  # A decoder that starts here drops some frames.
+                return "it uses intra refresh in place of keyframes"
+        return "its keyframes are too far apart" if self._kept_bytes > _MAX_KEPT_BYTES else None
+
     def _keep(self, packet: "av.Packet[Any]") -> _Coded:
         time_base, pts = self._stream.time_base or 1, packet.pts
         if packet.is_keyframe or not self._count:  # The gap is for frames that are shown before it.
             gap = round(_KEYFRAME_GAP_SECONDS / time_base)
             self._tag_offset = self._highest_tag + gap - (pts or 0)
         tag = self._tag_offset + (pts or 0)
-        if tag <= self._delivered_tag or tag in self._kept:  # The clock is absent, or went back.
+        has_no_place = pts is None and not packet.is_keyframe
+        if has_no_place or tag <= self._delivered_tag or tag in self._kept:  # Or time went back.
             tag = self._highest_tag + 1
         self._highest_tag = max(self._highest_tag, tag)
         copy: av.Packet[Any] = av.Packet(packet)
