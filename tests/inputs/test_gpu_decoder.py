@@ -98,11 +98,11 @@ def retimed(time_of):
     return "a.mkv"
 
 
-def damaged():
+def damaged(number=14, share=0):
     with av.open(clip("a.mp4", 100)) as container:
-        packet = list(container.demux())[14]
+        packet = list(container.demux())[number]
     with Path("a.mp4").open("r+b") as file:
-        file.seek(packet.pos)
+        file.seek(packet.pos + int(share * packet.size))
         file.write(b"\x7f" * 8)
     return "a.mp4"
 
@@ -233,11 +233,12 @@ def test_a_picture_that_stayed_on_the_gpu_is_decoded_again_when_asked_for(starts
     assert {frame.nbytes for frame in frames} == {FRAME_BYTES}
 
 
-@pytest.mark.parametrize("make", [damaged, cut])
+@pytest.mark.parametrize("make", [damaged, lambda: damaged(9, 0.5), cut])
 def test_a_bad_file_gives_its_good_frames_and_then_the_error(make, starts, caplog):
     (expected, _), (frames, error) = read(path := make()), read(path, decoder="vaapi")
     assert "is damaged or cut short" in error
     assert [frame.time for frame in frames] == [frame.time for frame in expected]
+    assert all(np.array_equal(a.image, b.image) for a, b in zip(frames, expected, strict=True))
     assert "Restarting" not in caplog.text
 
 

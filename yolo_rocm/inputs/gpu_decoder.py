@@ -35,6 +35,8 @@ _MAX_KEPT_BYTES = 256_000_000
 _MAX_RESTARTS = 2
 """Between two keyframes."""
 _KEYFRAME_GAP_SECONDS = 60
+_CPU_THREADS = 1
+"""Threads for frames delay them, and with threads for slices FFmpeg overlooks damage in H.264."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class GpuDecoder:
         self._stream, self._name, self._options, self._node = stream, name, options, node
         self._input_side, self._pixel_aspect = input_side, pixel_aspect
         self._codec, self._extradata = stream.codec_context.name, stream.codec_context.extradata
-        stream.thread_type = "SLICE"
+        stream.codec_context.thread_count = _CPU_THREADS
         self._ffmpeg: Ffmpeg | None = None
         self._model: tuple[av.VideoFrame, Geometry]
         """The keyframe at which the GPU took over, as the CPU decoded it."""
@@ -308,7 +310,7 @@ def _frames(codec: str, kept: Iterable[_Coded]) -> Iterator[av.VideoFrame]:
     """Decodes on the CPU, with a decoder of its own."""
     packets = list(kept)
     context = cast("av.VideoCodecContext", av.CodecContext.create(codec, "r"))
-    context.extradata = packets[0].extradata
+    context.extradata, context.thread_count = packets[0].extradata, _CPU_THREADS
     for packet in [*(coded.packet for coded in packets), None]:
         yield from context.decode(packet)
 
