@@ -16,6 +16,7 @@ from yolo_rocm import Detector, InputError
 from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.inputs.images import read_reduced
+from yolo_rocm.models.onnx_model import OnnxModel
 from yolo_rocm.predictor import Predictor
 from yolo_rocm.types import Frame
 
@@ -175,6 +176,18 @@ def test_fast_fills_batches_with_photos_of_mixed_shapes(monkeypatch):
         heights = [result.frame.height for result in detector.stream(images)]
     assert heights == [96, 128] * 8
     assert sorted(runs) == [(4, 96, 128, 3)] * 2 + [(4, 128, 96, 3)] * 2
+
+
+def test_fast_checks_each_shape_and_says_so_once(monkeypatch, caplog):
+    model, sizes = graphs.save(graphs.square_finder((128, 128)), "square.onnx"), []
+    monkeypatch.setenv("YOLO_ROCM_CACHE", "cache")
+    monkeypatch.setattr(OnnxModel, "problems", lambda _, __, plan, ___: sizes.append(plan.size))
+    caplog.set_level("INFO", "yolo_rocm")
+    with Detector(model, device="cpu", precision="fp16", fast=True) as detector:
+        for shape in [(96, 128, 3), (128, 96, 3)]:
+            detector(np.zeros(shape, np.uint8))
+    assert sizes == [(96, 128), (128, 96)]
+    assert caplog.text.count("Checking cpu in fp16 against the reference...") == 1
 
 
 def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):

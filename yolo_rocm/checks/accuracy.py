@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_rocm.detector import Detector
+from yolo_rocm.models.calibration import evenly_spread
 from yolo_rocm.options import Options
 from yolo_rocm.progress import slow_step
 from yolo_rocm.types import Array
@@ -54,8 +55,7 @@ class Judge:
     """Runs the reference once. It can then be pickled, to measure others in their processes."""
 
     def __init__(self, options: Options, files: Sequence[Path], scorer: Scorer | None) -> None:
-        spread = np.linspace(0, len(files) - 1, min(len(files), _MAX_IMAGES)).round().astype(int)
-        self._files, self._scorer = [files[index] for index in spread], scorer
+        self._files, self._scorer = evenly_spread(files, _MAX_IMAGES), scorer
         options = replace(options, device="cpu", precision=None, calibrate=None, quantise=None)
         with slow_step("Running the reference"), Detector.from_options(options) as detector:
             self._expected, precision = self._detect(detector), detector.model.spec.precision

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from yolo_rocm.errors import InputError, ModelError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.info import ModelInfo
-from yolo_rocm.options import Options
+from yolo_rocm.options import Options, format_size
 from yolo_rocm.progress import slow_step
 from yolo_rocm.storage import sha256
 from yolo_rocm.types import Array
@@ -57,14 +58,18 @@ def image_files(folder: Path, context: str = "") -> list[Path]:
     return files
 
 
+def evenly_spread(files: Sequence[Path], most: int) -> tuple[Path, ...]:
+    spread = np.linspace(0, len(files) - 1, min(len(files), most)).round().astype(int)
+    return tuple(files[index] for index in spread)
+
+
 def find_samples(folder: Path) -> CalibrationSet:
     if not os.path.isdir(folder):
         raise InputError(f'--calibrate: "{folder}" is not a folder.', "Give a folder of images.")
     files = image_files(folder, "--calibrate: ")
     if len(files) < _FEW_IMAGES:
         log.warning("Calibrating on only %d images, so int8 may lose more accuracy.", len(files))
-    spread = np.linspace(0, len(files) - 1, min(len(files), _MAX_IMAGES)).round().astype(int)
-    chosen = tuple(files[index] for index in spread)
+    chosen = evenly_spread(files, _MAX_IMAGES)
     try:
         return CalibrationSet(
             chosen, hashlib.sha256("".join(map(sha256, chosen)).encode()).hexdigest()
@@ -163,8 +168,8 @@ def _observe(
     cut_at(model.graph, probes)
     shape = tuple(axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim)
     session = open_on_cpu(model.SerializeToString(), shape)
-    family, rows = info.family, []
-    with slow_step(f"Calibrating on {len(samples.files)} images") as tick:
+    family, rows, size = info.family, [], format_size((shape[1], shape[2]))
+    with slow_step(f"Calibrating on {len(samples.files)} images at {size}") as tick:
         for file in samples.files:
             image = read_image(file)
             for slot in session.input:

@@ -137,6 +137,7 @@ def _code_digest() -> str:
 class OnnxModel(Model):
     def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: Options):
         self._file, self._options, info = file, options, file.info
+        self._has_checked = False
         if info.likelier_family:
             log.warning(
                 "Running as %s, as --family says, but this model looks like %s.",
@@ -204,7 +205,9 @@ class OnnxModel(Model):
         subject, reference = f"{self.engine.device} in {precision}", "the reference"
         if self.engine.compiles:
             subject, reference = "the compiled program", "the CPU"
-        with slow_step(f"Checking {subject} against {reference}"):
+        # Every input size is checked, and --fast has several.
+        is_first, self._has_checked = not self._has_checked, True
+        with slow_step(f"Checking {subject} against {reference}") if is_first else nullcontext():
             found = self.problems(session, plan, graph)
         if not found:
             return
