@@ -30,7 +30,7 @@ class Session(Protocol):
 
 @dataclass(frozen=True)
 class HipGraph:
-    """Whether a MIGraphX session on a GPU replays each run with one launch, and why."""
+    """Whether a session on an AMD GPU replays each run with one launch, and why."""
 
     is_used: bool
     reason: str
@@ -40,7 +40,7 @@ class HipGraph:
 
 
 def hip_graph_of(session: Session) -> HipGraph | None:
-    """None on the other engines."""
+    """None unless it runs on HIP."""
     return getattr(session, "hip_graph", None)
 
 

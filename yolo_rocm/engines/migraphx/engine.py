@@ -51,7 +51,7 @@ class MigraphxEngine(Engine):
             super().__init__(device, f"{device} ({gpu.name}, {gpu.gfx}, MIGraphX)", PRECISIONS)
             self.use_gpu(gpu_precision)
             # Not on this thread: HIP 6.4 crashes at exit if the main thread is a late caller.
-            has_no_graphs = start_with_timeout(lambda: obstacle(gpu))
+            has_no_graphs = obstacle(start_with_timeout(gpu.runtime_release))
             self.camera_batch = self.bulk_batch if has_no_graphs else 1
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
@@ -70,7 +70,11 @@ class MigraphxEngine(Engine):
 
         def build(folder: Path) -> cache.Facts:
             if self._gpu:
-                log.info("The first run of a model compiles it, which can take minutes.")
+                log.info(
+                    "The first run of a model compiles it for each input size, "
+                    "which can take minutes.",
+                    extra={"once": True},
+                )
             task = f"Compiling for {self._gpu.gfx if self._gpu else 'ref'}"
             compile_graph(graph, self._gpu_index, folder / _PROGRAM, task)
             return {}

@@ -1,17 +1,16 @@
-"""Decides whether a captured HIP graph may stand in for MIGraphX's own launches."""
+"""Decides whether a captured HIP graph may stand in for MIGraphX's or PyTorch's own launches."""
 
 import os
 from collections.abc import Callable
 
 import numpy as np
 
-from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.errors import SettingError
 from yolo_rocm.types import Array
 
 _SWITCH = "YOLO_ROCM_HIP_GRAPH"
 _KEEPS_PARTIAL_WORKGROUPS = (7, 1)
-"""MIGraphX launches sizes that are no multiple of the workgroup, and a capture used to round them
+"""MIGraphX and MIOpen launch sizes that are no multiple of the workgroup, which a capture rounded
 down. ROCm/clr#179 and #210 fixed that while 7.0 was being released, so 7.0 is not relied on."""
 _CORRUPTS_REPLAYS = (7, 2)
 """Now and then, so a comparison can miss it (ROCm/clr#279)."""
@@ -19,13 +18,13 @@ _CORRUPTS_REPLAYS = (7, 2)
 Run = Callable[[], list[Array]]
 
 
-def obstacle(device: HipDevice) -> str | None:
-    """Why no graph is captured on this runtime, if none is."""
+def obstacle(release: tuple[int, int]) -> str | None:
+    """Why no graph is captured on this release of HIP, if none is."""
     if (switch := os.environ.get(_SWITCH) or "1") not in ("0", "1"):
         raise SettingError(f'{_SWITCH} is "{switch}".', "Give 0 or 1.")
     if switch == "0":
         return f"{_SWITCH} is 0"
-    major, minor = release = device.runtime_release()
+    major, minor = release
     if release < _KEEPS_PARTIAL_WORKGROUPS:
         return f"HIP before 7.1 can drop work from a graph, and this is {major}.{minor}"
     if release == _CORRUPTS_REPLAYS:

@@ -26,7 +26,7 @@ _POISON = 0xFF
 
 def open_session(path: Path, device: HipDevice | None) -> Session:
     """On a GPU, it replays a HIP graph if that can be trusted."""
-    reason = device and replay.obstacle(device)
+    reason = device and replay.obstacle(device.runtime_release())
     session = _load(path, device)
     if not isinstance(session, _StreamSession):
         return session

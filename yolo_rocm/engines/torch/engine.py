@@ -13,7 +13,8 @@ from torch import Tensor
 from yolo_rocm.cache import Facts
 from yolo_rocm.engines.locks import ReadWriteLock
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
-from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
+from yolo_rocm.engines.migraphx.replay import obstacle
+from yolo_rocm.engines.session import Engine, Graph, HipGraph, Session, available_cores
 from yolo_rocm.engines.torch.program import Program
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
@@ -27,7 +28,7 @@ _WARM_UP_RUNS = 2
 _INSTALL_GPU_BUILD = "Install its ROCm or CUDA build to use a GPU."
 _KERNEL_VARIABLES = (
     "(PY)?TORCH_|ATEN_|ONEDNN_|DNNL_|MIOPEN_|ROCBLAS_|HIPBLASLT_|HSA_OVERRIDE_|CUDNN_|CUBLAS_"
-    "|.*_VISIBLE_DEVICES"
+    "|.*_VISIBLE_DEVICES|YOLO_ROCM_HIP_GRAPH"
 )
 
 
@@ -54,7 +55,7 @@ class TorchEngine(Engine):
         if (index := self._index) is None:
             return _EagerSession(graph)
         return WatchedSession(
-            lambda: _CapturedSession(graph, index, self._conserve_cpu),
+            lambda: _GpuSession(graph, index, self._conserve_cpu),
             is_queued=lambda: _capture_lock.is_exclusive,
         )
 
@@ -92,9 +93,12 @@ class _EagerSession:
         self._program.steps.clear()
 
 
-class _CapturedSession:
+class _GpuSession:
+    """Replays a captured graph, except on a HIP that gets graphs wrong."""
+
     def __init__(self, graph: Graph, index: int, conserve_cpu: bool) -> None:
-        self._device = torch.device("cuda", index)
+        self._device, self.hip_graph = torch.device("cuda", index), _hip_graph()
+        captures = self.hip_graph is None or self.hip_graph.is_used
         with _capture_lock.exclusive(), _as_device_error(), _convolution_settings():
             self._stream = torch.cuda.Stream(self._device)
             self._finished = torch.cuda.Event(blocking=conserve_cpu)
@@ -103,7 +107,7 @@ class _CapturedSession:
                 self._program = Program(graph, self._device)
                 self._image = _pinned(graph.input_shape, self._program.input_dtype)
                 self._results = [_pinned(out.shape, out.dtype) for out in self._forward()]
-                self._graph = self._capture()
+                self._graph = self._capture() if captures else None
         self.input: Array = self._image.numpy()
         self._outputs: list[Array] = [result.numpy() for result in self._results]
 
@@ -114,7 +118,10 @@ class _CapturedSession:
             torch.cuda.device(self._device),
             torch.cuda.stream(self._stream),
         ):
-            self._graph.replay()
+            if self._graph is None:
+                self._forward_and_download()
+            else:
+                self._graph.replay()
             self._finished.record(self._stream)
             self._finished.synchronize()
         return list(self._outputs)
@@ -123,7 +130,8 @@ class _CapturedSession:
         # After a GPU fault every call fails, and the first error is the useful one.
         with _capture_lock.exclusive(), suppress(RuntimeError), torch.cuda.device(self._device):
             self._stream.synchronize()  # An interrupt may have cut a run's wait short.
-            self._graph.reset()
+            if self._graph is not None:
+                self._graph.reset()
             self._program.steps.clear()
             torch.cuda.empty_cache()
 
@@ -144,6 +152,15 @@ class _CapturedSession:
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             self._forward_and_download()
         return graph
+
+
+def _hip_graph() -> HipGraph | None:
+    """None on CUDA."""
+    if not torch.version.hip:
+        return None
+    major, minor = map(int, torch.version.hip.split(".")[:2])
+    cause = obstacle((major, minor))
+    return HipGraph(not cause, cause or f"HIP {major}.{minor} has no known fault in graphs")
 
 
 def _platform() -> str | None:
