@@ -1,6 +1,7 @@
 """The accuracy beside each row of `benchmark --compare`, and what it does to the advice."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from tests.support import scenes
 from tests.support.cli import error_of, run
 from yolo_rocm.checks import engines
-from yolo_rocm.checks.benchmark import Report, Timing
+from yolo_rocm.checks.benchmark import Report, Timing, benchmark
 
 MILLISECONDS = {"fp32": 8, "fp16": 9, "int8": 4}
 
@@ -38,12 +39,20 @@ def test_a_folder_is_calibrated_on_and_measured_on(compare):
     assert report["flags"] == "--device cpu --precision int8 --calibrate images"
 
 
+def test_the_check_leaves_nothing_in_the_padding_of_the_images(compare, monkeypatch):
+    monkeypatch.setattr(engines, "benchmark", partial(benchmark, seconds=0))
+    monkeypatch.setattr("yolo_rocm.checks.benchmark._WARM_UP_SECONDS", 0)
+    scenes.save(scenes.squares(([0, 0, 32, 32], (255, 0, 0)), size=(32, 128)), "wide.png")
+    report = json.loads(compare("wide.png", "--precision", "fp32", "--json"))
+    assert report["rows"][0]["accuracy"]["agreement"] == 1
+
+
 def test_a_faster_row_that_loses_objects_is_named_but_not_recommended(compare):
     flags = ("images", "--calibrate", "dim", "--score-threshold", 0.8)
     lines = compare(*flags).splitlines()
     assert lines[3].endswith(" 0.0%  less accurate")
     assert lines[-3:] == [
-        "That is too few to judge accuracy by. Give a folder of your own images.",
+        "That is too few to judge accuracy by. Give a folder with more of your images.",
         "2.00 times as fast, but clearly less accurate: "
         "--device cpu --precision int8 --calibrate dim",
         "Fastest with right results: --device cpu --precision fp32",

@@ -233,10 +233,12 @@ def _precisions(device: str, automatic: bool) -> tuple[str, ...]:
 
 def _measure(image: bytes, runs: int | None, judge: Judge | None, options: Options) -> Row:
     with Detector.from_options(options) as detector:
-        report, model = benchmark(detector, image, runs), detector.model
+        model = detector.model
         assert isinstance(model, OnnxModel)
+        # First, because it overwrites the input, whose padding a predictor writes only once.
         with detector.predictor() as predictor:
             problems = model.problems(predictor.session, model.plan(model.spec.size))
+        report = benchmark(detector, image, runs)
         accuracy = judge.measure(detector) if judge and not problems else None
     status: Status = "wrong" if problems else "ok"
     return Row(options.device, options.precision, status, "; ".join(problems), report, accuracy)

@@ -112,6 +112,6 @@ def _legend(reference: Reference) -> Iterator[str]:
         objects = f"{reference.objects} object{'s' * (reference.objects != 1)}"
         yield f"Agreement: how many of the boxes match those of {name} ({objects} in {images})."
         if reference.objects < _FEW_OBJECTS and reference.ap is None:
-            yield "That is too few to judge accuracy by. Give a folder of your own images."
+            yield "That is too few to judge accuracy by. Give a folder with more of your images."
     if reference.ap is not None:
         yield f"AP: AP50-95 of boxes against your labels. It is {reference.ap:.3f} for {name}."
