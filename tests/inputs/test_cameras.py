@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from urllib.parse import unquote
 
+import cv2
 import pytest
 
 from tests.support import scenes, videos
@@ -135,6 +136,18 @@ def test_the_pause_starts_over_after_good_frames():
         camera = Camera(Source("live", "door", f"{url}/video"), Options(), 128, Stopped())
         assert list(camera.pictures(60))
     assert pauses == [0.5, 1, 2, 0.5, 1]
+
+
+def test_the_lost_part_of_a_frame_is_filled_from_the_frame_before():
+    scene = cv2.resize(cv2.imread(str(scenes.astronaut())), (128, 128))
+    data = bytearray(videos.save([scene // 4] * 9 + [scene] * 11, "a.h264").read_bytes())
+    cut = data.rindex(b"\0\0\1\x65") + 200  # In the second keyframe, which is frame 10.
+    del data[cut : data.index(b"\0\0\1", cut)]
+    with serving({"/video": bytes(data)}) as (url, _):
+        source = Source("live", "door", f"{url}/video")
+        pictures = Camera(source, Options(), 128, threading.Event()).pictures(0)
+        damaged = next(itertools.islice(pictures, 10, None)).to_frame(source)
+    assert cv2.absdiff(damaged.image, scene).mean() < 5
 
 
 def files_in(folder):

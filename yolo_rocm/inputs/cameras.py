@@ -13,7 +13,7 @@ import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.frames import Task
-from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture
+from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture, decode_without_delay
 from yolo_rocm.inputs.video import (
     cause_of,
     frame_rate,
@@ -81,7 +81,7 @@ class Camera:
         cause, options, side = "it ended", self._options, self._input_side
         with open_video(self._source, options.timeout) as container, ExitStack() as stack:
             stream = video_stream(container, self._source, options.max_pixels)
-            stream.thread_type = "SLICE"  # Frame threading delays output by a frame per thread.
+            decode_without_delay(stream.codec_context)
             decoder = open_decoder(stream, self._source, options, side)
             stack.enter_context(closing(decoder))
             is_timed = container.format.name not in _UNTIMED_FORMATS

@@ -17,7 +17,7 @@ import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.ffmpeg import PIPE_FORMATS, Ffmpeg, FfmpegError
-from yolo_rocm.inputs.pictures import Decoded, Geometry
+from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay
 from yolo_rocm.options import Options
 from yolo_rocm.types import Size
 
@@ -35,8 +35,6 @@ _MAX_KEPT_BYTES = 256_000_000
 _MAX_RESTARTS = 2
 """Between two keyframes."""
 _KEYFRAME_GAP_SECONDS = 60
-_CPU_THREADS = 1
-"""Threads for frames delay them, and with threads for slices FFmpeg overlooks damage in H.264."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class GpuDecoder:
         self._stream, self._name, self._options, self._node = stream, name, options, node
         self._input_side, self._pixel_aspect = input_side, pixel_aspect
         self._codec, self._extradata = stream.codec_context.name, stream.codec_context.extradata
-        stream.codec_context.thread_count = _CPU_THREADS
+        decode_without_delay(stream.codec_context)
         self._ffmpeg: Ffmpeg | None = None
         self._model: tuple[av.VideoFrame, Geometry]
         """The keyframe at which the GPU took over, as the CPU decoded it."""
@@ -310,7 +308,8 @@ def _frames(codec: str, kept: Iterable[_Coded]) -> Iterator[av.VideoFrame]:
     """Decodes on the CPU, with a decoder of its own."""
     packets = list(kept)
     context = cast("av.VideoCodecContext", av.CodecContext.create(codec, "r"))
-    context.extradata, context.thread_count = packets[0].extradata, _CPU_THREADS
+    context.extradata = packets[0].extradata
+    decode_without_delay(context)
     for packet in [*(coded.packet for coded in packets), None]:
         yield from context.decode(packet)
 

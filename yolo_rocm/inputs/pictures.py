@@ -82,6 +82,13 @@ class Decoder(Protocol):
     def close(self) -> None: ...
 
 
+def decode_without_delay(context: av.VideoCodecContext) -> None:
+    """Frame threads each delay output by a frame. Slice threads overlook damage in H.264."""
+    context.thread_type = "SLICE"
+    if context.name == "h264":
+        context.thread_count = 1
+
+
 @dataclass(frozen=True)
 class Picture:
     """A decoded frame, not yet converted: most frames of a stream may never be looked at."""
