@@ -3,11 +3,14 @@
 import getpass
 import json
 import os
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -102,6 +105,30 @@ class Mosquitto:
 
     def _run(self, *command):
         subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+
+
+@contextmanager
+def without_mqtt_5(broker):
+    """Yields a port that leads to `broker`, but refuses MQTT 5 as a 3.1.1 broker must."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            client, connect = self.request, self.request.recv(4096)
+            if b"MQTT\x05" in connect:
+                return client.sendall(b"\x20\x02\x00\x01")
+            with suppress(OSError), socket.create_connection((broker.host, broker.port)) as server:
+                other, sender, data = {client: server, server: client}, client, connect
+                while data:
+                    other[sender].sendall(data)
+                    sender = select.select(other, [], [])[0][0]
+                    data = sender.recv(4096)
+
+    with socketserver.ThreadingTCPServer((broker.host, 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield proxy.server_address[1]
+        finally:
+            proxy.shutdown()
 
 
 class Listener:

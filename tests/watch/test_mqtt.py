@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.deliveries import delivering, event, events, problem, receiving
-from tests.support.mosquitto import Mosquitto, wait_for
+from tests.support.mosquitto import Mosquitto, wait_for, without_mqtt_5
 from yolo_rocm.regions import parse_regions
 from yolo_rocm.watch import mqtt
 from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
@@ -177,3 +177,18 @@ def test_a_snapshot_too_large_for_the_broker_is_named_and_holds_up_nothing():
         wait_for(lambda: 'snapshot": Packet too large' in problem(delivery))
         sent = delivery.log(events(1))
         wait_for(lambda: heard.events() == sent)
+
+
+def test_a_broker_without_mqtt_5_gets_everything_once(broker, caplog):
+    heard = broker.listen()
+    with (
+        without_mqtt_5(broker) as port,
+        delivering(MqttSettings(broker.host, port), cameras=[DOOR]) as delivery,
+    ):
+        sent = delivery.log(events(3))
+        wait_for(lambda: heard.last(SERVICE))
+        assert not problem(delivery)
+    wait_for(lambda: heard.last(SERVICE) == b"offline")
+    assert heard.events() == sent
+    assert heard.payloads(SERVICE).count(b"online") == len(heard.payloads(DOOR_CONFIG)) == 1
+    assert caplog.text.count("3.1.1 is used") == 1

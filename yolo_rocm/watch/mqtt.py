@@ -1,6 +1,7 @@
 """Publishes events, cameras' states and Home Assistant's discovery to a broker."""
 
 import logging
+import secrets
 import socket
 import ssl
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv5, topic_matches_sub
+from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -30,23 +31,34 @@ _KEEPALIVE = 15
 _SECONDS_TO_ANSWER = 15
 _SECONDS_BETWEEN_STATES = 0.2
 _HEADER_BYTES = 16
+_UNSUPPORTED_VERSION = 132
+_BAD_LOGIN = (134, 135)
+
+
+class _VersionError(OutputError):
+    """The broker does not speak this version of MQTT."""
 
 
 class _Connection:
-    """One session. A new one for each attempt leaves the log as the only queue.
+    """One session. A new one for each attempt leaves the log as the only queue."""
 
-    It speaks MQTT 5, because a 3.1.1 broker acknowledges what its access rules discard.
-    """
-
-    def __init__(self, settings: "MqttSettings", will: str, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: "MqttSettings", is_v5: bool, will: str, wake: Callable[[], None]
+    ) -> None:
         self.received: deque[MQTTMessage] = deque()
-        self._wake = wake
+        self._is_v5, self._wake = is_v5, wake
         self._changed = threading.Condition()
         self._answers: dict[int, str | None] = {}
         self._failure: OutputError | None = None
         self._is_accepted = False
         self._max_bytes = 2**28
-        client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5, reconnect_on_failure=False)
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            # A 3.1.1 broker need not assign an id, and amqtt hangs if MQTT 5 brings one.
+            "" if is_v5 else f"yolorocm{secrets.token_hex(6)}",
+            protocol=MQTTv5 if is_v5 else MQTTv311,
+            reconnect_on_failure=False,
+        )
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_publish, client.on_message = self._on_publish, self._on_message
         client.on_socket_open = _send_at_once
@@ -71,7 +83,8 @@ class _Connection:
             raise self._failure
 
     def subscribe(self, topics: list[str]) -> None:
-        self._client.subscribe([(topic, SubscribeOptions(0, noLocal=True)) for topic in topics])
+        options: Any = SubscribeOptions(0, noLocal=True) if self._is_v5 else 0
+        self._client.subscribe([(topic, options) for topic in topics])
 
     def publish(self, messages: list[tuple[str, bytes]], retain: bool) -> list[str | None]:
         """Waits for the broker. For each message, why it was refused, or None."""
@@ -104,16 +117,17 @@ class _Connection:
                 self._fail("The broker does not answer.", "Check it and the network.")
                 self.check()
 
-    def _fail(self, message: str, hint: str) -> None:
+    def _fail(self, message: str, hint: str, kind: type[OutputError] = OutputError) -> None:
         with self._changed:
-            self._failure = self._failure or OutputError(message, hint)
+            self._failure = self._failure or kind(message, hint)
             self._changed.notify_all()
         self._wake()
 
     def _on_connect(self, _: Client, __: Any, flags: Any, code: Any, properties: Any) -> None:
         if code.is_failure:
-            hint = "Check the username and the password, and that it speaks MQTT 5."
-            self._fail(f"The broker refuses the connection: {code}.", hint)
+            hint = "the username and the password" if code.value in _BAD_LOGIN else "its settings"
+            kind = _VersionError if code.value == _UNSUPPORTED_VERSION else OutputError
+            self._fail(f"The broker refuses the connection: {code}.", f"Check {hint}.", kind)
             return
         with self._changed:
             self._max_bytes = getattr(properties, "MaximumPacketSize", self._max_bytes)
@@ -161,13 +175,26 @@ class MqttSender(Sender):
         self._published: dict[str, bytes] = {}
         self._refused: dict[str, str] = {}
         self._configs: dict[str, tuple[object, bytes]] = {}
+        self._is_v5 = True
 
     def problem(self) -> str | None:
         return super().problem() or next(iter(self._refused.copy().values()), None)
 
     def _send(self) -> None:
+        try:
+            self._connect_and_serve()
+        except _VersionError:
+            self._is_v5 = False
+            log.warning(
+                "%s: It lacks MQTT 5, so 3.1.1 is used. "
+                "It cannot then report a message that its access rules discard.",
+                self.outbox.name,
+            )
+            self._connect_and_serve()
+
+    def _connect_and_serve(self) -> None:
         self._published, self._refused = {}, {}
-        connection = _Connection(self._settings, self._topics.availability, self.wake)
+        connection = _Connection(self._settings, self._is_v5, self._topics.availability, self.wake)
         try:
             connection.wait_until_accepted()
             self._serve(connection)
@@ -236,7 +263,8 @@ class MqttSender(Sender):
         """Retained messages tell what an earlier run announced."""
         topics, topic = self._topics, message.topic
         if topic == topics.availability:  # An earlier session's will can come late.
-            self._published.pop(topic, None)
+            if message.payload != ONLINE:  # Under 3.1.1 our own messages come back.
+                self._published.pop(topic, None)
         elif topic == f"{topics.discovery}/status":
             if message.payload == ONLINE and not message.retain:
                 self._published.clear()
