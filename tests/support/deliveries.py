@@ -19,9 +19,11 @@ def events(count):
     return [event(track, "cross", line="gate", direction="in") for track in range(count)]
 
 
-def delivering(mqtt=None, webhooks=(), cameras=(), **limits):
-    storage = StorageSettings(FOLDER, **limits)
-    return closing(Delivery(storage, mqtt, webhooks, lambda: list(cameras)))
+def delivering(mqtt=None, webhooks=(), cameras=(), folder=FOLDER, **limits):
+    storage = StorageSettings(Path(folder), **limits)
+    delivery = Delivery(storage, mqtt, webhooks, lambda: list(cameras))
+    delivery.start()
+    return closing(delivery)
 
 
 def log_files():

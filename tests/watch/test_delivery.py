@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.deliveries import delivering, logged, receiving
 from tests.support.mosquitto import Mosquitto, wait_for
-from yolo_rocm.errors import OutputError, SettingError
+from yolo_rocm.errors import OutputError
 from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
 
 PROJECT = Path(__file__).parents[2]
@@ -54,9 +54,3 @@ def test_a_kill_loses_no_logged_event_and_leaves_the_will():
 def test_the_settings_import_without_paho_or_the_http_client():
     code = "import sys, yolo_rocm.watch.delivery; print({'paho', 'httpx2'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=PROJECT) == b"set()\n"
-
-
-@pytest.mark.parametrize("topic", ["", "a/#", "a+b", "$SYS", "a/", "a\0"])
-def test_a_prefix_that_is_no_topic_is_refused(topic):
-    with pytest.raises(SettingError, match="cannot start an MQTT topic"):
-        MqttSettings("127.0.0.1", topic=topic)

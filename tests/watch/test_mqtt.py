@@ -104,7 +104,18 @@ def test_home_assistants_birth_and_a_late_will_are_answered(broker):
         heard.client.publish(SERVICE, "offline", retain=True)
         wait_for(lambda: heard.payloads(SERVICE) == [b"online", b"offline", b"online"])
         heard.client.publish("homeassistant/status", "online")
-        wait_for(lambda: len(heard.payloads(DOOR_CONFIG)) == 2)
+        wait_for(lambda: len(heard.payloads(DOOR_CONFIG)) == 3)
+
+
+def test_another_service_on_the_topic_is_reported_and_its_damage_undone(broker, caplog):
+    heard = broker.listen()
+    with delivering(settings(broker), cameras=[DOOR]):
+        wait_for(lambda: heard.last(SERVICE))
+        before = retained(broker)
+        with delivering(settings(broker), cameras=[replace(DOOR, name="yard")], folder="other"):
+            wait_for(lambda: heard.last("yolo-rocm/door/availability") == b"")
+            wait_for(lambda: caplog.text.count('watch uses the topic "yolo-rocm"') == 2)
+        wait_for(lambda: retained(broker).items() >= before.items())
 
 
 def test_removed_cameras_and_zones_go_away_and_another_services_stay(broker):

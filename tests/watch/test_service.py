@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import pytest
 
 from tests.support import scenes, videos
 from tests.support.cameras import free_port, publishing, rtsp_server
-from tests.support.cli import start, wait_until
+from tests.support.cli import error_of, start, wait_until
+from tests.support.deliveries import delivering
 from tests.support.mosquitto import Mosquitto
 from tests.support.workers import is_running, workers_of
 from yolo_rocm import Detector
@@ -143,6 +145,26 @@ def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip)
         ("leave", True),
     ]
     assert watch.events()[1]["known_at"] > watch.events()[1]["wall_time"]
+
+
+def test_a_busy_folder_is_named_before_the_model_is_sought():
+    Watch("missing.onnx", {"door": {"url": "/dev/video0"}})
+    with delivering(folder="watch-data"):
+        assert "Another yolo-rocm watch is using" in error_of("watch", "watch.yaml")
+
+
+@pytest.mark.services
+def test_a_start_that_fails_leaves_the_broker_alone(model, clip):
+    with socket.create_server(("127.0.0.1", 0)) as taken, Mosquitto("broker") as broker:
+        heard, page = broker.listen(), {"port": taken.getsockname()[1]}
+        mqtt = {"host": broker.host, "port": broker.port}
+        watch = Watch(model, {"door": {"url": clip, "classes": "red"}}, mqtt=mqtt, page=page)
+        with watch.running() as process:
+            assert process.wait() == 1
+        assert 'already in use.\nUnder "page", give a free "port"' in watch.log()
+        heard.client.publish("end", "end")
+        wait_until(lambda: heard.last("end"))
+        assert len(heard.messages) == 1
 
 
 @pytest.mark.usefixtures("emulator", "shared_cache")

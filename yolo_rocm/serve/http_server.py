@@ -330,7 +330,7 @@ class _Access:
         name = re.sub(r":\d*$", "", host).strip("[]").removesuffix(".")
         if self._local_names and name not in self._local_names and not _is_local_address(name):
             cause = "The Host header names another machine, and this server listens on loopback."
-            hint = "Call it as localhost or 127.0.0.1, or start it with another --host."
+            hint = "Call it as localhost or 127.0.0.1, or have it listen on another address."
             raise RefusedError(HTTPStatus.FORBIDDEN, cause, hint)
         # With an API key this check is not needed, and it would fail if a proxy rewrites Host.
         origin = http.headers.get("Origin")
@@ -494,7 +494,8 @@ def _listen(options: ServerOptions) -> socket.socket:
             address, family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=address[0] == "::"
         )
     except (OSError, ValueError) as error:
-        cause = reason(error).partition(" (while")[0]
+        number = getattr(error, "errno", None) or 0  # A failed look-up has a negative one.
+        cause = os.strerror(number) if number > 0 else reason(error)
         raise YoloRocmError(
             f'Cannot listen on "{options.host}", port {options.port}: {cause}.',
             "Choose a free --port, and a --host that is an address of this machine.",

@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from yolo_rocm.errors import OutputError, SettingError, YoloRocmError, pip_command
+from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import split_login
 from yolo_rocm.storage import take_lock
 from yolo_rocm.watch.journal import Journal
@@ -33,14 +32,6 @@ class MqttSettings:
     ca_file: Path | str | None = None
     topic: str = "yolo-rocm"
     discovery: str | None = "homeassistant"
-
-    def __post_init__(self) -> None:
-        for topic in (self.topic, self.discovery):
-            if topic is not None and not _is_topic(topic):
-                raise SettingError(
-                    f"{topic!r} cannot start an MQTT topic.",
-                    'Give a name without "+", "#", a leading "$" or a final "/".',
-                )
 
 
 @dataclass(frozen=True)
@@ -71,11 +62,6 @@ class Delivery:
         webhooks: Iterable[WebhookSettings],
         cameras: Callable[[], list[CameraStatus]],
     ) -> None:
-        if mqtt and not find_spec("paho"):
-            raise YoloRocmError(
-                "MQTT needs the extra yolo-rocm[watch].",
-                f"Install it with: {pip_command('install', 'paho-mqtt')}",
-            )
         folder = storage.folder
         held = OutputError(
             f'Another yolo-rocm watch is using "{folder}".',
@@ -98,6 +84,9 @@ class Delivery:
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="storage", daemon=True)
         self._keeper.start()
+
+    def start(self) -> None:
+        """Until now it has contacted nobody, and has not asked for the cameras."""
         for sender in self._senders:
             sender.start()
 
@@ -180,8 +169,7 @@ class Delivery:
         if mqtt:
             from yolo_rocm.watch.mqtt import MqttSender
 
-            host = mqtt.host.rpartition("@")[2]
-            outbox = Outbox(f"MQTT {host}:{mqtt.port}", _MQTT_KEY, journal, cursors)
+            outbox = Outbox(f"MQTT {mqtt.host}:{mqtt.port}", _MQTT_KEY, journal, cursors)
             senders.append(MqttSender(mqtt, outbox, cameras, self._latest))
         for place, (webhook, key) in enumerate(zip(webhooks, keys, strict=True), 1):
             from yolo_rocm.watch.webhook import WebhookSender
@@ -198,12 +186,6 @@ class Delivery:
             seconds += 1
             if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
                 self._snapshots.tidy()
-
-
-def _is_topic(text: str) -> bool:
-    has_wildcard = "+" in text or "#" in text
-    is_plain = text.isprintable() and not (has_wildcard or text.startswith("$"))
-    return is_plain and text[-1:] not in ("", "/")
 
 
 def _host(url: str) -> str:

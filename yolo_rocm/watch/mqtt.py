@@ -175,7 +175,7 @@ class MqttSender(Sender):
         self._published: dict[str, bytes] = {}
         self._refused: dict[str, str] = {}
         self._configs: dict[str, tuple[object, bytes]] = {}
-        self._is_v5 = True
+        self._is_v5, self._is_shared = True, False
 
     def problem(self) -> str | None:
         return super().problem() or next(iter(self._refused.copy().values()), None)
@@ -262,9 +262,8 @@ class MqttSender(Sender):
     ) -> None:
         """Retained messages tell what an earlier run announced."""
         topics, topic = self._topics, message.topic
-        if topic == topics.availability:  # An earlier session's will can come late.
-            if message.payload != ONLINE:  # Under 3.1.1 our own messages come back.
-                self._published.pop(topic, None)
+        if topic == topics.availability:
+            self._hear_availability(message)
         elif topic == f"{topics.discovery}/status":
             if message.payload == ONLINE and not message.retain:
                 self._published.clear()
@@ -279,6 +278,21 @@ class MqttSender(Sender):
         elif all(topics.of(camera.name, "availability") != topic for camera in cameras):
             stem, leaves = topic.removesuffix("availability"), ("state", "snapshot", "availability")
             self._retain(connection, [(stem + leaf, b"") for leaf in leaves])
+
+    def _hear_availability(self, message: MQTTMessage) -> None:
+        if message.retain:
+            return
+        if message.payload != ONLINE:  # A late will, or the end of another service.
+            self._published.clear()
+        elif self._is_v5 and not self._is_shared:  # Under 3.1.1 our own messages come back.
+            self._is_shared = True
+            self._published.pop(message.topic, None)  # So that the other one finds out too.
+            log.warning(
+                '%s: Another yolo-rocm watch uses the topic "%s", and they overwrite each '
+                'other\'s cameras. Give each a "topic" of its own.',
+                self.outbox.name,
+                self._topics.base,
+            )
 
     def _retain(self, connection: _Connection, messages: list[tuple[str, bytes]]) -> None:
         """A refusal is shown, and does not hold up the events."""

@@ -135,7 +135,8 @@ class Sender(ABC):
 
     def join(self, seconds: float) -> None:
         """After that time it starts no further sending."""
-        self._thread.join(max(0, seconds))
+        if self._thread.is_alive():
+            self._thread.join(max(0, seconds))
         self._is_cut_off = True
 
     def problem(self) -> str | None:

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from yolo_rocm.errors import SettingError
+from yolo_rocm.errors import SettingError, YoloRocmError
 from yolo_rocm.options import ServerOptions
 from yolo_rocm.regions import Kind, Region
 from yolo_rocm.serve.http_server import HttpServer
@@ -38,7 +38,11 @@ _PICTURES_AT_ONCE = 2
 
 def start_page(state: WatchState, options: ServerOptions) -> HttpServer:
     """It listens until it is closed."""
-    return HttpServer(_Routes(state), options)
+    try:
+        return HttpServer(_Routes(state), options)
+    except YoloRocmError as error:
+        hint = 'Under "page", give a free "port", and a "host" that is this machine.'
+        raise YoloRocmError(error.message, hint) from error
 
 
 class _Routes(RouteTable):

@@ -3,7 +3,6 @@
 import json
 import logging
 import queue
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -35,7 +34,6 @@ class Service:
     def __init__(self, config: Config) -> None:
         self._config = replace(config, options=with_decoder_chosen(config.options))
         self._cameras: dict[str, WatchedCamera] = {}
-        self._has_delivery = threading.Event()
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._last_seen_file = config.storage.folder / "last-seen.json"
         self._saved_last_seen: bytes | None = None
@@ -44,15 +42,15 @@ class Service:
         """Until KeyboardInterrupt, or an error that no restart of a part can mend."""
         config = self._config
         with ExitStack() as stack:
+            # The folder is taken before the model, whose compile can take minutes.
+            delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
+            self._delivery = stack.enter_context(closing(delivery))
             with config.blaming_the_model():
                 engine = Engine(config.options, len(config.cameras))
                 self._engine = stack.enter_context(closing(engine))
                 model = engine.wait_for_model()
             cameras = [WatchedCamera(camera, model.labels) for camera in config.cameras]
             self._cameras = {camera.config.name: camera for camera in cameras}
-            delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
-            self._delivery = stack.enter_context(closing(delivery))
-            self._has_delivery.set()
             self._restore(delivery)
             stack.callback(self._save_last_seen)
             for camera in cameras:
@@ -61,6 +59,7 @@ class Service:
                 from yolo_rocm.watch.page import start_page
 
                 stack.callback(start_page(self, config.page).close)
+            delivery.start()  # Last, so that a start that fails leaves the broker as it was.
             self._pipeline = stack.enter_context(Pipeline())
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
             # Weak detections are kept if they continue a track.
@@ -72,7 +71,6 @@ class Service:
             self._supervise(delivery)
 
     def cameras(self) -> list[CameraStatus]:
-        self._has_delivery.wait()  # Its threads may ask before it is returned to us.
         problem, delivery = self._engine.problem(), self._delivery
         return [
             replace(camera.status(problem), totals=delivery.totals(name))
@@ -163,8 +161,9 @@ class Service:
         }
         data = json.dumps({"format": _LAST_SEEN_FORMAT, "objects": objects}).encode()
         if data != self._saved_last_seen:
-            self._saved_last_seen, path = data, self._last_seen_file
+            path = self._last_seen_file
             try:
                 write_file(path, data, scratch=path.with_suffix(".partial"))
+                self._saved_last_seen = data
             except OutputError as error:
                 log.error("%s", error, extra={"once": True})
