@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from yolo_rocm.errors import DeviceError, expected
+from yolo_rocm.errors import DeviceError, InputError, expected
 from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.inputs.vaapi import find_node
@@ -19,6 +19,8 @@ from yolo_rocm.watch.config import CameraConfig
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
+_OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "timeout".'
+"""It replaces hints that are about flags, and about escapes that a variable does not need."""
 
 
 def with_decoder_chosen(options: Options) -> Options:
@@ -43,20 +45,15 @@ def pictures(
     report: Callable[[str], None],
 ) -> Generator[Picture, None, None]:
     """At most `camera.fps` a second. `report` hears the cause of each failure."""
+    options = replace(options, timeout=camera.timeout)
+    source, period = camera.source, 1 / camera.fps
 
-    def fail(error: Exception) -> None:
-        # The file's variables are escaped already, so the advice to escape them is left out.
-        text = str(expected(error)).partition(" In a password,")[0]
-        report(text.replace("--timeout", '"timeout"'))
+    def note_outage(error: InputError) -> None:
+        report(f"{error.message} {_OUTAGE_HINT}")
 
-    options, source, period = (
-        replace(options, timeout=camera.timeout),
-        camera.source,
-        1 / camera.fps,
-    )
     while not stopped.is_set():
         if source.kind == "live":
-            every = Camera(source, options, input_side, stopped).pictures(math.inf, fail)
+            every = Camera(source, options, input_side, stopped).pictures(math.inf, note_outage)
         else:
             every = _played(source, options, input_side, stopped)
         due = -math.inf
@@ -66,7 +63,7 @@ def pictures(
                     due = max(due, picture.seconds - period / 2) + period
                     yield picture
         except Exception as error:  # One camera's failure must not stop the others.
-            fail(error)
+            report(str(expected(error)))
             stopped.wait(_RETRY_SECONDS)
 
 
