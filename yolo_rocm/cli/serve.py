@@ -14,9 +14,10 @@ import click
 
 from yolo_rocm.cli.options import FloatRange, quiet_option, shared_model_options, twinned
 from yolo_rocm.cli.terminal import Command, allow_to_stop
-from yolo_rocm.errors import SettingError, YoloRocmError, pip_command
+from yolo_rocm.errors import YoloRocmError, pip_command
 from yolo_rocm.models.locate import locate_model
 from yolo_rocm.options import Options, ServerOptions
+from yolo_rocm.serve.api_key import api_key
 
 log = logging.getLogger(__name__)
 
@@ -98,13 +99,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
     server = ServerOptions(**{own.name: settings.pop(own.name) for own in fields(ServerOptions)})
     options = Options.parse(**settings)
     options.require_one_device("serve")
-    # click takes an empty variable for an unset one, which would leave the server open.
-    key = os.environ.get("YOLO_ROCM_API_KEY") if server.api_key is None else server.api_key
-    if key is not None and (not key or key != key.strip()):
-        raise SettingError(
-            "The API key is empty, or has a space at one end.",
-            "Correct --api-key or YOLO_ROCM_API_KEY, or unset it.",
-        )
+    api_key(server.api_key, "--api-key")  # click takes an empty variable for an unset one.
     try:
         from yolo_rocm.serve.http_server import HttpServer
         from yolo_rocm.serve.routes import Routes

@@ -29,6 +29,7 @@ from yolo_rocm.serve.service import Service, Services, UnavailableError
 from yolo_rocm.serve.worker import Answer
 from yolo_rocm.types import Frame, Result
 
+_FILES = ("page.css", "page.js", "status.js", "picture.js")
 _CUSTOM = "/v1/vision/custom/"
 _VISION_THRESHOLD = 0.4
 _FRIGATE_ROWS = 20
@@ -45,7 +46,7 @@ class Routes(RouteTable):
         self._services = services
         self._required = list(services)  # A model that Frigate uploads later does not count.
         table: Table = {
-            **page_routes(__package__, "page.css", "page.js", "status.js", "picture.js"),
+            **page_routes("yolo-rocm", __package__, *_FILES),
             "/healthz": {"GET": self._health},
             "/metrics": {"GET": metrics_handler(services.metrics.registry)},
             "/v1/detect": {"POST": self._detect},

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from importlib.resources import files
+from string import Template
 from typing import Protocol
 
 from aiohttp import web
@@ -99,19 +100,25 @@ class RouteTable:
         """Called for every refusal, for a table that keeps metrics of them."""
 
 
-def page_routes(package: str, *names: str) -> Table:
-    """index.html and `names` from the package's static folder, and the files of every page."""
+def page_routes(title: str, package: str, *names: str) -> Table:
+    """The package's page.html inside base.html, its static `names`, and the files of every page."""
+    base = Template(_static(__package__, "base.html"))
+    page = base.substitute(title=title, content=_static(package, "page.html"))
+    texts = {name: _static(__package__, name) for name in _SHARED_FILES}
+    texts |= {name: _static(package, name) for name in names}
     return {
-        "/": {"GET": _page_file(package, "index.html")},
-        **{f"/static/{name}": {"GET": _page_file(__package__, name)} for name in _SHARED_FILES},
-        **{f"/static/{name}": {"GET": _page_file(package, name)} for name in names},
+        "/": {"GET": _page_file("page.html", page)},
+        **{f"/static/{name}": {"GET": _page_file(name, text)} for name, text in texts.items()},
     }
 
 
-def _page_file(package: str, name: str) -> Handler:
-    """The file is read once, at start. It holds no data, so it needs no API key."""
-    body = (files(package) / "static" / name).read_bytes()
-    content_type = _CONTENT_TYPES[name.rpartition(".")[2]]
+def _static(package: str, name: str) -> str:
+    return (files(package) / "static" / name).read_text("utf-8")
+
+
+def _page_file(name: str, text: str) -> Handler:
+    """It holds no data, so it needs no API key."""
+    body, content_type = text.encode(), _CONTENT_TYPES[name.rpartition(".")[2]]
     policy = {"Content-Security-Policy": _PAGE_POLICY}
 
     async def handler(_: Request) -> web.Response:

@@ -55,7 +55,7 @@ class _Routes(RouteTable):
         ProcessCollector(registry=registry)
         registry.register(_Metrics(state))
         table: Table = {
-            **page_routes(__package__, *_FILES),
+            **page_routes("yolo-rocm watch", __package__, *_FILES),
             "/healthz": {"GET": self._health},
             "/metrics": {"GET": metrics_handler(registry)},
             "/v1/status": {"GET": self._status},
