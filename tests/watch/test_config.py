@@ -42,9 +42,10 @@ def test_the_documented_file_is_read(monkeypatch):
 
 
 def test_names_and_passwords_keep_their_spelling():
-    cameras = "".join(f"  {name}: {{url: /dev/video0}}\n" for name in ("no", "1.10", "007", "Tür"))
+    names = ["no", "1.10", "007", "Tür", "Tu\u0308r", "ประตู", "दरवाज़ा"]
+    cameras = "".join(f"  {name}: {{url: /dev/video0}}\n" for name in names)
     config = read(f"cameras:\n{cameras}mqtt: {{host: a, username: on, password: 0123}}")
-    assert [camera.name for camera in config.cameras] == ["no", "1.10", "007", "Tür"]
+    assert [camera.name for camera in config.cameras] == names
     assert (config.mqtt.username, config.mqtt.password) == ("on", "0123")
 
 
@@ -94,6 +95,11 @@ def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
         ("cameras:\n  a: &a {<<: *a}\n", 2, "includes itself"),
         ("cameras:\n  door:\n    url: admin:hunter2@cam/a\n", 3, "not a stream"),
         ("cameras:\n  door:\n    url: rtsp://a:${UNSET_HERE}@b\n", 3, "UNSET_HERE is not set"),
+        ("cameras:\n  rtsp://a:hunter2@b/c:\n    fps: 1\n", 2, "cannot be a name"),
+        (DOOR + "      fps 5\n", 3, "next line"),
+        (DOOR + "score_threshold: 0.5\n", 4, "classes: {person: 0.4}"),
+        (DOOR + "mqtt: {host: a, password hunter2}\n", 4, "a space after"),
+        (DOOR + "mqtt:\n  host: a\n  ca_file: watch.yaml\n", 6, "PEM"),
         (DOOR + "    zone: {}\n", 4, 'Did you mean "zones"'),
         (DOOR + "    fps: 5\n    fps: 6\n", 5, "already on line 4"),
         (DOOR + "    fps: 2,5\n", 4, "Give a number"),
@@ -113,7 +119,9 @@ def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
         (DOOR + "mqtt:\n  host: a\n  password: #hunter2\n", 6, "in quotes"),
         (DOOR + "mqtt: {host: a, password:hunter2}\n", 4, "a space after"),
         (DOOR + "webhooks:\n  - url: http://a\n    types: [crossed]\n", 6, "cross"),
+        *((DOOR + f"mqtt: {{host: a, topic: '{t}'}}", 4, "levels") for t in ("a/#", "$SYS", "a/")),
         (DOOR + "webhooks:\n  - a/hunter2\n", 5, "https://"),
+        (DOOR + "page: {api_key: ' hunter2'}\n", 4, "a space at one end"),
         (DOOR + "page: {port: 80.5}\n", 4, "whole number"),
     ],
 )
@@ -145,7 +153,7 @@ def test_check_draws_the_cameras_that_work_and_fails_for_the_others(model):
     config = save(f"""
         model: {model}
         cameras:
-          down: {{url: "rtsp://a:hunter2@127.0.0.1:{free_port()}/a", classes: red}}
+          down: {{url: "rtsp://a:hunter2%2F@127.0.0.1:{free_port()}/a", classes: red}}
           up: {{url: clip.mp4, classes: red, zones: {{a: [0.25, 0.5, 0.75, 0.9]}}}}
           beside: {{url: clip.mp4, classes: red, lines: {{b: [500, 0, 500, 90]}}}}
         """)
@@ -154,6 +162,7 @@ def test_check_draws_the_cameras_that_work_and_fails_for_the_others(model):
     assert 'Cannot open "down": Connection refused' in result.stderr
     assert 'The line "b" of "beside" lies outside' in result.stderr
     assert "hunter2" not in result.stderr
+    assert "%2F" not in result.stderr
     still = cv2.imread("stills/up.jpg")
     assert still[70, 95:98].max() > 80 > still[70, 110].max()
 

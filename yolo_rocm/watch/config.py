@@ -2,19 +2,21 @@
 
 import os
 import re
+import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import urlsplit
 
-from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError
-from yolo_rocm.inputs.credentials import escape_login
+from yolo_rocm.errors import DeviceError, YoloRocmError, reason
+from yolo_rocm.inputs.credentials import escape_login, split_login
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import MAX_BATCH, Options, ServerOptions
 from yolo_rocm.regions import Kind, Region
+from yolo_rocm.serve.api_key import api_key
 from yolo_rocm.types import Labels, Source, is_url
 from yolo_rocm.vision.analytics import EventType
 from yolo_rocm.watch.delivery import MqttSettings, StorageSettings, WebhookSettings
@@ -87,7 +89,12 @@ class Config:
 
 def read_config(path: Path) -> Config:
     sections = ("cameras", "mqtt", "webhooks", "storage", "page")
-    top = read_document(path).entries((*sections, *_MODEL), needed=["cameras"])
+    document = read_document(path)
+    for one in document.entries().values():
+        if one.key in ("threshold", "score_threshold"):  # "nms_threshold" would be suggested.
+            hint = 'Give it like "classes: {person: 0.4}".'
+            raise one.error("The threshold is set for each camera and class.", hint)
+    top = document.entries((*sections, *_MODEL), needed=["cameras"])
     cameras = tuple(map(_camera, top["cameras"].entries().values()))
     if not cameras:
         raise top["cameras"].error("There are no cameras.", 'Add one, as "NAME:" and its "url:".')
@@ -152,6 +159,11 @@ def _name(value: Value) -> str:
 
 def _source(name: str, value: Value) -> Source:
     text = value.text(is_url=True)
+    if is_url(text) and re.search(r"\s", split_login(text).address):
+        raise value.error(
+            f'The "url" of "{name}" holds a space or a line break.',
+            "Check the next line's colon and indentation. Write a space as %20.",
+        )
     is_file = not is_url(text) and os.path.isfile(value.path())
     source = single_source(str(value.path()) if is_file else text)
     if source and (source.kind in ("live", "web") or (source.kind == "video" and is_url(text))):
@@ -228,16 +240,14 @@ def _webhooks(value: Value) -> tuple[WebhookSettings, ...]:
 
 
 def _page(value: Value | None) -> ServerOptions | None:
-    given: dict[str, Any] = {"port": PAGE_PORT, "api_key": os.environ.get("YOLO_ROCM_API_KEY")}
+    given: dict[str, Any] = {"port": PAGE_PORT}
     if value and value.is_text and not value.is_empty:
         if not value.boolean():
             return None
     elif value:
         given |= _read(value, _PAGE)
-    if (key := given["api_key"]) is not None and (not key or key != key.strip()):
-        problem = "The API key is empty, or has a space at one end."
-        hint = 'Correct "api_key" or YOLO_ROCM_API_KEY, or unset it.'
-        raise value.error(problem, hint) if value else SettingError(problem, hint)
+    with value.blamed() if value else nullcontext():
+        given["api_key"] = api_key(given.get("api_key"), '"api_key"')
     return ServerOptions(**given)
 
 
@@ -285,6 +295,15 @@ def _existing(value: Value) -> Path:
     return path
 
 
+def _certificates(value: Value) -> Path:
+    try:
+        ssl.create_default_context(cafile=(path := _existing(value)))
+    except OSError as error:
+        problem = f"Cannot read its certificates: {reason(error)}."
+        raise value.error(problem, "Give a PEM file.") from None
+    return path
+
+
 def _discovery(value: Value) -> str | None:
     if value.is_off:
         return None
@@ -320,7 +339,7 @@ _MQTT: _Readers = {
     "port": lambda value: value.integer(1, 65535),
     **dict.fromkeys(("username", "password"), Value.text),
     "tls": Value.boolean,
-    "ca_file": _existing,
+    "ca_file": _certificates,
     "topic": _topic,
     "discovery": _discovery,
 }

@@ -168,9 +168,9 @@ class Value:
         return child
 
     def _unknown(self, entry: Self, known: Collection[str]) -> SettingError:
-        key = re.split("[:=]", entry.key)[0]  # The rest could be a password.
+        key = re.split(r"[:=\s]", entry.key)[0]  # The rest could be a password.
         hint = f"Check its indentation. The keys here are: {', '.join(known)}."
-        if key != entry.key:
+        if key != entry.key and key in known:
             hint = "Put a colon and a space after the key."
         elif close := difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7):
             hint = f'Did you mean "{close[0]}"?'
