@@ -214,8 +214,7 @@ class Scene:
         elif event.type == "exit":
             entry = one.entries.pop(zone)
             if one.is_carried_over:
-                dwell = round(max(_wall_time(record) - _wall_time(entry), 0), 3)
-                record |= {"label": entry["label"], "dwell": dwell}
+                record |= {"label": entry["label"], "dwell": _dwell(entry, _wall_time(record))}
         elif event.type == "leave":
             self._save(self._objects.pop(event.track_id), 0)
             return [*self._exits(one, one.entries), record]
@@ -231,7 +230,7 @@ class Scene:
         records = []
         for zone in sorted(zones):
             entry = one.entries.pop(zone)
-            dwell = max(one.last.wall_time - _wall_time(entry), 0.0)
+            dwell = _dwell(entry, one.last.wall_time)
             records.append(self._interrupted(one, "exit", entry["label"], zone=zone, dwell=dwell))
         one.doubted = set()
         return records
@@ -268,6 +267,10 @@ def _seconds(frame: Frame) -> float:
 
 def _wall_time(record: Record) -> float:
     return datetime.fromisoformat(record["wall_time"]).timestamp()
+
+
+def _dwell(entry: Record, wall_time: float) -> float:
+    return round(max(wall_time - _wall_time(entry), 0.0), 3)
 
 
 def _quality(seen: LastSeen) -> float:
