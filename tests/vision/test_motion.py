@@ -5,7 +5,9 @@ from tests.support import scenes, videos
 from tests.support.cli import records
 from yolo_rocm import Detections
 from yolo_rocm.engines.onnxruntime import CpuSession
+from yolo_rocm.errors import InputError
 from yolo_rocm.regions import parse_regions
+from yolo_rocm.types import Frame, Result
 from yolo_rocm.vision.motion import MotionGate, StillScene
 
 
@@ -60,6 +62,15 @@ def test_a_flicker_in_the_last_look_is_not_repeated(scores, chosen):
     for one in found:
         scene.add(one)
     assert scene.typical() is found[chosen]
+
+
+def test_a_skipped_frame_after_a_failure_is_no_empty_scene():
+    scene, frame = StillScene(), Frame("door", 0, 0.0, 8, 8, 0, np.zeros((8, 8, 3), np.uint8))
+    found = Detections(np.ones((1, 4)), np.ones(1), np.zeros(1, int), ("a",))
+    scene.fill_in(Result.of(frame, found))
+    assert scene.fill_in(Result.unchanged(frame)).detections is found
+    scene.fill_in(Result.failed_on(frame, InputError("No.")))
+    assert "earlier frames, which failed" in scene.fill_in(Result.unchanged(frame)).error.message
 
 
 @pytest.mark.parametrize("flags", [[], ["--fast", "--batch", "4", "--output", "out.mp4"]])

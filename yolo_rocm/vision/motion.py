@@ -8,8 +8,9 @@ from statistics import median_high
 import cv2
 import numpy as np
 
+from yolo_rocm.errors import InputError
 from yolo_rocm.regions import Region
-from yolo_rocm.types import Array, Detections, Size
+from yolo_rocm.types import Array, Detections, Result, Size
 
 SAMPLED_SIDE = 640
 _SAMPLES_PER_CELL = 4
@@ -58,6 +59,19 @@ class StillScene:
 
     def __init__(self) -> None:
         self._recent: deque[Detections] = deque(maxlen=_LOOKS)
+
+    def fill_in(self, result: Result) -> Result:
+        """Takes each result in order. One that the network skipped gets what it saw before."""
+        if result.error is not None:
+            self.forget()
+        elif not result.is_unchanged:
+            self.add(result.detections)
+        elif (found := self.typical()) is not None:
+            return Result.of(result.frame, found)
+        else:
+            cause = "It shows the same as earlier frames, which failed."
+            return Result.failed_on(result.frame, InputError(cause, "See their errors."))
+        return result
 
     def add(self, found: Detections) -> None:
         self._recent.append(found)

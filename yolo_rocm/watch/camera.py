@@ -56,23 +56,20 @@ class WatchedCamera:
         if self.config.motion and (self._is_stale() or self._failure or not self._gate):
             self._gate = MotionGate(self.config.regions)
             self._still.forget()
-        marked, may_skip = picture.through(self._gate), self._still.typical() is not None
-        return (marked if may_skip else picture).to_frame(self.config.source)
+        return picture.through(self._gate).to_frame(self.config.source)
 
     def receive(self, result: Result) -> None:
-        if result.error:
+        if (result := self._still.fill_in(result)).error:
             return self.fail(str(result.error))
         frame = result.frame
         if time.time() - (frame.wall_time or 0) > self._longest_gap:
             return  # It waited through an outage, and no longer shows the scene.
-        if (found := self._still.typical()) is None or not result.is_unchanged:
-            self._still.add(found := result.detections)
         with self._lock:
             if self._is_closed:
                 return
             if self._is_stale():
                 self._results_at.clear()
-            if records := self._scene.update(frame, found):
+            if records := self._scene.update(frame, result.detections):
                 self._delivery.log(records)
             before, occupancy = self._status, self._scene.occupancy()
             self._results_at.append(time.monotonic())
