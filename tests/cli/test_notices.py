@@ -9,7 +9,7 @@ import pytest
 
 from tests.cli.test_eval import RED, annotate
 from tests.support import graphs, scenes, videos
-from tests.support.cli import detections, run
+from tests.support.cli import detections, run, start
 from tests.support.workers import CPUS
 from yolo_rocm import Detector
 from yolo_rocm.cli import main
@@ -218,3 +218,9 @@ def test_no_command_drops_a_value_in_silence(monkeypatch):
             assert (f'"{last}"' in said) == (flag != "--api-key")
             checked += 1
     assert checked > 100
+
+
+def test_a_notice_that_cannot_be_written_stops_nothing(model, photo):
+    with Path("/dev/full").open("w") as full:
+        process = start("detect", photo, "--model", model, stderr=full)
+        assert "red" in process.communicate()[0]

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from threading import Thread
 from typing import Any
 
@@ -141,7 +141,8 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = record.getMessage()
         if text not in self._shown:
-            click.echo(printable(text), file=sys.stderr)
+            with suppress(OSError):  # A full disk under the log must not stop the work.
+                click.echo(printable(text), file=sys.stderr)
         if getattr(record, "once", False):
             self._shown.add(text)
 
