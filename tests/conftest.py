@@ -78,12 +78,19 @@ def emulator():
     pytest.skip("needs the emulated GPU: run `make test-migraphx` or `make test-amd`")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def both_browsers():
     from tests.support import browsers  # Only these tests pay for importing Selenium.
 
     with browsers.both() as started:
         yield started
+
+
+@pytest.fixture
+def pages(both_browsers):
+    """A test must open both."""
+    yield both_browsers
+    assert [page.leave() for page in both_browsers] == [[], []]
 
 
 @pytest.fixture

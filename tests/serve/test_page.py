@@ -26,13 +26,6 @@ KEY = "s3cret-ключ"
 DEVICE, STATE, QUEUE, RESTARTS = (f"#models td:nth-child({column})" for column in (2, 3, 4, 7))
 
 
-@pytest.fixture
-def pages(both_browsers):
-    """A test must open both."""
-    yield both_browsers
-    assert [page.leave() for page in both_browsers] == [[], []]
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")

@@ -65,6 +65,7 @@ class Page:
 
     def leave(self):
         """Returns the script errors and the breaches of the content security policy."""
+        self.resize(DESKTOP)
         # Ends the polling without loading another page, which is slow in Firefox.
         return self.run("setTimeout = () => {}; sessionStorage.clear(); return problems")
 

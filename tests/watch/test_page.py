@@ -18,15 +18,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 NOT_ANSWERING = "The server is not answering. Check that it is running."
 
 
-@pytest.fixture
-def pages(both_browsers):
-    """A test must open both."""
-    yield both_browsers
-    for page in both_browsers:
-        page.resize(browsers.DESKTOP)
-    assert [page.leave() for page in both_browsers] == [[], []]
-
-
 def place(page, selector, x, y):
     """Where a fraction of an overlay's picture is on the screen."""
     script = """const [selector, x, y] = arguments, svg = document.querySelector(selector);
