@@ -116,6 +116,11 @@ def test_drawn_video_shows_the_line_and_a_total_that_changes(clip):
         (["--line", "1,2,3,4"], "has no name"),
         ([*GATE, "--events", "-", "--counts", "-"], "Two outputs"),
         (["--events", "a.jsonl", "--results", "./a.jsonl"], "Two outputs"),
+        (["--events", "-", *GATE, "--counts", "/dev/stdout"], "Two outputs"),
+        (["--events", "a", "--crops", "a/crops"], "Two outputs"),
+        (["--results", "a", "--output", "a"], "Two outputs"),
+        (["--events", "a/classes.txt", "--results", "a", "--format", "yolo"], "Two outputs"),
+        (["--sort", "a", "--output", "a"], "Two outputs"),
         (["--events", "e.jsonl", "--results", "a.jsonl", "--resume"], "would lose the earlier"),
     ],
 )
@@ -123,7 +128,10 @@ def test_wrong_usage_is_refused(clip, flags, cause):
     assert cause in error_of("detect", clip, *flags, status=2)
 
 
-def test_events_never_overwrite_an_input(clip):
+@pytest.mark.parametrize("flag", ["--events", "--counts"])
+def test_events_never_overwrite_an_input(clip, flag):
     before = clip.read_bytes()
-    assert "overwrite an input" in error_of("detect", clip, "--events", clip)
+    assert "overwrite an input" in error_of("detect", clip, *GATE, flag, clip)
+    for inputs in (".", "*.mp4", "-"):
+        assert "names a picture or a video" in error_of("detect", inputs, *GATE, flag, clip)
     assert clip.read_bytes() == before

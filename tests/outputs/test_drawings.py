@@ -143,3 +143,19 @@ def test_pictures_are_drawn_side_by_side(monkeypatch):
         scenes.save(scenes.two_squares(), f"in/{number}.png")
     run("detect", "in", "--output", "out")
     assert len(files_in("out")) == 6
+
+
+def test_the_longest_video_name_gets_its_labels():
+    clip = videos.save(videos.moving_square(2), f"{'a' * 251}.mp4")
+    run("detect", clip, "--format", "yolo", "--results", "labels")
+    assert sorted(path.name[-11:] for path in Path("labels").glob("a*")) == [
+        *("_000000.txt", "_000001.txt")
+    ]
+
+
+def test_a_drawn_video_does_not_write_through_a_hard_link():
+    original = videos.save(videos.moving_square(2), "original.mp4")
+    before = original.read_bytes()
+    Path("out.mp4").hardlink_to(original)
+    run("detect", videos.save(videos.moving_square(3), "a.mp4"), "--output", "out.mp4")
+    assert (original.read_bytes(), len(videos.read("out.mp4"))) == (before, 3)

@@ -24,11 +24,11 @@ from yolo_rocm.cli.options import (
 from yolo_rocm.cli.terminal import FAILED, Command
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import SettingError
-from yolo_rocm.options import Options, Style
+from yolo_rocm.options import STDOUT, Options, Style
 from yolo_rocm.outputs.dataset.checks import check_dataset
 from yolo_rocm.outputs.drawings import check_drawings
 from yolo_rocm.outputs.events import check_events
-from yolo_rocm.outputs.paths import first_unused
+from yolo_rocm.outputs.paths import check_apart, first_unused
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.sinks import check_sink, format_for
 from yolo_rocm.outputs.sorting import check_sorting
@@ -37,6 +37,7 @@ from yolo_rocm.regions import parse_regions
 log = logging.getLogger(__name__)
 
 _DEFAULT_OUTPUT = "output.jpg"
+_DEV_STDOUT = Path("/dev/stdout")
 _ENGINE_DEFAULTS = ("fp32", "fp16", "bf16")
 
 
@@ -75,9 +76,10 @@ def detect(
     """
     if ray and not RAY_ADDRESS.fullmatch(ray):  # A bare --ray, followed by a source.
         sources, ray = (ray, *sources), ""
-    path = None if results in (None, "-", "/dev/stdout") else Path(results or "")
+    path = None if results in (None, "-", str(_DEV_STDOUT)) else Path(results or "")
     wants_results = bool(results or settings["format"])
     settings["format"] = settings["format"] or (format_for(path) if ray is None else "parquet")
+    settings |= {name: STDOUT for name in ("events", "counts") if settings[name] == _DEV_STDOUT}
     regions = parse_regions(*map(settings.pop, ("lines", "zones", "ignore")))
     labels, scores = (not settings.pop(name) for name in ("hide_labels", "hide_scores"))
     settings |= {"regions": regions, "style": Style(labels, scores, settings.pop("line_width"))}
@@ -116,6 +118,7 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     """Returns how many inputs failed."""
     check_sink(options, inputs.paths)
     check_events(options, inputs.paths)
+    check_apart(options)
     check_sorting(options, inputs.paths, inputs.arguments)
     if inputs.is_one_image and (options.events or options.counts):
         raise SettingError(

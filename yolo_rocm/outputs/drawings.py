@@ -16,7 +16,7 @@ from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.inputs.memory import check_memory, within_memory
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
-from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, safe_name
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed, safe_name
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
 from yolo_rocm.types import Array, Image, Labels, Result, Source
 from yolo_rocm.vision.blur import hide
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _MAX_THREADS = 8
-_LONGEST_FILE_NAME_BYTES = 255
 
 WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
@@ -115,7 +114,7 @@ class DrawingWriter:
             index = "" if frame.time is None else f"_{frame.index:06d}"
             for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
                 path = options.crops / safe_name(label) / relative
-                path = _extended(path, f"{index}_{number}.jpg")
+                path = renamed(path, path.name, f"{index}_{number}.jpg")
                 crops[path] = encode_image(path, crop(image, box))
         drawing: bytes | Image | None = None
         if options.output is not None:
@@ -197,12 +196,7 @@ def _reserve(path: Path) -> bool:
 
 def _with_suffix(path: Path, suffixes: tuple[str, ...]) -> Path:
     """The suffix is appended, so that a.heic and a.jpg get different files."""
-    return path if path.suffix.lower() in suffixes else _extended(path, suffixes[0])
-
-
-def _extended(path: Path, ending: str) -> Path:
-    fits = len(os.fsencode(path.name + ending)) <= _LONGEST_FILE_NAME_BYTES
-    return path.with_name((path.name if fits else safe_name(path.name)) + ending)
+    return path if path.suffix.lower() in suffixes else renamed(path, path.name, suffixes[0])
 
 
 def check_image_suffix(path: Path) -> None:

@@ -20,7 +20,6 @@ from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import event_record, iso_time, printable
 from yolo_rocm.outputs.text import as_text, csv_text
 from yolo_rocm.regions import Region
-from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Result, Source
 from yolo_rocm.vision.analytics import Analytics, Event
 from yolo_rocm.vision.track import STILLS_PER_SECOND
@@ -42,14 +41,9 @@ def check_events(options: Options, paths: OutputPaths) -> None:
             "--resume cannot carry on events or counts, and would lose the earlier ones.",
             "Drop --resume, or run the remaining files with their own --events and --counts.",
         )
-    files = [path for path in (options.events, options.counts) if path]
-    taken = [path.resolve() for path in (*files, options.results, options.output) if path]
-    for path in files:
-        if taken.count(path.resolve()) > 1:
-            raise SettingError(f'Two outputs would go to "{path}".', "Give each its own path.")
-        if path != STDOUT:
-            paths.check_not_input(path)
-            check_writable(path)
+    for flag, path in (("--events", options.events), ("--counts", options.counts)):
+        if path and path != STDOUT:
+            paths.check_table(flag, path)
 
 
 class EventWriter:

@@ -10,15 +10,18 @@ import urllib.parse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from yolo_rocm.errors import OutputError
+from yolo_rocm.errors import OutputError, SettingError
 from yolo_rocm.inputs.credentials import redact, untagged
-from yolo_rocm.inputs.sources import is_pattern, single_source
+from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_pattern, single_source
+from yolo_rocm.options import Options
+from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
 
 _OUTSIDE = "_absolute"
 _LONGEST_NAME_BYTES = 200
+_LONGEST_FILE_NAME_BYTES = 255
 
 
 class OutputPaths:
@@ -98,6 +101,37 @@ class OutputPaths:
             raise OutputError(
                 f'Writing "{target}" would overwrite an input.', "Choose another output path."
             )
+
+    def check_table(self, flag: str, path: Path) -> None:
+        """A picture's or a video's name may be that of an input in a folder, a glob or a list."""
+        self.check_not_input(path)
+        if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+            raise OutputError(
+                f'{flag} is for text or a table, and "{path}" names a picture or a video.',
+                f"Put the file to write after {flag}. Use --output for drawn files.",
+            )
+        check_writable(path)
+
+
+def check_apart(options: Options) -> None:
+    """Refuses outputs that would replace each other."""
+    results, output, is_labels = options.results, options.output, options.format == "yolo"
+    files = [options.events, options.counts, None if options.output_is_folder else output]
+    files.append(results / "classes.txt" if results and is_labels else results)
+    folders = [options.crops, options.sort, options.dataset]
+    folders.append(output if options.output_is_folder else None)
+    taken = [path for path in (*files, *folders) if path]
+    clashes = [file for file in files if file and sum(is_inside(one, file) for one in taken) > 1]
+    if options.sort and output and os.path.realpath(output) == os.path.realpath(options.sort):
+        clashes.append(output)
+    if clashes:
+        raise SettingError(f'Two outputs would go to "{clashes[0]}".', "Give each its own path.")
+
+
+def renamed(path: Path, start: str, ending: str) -> Path:
+    """With a name of both parts. `start` is shortened if they do not fit."""
+    fits = len(os.fsencode(start + ending)) <= _LONGEST_FILE_NAME_BYTES
+    return path.with_name((start if fits else safe_name(start)) + ending)
 
 
 def first_unused(path: Path, is_used: Callable[[Path], bool]) -> Path:

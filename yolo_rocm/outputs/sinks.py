@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Protocol
 
 from yolo_rocm.errors import OutputError, SettingError, pip_command
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from yolo_rocm.models import coco
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
@@ -16,7 +15,7 @@ from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.resume import ResumeState, Settings
 from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
 from yolo_rocm.outputs.yolo import YoloSink
-from yolo_rocm.storage import check_writable, check_writable_folder
+from yolo_rocm.storage import check_writable_folder
 from yolo_rocm.types import Result
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco", ".parquet": "parquet"}
@@ -48,13 +47,7 @@ def check_sink(options: Options, paths: OutputPaths) -> None:
     elif form == "yolo":
         check_writable_folder(path)
     else:
-        paths.check_not_input(path)
-        if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
-            raise OutputError(
-                f'--results is for detections, and "{path}" names a picture or a video.',
-                "Use --output for drawn files.",
-            )
-        check_writable(path)
+        paths.check_table("--results", path)
     if options.resume and not ResumeState.of(options):
         raise SettingError("--resume needs a file to carry on in.", "Add --results PATH.")
     if options.resume and form not in _RESUMABLE:

@@ -37,6 +37,8 @@ class VideoWriter:
         self._last_pts = -1
         with self._reporting(), ExitStack() as stack:
             path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_file() and path.stat().st_nlink > 1:  # Its other name may be an original.
+                path.resolve().unlink()
             options = {"flush_packets": "1"} | (
                 {} if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
             )

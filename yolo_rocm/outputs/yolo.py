@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.ledger import Ledger, resume_lines
-from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.storage import write_file, writing
 from yolo_rocm.types import Array, Result, Source
@@ -65,7 +65,7 @@ class YoloSink:
             mirrored = first_unused(mirrored, lambda path: has_frame_files(path.parent, path.stem))
             self._cameras[source] = mirrored
         ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
-        usual = mirrored.with_name(mirrored.stem + ending)
+        usual = renamed(mirrored, mirrored.stem, ending)
         with writing(usual):
             if not usual.exists():
                 return usual
@@ -74,7 +74,7 @@ class YoloSink:
                     log.warning('Replacing the label files that are in "%s".', self._folder)
                 self._is_replacing = True
                 return usual
-        other = mirrored.with_name(mirrored.name + ending)
+        other = renamed(mirrored, mirrored.name, ending)
         log.warning(
             '"%s" is taken, so the labels of "%s" are in "%s".', usual, result.source, other
         )
