@@ -2,13 +2,15 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from yolo_rocm.engines.session import Session
-from yolo_rocm.errors import DeviceError, InputError, ModelError
+from yolo_rocm.errors import DeviceError, InputError, ModelError, YoloRocmError
+from yolo_rocm.inputs.memory import is_out_of_memory, memory_error
 from yolo_rocm.models.agreement import takes_nv12
 from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
@@ -35,6 +37,7 @@ DEFAULT_NMS_THRESHOLD = 0.4
 _SAME_OBJECT_IOU = 0.7
 """Merged classes need NMS on any model: one object can be both a car and a truck."""
 
+_Input = TypeVar("_Input")
 _Picture = Image | Nv12
 _BadOutput = DeviceError | ModelError
 """Why an output cannot be decoded: it holds NaN, or values that its family cannot give."""
@@ -74,18 +77,30 @@ class Predictor:
         self._placements: dict[int, Placement] = {}
 
     def detect_frames(self, frames: Sequence[Frame], options: Options) -> list[Result]:
-        images = [frame.model_input for frame in frames]
+        answers = _within_memory(self._detect_at_full_size, frames, options)
         return [
-            Result.failed_on(frame, found)
-            if isinstance(found, InputError)
-            else Result.of(frame, enlarge(found, _size_of(image), (frame.height, frame.width)))
-            for frame, image, found in zip(
-                frames, images, self.detect(images, options), strict=True
-            )
+            Result.failed_on(frame, one) if isinstance(one, InputError) else Result.of(frame, one)
+            for frame, one in zip(frames, answers, strict=True)
         ]
 
     def detect(self, images: Sequence[_Picture], options: Options) -> list[Detections | InputError]:
         """An image on which alone the model fails gets an error in place of its detections."""
+        return _within_memory(self._detect, images, options)
+
+    def _detect_at_full_size(
+        self, frames: Sequence[Frame], options: Options
+    ) -> list[Detections | InputError]:
+        images = [frame.model_input for frame in frames]
+        return [
+            one
+            if isinstance(one, InputError)
+            else enlarge(one, _size_of(image), (frame.height, frame.width))
+            for frame, image, one in zip(frames, images, self._detect(images, options), strict=True)
+        ]
+
+    def _detect(
+        self, images: Sequence[_Picture], options: Options
+    ) -> list[Detections | InputError]:
         if options.tile:
             return [self._detect_tiled(as_bgr(image), options) for image in images]
         return self._detect_in_batches(images, options)
@@ -228,6 +243,22 @@ class Predictor:
             return min(DEFAULT_NMS_THRESHOLD, self._spec.built_in_iou)
         may_merge = self._labels.groups and self._family.classes_per_box > 1
         return _SAME_OBJECT_IOU if may_merge else None
+
+
+def _within_memory(
+    detect: Callable[[Sequence[_Input], Options], list[Detections | InputError]],
+    inputs: Sequence[_Input],
+    options: Options,
+) -> list[Detections | InputError]:
+    """If the host runs out, each input is tried alone. A device that runs out is an error."""
+    try:
+        return detect(inputs, options)
+    except Exception as error:
+        if isinstance(error, YoloRocmError) or not is_out_of_memory(error):
+            raise
+    if len(inputs) == 1:
+        return [memory_error("It")]
+    return [_within_memory(detect, [one], options)[0] for one in inputs]
 
 
 def _size_of(image: _Picture) -> Size:

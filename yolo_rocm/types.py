@@ -357,6 +357,12 @@ class Result:
         result.failed_frame = None if frame.time is None else (frame.index, frame.time)
         return result
 
+    def with_error(self, error: InputError) -> Self:
+        """For a frame that was detected in, but could not be finished."""
+        result, frame = self.failed(self.origin, error), self.frame
+        result.failed_frame = None if frame.time is None else (frame.index, frame.time)
+        return result
+
     def _success(self) -> tuple[Frame, Detections]:
         if isinstance(self._outcome, InputError):
             raise self._outcome

@@ -224,3 +224,7 @@ def test_a_notice_that_cannot_be_written_stops_nothing(model, photo):
     with Path("/dev/full").open("w") as full:
         process = start("detect", photo, "--model", model, stderr=full)
         assert "red" in process.communicate()[0]
+
+
+def test_ignored_objects_are_not_blamed_on_the_model(photo):
+    assert nothing_lines(photo, "--ignore", "0,0,1,1") == ["Nothing detected outside --ignore."]

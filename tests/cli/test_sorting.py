@@ -142,3 +142,10 @@ def test_bad_thresholds_are_refused(photo, given, cause):
 
 def test_a_threshold_for_an_unknown_class_is_refused(photo):
     assert '"rde"' in run("detect", photo, "--thresholds", "rde=0.5", status=2).stderr
+
+
+def test_what_is_not_a_file_fails_alone(photo):
+    os.mkfifo("pipe.png")
+    rows = records("pipe.png", "missing.png", photo, "--sort", "out", status=1)
+    assert ["not a file" in row.get("error", "") for row in rows] == [True, False, False]
+    assert files_in("out").keys() == {"red/photo.png", "blue/photo.png"}

@@ -159,3 +159,13 @@ def test_a_drawn_video_does_not_write_through_a_hard_link():
     Path("out.mp4").hardlink_to(original)
     run("detect", videos.save(videos.moving_square(3), "a.mp4"), "--output", "out.mp4")
     assert (original.read_bytes(), len(videos.read("out.mp4"))) == (before, 3)
+
+
+def test_what_is_too_wide_to_encode_is_one_failure(photo):
+    scenes.save(scenes.squares(size=(2, 66_000)), "wide.png").rename("wide.jpg")
+    videos.save([scenes.squares(size=(16, 16_400))], "wide.mkv", codec="ffv1")
+    image, _, video, after = records("wide.jpg", "wide.mkv", photo, "--output", "out", status=1)
+    assert "too large for .jpg" in image["error"]
+    assert "up to 16,384 pixels" in video["error"]
+    assert len(after["detections"]) == 2
+    assert [path.name for path in Path("out").iterdir()] == ["photo.png"]

@@ -118,8 +118,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     """Returns how many inputs failed."""
     check_sink(options, inputs.paths)
     check_events(options, inputs.paths)
-    check_apart(options)
     check_sorting(options, inputs.paths, inputs.arguments)
+    check_apart(options)
     if inputs.is_one_image and (options.events or options.counts):
         raise SettingError(
             "One image has no events.", "Give a video, a camera or a folder of frames."

@@ -18,6 +18,7 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.options import STDOUT
 from yolo_rocm.outputs.drawings import DrawingWriter
 from yolo_rocm.outputs.events import EventWriter
+from yolo_rocm.outputs.failures import attempted
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
@@ -69,20 +70,18 @@ class Run:
                     stack.callback(self.tally.summarise)
                 stack.callback(self._empty.close)
                 stack.callback(lambda: self._sorter.close(is_complete))
-                stack.callback(lambda: drawings.close(is_complete))
+                stack.callback(drawings.close)
                 self._show_progress(stack, ledger)
-                sources = self._sources(ledger)
+                sources = map(self._sorter.checked, self._sources(ledger))
                 observe = events.add if events else None
                 options = self._options
                 if self._dataset:
                     options, observe = self._dataset.detection_options, self._dataset.without_weak
                 run = detector.run(sources, options, inputs.image_count, drawings, observe)
-                for result in stack.enter_context(closing(run)):
+                for result in drawings.finishing_videos(stack.enter_context(closing(run))):
                     self._deliver(result, sink, ledger)
                     if events:
                         events.write()
-                    if self._dataset:
-                        self._dataset.add(result)
                 is_complete = True
             if ledger:
                 ledger.finish()
@@ -112,7 +111,7 @@ class Run:
                 self.tally.count_ahead(pipeline, self._sources(ledger), self._options.every)
 
     def _deliver(self, result: Result, sink: Sink | None, ledger: Ledger | None) -> None:
-        self._drawings.finish_videos_before(result.origin)
+        drawn, result = result, attempted(self._dataset.add, result) if self._dataset else result
         self._empty.finish_videos_before(result.origin)
         if result.error is not None:
             show_error(result.error)
@@ -129,14 +128,14 @@ class Run:
         has_row = bool(result.error or result.detections or not self._options.only_matches)
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result, has_row)
-            self._drawings.save(result)
+            self._drawings.save(drawn)
         if sink and has_row:
             sink.write(result)
         if self._options.finds_near_miss:
             self._empty.add(result)
         self.tally.add(result)
         if not ledger:
-            self._drawings.save(result)
+            self._drawings.save(drawn)
 
     def _announce(self, path: Path) -> None:
         if self._is_text_on_stdout and not self._quiet:

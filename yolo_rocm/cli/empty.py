@@ -71,6 +71,10 @@ class EmptyInputs:
     def _say(self, where: str, best: NearMiss | None) -> None:
         options, model = self._detector.options, self._detector.model
         among = " among --classes" * bool(options.classes)
+        if not all(region.is_counted for region in options.regions):
+            # The best score may be that of an ignored object.
+            log.info("Nothing detected%s outside --ignore.", where)
+            return
         if best is not None:
             score = f"{best.score:.3f}" if best.score >= 0.001 else f"{best.score:.1g}"
             limits = class_thresholds(model.labels, options.score_threshold, options.thresholds)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,9 @@ import cv2
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import InputError, OutputError
 from yolo_rocm.inputs.frames import PerSequence
-from yolo_rocm.inputs.memory import check_memory, within_memory
+from yolo_rocm.inputs.memory import check_memory
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.failures import attempted
 from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed, safe_name
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
@@ -62,6 +63,8 @@ class DrawingWriter:
         """With --blur, every result must pass through it before `task`."""
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
+        self._abandoned: dict[Source, InputError | None] = {}
+        """Videos that could not be written, each with its error until that is given."""
         self._cameras: dict[Source, Path] = {}
         """Each camera's relative path in this run."""
         self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
@@ -78,7 +81,7 @@ class DrawingWriter:
             self._cameras[source] = first_unused(self._paths.relative_path(source), self._is_used)
         if result.detections.track_ids is not None:
             trails = self._trails.get(source, Trails).extend(result.detections)
-        return partial(within_memory, source, partial(self._draw, result, trails))
+        return partial(attempted, partial(self._draw, trails), result)
 
     def save(self, result: Result) -> None:
         crops, drawing = self._unsaved.pop(result, ({}, None))
@@ -87,24 +90,43 @@ class DrawingWriter:
         if isinstance(drawing, bytes):
             self._save_file(target := self._target(result.origin), drawing, result.origin)
             self._announce(target)
-        elif drawing is not None:
-            self._video_for(result, drawing).write(drawing, result.frame.time or 0)
+        elif drawing is not None and result.origin not in self._abandoned:
+            written = attempted(partial(self._write_frame, drawing), result)
+            if written.error:
+                self._abandon(result.origin, written.error)
 
-    def finish_videos_before(self, source: Source) -> None:
-        for other in [s for s in self._videos if s is not source and s.kind == "video"]:
-            self._finish_video(other, complete=True)
+    def finishing_videos(self, results: Iterable[Result]) -> Iterator[Result]:
+        """One that could not be written gets its error last, so that --resume tries it again."""
+        for result in results:
+            yield from self._finish_videos_before(result.origin)
+            yield result
+        yield from self._finish_videos_before(None)
 
-    def close(self, complete: bool) -> None:
+    def close(self) -> None:
         with ExitStack() as stack:
             for source in self._videos:
-                stack.callback(self._finish_video, source, complete)
+                stack.callback(self._finish_video, source, False)
 
-    def _draw(self, result: Result, trails: list[Array]) -> Result:
+    def _finish_videos_before(self, source: Source | None) -> Iterator[Result]:
+        for other in [s for s in self._videos if s is not source and s.kind == "video"]:
+            self._finish_video(other, complete=True)
+        for other, error in list(self._abandoned.items()):
+            if error and other.kind == "live":
+                self._abandoned[other] = None
+                yield Result.failed(other, error)
+            elif error and other is not source:
+                del self._abandoned[other]
+                yield Result.failed(other, error)
+
+    def _abandon(self, source: Source, error: InputError) -> None:
+        log.warning('Warning: the drawn video of "%s" stops here.', source.name)
+        self._abandoned[source] = error
+        if source in self._videos:
+            self._finish_video(source, complete=False)
+
+    def _draw(self, trails: list[Array], result: Result) -> None:
         options, source = self._options, result.origin
-        try:  # After a fast decode the file is read again here, which can fail.
-            frame, found, image = result.frame, result.detections, result.frame.image
-        except InputError as error:
-            return Result.failed(source, error)
+        frame, found, image = result.frame, result.detections, result.frame.image
         if options.blur:
             assert result.covers is not None
             image = hide(image, result.covers, options.solid)
@@ -123,7 +145,6 @@ class DrawingWriter:
                 draw_regions(image, options.regions, result.captions)
             drawing = encode_image(self._target(source), image) if source.kind == "image" else image
         self._unsaved[result] = crops, drawing
-        return result
 
     def _relative_path(self, source: Source) -> Path:
         return self._cameras.get(source) or self._paths.relative_path(source)
@@ -154,7 +175,7 @@ class DrawingWriter:
         self._paths.check_not_input(path, source)
         write_file(path, content)
 
-    def _video_for(self, result: Result, first: Image) -> "VideoWriter":
+    def _write_frame(self, image: Image, result: Result) -> None:
         from yolo_rocm.outputs.video import VideoWriter
 
         source = result.origin
@@ -165,13 +186,17 @@ class DrawingWriter:
                 log.info('Recording "%s" in "%s".', source.name, target)
             self._paths.check_not_input(target, source)
             rate = (result.frame.frames_per_second or 1) / self._options.every
-            self._videos[source] = target, VideoWriter(target, source, first, rate)
-        return self._videos[source][1]
+            self._videos[source] = target, VideoWriter(target, source, image, rate)
+        self._videos[source][1].write(image, result.frame.time or 0)
 
     def _finish_video(self, source: Source, complete: bool) -> None:
         target, writer = self._videos.pop(source)
-        writer.close(complete)
-        self._announce(target)
+        try:
+            writer.close(complete)
+        except InputError as error:
+            self._abandoned.setdefault(source, error)
+        if source not in self._abandoned:
+            self._announce(target)
 
 
 def _check_suffix(output: Path, source: Source) -> None:
@@ -207,13 +232,16 @@ def check_image_suffix(path: Path) -> None:
         )
 
 
-def encode_image(path: Path, image: Image) -> bytes:
+def encode_image(path: Path, image: Image, settings: Sequence[int] = ()) -> bytes:
     suffix = path.suffix.lower()
     # OpenCV's encoders give no reason, or abort, when they run out of memory.
     check_memory(image.nbytes * (1 if suffix in (".jpg", ".jpeg") else 3))
     encoded, data = False, None
     if max(image.shape) <= _LONGEST_SIDE.get(suffix, max(image.shape)):
-        encoded, data = cv2.imencode(suffix, image)
+        encoded, data = cv2.imencode(suffix, image, settings)
     if not encoded or data is None:
-        raise OutputError(f'Cannot write "{path}": the image is too large.', "Use .png or .tif.")
+        raise InputError(
+            f'Cannot write "{path}": the image is too large for {suffix}.',
+            "Scale it down, or draw it alone to a .png or .tif.",
+        )
     return data.tobytes()

@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from yolo_rocm.errors import OutputError, SettingError, reason
+from yolo_rocm.errors import InputError, OutputError, SettingError, reason
 from yolo_rocm.options import STDOUT, Options
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, is_inside, safe_name
 from yolo_rocm.outputs.records import printable
@@ -57,6 +57,16 @@ class Sorter:
         self._has_failed = False
         self._printed_cameras: set[Source] = set()
         self._sorted: Counter[str] = Counter()
+
+    def checked(self, source: Source) -> Source:
+        """A failure in place of a pipe, or of a URL in a list, as only a file can be sorted."""
+        is_other = not source.is_file or (
+            os.path.exists(source.location) and not os.path.isfile(source.location)
+        )
+        if not self._options.sort or source.error or not is_other:
+            return source
+        error = InputError(f'Cannot sort "{source.name}": it is not a file.', "Save it first.")
+        return Source("failed", source.name, error=error)
 
     def add(self, result: Result) -> None:
         if not (self._options.sort or self._options.print0):
@@ -109,8 +119,6 @@ class Sorter:
         if (folder := self._options.sort) is None:
             return
         original = Path(source.location)
-        if not (source.is_file and original.is_file()):
-            raise OutputError(f'Cannot sort "{source.name}": it is not a file.', "Leave it out.")
 
         def holds_another(path: Path) -> bool:
             is_same = path.is_file() and (

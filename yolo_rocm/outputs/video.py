@@ -12,7 +12,7 @@ import cv2
 from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
-from yolo_rocm.errors import OutputError
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
 from yolo_rocm.storage import writing
 from yolo_rocm.types import Image, Source
@@ -28,6 +28,7 @@ _MP4_OPTIONS = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1
 _COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
 _LOWEST_MP3_RATE = 16_000
 _TIMEOUT_SECONDS = 10
+_LONGEST_SIDE = 16_384
 
 
 class VideoWriter:
@@ -35,6 +36,11 @@ class VideoWriter:
         self._path = path
         self._frame_seconds = 1 / frames_per_second
         self._last_pts = -1
+        if max(first.shape) > _LONGEST_SIDE:
+            raise InputError(
+                f'Cannot write "{path}": H.264 takes sides of up to {_LONGEST_SIDE:,} pixels.',
+                "Scale the video down.",
+            )
         with self._reporting(), ExitStack() as stack:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.is_file() and path.stat().st_nlink > 1:  # Its other name may be an original.
@@ -92,12 +98,14 @@ class VideoWriter:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        """A fault of the disk ends the job. One of the encoder is this input's alone."""
         try:
             with writing(self._path):
                 yield
         except av.FFmpegError as error:
-            raise OutputError(
-                f'Cannot write "{self._path}": {cause_of(error)}.', "Try a name that ends in .mkv."
+            raise InputError(
+                f'Cannot write "{self._path}": {cause_of(error)}.',
+                "Allow the job more memory, or try a name that ends in .mkv.",
             ) from error
 
 

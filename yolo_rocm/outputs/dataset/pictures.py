@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
+from yolo_rocm.outputs.drawings import encode_image
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.boxes import iou
 
@@ -39,9 +40,9 @@ def picture_file(result: Result) -> tuple[str, bytes]:
             if _is_plain_jpeg(data):
                 return ".jpg", data
     image = result.frame.image
-    if max(image.shape) > _LONGEST_JPEG_SIDE:
-        return ".png", cv2.imencode(".png", image)[1].tobytes()
-    return ".jpg", cv2.imencode(".jpg", image, _JPEG_SETTINGS)[1].tobytes()
+    is_too_long = max(image.shape) > _LONGEST_JPEG_SIDE
+    suffix, settings = (".png", ()) if is_too_long else (".jpg", _JPEG_SETTINGS)
+    return suffix, encode_image(Path(result.source + suffix), image, settings)
 
 
 def _is_plain_png(data: bytes) -> bool:
