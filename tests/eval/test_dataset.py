@@ -223,3 +223,16 @@ def test_roboflows_root_category_is_a_class_only_if_the_model_has_room_for_it(co
     dataset = read_dataset(write("a.json", json.dumps(document)))
     matching = match_classes(dataset, Labels(tuple(map(str, range(count)))))
     assert matching.names[matching.of_class_id[class_id]] == "dog"
+
+
+def test_roboflow_s_darknet_export_is_scored_one_split_at_a_time():
+    for split in ("train", "valid"):
+        picture(f"set/{split}/a.png")
+        write(f"set/{split}/a.txt", "1 0.5 0.5 0.2 0.2")
+        write(f"set/{split}/_darknet.labels", "blue\nred")
+    for split, folder in ((None, "valid"), ("train", "train")):
+        dataset = read_dataset(Path("set"), split=split)
+        assert [sample.path.parent.name for sample in dataset.samples] == [folder]
+        assert dataset.names == ("blue", "red")
+    with pytest.raises(InputError, match="--split: train, valid"):
+        read_dataset(Path("set"), split="test")

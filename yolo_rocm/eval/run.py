@@ -23,7 +23,7 @@ from yolo_rocm.eval.scores import (
     Shape,
     score_images,
 )
-from yolo_rocm.eval.yolo import label_files, read_data_yaml, read_label_folder
+from yolo_rocm.eval.yolo import find_darknet_split, label_files, read_data_yaml, read_label_folder
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models import coco
 from yolo_rocm.models.families import FAMILIES
@@ -77,6 +77,8 @@ def read_dataset(
         path = path / "data.yaml"
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_data_yaml(path, images, split or "val", model_points)
+    if labels := find_darknet_split(path, split or "val"):
+        return read_label_folder(labels, images, model_points)
     may_be_coco = os.path.isdir(path) and (split is not None or not any(label_files(path)))
     if may_be_coco and (annotations := find_coco_json(path, split)):
         log.info('Taking the annotations from "%s".', annotations)

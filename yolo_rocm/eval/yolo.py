@@ -18,7 +18,8 @@ from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
 
-_NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
+_ROBOFLOW_NAMES = "_darknet.labels"
+_NAME_FILES = ("classes.txt", "obj.names", _ROBOFLOW_NAMES)
 _NOT_LABELS = ("classes", "labels", "train", "val", "valid", "validation", "test", "readme")
 _NOT_SPLITS = ("path", "names", "nc", "kpt_shape", "flip_idx", "download", "channels")
 _Pair = tuple[Path, Path]
@@ -76,6 +77,16 @@ def read_label_folder(folder: Path, images: Path | None, model_points: int | Non
     return _read_pairs(
         names, _find_pairs(images, folder), [folder], [source] if source else [], form
     )
+
+
+def find_darknet_split(folder: Path, split: str) -> Path | None:
+    """In Roboflow's Darknet export, which has a folder for each split. None for anything else."""
+    splits = sorted(file.parent.name for file in folder.glob(f"*/{_ROBOFLOW_NAMES}"))
+    matching = [name for name in splits if is_same_split(name, split)]
+    if splits and not matching:
+        hint = f"Choose one with --split: {', '.join(splits)}."
+        raise InputError(f'"{folder}" has no "{split}" split.', hint)
+    return folder / matching[0] if matching else None
 
 
 def label_files(folder: Path) -> Iterator[Path]:
