@@ -3,6 +3,7 @@ import io
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -135,3 +136,9 @@ def test_events_never_overwrite_an_input(clip, flag):
     for inputs in (".", "*.mp4", "-"):
         assert "names a picture or a video" in error_of("detect", inputs, *GATE, flag, clip)
     assert clip.read_bytes() == before
+
+
+def test_a_line_that_a_tiny_picture_leaves_no_length_is_drawn():
+    dot = scenes.save(scenes.squares(size=(1, 1)), "dot.png")
+    run("detect", dot, "--line", "a=0,0.7,1,0.7", "--output", "out.png")
+    assert cv2.imread("out.png").shape == (1, 1, 3)

@@ -208,6 +208,12 @@ def test_a_meaningless_frame_rate_is_refused(rate):
         Tracker(rate, 0.25)
 
 
+@pytest.mark.parametrize("threshold", [25, -1, np.nan])
+def test_a_threshold_that_is_no_score_is_refused(threshold):
+    with pytest.raises(ValueError, match="score_threshold"):
+        Tracker(30, threshold)
+
+
 @pytest.mark.parametrize(("spacing", "elapsed"), [(2, 1), (0.5, 1), (1, 10)])
 def test_a_crowd_gets_the_tracks_that_comparing_every_pair_gives(spacing, elapsed, monkeypatch):
     def follow():

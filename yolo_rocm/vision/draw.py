@@ -106,7 +106,7 @@ def draw_regions(canvas: Image, regions: Sequence[Region], captions: Sequence[st
         cv2.polylines(canvas, outline, region.kind != "line", colour, thickness, cv2.LINE_AA)
         if region.kind == "line":
             middle, (x, y) = points.mean(axis=0), points[1] - points[0]
-            tip = middle + np.array([y, -x]) * 2.5 * font_pixels / math.hypot(x, y)
+            tip = middle + np.array([y, -x]) * 2.5 * font_pixels / (math.hypot(x, y) or 1)
             start, end = np.round([middle, tip]).astype(int).tolist()
             cv2.arrowedLine(canvas, start, end, colour, thickness, cv2.LINE_AA, tipLength=0.3)
         caption = " ".join(next(remaining, region.name).split()) if region.is_counted else "ignored"

@@ -89,6 +89,8 @@ class Tracker:
     ) -> None:
         if not 0 < frames_per_second < np.inf:
             raise SettingError(f"frames_per_second is {frames_per_second}.", "Give more than 0.")
+        if not np.all((score_threshold >= 0) & (score_threshold <= 1)):
+            raise SettingError(f"score_threshold is {score_threshold}.", "Give 0 to 1.")
         self._frames_per_second = frames_per_second
         self._score_threshold = score_threshold
         self._tracks: Array = np.empty(0, _TRACK)
