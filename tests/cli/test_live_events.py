@@ -13,6 +13,7 @@ from tests.support import scenes
 from tests.support.cameras import mjpeg
 from tests.support.cli import run
 from tests.support.servers import serving
+from yolo_rocm.outputs.video import VideoWriter
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -60,3 +61,14 @@ def test_events_and_counts_have_it_too_and_are_appended():
     assert [event["type"] for event in events] == ["appear", "enter", "exit", "leave"] * 2
     assert [(row["label"], row["in"]) for row in counts] == [("red", "1")] * 2
     assert_since(began, events + counts)
+
+
+def test_a_camera_whose_recording_fails_says_so_once_and_goes_on(monkeypatch):
+    def write(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(VideoWriter, "write", write)
+    detect("--results", "found.jsonl", "--output", "door.mp4")
+    rows = json_lines("found.jsonl")
+    assert [number for number, row in enumerate(rows) if "memory" in row.get("error", "")] == [1]
+    assert len(rows[2]["detections"]) == 2

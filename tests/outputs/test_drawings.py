@@ -3,6 +3,7 @@ import threading
 import time
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -169,3 +170,21 @@ def test_what_is_too_wide_to_encode_is_one_failure(photo):
     assert "up to 16,384 pixels" in video["error"]
     assert len(after["detections"]) == 2
     assert [path.name for path in Path("out").iterdir()] == ["photo.png"]
+
+
+@pytest.mark.parametrize("codec", ["aac", "mp2"])
+def test_sound_whose_channels_and_rate_change_is_kept(codec):
+    with Path("tv.ts").open("wb") as file:
+        for second, (rate, layout) in enumerate([(48_000, "stereo"), (44_100, "mono")]):
+            with av.open(file, "w", "mpegts", {"output_ts_offset": str(second + 1)}) as part:
+                video = videos.add_video_stream(part, scenes.squares())
+                sound = part.add_stream(codec, rate, layout=layout)
+                for image in videos.moving_square(25):
+                    part.mux(video.encode(av.VideoFrame.from_ndarray(image, format="bgr24")))
+                tone = np.sin(np.arange(rate, dtype=np.float32) / 20)[None] / 2
+                frame = av.AudioFrame.from_ndarray(tone, format="flt", layout="mono")
+                frame.sample_rate, frame.pts = rate, 0
+                part.mux([*sound.encode(frame), *sound.encode(None), *video.encode(None)])
+    run("detect", "tv.ts", "--output", "out.mp4")
+    assert len(videos.read("out.mp4")) == 50
+    assert videos.sound_of("out.mp4") == (pytest.approx(2, abs=0.1), pytest.approx(0.25, abs=0.03))

@@ -1,6 +1,7 @@
 """Writes H.264 video with its source's timing and audio."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -117,7 +118,8 @@ class _Audio:
         self._file = file
         self._start = start_seconds(original)
         self._packets = _readable(original.demux(track))
-        self._seconds = 0.0
+        self._seconds, self._encoded_seconds = 0.0, -math.inf
+        self._resampler, self._form = av.AudioResampler(), ("", "", 0)
         # MPEG-TS keeps AAC's set-up in each packet, where MP4 cannot use it.
         self._copies = track.codec_context.codec.canonical_name in _COPYABLE_AUDIO and bool(
             track.codec_context.extradata or track.codec_context.name != "aac"
@@ -140,13 +142,31 @@ class _Audio:
                 continue
             with suppress(av.InvalidDataError):  # A damaged packet is skipped.
                 for frame in packet.decode():
-                    self._file.mux(self._track.encode(frame))
+                    self._encode(frame)
 
     def finish(self, complete: bool) -> None:
         if complete:
-            self.copy_until(float("inf"))
+            self.copy_until(math.inf)
         if not self._copies:
+            self._resample(None)
             self._file.mux(self._track.encode(None))
+
+    def _encode(self, frame: av.AudioFrame) -> None:
+        """A broadcast's channels and rate can change, and a resampler takes only one form."""
+        form, track = (frame.format.name, frame.layout.name, frame.sample_rate), self._track
+        if form != self._form:
+            self._resample(None)
+            self._resampler = av.AudioResampler(track.format, track.layout, track.rate)
+            self._form = form
+        self._resample(frame)
+
+    def _resample(self, frame: av.AudioFrame | None) -> None:
+        for converted in self._resampler.resample(frame):
+            # Times can overlap where the form changes, which no container takes.
+            start = round(max(converted.time or 0, self._encoded_seconds) * converted.rate)
+            converted.pts, converted.time_base = start, Fraction(1, converted.rate)
+            self._encoded_seconds = (start + converted.samples) / converted.rate
+            self._file.mux(self._track.encode(converted))
 
 
 def _readable(packets: Iterator[Any]) -> Iterator[Any]:
