@@ -188,3 +188,11 @@ def test_sound_whose_channels_and_rate_change_is_kept(codec):
     run("detect", "tv.ts", "--output", "out.mp4")
     assert len(videos.read("out.mp4")) == 50
     assert videos.sound_of("out.mp4") == (pytest.approx(2, abs=0.1), pytest.approx(0.25, abs=0.03))
+
+
+def test_an_added_suffix_does_not_take_the_name_of_another_input():
+    Image.new("RGB", (40, 30)).save("a.gif")
+    Image.new("RGB", (20, 10)).save("a.gif.jpg")
+    run("detect", ".", "--output", "out")
+    sizes = {path.name: cv2.imread(path).shape[:2] for path in Path("out").iterdir()}
+    assert sizes == {"a.gif.jpg.jpg": (30, 40), "a.gif.jpg": (10, 20)}

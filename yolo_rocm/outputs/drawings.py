@@ -169,7 +169,12 @@ class DrawingWriter:
             _check_suffix(output, source)
             return output
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
-        return _with_suffix(output / self._relative_path(source), suffixes)
+        mirrored = output / self._relative_path(source)
+        target = _with_suffix(mirrored, suffixes)
+        if source.is_file and target != mirrored:  # Beside a.heic there may be an a.heic.jpg.
+            while os.path.lexists(Path(source.location).with_name(target.name)):
+                target = renamed(target, target.name, suffixes[0])
+        return target
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
         self._paths.check_not_input(path, source)
