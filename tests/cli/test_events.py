@@ -43,12 +43,12 @@ def test_events_are_in_order_and_the_end_of_each_file_closes_them(clip):
     result = run("detect", clip, back, *GATE, *RIGHT, "--events", "events.jsonl")
     events = events_in()
     assert [(e["source"][0], e["type"], e["time"]) for e in events] == [
-        *[("c", "appear", 0), ("c", "cross", 2), ("c", "enter", 2)],
+        *[("c", "appear", 0), ("c", "enter", 2), ("c", "cross", 2)],
         *[("c", "exit", 3.5), ("c", "leave", 3.5)],
         *[("b", "appear", 0), ("b", "enter", 0), ("b", "cross", 2), ("b", "exit", 2)],
         ("b", "leave", 3.5),
     ]
-    assert events[1] == {
+    assert events[2] == {
         **{"type": "cross", "source": "clip.mp4", "frame": 4, "time": 2, "track_id": 1},
         **{"label": "red", "line": "gate", "direction": "in", "format": 1},
     }

@@ -87,6 +87,16 @@ def test_a_person_hovering_on_a_line_counts_once(rate, period):
     assert sorted(kinds(events)) == ["appear", "enter", "exit", "in", "leave"]
 
 
+@pytest.mark.parametrize(
+    ("rate", "seconds", "visits"), [(30, 0.1, 0), (30, 0.35, 1), (3, 0.35, 1), (2, 0.55, 1)]
+)
+@pytest.mark.parametrize("start", [0, 0.1, 0.2])
+def test_a_short_visit_counts_at_any_rate_that_sees_it(rate, seconds, visits, start):
+    strip = {"strip": (500, 0, 500 + 100 * seconds, 600)}
+    events = play(walk((start, 300, 400), (start + 4, 700, 400)), 5, rate, zones=strip)
+    assert kinds(events) == ["appear", *["enter", "exit"] * visits, "leave"]
+
+
 def test_going_there_and_back_counts_both_ways():
     scene = walk((0, 400, 400), (2, 600, 400), (4, 400, 400))
     assert kinds(play(scene, 4, lines=GATE)) == ["appear", "in", "out", "leave"]

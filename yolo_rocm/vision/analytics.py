@@ -318,7 +318,10 @@ class Analytics:
         if side.change is None or (may_rest and at.time - side.change.time > _RESTING_SECONDS):
             side.change = at
         side.is_clear, held = is_clear, at.time - side.change.time + _ROUNDING
-        patience = _LINGER_SECONDS if is_line or side.is_in else _HOLD_SECONDS
+        is_entering = not (is_line or side.is_in)
+        if is_entering and one.point is not None:
+            held += self._frame_seconds  # On average, n frames in it mean a visit of n frames.
+        patience = _HOLD_SECONDS if is_entering else _LINGER_SECONDS
         if held >= _HOLD_SECONDS and (is_clear or (side.is_armed and held >= patience)):
             return self._change_sides(one, region, side, side.change)
         return []
