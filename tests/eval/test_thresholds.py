@@ -145,3 +145,8 @@ def test_detect_gives_the_reported_precision_and_recall_on_real_photos(data):
     detected = sum(cell["count"] for cell in cells if cell["detected"])
     best = report["best_f1"]
     assert (correct / detected, correct / report["objects"]) == (best["precision"], best["recall"])
+
+
+def test_a_missing_field_is_named(photo):
+    Path("t.json").write_text('{"red": 0.5}')
+    assert 'it has no "format"' in error_of("detect", photo, "--thresholds", "t.json", status=2)
