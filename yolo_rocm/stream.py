@@ -8,7 +8,6 @@ from operator import call
 from typing import TYPE_CHECKING
 
 from yolo_rocm.engines.session import available_cores
-from yolo_rocm.errors import InputError
 from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
 from yolo_rocm.models.labels import class_thresholds
@@ -166,20 +165,7 @@ class _Run:
 
 
 def _fill_in(scenes: PerSequence[StillScene], result: Result) -> Result:
-    """Gives a frame that the network skipped the detections of those that it saw."""
-    scene = scenes.get(result.origin, StillScene)
-    if result.error is not None:
-        scene.forget()
-        return result
-    if not result.is_unchanged:
-        scene.add(result.detections)
-        return result
-    if (found := scene.typical()) is None:
-        error = InputError(
-            "It shows the same as earlier frames, which failed.", "See their errors."
-        )
-        return Result.failed_on(result.frame, error)
-    return Result.of(result.frame, found)
+    return scenes.get(result.origin, StillScene).fill_in(result)
 
 
 def _ignore(options: Options, result: Result) -> Result:
