@@ -205,3 +205,20 @@ def test_a_tag_that_is_not_utf_8_does_no_harm():
     assert b"VideoHandler" in clip.read_bytes()
     clip.write_bytes(clip.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert len(records(clip, "--output", "out.mp4")) == 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags"), [("gray16le", []), ("gray12le", ["--fast"]), ("gray16le", ["--motion"])]
+)
+def test_a_thermal_video_is_stretched_like_a_thermal_image(data, yolov8n, layout, flags):
+    people = cv2.resize(cv2.imread(data / "photos/bus.jpg", cv2.IMREAD_GRAYSCALE), (240, 320))
+    with av.open("thermal.mkv", "w") as container:
+        video = container.add_stream("ffv1", 5, width=240, height=320, pix_fmt=layout)
+        for scene in [np.zeros_like(people)] * 4 + [people]:
+            samples = 29_000 + 6 * scene.astype(np.uint16)
+            container.mux(video.encode(av.VideoFrame.from_ndarray(samples, "gray16le")))
+        container.mux(video.encode(None))
+    found = records(
+        "thermal.mkv", "--model", yolov8n, "--imgsz", 320, "--classes", "person", *flags
+    )
+    assert [len(record["detections"]) >= 3 for record in found] == [False] * 4 + [True]

@@ -70,5 +70,5 @@ def _notify(name: str, black: float, white: float) -> None:
         log.warning(
             "%s uses a narrow range, so its values from %g to %g are stretched to full contrast. "
             "Others like it are stretched too.",
-            *(f'"{name}"' if name else "An image", black, white),
+            *(f'"{name}"' if name else "A picture", black, white),
         )

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from yolo_rocm.inputs.depth import to_eight_bits
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.inputs.memory import within_memory
 from yolo_rocm.options import Options
@@ -107,14 +108,9 @@ class Picture:
         if gate is None:
             return self
         geometry, frame = self.decoded.geometry, self.decoded.small or self.decoded.full
-        height, width = geometry.reduced_size(SAMPLED_SIDE)
-        frame = _reformatter("grey").reformat(
-            frame() if callable(frame) else frame,
-            *(width, height, "gray"),
-            interpolation="POINT",
-            threads=1,
-        )
-        grey = geometry.upright(np.asarray(frame.to_ndarray(), np.uint8))
+        size = geometry.reduced_size(SAMPLED_SIDE)
+        grey = _to_grey(frame() if callable(frame) else frame, size, "POINT")
+        grey = geometry.upright(grey)
         is_needed = gate.needs_network(grey, geometry.upright_size, self.seconds)
         return replace(self, is_unchanged=not is_needed)
 
@@ -170,7 +166,29 @@ def _reformatter(purpose: str) -> VideoReformatter:
     return reformatters[purpose]
 
 
+def _is_deep_grey(frame: av.VideoFrame) -> bool:
+    """As thermal cameras record."""
+    return frame.format.name.startswith("gray") and frame.format.bits_per_pixel > 8
+
+
+def _to_grey(frame: av.VideoFrame, size: Size, interpolation: str) -> Image:
+    (height, width), is_deep = size, _is_deep_grey(frame)
+    converted = _reformatter("grey").reformat(
+        frame,
+        width,
+        height,
+        "gray16le" if is_deep else "gray",
+        interpolation=interpolation,
+        threads=1,
+    )
+    samples = converted.to_ndarray()
+    return np.asarray(to_eight_bits(samples, "") if is_deep else samples, np.uint8)
+
+
 def _to_bgr(frame: av.VideoFrame, geometry: Geometry, size: Size) -> Image:
+    if _is_deep_grey(frame):
+        grey = _to_grey(frame, size, "BILINEAR")
+        return geometry.upright(np.asarray(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)))
     height, width = size
     reformatter = _reformatter("full" if size == geometry.square_size else "small")
     if frame.color_trc in HDR_TRANSFERS:
