@@ -172,11 +172,18 @@ def test_what_is_too_wide_to_encode_is_one_failure(photo):
     assert [path.name for path in Path("out").iterdir()] == ["photo.png"]
 
 
-@pytest.mark.parametrize("codec", ["aac", "mp2"])
-def test_sound_whose_channels_and_rate_change_is_kept(codec):
+@pytest.mark.parametrize(
+    ("codec", "second_part"),
+    [
+        *((codec, (2, 44_100, "mono")) for codec in ("aac", "mp2")),
+        *((codec, (1, 48_000, "stereo")) for codec in ("aac", "ac3")),
+    ],
+    ids=str,
+)
+def test_sound_is_kept_where_its_form_changes_or_its_clock_restarts(codec, second_part):
     with Path("tv.ts").open("wb") as file:
-        for second, (rate, layout) in enumerate([(48_000, "stereo"), (44_100, "mono")]):
-            with av.open(file, "w", "mpegts", {"output_ts_offset": str(second + 1)}) as part:
+        for second, rate, layout in [(1, 48_000, "stereo"), second_part]:
+            with av.open(file, "w", "mpegts", {"output_ts_offset": str(second)}) as part:
                 video = videos.add_video_stream(part, scenes.squares())
                 sound = part.add_stream(codec, rate, layout=layout)
                 for image in videos.moving_square(25):

@@ -28,6 +28,8 @@ _ENCODING = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
 _MP4_OPTIONS = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
 _COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
 _LOWEST_MP3_RATE = 16_000
+_JOIN_SECONDS = 0.5
+"""A clock that goes back by more has restarted, as where recordings were joined."""
 _TIMEOUT_SECONDS = 10
 _LONGEST_SIDE = 16_384
 
@@ -170,11 +172,15 @@ class _Audio:
 
 
 def _readable(packets: Iterator[Any]) -> Iterator[Any]:
-    """Stops at damage, which the video's own reader reports."""
-    last_dts = None
+    """In order of time. Stops at damage, which the video's own reader reports."""
+    last_dts, offset = -math.inf, 0
     with suppress(av.FFmpegError):
         for packet in packets:
-            is_timed = packet.pts is not None and packet.dts is not None
-            if is_timed and (last_dts is None or packet.dts > last_dts):
+            if packet.pts is None or packet.dts is None:
+                continue
+            if (last_dts - packet.dts - offset) * packet.time_base > _JOIN_SECONDS:
+                offset = last_dts + (packet.duration or 1) - packet.dts
+            packet.pts, packet.dts = packet.pts + offset, packet.dts + offset
+            if packet.dts > last_dts:
                 last_dts = packet.dts
                 yield packet
