@@ -146,6 +146,7 @@ def test_a_kill_between_parquets_merge_and_its_clean_up_doubles_nothing():
         (["--group", "cold=1,2"], "groups"),
         (["--shard", "0/2"], "shard"),
         (["--every", 2], "every"),
+        (["--fast"], "fast was not set and is now true"),
         (["--output", "drawn", "--blur", "red"], "blur"),
     ],
 )

@@ -265,4 +265,5 @@ def _change(name: str, before: object, now: object) -> str:
     name = name.replace("_", " ")
     if max(len(str(before)), len(str(now))) > _LONGEST_VALUE:
         return f"not the same {name}"
-    return f"{name} was {json.dumps(before)} and is now {json.dumps(now)}"
+    was, is_now = ("not set" if value is None else json.dumps(value) for value in (before, now))
+    return f"{name} was {was} and is now {is_now}"
