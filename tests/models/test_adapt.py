@@ -63,6 +63,15 @@ def test_swapped_axes_are_not_taken_for_a_layout_with_objectness(yolov8n, bus, c
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
 
 
+@pytest.mark.parametrize("rewrite", [True, False])
+def test_a_deepstream_export_gives_each_anchor_s_best_class(rewrite, caplog):
+    model = variants.with_best_classes(graphs.square_finder(), 3)
+    found = detect(model, scenes.two_squares(), rewrite=rewrite)
+    assert found.labels == ["red", "blue"]
+    np.testing.assert_allclose(found.boxes, [scenes.RED_BOX, scenes.BLUE_BOX], atol=1e-3)
+    assert "slower plain path" not in caplog.text
+
+
 def test_swapped_axes_keep_objectness(data, bus):
     original = data / "models/yolov5n-fp16.onnx"
     model = variants.with_tail(onnx.load(original), lambda op, x: [op("Cast", x, to=1)])

@@ -12,6 +12,7 @@ from tests.support.cli import error_of
 from yolo_rocm import Detector
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models.families import Evidence, families_called
+from yolo_rocm.models.layouts import cells
 from yolo_rocm.models.recognise import recognise
 
 CORNERS, CENTRED = [8, 16, 40, 32], [24, 24, 32, 16]
@@ -194,8 +195,45 @@ def test_unknown_classes_need_labels():
     assert detect(outputs, names=None, labels=["a", "b"]).labels == ["b"]
 
 
-def test_raw_v7_grids_get_the_export_flag():
-    with pytest.raises(ModelError, match="--grid"):
+@pytest.mark.parametrize("per_cell", [1, 3])
+@pytest.mark.parametrize("class_id", [0, 1, 2])
+def test_a_class_id_for_each_anchor_is_not_read_as_a_score(per_cell, class_id):
+    origins, strides = cells((64, 64), (8, 16, 32))
+    table = np.vstack([origins * strides, (origins + 1) * strides, 0 * origins]).T
+    table = np.tile(table, (1, per_cell, 1))
+    table[0, 26:28] = [[*CORNERS, 0.72, class_id], [*CORNERS, 0.6, class_id]]
+    found = detect({"output": table}, ops=["ArgMax"])
+    assert (found.labels, found.boxes.tolist()) == ([NAMES[class_id]], [CORNERS])
+    assert found.scores == pytest.approx([0.72])
+
+
+def test_centres_with_a_class_id_and_objectness_are_sent_to_no_family():
+    with pytest.raises(ModelError, match=r"class id for each anchor.*not supported"):
+        detect({"output": rows(3 * CELLS, [*CENTRED, 0.8, 1, 0.9])}, ops=["ArgMax"], names=None)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "settings"),
+    [
+        ({"boxes": rows(CELLS, CENTRED), "scores": rows(CELLS, [0, 0.72, 0])}, {}),
+        ({"out": rows(9, [*CENTRED, 0.72, 1])}, {"ops": ["TopK"]}),
+        ({"output": [[0, *CENTRED, 1, 0.72]]}, {}),
+    ],
+)
+def test_centres_and_sizes_are_not_read_as_corners(outputs, settings):
+    with pytest.raises(ModelError, match=r"end before they start.*not supported"):
+        detect(outputs, **settings)
+
+
+def test_offsets_within_cells_are_not_scaled_as_fractions_of_the_input():
+    table = np.random.default_rng(0).random((1, 6300, 8))
+    network = graphs.constant_output(table, (1, 3, 320, 320))
+    with pytest.raises(ModelError, match="not decoded to pixels"):
+        Detector(graphs.save(network, "model.onnx"), device="cpu")
+
+
+def test_raw_grids_get_the_export_flag_that_only_v7_has():
+    with pytest.raises(ModelError, match=r"not supported\. If this is YOLOv7, .*--grid"):
         detect({str(side): np.zeros((1, 3, side, side, 8)) for side in (8, 4, 2)})
 
 

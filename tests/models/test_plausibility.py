@@ -1,6 +1,7 @@
 """A model whose file does not say how to run it is run right, or refused with advice that works."""
 
 import cv2
+import numpy as np
 import onnx
 import pytest
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
@@ -104,6 +105,15 @@ def test_an_unknown_scale_is_asked_for(data, bus):
     assert "--mean, --std and --channel-order" in error_of("detect", bus, "--model", path)
     found = detections(bus, "--model", path, "--mean", 0, "--std", 1, "--channel-order", "bgr")
     assert_same(found, detections(bus, "--model", source))
+
+
+def test_a_layout_is_judged_on_more_rows_than_the_built_in_threshold_leaves(data, bus):
+    to_centres = np.eye(6)
+    to_centres[:4, :4] = [[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]]
+    model = onnx.load(data / "models/yolov8n-nms-320.onnx")
+    model = variants.with_tail(model, lambda op, rows: [op("MatMul", rows, floats(to_centres))])
+    error = error_of("detect", bus, "--model", graphs.save(model, "centres.onnx"))
+    assert "cannot be read: its boxes end before they start" in error
 
 
 def test_a_family_that_the_values_do_not_fit_is_refused(yolov8n, bus):

@@ -44,6 +44,18 @@ def as_corners(model, classes):
     return with_tail(model, lambda op, table: [op("MatMul", floats(matrix), table)])
 
 
+def with_best_classes(model, classes):
+    """As DeepStream-Yolo exports: a row of corners, score and class id for each anchor."""
+
+    def tail(op, table):
+        corners = op("Slice", table, ints(0), ints(4), ints(2))
+        scores = op("Slice", table, ints(4), ints(4 + classes), ints(2))
+        ids = op("Cast", op("ArgMax", scores, axis=2), to=TensorProto.FLOAT)
+        return [op("Concat", corners, op("ReduceMax", scores, axes=[2]), ids, axis=2)]
+
+    return with_tail(transposed(as_corners(model, classes)), tail)
+
+
 def with_auxiliary_head(model):
     """As in YOLOv9, it comes first. Its boxes and scores are half the main head's."""
     return with_tail(model, lambda op, table: [op("Mul", table, floats(0.5)), table])

@@ -80,6 +80,7 @@ def find_adaptation(evidence: Evidence) -> Adaptation:
         scales[4:] = np.where(is_keypoint & (not has_masks), sides, 1).max(axis=0)
     elif not spans_unit_range(centres / sides):
         corners = False
+    corners &= not evidence.names_best_classes  # Such rows have corners as standard.
     has_fractions = bool(scales[0] > 1)
     return Adaptation(
         output=kept,

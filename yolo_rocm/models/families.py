@@ -11,7 +11,7 @@ import numpy as np
 from yolo_rocm.errors import SettingError
 from yolo_rocm.models import layouts
 from yolo_rocm.models.label_files import names_from
-from yolo_rocm.models.layouts import Layout, anchor_counts
+from yolo_rocm.models.layouts import Layout, anchor_counts, grid_axis
 from yolo_rocm.types import TASK_OF_SUFFIX, Array, Normalisation, Size
 
 FAMILY_KEY = "yolo_rocm_family"
@@ -76,6 +76,17 @@ class Evidence:
     def table(self) -> Array:
         """The first image of the first output."""
         return np.asarray(self.outputs[0][0], np.float32)
+
+    @property
+    def names_best_classes(self) -> bool:
+        """Whether each anchor has its best class's id in column 5, as in exports for DeepStream.
+
+        With one or two classes, only the graph tells such ids from scores.
+        """
+        shape = np.shape(self.outputs[0])
+        is_grid = len(shape) == 3 and shape[2] > 5 and grid_axis(shape, self.size) == 1
+        picks_classes = self.ops & {"ArgMax", "TopK", "NonMaxSuppression"} == {"ArgMax"}
+        return is_grid and picks_classes and _has_class_ids(self)
 
     def states_task(self, task: str) -> bool:
         return self.metadata.text.get("task") == task
@@ -165,6 +176,10 @@ def _has_nms(evidence: Evidence) -> bool:
     return "NonMaxSuppression" in evidence.ops or (was_asked and not is_end_to_end)
 
 
+def _gives_best_classes(evidence: Evidence) -> bool:
+    return _has_nms(evidence) or evidence.names_best_classes
+
+
 def _ranks_anchors(evidence: Evidence) -> bool:
     is_yolo = not _has_nms(evidence) and not _is_rtdetr(evidence)
     return is_yolo and "TopK" in evidence.ops and _has_class_ids(evidence)
@@ -248,7 +263,7 @@ def _families() -> Iterator[Family]:
     yield _for_task(v8, "pose", _has_keypoints)
     yield _for_task(v8, "obb", _has_angle)
 
-    nms = Family("nms", layouts.ROWS, _has_nms, "distances")
+    nms = Family("nms", layouts.ROWS, _gives_best_classes, "distances")
     end_to_end = replace(
         nms,
         name="end2end",

@@ -133,11 +133,10 @@ def _describe(model: onnx.ModelProto, wanted: str | None) -> ModelInfo:
 
 
 def _outputs_with_rows(model: onnx.ModelProto, shape: Shape) -> list[Array]:
-    """A built-in threshold is lowered if it leaves no rows to recognise the layout by."""
-    outputs = _run_plain(model, shape, Normalisation())
-    if not np.any(outputs[0]) and "score" in _thresholds(model.graph):
-        return _run_plain(with_score_threshold(model, _ANY_SCORE), shape, Normalisation())
-    return outputs
+    """A built-in threshold is lowered, as it leaves too few rows to recognise the layout by."""
+    if "score" in _thresholds(model.graph):
+        model = with_score_threshold(model, _ANY_SCORE)
+    return _run_plain(model, shape, Normalisation())
 
 
 def _check_output_quantisation(graph: onnx.GraphProto) -> None:

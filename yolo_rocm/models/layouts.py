@@ -1,5 +1,6 @@
 """How each kind of output is arranged, and how one image's part of it is read."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,8 @@ _Width = Callable[[Sequence[Shape], Size], int | None]
 
 _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
 _EVEN_SPREAD = 0.15
+_ROW_SPREAD = 0.1
+"""The standard deviation of rows' means: 0.26 for fractions, and under 0.05 for offsets."""
 ANCHORS_PER_CELL = 3
 """In YOLOv5 and v7. Later models have one."""
 
@@ -63,10 +66,13 @@ def grid_axis(shape: Shape, size: Size) -> int | None:
 def spans_unit_range(centres: Array) -> bool:
     """Whether [2, N] centres are spread evenly from 0 to 1, as a decoded grid's fractions are.
 
-    Every anchor's box lies near its own cell, so this holds on any picture.
+    Every anchor's box lies near its own cell, so this holds on any picture. Offsets within cells
+    can be spread evenly too, but they average out along a row of the grid.
     """
     shares = np.linspace(0.05, 0.95, 19)
-    return bool(np.abs(np.quantile(centres, shares, axis=1).T - shares).max() < _EVEN_SPREAD)
+    is_even = np.abs(np.quantile(centres, shares, axis=1).T - shares).max() < _EVEN_SPREAD
+    runs = np.array_split(centres, math.isqrt(centres.shape[1]), axis=1)
+    return bool(is_even and np.std([run.mean(axis=1) for run in runs], axis=0).max() > _ROW_SPREAD)
 
 
 def cells(size: Size, strides: Sequence[int]) -> tuple[Array, Array]:

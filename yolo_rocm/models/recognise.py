@@ -33,6 +33,10 @@ from yolo_rocm.models.layouts import (
 _COCO_KEYPOINTS = (17, 3)
 _MOST_QUERIES = 1000
 _UNSUPPORTED = "That layout is not supported. docs/models.md lists those that are."
+_RAW_GRIDS = (
+    "Raw grids lack their anchors, so they are not supported. "
+    "If this is YOLOv7, export it with --grid."
+)
 _EXAMPLE_FAMILIES = ("v8", "v5", "yolox", "end2end", "nas", "detr")
 
 
@@ -110,6 +114,7 @@ def _fits(
     """Each family whose shapes fit, with the evidence as it reads it."""
     yield from ((fit, evidence) for family in families if (fit := _fit(family, evidence)))
     first, *others = evidence.outputs
+    may_transpose &= not evidence.names_best_classes
     if may_transpose and np.ndim(first) == 3 and grid_axis(first.shape, evidence.size):
         view = replace(evidence, outputs=[first.swapaxes(1, 2), *others])
         for family in families:
@@ -123,6 +128,8 @@ def _misfit(fit: Recognised, evidence: Evidence) -> str | None:
     layout, outputs = fit.family.layout, [np.asarray(a, np.float32) for a in evidence.outputs]
     if not all(np.isfinite(output).all() for output in outputs):
         return None  # The first frame reports that.
+    if evidence.names_best_classes and fit.family.name != "nms":
+        return "it has a class id for each anchor"
     with np.errstate(all="ignore"):
         predictions = layout.read(RawOutputs(outputs, 0, fit.class_count, evidence.size))
         if problem := misfit(predictions, evidence.size, math.inf):
@@ -205,7 +212,7 @@ def _no_fit_error(evidence: Evidence, expected: Iterable[Family], hint: str) -> 
     details = f", for the task {task}" if task != "detect" else ""
     details += f", with {len(names)} class names" if names else ""
     if all(np.ndim(output) == 5 for output in evidence.outputs):
-        hint = "These look like raw YOLOv7 grids, which lack the anchors. Export with --grid."
+        hint = _RAW_GRIDS
     height, width = evidence.size
     return _NoFitError(
         f"Unsupported model: its output is {_shapes_text(evidence)}{details}; expected {patterns} "
