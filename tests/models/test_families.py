@@ -225,6 +225,12 @@ def test_centres_and_sizes_are_not_read_as_corners(outputs, settings):
         detect(outputs, **settings)
 
 
+def test_an_end_to_end_model_may_have_inverted_boxes_on_the_sample_picture():
+    table = rows(9, [*CORNERS, 0.72, 1], fill=[*CENTRED, 0.01, 0])
+    found = detect({"out": table}, ops=["TopK"], metadata={"end2end": "True"})
+    assert found.boxes.tolist() == [CORNERS]
+
+
 def test_offsets_within_cells_are_not_scaled_as_fractions_of_the_input():
     table = np.random.default_rng(0).random((1, 6300, 8))
     network = graphs.constant_output(table, (1, 3, 320, 320))

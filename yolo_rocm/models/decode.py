@@ -46,12 +46,8 @@ def misfit(predictions: Predictions, size: Size, class_count: float) -> str | No
         return "its boxes are all between 0 and 1, so they are not decoded to pixels"
     if not farthest_centre <= _FARTHEST_CENTRE * max(size):
         return "its boxes lie far outside the image"
-    is_reported = scores.max(axis=0) > 0
-    is_inverted = (corners[2:] - corners[:2]).min(axis=0)[is_reported] < -1
-    if is_inverted.sum() > is_inverted.size / 2:  # As centres and sizes do, if read as corners.
-        return "its boxes end before they start"
     if class_ids is not None:
-        ids = class_ids[is_reported]
+        ids = class_ids[scores[0] > 0]
         if not ((ids == ids.round()) & (ids >= 0) & (ids < class_count)).all():
             limit = "" if class_count == math.inf else f" below {class_count}"
             return f"its class ids are not whole numbers{limit}"

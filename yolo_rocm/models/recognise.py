@@ -23,6 +23,7 @@ from yolo_rocm.models.families import (
 )
 from yolo_rocm.models.layouts import (
     ANCHORS_PER_CELL,
+    Predictions,
     RawOutputs,
     Shape,
     anchor_counts,
@@ -134,6 +135,10 @@ def _misfit(fit: Recognised, evidence: Evidence) -> str | None:
         predictions = layout.read(RawOutputs(outputs, 0, fit.class_count, evidence.size))
         if problem := misfit(predictions, evidence.size, math.inf):
             return problem
+    takes_corners = layout is layouts.CORNER_PAIR or not layout.has_class_scores
+    # YOLO26 predicts unbounded distances, and its metadata vouches for its layout.
+    if takes_corners and not evidence.metadata.value("end2end") and _are_inverted(predictions):
+        return "its boxes end before they start"
     is_pair = layout in (layouts.SOFTMAX_PAIR, layouts.SIGMOID_PAIR)
     if (is_pair or layout is layouts.QUERIES) and predictions.scores.shape[1] > _MOST_QUERIES:
         return "it has too many rows to be a transformer's queries"
@@ -143,6 +148,12 @@ def _misfit(fit: Recognised, evidence: Evidence) -> str | None:
     if boxes is not None and spans_unit_range(boxes[:2]) and boxes[2:].min() >= 0:
         return "its boxes are fractions of the image, not offsets from their cells"
     return None
+
+
+def _are_inverted(predictions: Predictions) -> bool:
+    """As most centres and sizes are, if read as corners."""
+    corners = predictions.corners[:, predictions.scores.max(axis=0) > 0]
+    return bool(((corners[2:] - corners[:2]).min(axis=0) < -1).sum() > corners.shape[1] / 2)
 
 
 def _fit(family: Family, evidence: Evidence) -> Recognised | None:
