@@ -41,7 +41,7 @@ def run_comparison(
     scorer: Scorer | None = None
     if annotations:
         require("hotcoco")
-        from yolo_rocm.eval.summary import box_ap
+        from yolo_rocm.eval.run import box_ap
 
         scorer = partial(box_ap, annotations)
     options = replace(options, model=(model := locate_model(options.model)))

@@ -16,9 +16,8 @@ from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
 from yolo_rocm.detector import Detector
 from yolo_rocm.options import STDOUT
-from yolo_rocm.outputs.drawings import DrawingWriter
+from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.events import EventWriter
-from yolo_rocm.outputs.failures import attempted
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings

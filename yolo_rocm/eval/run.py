@@ -171,6 +171,16 @@ class Evaluation:
         return scores
 
 
+def box_ap(annotations: Path, options: Options) -> float:
+    """The boxes' AP50-95 as `eval` gives it, but an image that cannot be scored is an error."""
+    with open_for_scoring(options, None) as detector:
+        dataset = read_dataset(annotations, model_points=points_of(detector.model))
+        report = Evaluation(detector, dataset).run(lambda _: None)
+    if report.failures:
+        raise report.failures[0]
+    return report.box_scores.map50_95
+
+
 def _not_an_image(path: str) -> InputError | None:
     """Checked first, because `stream` would take these for a folder, glob, camera or video."""
     if not os.path.isfile(path):

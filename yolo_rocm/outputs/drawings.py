@@ -13,9 +13,8 @@ import cv2
 from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import InputError, OutputError
 from yolo_rocm.inputs.frames import PerSequence
-from yolo_rocm.inputs.memory import check_memory
+from yolo_rocm.inputs.memory import check_memory, is_out_of_memory, memory_error
 from yolo_rocm.options import Options
-from yolo_rocm.outputs.failures import attempted
 from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed, safe_name
 from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
@@ -202,6 +201,22 @@ class DrawingWriter:
             self._abandoned.setdefault(source, error)
         if source not in self._abandoned:
             self._announce(target)
+
+
+def attempted(step: Callable[[Result], object], result: Result) -> Result:
+    """Runs a step that makes an input's files. If it fails on this input, the job goes on.
+
+    Returns the result, or a failure. That holds no traceback, which would keep the step's arrays.
+    """
+    try:
+        step(result)
+    except InputError as error:
+        return result.with_error(InputError(error.message, error.hint))
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return result.with_error(memory_error(f'"{result.source}"'))
+    return result
 
 
 def _check_suffix(output: Path, source: Source) -> None:

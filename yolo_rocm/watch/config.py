@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,8 +11,8 @@ from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import urlsplit
 
-from yolo_rocm.errors import DeviceError, YoloRocmError, reason
-from yolo_rocm.inputs.credentials import escape_login, split_login
+from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError, reason
+from yolo_rocm.inputs.credentials import escape_login, redact, split_login
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models.labels import select_classes
 from yolo_rocm.options import MAX_BATCH, Options, ServerOptions
@@ -21,9 +22,9 @@ from yolo_rocm.types import Labels, Source, is_url
 from yolo_rocm.vision.analytics import EventType
 from yolo_rocm.watch.delivery import MqttSettings, StorageSettings, WebhookSettings
 from yolo_rocm.watch.document import Value, read_document
-from yolo_rocm.watch.names import check_name
 
 PAGE_PORT = 32169
+_NAME = re.compile(r"\w([\w .-]{0,48}\w)?")
 _HOST = re.compile(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*")
 _TOPIC = re.compile(r"[\w.-]+(/[\w.-]+)*")
 _HEADER = re.compile(r"[\w-]+: [!-~]([ -~]*[!-~])?", re.ASCII)
@@ -111,6 +112,18 @@ def read_config(path: Path) -> Config:
         _page(top.get("page")),
         top,
     )
+
+
+def check_name(name: str) -> str:
+    """For a camera, line or zone."""
+    # Thai and Hindi write vowels as marks, which "\w" leaves out.
+    letters = "".join("_" if unicodedata.category(one)[0] == "M" else one for one in name)
+    if not _NAME.fullmatch(letters):
+        raise SettingError(
+            f'"{redact(name)[:60]}" cannot be a name, as names become folders and MQTT topics.',
+            'Use up to 50 letters, digits and "_", with spaces, "." or "-" between them.',
+        )
+    return name
 
 
 def _read(value: Value, readers: _Readers, *needed: str) -> dict[str, Any]:

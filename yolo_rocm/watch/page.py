@@ -27,7 +27,7 @@ from yolo_rocm.serve.routing import (
     page_routes,
     response,
 )
-from yolo_rocm.watch.names import check_name
+from yolo_rocm.watch.config import check_name
 from yolo_rocm.watch.status import CameraStatus, WatchState
 
 _FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")

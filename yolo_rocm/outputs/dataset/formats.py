@@ -13,7 +13,7 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError, OutputError, reason
 from yolo_rocm.models.label_files import read_labels
-from yolo_rocm.outputs.dataset.splits import SPLITS
+from yolo_rocm.outputs.dataset.state import SPLITS
 from yolo_rocm.outputs.yolo import label_lines
 from yolo_rocm.storage import replacing, write_file, writing
 from yolo_rocm.types import Array, Result

@@ -1,4 +1,7 @@
-"""What has been added to a data set. It is in SQLite, so memory stays flat and a kill is safe."""
+"""What has been added to a data set, and to which split.
+
+It is kept in SQLite, so memory use does not grow and a kill corrupts nothing.
+"""
 
 import json
 import sqlite3
@@ -11,6 +14,8 @@ from typing import Any
 from yolo_rocm.errors import OutputError, reason
 
 FORMAT = 1
+SPLITS = ("train", "val")
+_VAL_ONE_IN = 5
 SAMPLES = "samples JOIN sources USING (digest)"
 _TABLES = f"""
 BEGIN;
@@ -104,3 +109,42 @@ class State:
                 f'Cannot use "{self._path}": {reason(error)}.',
                 "Check the free space. If the file is damaged, restore it or start a new data set.",
             ) from error
+
+
+def split_of(digest: str) -> str:
+    return "val" if int(digest, 16) % _VAL_ONE_IN == 0 else "train"
+
+
+def rebalance(state: State) -> list[str]:
+    """With few sources, the hashes may leave a split with no objects, or val the larger.
+
+    Only new sources change split. Returns their digests.
+    """
+    moved = []
+
+    def move(source: sqlite3.Row, split: str) -> None:
+        state.run("UPDATE sources SET split = ? WHERE digest = ?", split, source["digest"])
+        moved.append(source["digest"])
+
+    def count(split: str, what: str = "*") -> int:
+        return int(state.run(f"SELECT count({what}) FROM {SAMPLES} WHERE split = ?", split)[0][0])
+
+    def labelled(split: str) -> int:
+        return count(split, "DISTINCT CASE WHEN objects THEN digest END")
+
+    def new_sources(split: str, order: str, limit: int) -> list[sqlite3.Row]:
+        return state.run(
+            f"SELECT digest, count(*) AS size FROM {SAMPLES} WHERE split = ? GROUP BY digest "
+            f"HAVING min(is_new) AND max(objects) ORDER BY size {order}, digest LIMIT ?",
+            *(split, limit),
+        )
+
+    excess = max(count("val") - count("train"), int(not labelled("train")))
+    for source in new_sources("val", "DESC", excess):
+        if excess > 0:
+            move(source, "train")
+            excess -= 2 * source["size"]
+    if not labelled("val") and labelled("train") > 1:
+        for source in new_sources("train", "ASC", 1):
+            move(source, "val")
+    return moved

@@ -26,8 +26,7 @@ from yolo_rocm.outputs.dataset.formats import (
     yolo_labels,
 )
 from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
-from yolo_rocm.outputs.dataset.splits import SPLITS, rebalance, split_of
-from yolo_rocm.outputs.dataset.state import FORMAT, SAMPLES, State
+from yolo_rocm.outputs.dataset.state import FORMAT, SAMPLES, SPLITS, State, rebalance, split_of
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import printable
