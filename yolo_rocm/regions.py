@@ -30,7 +30,7 @@ class Region:
     @classmethod
     def parse(cls, kind: Kind, name: str, given: Coordinates) -> Self:
         """For an area, two points are opposite corners of a rectangle."""
-        subject = f'The {kind} "{name}"' if name else f"The {kind}"
+        subject = f"The {_describe(kind, name)}"
         shape = "x1,y1,x2,y2" if kind == "line" else "x1,y1,x2,y2,x3,y3,..."
         if kind != "ignored area" and not name.strip():
             raise SettingError(f"A {kind} has no name.", f"Give it like NAME={shape}.")
@@ -46,7 +46,8 @@ class Region:
             raise SettingError(f"{subject} takes {limit} points, and has {len(points)}.", hint)
         if not (np.abs(points) <= _MAX_COORDINATE).all():
             raise SettingError(f"{subject} has a number that no picture reaches.", hint)
-        if points.max() > 1 and (points.max() < 2 or _looks_like_fractions(points).any()):
+        has_fraction = ((points > 0) & (points < 1)).any()
+        if points.max() > 1 and (points.max() < 2 or has_fraction):
             raise SettingError(f"{subject} mixes pixels and fractions.", hint)
         if kind != "line" and len(points) == 2:
             (left, top), (right, bottom) = points
@@ -56,6 +57,10 @@ class Region:
         if kind != "line" and _crosses_itself(points):
             raise SettingError(f"{subject} crosses itself.", "List its corners in order around it.")
         return cls(kind, name, tuple((x, y) for x, y in points.tolist()))
+
+    @property
+    def description(self) -> str:
+        return _describe(self.kind, self.name)
 
     @property
     def is_counted(self) -> bool:
@@ -120,8 +125,8 @@ def cross(a: Array, b: Array) -> Array:
     return np.asarray(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])
 
 
-def _looks_like_fractions(points: Array) -> Array:
-    return np.asarray((points > 0) & (points < 1))
+def _describe(kind: Kind, name: str) -> str:
+    return f'{kind} "{name}"' if name else kind
 
 
 def _crosses_itself(corners: Array) -> bool:

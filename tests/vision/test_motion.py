@@ -10,6 +10,8 @@ from yolo_rocm.regions import parse_regions
 from yolo_rocm.types import Frame, Result
 from yolo_rocm.vision.motion import MotionGate, StillScene
 
+FRAME = Frame("door", 0, 0.0, 8, 8, 0, np.zeros((8, 8, 3), np.uint8))
+
 
 def looks(scene, seconds, **regions):
     """The frames, of 10 a second, that go to the network. Each has sensor noise."""
@@ -60,17 +62,17 @@ def test_a_flicker_in_the_last_look_is_not_repeated(scores, chosen):
         for s in scores
     ]
     for one in found:
-        scene.add(one)
-    assert scene.typical() is found[chosen]
+        scene.fill_in(Result.of(FRAME, one))
+    assert scene.fill_in(Result.unchanged(FRAME)).detections is found[chosen]
 
 
 def test_a_skipped_frame_after_a_failure_is_no_empty_scene():
-    scene, frame = StillScene(), Frame("door", 0, 0.0, 8, 8, 0, np.zeros((8, 8, 3), np.uint8))
+    scene = StillScene()
     found = Detections(np.ones((1, 4)), np.ones(1), np.zeros(1, int), ("a",))
-    scene.fill_in(Result.of(frame, found))
-    assert scene.fill_in(Result.unchanged(frame)).detections is found
-    scene.fill_in(Result.failed_on(frame, InputError("No.")))
-    assert "earlier frames, which failed" in scene.fill_in(Result.unchanged(frame)).error.message
+    scene.fill_in(Result.of(FRAME, found))
+    assert scene.fill_in(Result.unchanged(FRAME)).detections is found
+    scene.fill_in(Result.failed_on(FRAME, InputError("No.")))
+    assert "earlier frames, which failed" in scene.fill_in(Result.unchanged(FRAME)).error.message
 
 
 @pytest.mark.parametrize("flags", [[], ["--fast", "--batch", "4", "--output", "out.mp4"]])

@@ -25,7 +25,9 @@ def test_a_plain_name_is_its_own_topic():
 
 def ids(labels, topics=TOPICS, name="door"):
     regions = parse_regions({"gate": "0,0,1,1"}, {"a b": "0,0,1,1", "a_b": "0,0,1,1"}, ["0,0,1,1"])
-    config = device_config(topics, CameraStatus(name, tuple(map(str, range(labels))), regions))
+    config = device_config(
+        topics, CameraStatus(name, tuple(map(str, range(labels))), regions, None)
+    )
     return {fields["unique_id"] for fields in config["components"].values()}
 
 

@@ -81,10 +81,12 @@ class Comparison:
 
     def as_text(self) -> str:
         rows = [self._cells(entry) for entry in self.entries]
-        headings = [*max(rows, key=lambda row: len(row))]
+        headings = [*max(rows, key=len)]
         table = aligned([headings, *([row.get(name, "-") for name in headings] for row in rows)])
         details = [
-            f"{entry.name} failed: {entry.error}" if entry.report is None else _ran(entry.report)
+            f"{entry.name} failed: {entry.error}"
+            if entry.report is None
+            else f"{entry.report.model}, {entry.report.settings}"
             for entry in self.entries
         ]
         speed = [_SPEED] * any(entry.speed for entry in self.entries)
@@ -109,12 +111,6 @@ class Comparison:
         return cells
 
 
-def _ran(report: Report) -> str:
-    score, iou = report.options.score_threshold, report.options.nms_threshold
-    nms = "" if iou is None else f", NMS at IoU {iou:g}"
-    return f"{report.model}, score above {score:g}{nms}"
-
-
 def compare(entries: Sequence[Entry]) -> Comparison:
     reports = {entry: entry.report for entry in entries if entry.report}
     if not reports:
@@ -128,13 +124,11 @@ def compare(entries: Sequence[Entry]) -> Comparison:
     if all(shared.values()):
         notes = _basis(every, next(iter(shared.values())), len(paths))
     else:
-        shared, notes = (
-            {},
-            [
-                "These rows cannot be compared: the models share no labelled class in images that "
-                "all of them scored. Each is scored on its own."
-            ],
-        )
+        shared = {}
+        notes = [
+            "These rows cannot be compared: the models share no labelled class in images that "
+            "all of them scored. Each is scored on its own."
+        ]
     if len(lowest := {report.options.score_threshold for report in every}) > 1:
         notes.append(
             "AP is not comparable, as a graph drops its own low scores. To make it so, give "

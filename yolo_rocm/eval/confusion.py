@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from yolo_rocm.eval.dataset import box_corners
 from yolo_rocm.eval.report import PLOT_SUFFIXES, Report, aligned, saved_figure, short_name
 from yolo_rocm.eval.scores import EvalImage, oriented_box
 from yolo_rocm.options import Options
@@ -109,8 +110,8 @@ def _outcomes(image: EvalImage, threshold: float, is_oriented: bool) -> list[Out
         found = _rectangles(list(image.polygons[rows]))
         truth = _rectangles([annotation.outline for annotation in image.truth])
     else:
-        found = _corners(image.boxes[rows])
-        truth = _corners(np.reshape([annotation.box for annotation in image.truth], (-1, 4)))
+        found = box_corners(image.boxes[rows])
+        truth = box_corners(np.reshape([annotation.box for annotation in image.truth], (-1, 4)))
     labelled = np.array([annotation.category for annotation in image.truth], int)
     is_crowd = np.array([annotation.is_crowd for annotation in image.truth], bool)
     overlaps = _overlaps(found, truth, is_crowd)
@@ -131,10 +132,6 @@ def _outcomes(image: EvalImage, threshold: float, is_oriented: bool) -> list[Out
             outcomes.append(Outcome(BACKGROUND, classes[row], found[row], scores[row]))
     missed = np.flatnonzero(is_free)
     return outcomes + [Outcome(int(labelled[i]), BACKGROUND, truth[i]) for i in missed]
-
-
-def _corners(boxes: Array) -> Array:
-    return np.asarray(boxes[:, None, :2] + boxes[:, None, 2:] * [[0, 0], [1, 0], [1, 1], [0, 1]])
 
 
 def _rectangles(outlines: list[Array]) -> Array:

@@ -38,7 +38,7 @@ class Annotation:
         """[points, 2]: those of its polygons, or else its box's corners."""
         if isinstance(self.mask, list):
             return np.vstack(self.mask)
-        return np.asarray(self.box[:2] + self.box[2:] * np.array([[0, 0], [1, 0], [1, 1], [0, 1]]))
+        return box_corners(self.box)
 
     def in_pixels(self, size: Size) -> Self:
         """From fractions of the image."""
@@ -75,6 +75,17 @@ class Dataset:
     @property
     def annotations(self) -> list[Annotation]:
         return [annotation for sample in self.samples for annotation in sample.annotations]
+
+
+def box_corners(boxes: Array) -> Array:
+    """[..., 4, 2], from boxes of left, top, width and height."""
+    unit_square = [[0, 0], [1, 0], [1, 1], [0, 1]]
+    return np.asarray(boxes[..., None, :2] + boxes[..., None, 2:] * unit_square)
+
+
+def box_around(points: Array) -> Array:
+    """Left, top, width and height."""
+    return np.hstack([points.min(axis=0), np.ptp(points, axis=0)])
 
 
 def is_same_split(first: str, second: str) -> bool:
@@ -211,8 +222,7 @@ def _annotation(entry: _Entry, category: int) -> Annotation:
     if entry.get("bbox") or not isinstance(mask, list):
         box = _numbers(entry["bbox"])
     else:
-        points = np.vstack(mask)
-        box = np.hstack([points.min(axis=0), np.ptp(points, axis=0)])
+        box = box_around(np.vstack(mask))
     if box.shape != (4,) or (box[2:] < 0).any():
         raise ValueError('its "bbox" is not [left, top, width, height]')
     keypoints = _numbers(entry["keypoints"]).reshape(-1, 3) if entry.get("keypoints") else None

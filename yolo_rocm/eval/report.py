@@ -45,6 +45,12 @@ class Report:
     without_merging: dict[Shape, Scores] | None = None
 
     @property
+    def settings(self) -> str:
+        iou = self.options.nms_threshold
+        nms = "" if iou is None else f", NMS at IoU {iou:g}"
+        return f"score above {self.options.score_threshold:g}{nms}"
+
+    @property
     def box_shape(self) -> Shape:
         return next(iter(self.scores))
 
@@ -116,8 +122,7 @@ def as_text(report: Report) -> str:
     lines = [
         f"Model     {printable(report.model)}",
         f"Images    {len(report.images):,} scored{failed}",
-        f"Settings  score above {report.options.score_threshold:g}"
-        + ("" if iou is None else f", NMS at IoU {iou:g}"),
+        f"Settings  {report.settings}",
     ]
     baselines = report.without_merging or {}
     for shape, scores in report.scores.items():

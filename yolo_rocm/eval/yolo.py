@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, is_same_split
+from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, box_around, is_same_split
 from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand, read_path_list
 from yolo_rocm.models.label_files import names_from, read_labels
 from yolo_rocm.storage import text_encoding
@@ -276,7 +276,7 @@ def _annotation(numbers: Array, form: LineFormat) -> Annotation:
     if len(values) < 6 or len(values) % 2:
         raise ValueError(f"it has {len(numbers)} numbers")
     polygon = _fractions(values).reshape(-1, 2)
-    return Annotation(category, np.hstack([polygon.min(axis=0), np.ptp(polygon, 0)]), [polygon])
+    return Annotation(category, box_around(polygon), [polygon])
 
 
 def _numbers_per_keypoint(rest: Array, form: LineFormat) -> int | None:

@@ -31,7 +31,7 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _MAX_THREADS = 8
 
 WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
-_LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
+LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
 
 
 def check_drawings(options: Options, paths: OutputPaths, only_source: Source | None) -> None:
@@ -257,7 +257,7 @@ def encode_image(path: Path, image: Image, settings: Sequence[int] = ()) -> byte
     # OpenCV's encoders give no reason, or abort, when they run out of memory.
     check_memory(image.nbytes * (1 if suffix in (".jpg", ".jpeg") else 3))
     encoded, data = False, None
-    if max(image.shape) <= _LONGEST_SIDE.get(suffix, max(image.shape)):
+    if max(image.shape) <= LONGEST_SIDE.get(suffix, max(image.shape)):
         encoded, data = cv2.imencode(suffix, image, settings)
     if not encoded or data is None:
         raise InputError(

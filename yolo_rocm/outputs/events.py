@@ -18,7 +18,7 @@ from yolo_rocm.options import STDOUT, Options
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import event_record, iso_time, printable
-from yolo_rocm.outputs.text import as_text, csv_text
+from yolo_rocm.outputs.text import BYTE_ORDER_MARK, as_text, csv_text
 from yolo_rocm.regions import Region
 from yolo_rocm.types import Result, Source
 from yolo_rocm.vision.analytics import Analytics, Event
@@ -201,8 +201,7 @@ def _appender(path: Path, header: str, appending: bool) -> Appender:
         with path.open("rb") as file:  # A kill may have cut the last line short.
             file.seek(size - 1)
             return open_appender(path, "\n" * (file.read() != b"\n"), appending=True)
-    # Without the byte order mark, Excel reads a file in the local code page.
-    return open_appender(path, header and f"\ufeff{header}")
+    return open_appender(path, header and BYTE_ORDER_MARK + header)
 
 
 def _total(counts: Counter[tuple[str, str, str]], region: Region, way: str) -> int:

@@ -19,7 +19,8 @@ from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
 
-_OUTSIDE = "_absolute"
+ABSOLUTE_FOLDER = "_absolute"
+"""Holds the outputs of inputs that lie outside the root, under their absolute paths."""
 _LONGEST_NAME_BYTES = 200
 _LONGEST_FILE_NAME_BYTES = 255
 
@@ -84,7 +85,7 @@ class OutputPaths:
         path = _absolute(source.location)
         if path.is_relative_to(self._root):
             return path.relative_to(self._root)
-        return Path(_OUTSIDE, *path.parts[1:])
+        return Path(ABSOLUTE_FOLDER, *path.parts[1:])
 
     def check_not_input(self, target: Path, source: Source | None = None) -> None:
         """With a `source`, the target is a picture, so any file in an input folder is an input."""

@@ -48,7 +48,7 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
     }
 
 
-def event_record(source: str, event: Event, wall_start: float | None = None) -> dict[str, Any]:
+def event_record(source: str, event: Event, wall_start: float | None) -> dict[str, Any]:
     """`wall_start` is the wall-clock time of a camera's time 0."""
     record = {"type": event.type, "source": source, **event.to_dict()}
     if wall_start is not None:

@@ -17,6 +17,8 @@ from yolo_rocm.types import Detections, Result
 
 log = logging.getLogger(__name__)
 
+BYTE_ORDER_MARK = "\ufeff"
+"""Without it, Excel reads a CSV file in the local code page."""
 _FRAME_COLUMNS = ("frame", "time", "width", "height")
 _DETECTION_COLUMNS = ("left", "top", "right", "bottom", "score", "class_id", "label", "track_id")
 _TASK_COLUMNS = {
@@ -58,7 +60,7 @@ class TextSink(_AppendingSink):
 class JsonlSink(_AppendingSink):
     """Its rows are also the record that a resumed run starts from."""
 
-    def __init__(self, path: Path | None, ledger: Ledger | None = None) -> None:
+    def __init__(self, path: Path | None, ledger: Ledger | None) -> None:
         if path and ledger:
             resume_lines(path, ledger)
         super().__init__(path, appending=ledger is not None)
@@ -70,13 +72,12 @@ class JsonlSink(_AppendingSink):
 class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
-    def __init__(self, path: Path | None, task: str, has_camera: bool = False) -> None:
+    def __init__(self, path: Path | None, task: str, has_camera: bool) -> None:
         self._task_columns = _TASK_COLUMNS[task]
         self._last_columns = ("wall_time",) * has_camera
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
         header = csv_text([columns + self._last_columns])
-        # Without the byte order mark, Excel reads a file in the local code page.
-        super().__init__(path, header if path is None else f"\ufeff{header}")
+        super().__init__(path, header if path is None else BYTE_ORDER_MARK + header)
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)

@@ -25,7 +25,7 @@ class YoloSink:
     """With a ledger, a journal names each label file just before it is written."""
 
     def __init__(
-        self, folder: Path, paths: OutputPaths, names: Sequence[str], ledger: Ledger | None = None
+        self, folder: Path, paths: OutputPaths, names: Sequence[str], ledger: Ledger | None
     ) -> None:
         self._folder, self._paths = folder, paths
         self._is_replacing = False

@@ -233,7 +233,7 @@ class Analytics:
             if region.misses(size):
                 log.warning(
                     "The %s lies outside the %dx%d picture. Fractions suit every size.",
-                    f'{region.kind} "{region.name}"' if region.name else region.kind,
+                    region.description,
                     *size[::-1],
                 )
         return events

@@ -6,6 +6,7 @@ An upright box is left, top, right and bottom in the last axis. The other axes b
 import cv2
 import numpy as np
 
+from yolo_rocm.regions import cross
 from yolo_rocm.types import Array
 
 _CLASS_OFFSET = 1e7
@@ -61,19 +62,19 @@ def upright_boxes(polygons: Array) -> Array:
 
 
 def polygon_areas(polygons: Array) -> Array:
-    return np.asarray(np.abs(_cross(*_sides(polygons.astype(np.float64)))))
+    return np.asarray(np.abs(cross(*_sides(polygons.astype(np.float64)))))
 
 
 def shared_areas(first: Array, second: Array) -> Array:
     """The area that each row of `first` shares with the same row of `second`."""
     first, second = first.astype(np.float64), second.astype(np.float64)
     across, down = _sides(first)
-    signed_areas = _cross(across, down)
+    signed_areas = cross(across, down)
     scale = np.where(np.abs(signed_areas) > _TINY, signed_areas, 1)[:, None]
     # In coordinates where `first` is the unit square, clipping to it is only clamping. That has
     # no special cases for edges that touch or coincide.
     corners = second - first[:, :1]
-    x, y = _cross(corners, down[:, None]) / scale, _cross(across[:, None], corners) / scale
+    x, y = cross(corners, down[:, None]) / scale, cross(across[:, None], corners) / scale
     shared = _area_in_unit_square(x, y) * np.abs(signed_areas)
     return np.asarray(np.minimum(shared, np.minimum(np.abs(signed_areas), polygon_areas(second))))
 
@@ -118,10 +119,6 @@ def rotated_nms(
 
 def _sides(polygons: Array) -> tuple[Array, Array]:
     return polygons[:, 1] - polygons[:, 0], polygons[:, 3] - polygons[:, 0]
-
-
-def _cross(a: Array, b: Array) -> Array:
-    return np.asarray(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])
 
 
 def _area_in_unit_square(x: Array, y: Array) -> Array:

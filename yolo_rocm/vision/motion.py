@@ -65,22 +65,19 @@ class StillScene:
         if result.error is not None:
             self.forget()
         elif not result.is_unchanged:
-            self.add(result.detections)
-        elif (found := self.typical()) is not None:
-            return Result.of(result.frame, found)
+            self._recent.append(result.detections)
+        elif self._recent:
+            return Result.of(result.frame, self._typical())
         else:
             cause = "It shows the same as earlier frames, which failed."
             return Result.failed_on(result.frame, InputError(cause, "See their errors."))
         return result
 
-    def add(self, found: Detections) -> None:
-        self._recent.append(found)
-
     def forget(self) -> None:
         self._recent.clear()
 
-    def typical(self) -> Detections | None:
+    def _typical(self) -> Detections:
         """The latest look with the median total score, so that a flicker is not repeated."""
-        by_total = {float(found.scores.sum()): found for found in self._recent}
         totals = [float(found.scores.sum()) for found in self._recent]
-        return by_total[median_high(totals)] if totals else None
+        by_total = dict(zip(totals, self._recent, strict=True))
+        return by_total[median_high(totals)]

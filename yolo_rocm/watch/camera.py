@@ -69,8 +69,7 @@ class WatchedCamera:
                 return
             if self._is_stale():
                 self._results_at.clear()
-            if records := self._scene.update(frame, result.detections):
-                self._delivery.log(records)
+            records = self._delivery.log(self._scene.update(frame, result.detections))
             before, occupancy = self._status, self._scene.occupancy()
             self._results_at.append(time.monotonic())
             seconds = self._results_at[-1] - self._results_at[0]
@@ -107,8 +106,7 @@ class WatchedCamera:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            if records := self._scene.interrupt():
-                self._delivery.log(records)
+            self._delivery.log(self._scene.interrupt())
 
     def _is_stale(self) -> bool:
         return time.monotonic() - self._result_at > self._longest_gap

@@ -49,9 +49,8 @@ def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> s
     size = f"{frame.width}x{frame.height}"
     for region in camera.regions:
         if region.misses((frame.height, frame.width)):
-            subject = f'{region.kind} "{region.name}"' if region.name else region.kind
             return InputError(
-                f'The {subject} of "{camera.name}" lies outside its {size} picture.',
+                f'The {region.description} of "{camera.name}" lies outside its {size} picture.',
                 f'Fractions suit every size. See "{path}".',
             )
     return f"{camera.name}: {size}, drawn in {path}"

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds
@@ -15,6 +14,7 @@ from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.types import Frame, Nv12, Result, Size
+from yolo_rocm.watch.camera import WatchedCamera
 from yolo_rocm.watch.worker import Answers, FrameHandler, Ready
 from yolo_rocm.workers import Worker, WorkerPool
 
@@ -24,21 +24,15 @@ _Form = tuple[Size, Size | None]
 """What decides a frame's program: the input size, and its own size if it is NV12."""
 
 
-class Client(Protocol):
-    """A camera. It has one frame in hand at a time, so these are called in order."""
-
-    def prepare(self, picture: Picture) -> Frame | Result: ...
-
-    def receive(self, result: Result) -> None: ...
-
-
 class Engine:
-    def __init__(self, options: Options, cameras: int) -> None:
+    """A camera has one frame in detection at a time, so it gets its results in order."""
+
+    def __init__(self, options: Options, camera_count: int) -> None:
         options = replace(options, model=locate_model(options.model))
         devices, self._seconds = named_devices(options.device), hang_seconds()
-        self._lanes = min(cameras, _MAX_LANES)
+        self._lanes = min(camera_count, _MAX_LANES)
         self._pool = WorkerPool(
-            partial(FrameHandler, cameras),
+            partial(FrameHandler, camera_count),
             self._lanes,
             lambda _: None,
             restarts=True,
@@ -46,8 +40,8 @@ class Engine:
         )
         self._changed = self._pool.condition
         # A replaced picture keeps its place in the dictionary, so every camera gets its turn.
-        self._newest: dict[Client, Picture] = {}
-        self._busy: set[Client] = set()
+        self._newest: dict[WatchedCamera, Picture] = {}
+        self._busy: set[WatchedCamera] = set()
         self._prepared: set[tuple[Worker, int, _Form]] = set()
         self._stopped = threading.Event()
         self._workers = [self._pool.add(name, replace(options, device=name)) for name in devices]
@@ -67,10 +61,10 @@ class Engine:
             for number in range(self._lanes):
                 spawn(partial(self._serve, worker, number, replace(options, model=None)))
 
-    def offer(self, client: Client, picture: Picture) -> None:
+    def offer(self, camera: WatchedCamera, picture: Picture) -> None:
         """It replaces the camera's picture that is still waiting, if there is one."""
         with self._changed:
-            self._newest[client] = picture
+            self._newest[camera] = picture
             self._changed.notify_all()
 
     def problem(self) -> str | None:
@@ -99,27 +93,29 @@ class Engine:
                     self._busy -= taken.keys()
                     self._changed.notify_all()
 
-    def _take(self, worker: Worker, number: int) -> dict[Client, Picture]:
+    def _take(self, worker: Worker, number: int) -> dict[WatchedCamera, Picture]:
         """Whatever is waiting, up to a batch. Empty at the end."""
         with self._changed:
             while not self._stopped.is_set():
-                waiting = [client for client in self._newest if client not in self._busy]
+                waiting = [camera for camera in self._newest if camera not in self._busy]
                 if waiting and worker.is_ready and number < (plan := worker.status.plan).sessions:
                     self._busy.update(waiting := waiting[: plan.batch])
-                    return {client: self._newest.pop(client) for client in waiting}
+                    return {camera: self._newest.pop(camera) for camera in waiting}
                 self._changed.wait()
         return {}
 
-    def _detect(self, worker: Worker, taken: dict[Client, Picture], options: Options) -> None:
+    def _detect(
+        self, worker: Worker, taken: dict[WatchedCamera, Picture], options: Options
+    ) -> None:
         ready: Ready = worker.status
-        by_form: dict[_Form, dict[Client, Frame]] = {}
-        for client, picture in taken.items():
-            if isinstance(item := client.prepare(picture), Result):
-                client.receive(item)
+        by_form: dict[_Form, dict[WatchedCamera, Frame]] = {}
+        for camera, picture in taken.items():
+            if isinstance(item := camera.prepare(picture), Result):
+                camera.receive(item)
             else:
                 nv12_size = item._reduced.size if isinstance(item._reduced, Nv12) else None
                 form = ready.model.input_size(item, options), nv12_size
-                by_form.setdefault(form, {})[client] = item
+                by_form.setdefault(form, {})[camera] = item
         for form, frames in by_form.items():
             is_new = (key := (worker, worker.restarts, form)) not in self._prepared
             request = list(map(without_full_size, frames.values())), options, is_new
@@ -127,11 +123,11 @@ class Engine:
                 worker, request, _LONGEST_COMPILE_SECONDS if is_new else self._seconds
             )
             self._prepared.add(key)
-            for (client, frame), found in zip(frames.items(), answers, strict=True):
+            for (camera, frame), found in zip(frames.items(), answers, strict=True):
                 if isinstance(found, InputError):
-                    client.receive(Result.failed(frame._origin, found))
+                    camera.receive(Result.failed(frame._origin, found))
                 else:
-                    client.receive(Result.of(frame, found))
+                    camera.receive(Result.of(frame, found))
 
     def _ask(self, worker: Worker, request: object, seconds: float) -> Answers:
         with self._changed:

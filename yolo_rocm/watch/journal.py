@@ -12,7 +12,7 @@ import secrets
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import islice
@@ -44,6 +44,10 @@ def number(record: Record) -> int:
 
 def encode(fields: Any) -> bytes:
     return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def reading_state(path: Path, hint: str) -> AbstractContextManager[dict[str, Any]]:
+    return versioned_json(path.read_bytes, f'"{path}"', STATE_FORMAT, OutputError, hint)
 
 
 def save_state(path: Path, fields: dict[str, Any]) -> None:
@@ -99,7 +103,7 @@ class _File:
 class Journal:
     """Any thread may use it. Events that the disk refuses wait in memory, and can be read there."""
 
-    def __init__(self, folder: Path, days: float, max_bytes: float, least_number: int = 1) -> None:
+    def __init__(self, folder: Path, days: float, max_bytes: float, least_number: int) -> None:
         self.problem: str | None = None
         self.next_number = least_number
         self._folder, self._summary = folder / "events", folder / "summary.json"
@@ -137,8 +141,7 @@ class Journal:
         with self._lock:
             files, unwritten = list(self._files), list(self._unwritten)
         found: list[Record] = []
-        begin = max((i for i, file in enumerate(files) if file.first <= start), default=0)
-        for file in files[begin:]:
+        for file in _files_from(start, files):
             offset = bookmark[1] if bookmark and bookmark[0] == file.path else 0
             for record, end in file.records(offset):
                 if number(record) >= start:
@@ -182,8 +185,7 @@ class Journal:
         """Returns the first number that it does not cover."""
         if not self._summary.exists():
             return 0
-        name, hint = f'"{self._summary}"', "Delete it. It is made again from the log."
-        with versioned_json(self._summary.read_bytes, name, STATE_FORMAT, OutputError, hint) as old:
+        with reading_state(self._summary, "Delete it. It is made again from the log.") as old:
             for day, rows in old["totals"].items():
                 self._totals[day] = Counter({tuple(key): int(n) for *key, n in rows})
             self._open = {_object_key(record): record for record in old["open"]}
@@ -199,9 +201,7 @@ class Journal:
         if self._files:
             self._files[-1].cut_torn_line()
             self.next_number = max(self.next_number, self._files[-1].first)
-        wanted = min(start, self.next_number - _RECENT)
-        begin = max((i for i, file in enumerate(self._files) if file.first <= wanted), default=0)
-        for file in self._files[begin:]:
+        for file in _files_from(min(start, self.next_number - _RECENT), self._files):
             for record, _ in file.records():
                 self._recent.append(record)
                 self.next_number = max(self.next_number, number(record) + 1)
@@ -280,6 +280,11 @@ class Journal:
         for file in doomed:
             file.path.unlink(missing_ok=True)
             self._files.remove(file)
+
+
+def _files_from(start: int, files: list[_File]) -> list[_File]:
+    """The file that holds event number `start`, and those after it."""
+    return files[max((i for i, file in enumerate(files) if file.first <= start), default=0) :]
 
 
 def _object_key(record: Record) -> tuple[Any, ...]:

@@ -8,8 +8,13 @@ from collections import deque
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError, YoloRocmError
-from yolo_rocm.storage import versioned_json
-from yolo_rocm.watch.journal import STATE_FORMAT, Bookmark, Journal, number, save_state
+from yolo_rocm.watch.journal import (
+    Bookmark,
+    Journal,
+    number,
+    reading_state,
+    save_state,
+)
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
@@ -29,8 +34,8 @@ class Cursors:
         self._path = path
         if path.exists():
             hint = "Delete it. The events that were waiting are then only in the log."
-            with versioned_json(path.read_bytes, f'"{path}"', STATE_FORMAT, OutputError, hint) as f:
-                self.numbers = {key: int(value) for key, value in dict(f["next"]).items()}
+            with reading_state(path, hint) as fields:
+                self.numbers = {key: int(value) for key, value in dict(fields["next"]).items()}
         self._saved = dict(self.numbers)
 
     def assign(self, keys: list[str], end: int) -> None:

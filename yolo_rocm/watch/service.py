@@ -11,13 +11,14 @@ from functools import partial
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.storage import versioned_json, write_file
+from yolo_rocm.storage import write_file
 from yolo_rocm.vision.track import LOW_SCORE
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
 from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.engine import Engine
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
+from yolo_rocm.watch.journal import STATE_FORMAT, reading_state
 from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.status import CameraStatus, Record
 
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
 _LAST_SEEN_SECONDS = 10.0
-_LAST_SEEN_FORMAT = 1
 
 
 class Service:
@@ -146,8 +146,7 @@ class Service:
         path, hint = self._last_seen_file, "Objects that stayed may be announced again."
         try:
             if path.exists():
-                reading = path.read_bytes, f'"{path}"', _LAST_SEEN_FORMAT, OutputError, hint
-                with versioned_json(*reading) as fields:
+                with reading_state(path, hint) as fields:
                     return {key: LastSeen(**one) for key, one in dict(fields["objects"]).items()}
         except YoloRocmError as error:
             log.warning("%s", error)
@@ -159,7 +158,7 @@ class Service:
             for camera in self._cameras.values()
             for key, one in camera.last_seen().items()
         }
-        data = json.dumps({"format": _LAST_SEEN_FORMAT, "objects": objects}).encode()
+        data = json.dumps({"format": STATE_FORMAT, "objects": objects}).encode()
         if data != self._saved_last_seen:
             path = self._last_seen_file
             try:

@@ -17,7 +17,7 @@ class CameraStatus:
     labels: tuple[str, ...]
     """The classes that it looks for."""
     regions: tuple[Region, ...]
-    problem: str | None = "It has sent no frame yet."
+    problem: str | None
     """Why it is unavailable: the camera or the GPU. None while it works."""
     size: Size | None = None
     frames_per_second: float = 0.0

@@ -9,12 +9,11 @@ import cv2
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
-from yolo_rocm.outputs.drawings import encode_image
+from yolo_rocm.outputs.drawings import LONGEST_SIDE, encode_image
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.boxes import iou
 
 _ORIENTATION = 0x0112
-_LONGEST_JPEG_SIDE = 65_500
 _JPEG_SETTINGS = (
     *(cv2.IMWRITE_JPEG_QUALITY, 95),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
@@ -40,7 +39,7 @@ def picture_file(result: Result) -> tuple[str, bytes]:
             if _is_plain_jpeg(data):
                 return ".jpg", data
     image = result.frame.image
-    is_too_long = max(image.shape) > _LONGEST_JPEG_SIDE
+    is_too_long = max(image.shape) > LONGEST_SIDE[".jpg"]
     suffix, settings = (".png", ()) if is_too_long else (".jpg", _JPEG_SETTINGS)
     return suffix, encode_image(Path(result.source + suffix), image, settings)
 

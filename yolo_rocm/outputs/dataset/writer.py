@@ -28,7 +28,7 @@ from yolo_rocm.outputs.dataset.formats import (
 from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
 from yolo_rocm.outputs.dataset.state import FORMAT, SAMPLES, SPLITS, State, rebalance, split_of
 from yolo_rocm.outputs.ledger import name_key
-from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import run_settings
 from yolo_rocm.outputs.text import as_text, csv_text
@@ -213,7 +213,7 @@ class DatasetWriter:
             self._write_provenance()
         self._added += 1
         relative = self._paths.relative_path(result.origin)
-        is_outside = relative.parts[0] == "_absolute"  # Its folders may name the user.
+        is_outside = relative.parts[0] == ABSOLUTE_FOLDER  # Its folders may name the user.
         source = printable(relative.name if is_outside else str(relative))
         coco = json.dumps(coco_annotations(result)) if self._schema.format == "coco" else None
         frame, found = result.frame, result.detections
