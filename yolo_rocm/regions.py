@@ -79,7 +79,7 @@ class Region:
         is_along_edge = (inner[0] == inner[1]) & ((points >= 0) & (points <= sides)).all(axis=0)
         return np.where(is_along_edge, inner, points) if self.kind == "line" else points
 
-    def misses(self, size: Size) -> bool:
+    def is_outside(self, size: Size) -> bool:
         """Whether it lies wholly beside the picture."""
         points = self.in_pixels(size)
         return bool(((points.min(axis=0) > size[::-1]) | (points.max(axis=0) < 0)).any())

@@ -122,7 +122,7 @@ def compare(entries: Sequence[Entry]) -> Comparison:
     shapes = shapes or ["boxes"]
     shared = {entry: _rescored(one, paths, classes, shapes) for entry, one in reports.items()}
     if all(shared.values()):
-        notes = _basis(every, next(iter(shared.values())), len(paths))
+        notes = _notes_on_scope(every, next(iter(shared.values())), len(paths))
     else:
         shared = {}
         notes = [
@@ -142,7 +142,9 @@ def compare(entries: Sequence[Entry]) -> Comparison:
     return Comparison(entries, shared, notes, bool(shared) and len(lowest) == 1)
 
 
-def _basis(reports: Sequence[Report], shared: dict[Shape, Scores], images: int) -> list[str]:
+def _notes_on_scope(
+    reports: Sequence[Report], shared: dict[Shape, Scores], images: int
+) -> list[str]:
     shape, boxes = next(iter(shared.items()))
     count = len(boxes.classes)
     classes = f"the class {boxes.classes[0].name}" if count == 1 else f"{count} classes"

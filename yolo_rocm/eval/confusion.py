@@ -13,7 +13,7 @@ from yolo_rocm.eval.report import PLOT_SUFFIXES, Report, aligned, saved_figure, 
 from yolo_rocm.eval.scores import EvalImage, oriented_box
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.outputs.text import as_text, csv_text
+from yolo_rocm.outputs.text import csv_text, safe_cell
 from yolo_rocm.storage import write_file
 from yolo_rocm.types import Array
 from yolo_rocm.vision.boxes import corners_of, polygon_areas, shared_areas, upright_boxes
@@ -162,8 +162,8 @@ def save_matrix(confusion: Confusion, path: Path) -> None:
     if path.suffix.lower() == ".csv":
         used.append(BACKGROUND)
         rows = [[f"labelled \\ detected ({confusion.conditions})"]]
-        rows[0] += [as_text(names[index]) for index in used]
-        rows += [[as_text(names[index]), *matrix[index, used].tolist()] for index in used]
+        rows[0] += [safe_cell(names[index]) for index in used]
+        rows += [[safe_cell(names[index]), *matrix[index, used].tolist()] for index in used]
         write_file(path, csv_text(rows).encode(errors="backslashreplace"))
         return
     title = f"Objects with {confusion.conditions}"

@@ -37,8 +37,8 @@ def picture_paths(folder: Path) -> list[Path]:
 def check_folder(folder: Path, dataset: Dataset) -> None:
     check_writable_folder(folder)
     # YOLO labels list no images, so every picture under their folder counts.
-    homes = {sample.path.parent for sample in dataset.samples if dataset.is_in_fractions}
-    if any(folder.resolve().is_relative_to(home.resolve()) for home in homes):
+    image_folders = {sample.path.parent for sample in dataset.samples if dataset.is_in_fractions}
+    if any(folder.resolve().is_relative_to(images.resolve()) for images in image_folders):
         raise OutputError(
             f'"{folder}" is among the data set\'s images, which its pictures would join.',
             "Give --misses a folder outside them.",

@@ -18,7 +18,7 @@ from yolo_rocm.options import STDOUT, Options
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import event_record, iso_time, printable
-from yolo_rocm.outputs.text import BYTE_ORDER_MARK, as_text, csv_text
+from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text, safe_cell
 from yolo_rocm.regions import Region
 from yolo_rocm.types import Result, Source
 from yolo_rocm.vision.analytics import Analytics, Event
@@ -175,8 +175,8 @@ class _Sequence:
                 labels = {label for name, label, _ in self.analytics.counts if name == region.name}
                 for label in sorted(labels) or [""]:
                     ways = (counts[region.name, label, way] for way in region.ways.values())
-                    names = region.kind, as_text(region.name), as_text(label)
-                    yield [as_text(self._name), *when, *names, *ways]
+                    names = region.kind, safe_cell(region.name), safe_cell(label)
+                    yield [safe_cell(self._name), *when, *names, *ways]
 
     def _interval_of(self, time: float) -> int:
         return int(round(time, 6) / self._interval + 1e-9) if self._interval else 0

@@ -67,10 +67,10 @@ class LookAhead:
                 while self._waiting and (self._is_ready(result) or self._is_full()):
                     yield self._release()
         except YoloRocmError:  # The results from before an error are still due.
-            yield from self._rest()
+            yield from self._release_all()
             raise
         if is_last:
-            yield from self._rest()
+            yield from self._release_all()
 
     def _add(self, result: Result) -> None:
         waiting = _Waiting(result)
@@ -111,7 +111,7 @@ class LookAhead:
             )
         return is_full
 
-    def _rest(self) -> Iterator[Result]:
+    def _release_all(self) -> Iterator[Result]:
         while self._waiting:
             yield self._release()
 

@@ -120,8 +120,8 @@ class ResumeState:
             if is_new:
                 for other in set(self._all_folders()) - {folder}:
                     with suppress(OutputError), self._locked(other):  # Else it began just now.
-                        _empty(other)
-                _empty(folder)
+                        _remove_state(other)
+                _remove_state(folder)
             if not os.path.exists(path):
                 _write(path, settings)
             yield Ledger(folder, path.stat().st_mtime_ns, self._restarts_videos, options.track)
@@ -131,7 +131,7 @@ class ResumeState:
         """Open the results inside this. It forgets earlier runs, and lets a later one resume."""
         for folder in self._all_folders():
             with self._locked(folder):
-                _empty(folder)
+                _remove_state(folder)
             with suppress(OSError):  # It may hold something that is not ours.
                 (folder / _LOCK).unlink()
                 folder.rmdir()
@@ -255,7 +255,7 @@ def _fill_in_precision(path: Path, precision: str) -> None:
             os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def _empty(folder: Path) -> None:
+def _remove_state(folder: Path) -> None:
     with writing(folder):
         for file in [file for pattern in _OWN_FILES for file in folder.glob(pattern)]:
             file.unlink()

@@ -81,14 +81,14 @@ class CsvSink(_AppendingSink):
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
-        error = as_text(record.get("error", ""))
-        start = [as_text(record["source"]), *map(record.get, _FRAME_COLUMNS)]
+        error = safe_cell(record.get("error", ""))
+        start = [safe_cell(record["source"]), *map(record.get, _FRAME_COLUMNS)]
         detections = [
             [
                 *row["box"],
                 row["score"],
                 row["class_id"],
-                as_text(row["label"]),
+                safe_cell(row["label"]),
                 row.get("track_id"),
                 error,
                 *_task_cells(result.detections, number, row),
@@ -196,7 +196,7 @@ def csv_text(rows: Sequence[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def as_text(cell: str) -> str:
+def safe_cell(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula.
 
     Where the list separator is a semicolon, a cell also starts after each of those.

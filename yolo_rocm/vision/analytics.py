@@ -156,7 +156,7 @@ class Analytics:
             raise SettingError(
                 f"A frame's time is {time}.", "Give seconds that grow from frame to frame."
             )
-        events = self._fit((shape[0], shape[1]))
+        events = self._set_size((shape[0], shape[1]))
         previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
         found = without_ignored(found, self.regions, self._size)
@@ -222,7 +222,7 @@ class Analytics:
             times += [side.change.time for side in one.sides if side.change]
         return min(times)
 
-    def _fit(self, size: Size) -> list[Event]:
+    def _set_size(self, size: Size) -> list[Event]:
         """Positions in a picture of another size cannot be compared, so their objects end."""
         if size == self._size:
             return []
@@ -230,7 +230,7 @@ class Analytics:
         counted = [region for region in self.regions if region.is_counted]
         self._borders = [(region, region.in_pixels(size)) for region in counted]
         for region in self.regions:
-            if region.misses(size):
+            if region.is_outside(size):
                 log.warning(
                     "The %s lies outside the %dx%d picture. Fractions suit every size.",
                     region.description,
@@ -321,8 +321,8 @@ class Analytics:
         is_entering = not (is_line or side.is_in)
         if is_entering and one.point is not None:
             held += self._frame_seconds  # On average, n frames in it mean a visit of n frames.
-        patience = _HOLD_SECONDS if is_entering else _LINGER_SECONDS
-        if held >= _HOLD_SECONDS and (is_clear or (side.is_armed and held >= patience)):
+        least_held = _HOLD_SECONDS if is_entering else _LINGER_SECONDS
+        if held >= _HOLD_SECONDS and (is_clear or (side.is_armed and held >= least_held)):
             return self._change_sides(one, region, side, side.change)
         return []
 

@@ -49,9 +49,11 @@ class Candidates:
         parts = [found] if found._to_hide is None else [found, found._to_hide]
         self.size, self.time = size, 0.0
         self.boxes = np.concatenate([part.boxes for part in parts]).astype(float) / size[0]
-        self.is_own = hidden_classes[np.concatenate([part.class_ids for part in parts])]
-        self.scores = np.concatenate([part.scores for part in parts]) * self.is_own
-        self.scores[: len(found)] = self.is_own[: len(found)]  # What is reported is always sure.
+        self.is_hidden_class = hidden_classes[np.concatenate([part.class_ids for part in parts])]
+        self.scores = np.concatenate([part.scores for part in parts]) * self.is_hidden_class
+        self.scores[: len(found)] = self.is_hidden_class[
+            : len(found)
+        ]  # What is reported is always sure.
         self.is_sure = self.scores > _SURE_SCORE
         self.gaps = np.full((2, len(self.boxes)), math.inf)
         """The seconds to each box's later and earlier link."""
@@ -83,9 +85,9 @@ class Candidates:
         gap = abs(other.time - self.time)
         growth = _GROWTH_PER_SECOND * gap
         fits = iou(_grown(self.boxes[rows], growth)[:, None], _grown(other.boxes, growth))
-        if not other.is_own.all():
+        if not other.is_hidden_class.all():
             is_same = iou(self.boxes[rows, None], other.boxes) > _OTHER_CLASS_IOU
-            fits *= other.is_own | is_same
+            fits *= other.is_hidden_class | is_same
         fits = np.where(fits > _LINK_IOU, fits + other.is_sure, 0)
         rows, columns = rows[fits.any(axis=1)], fits.argmax(axis=1)[fits.any(axis=1)]
         self.gaps[way, rows], self.links[way, rows] = gap, other.boxes[columns]
@@ -124,11 +126,11 @@ class Timeline:
         reachable = [one for one in reversed(self._recent) if self.now - one.time <= HOLD_SECONDS]
         for earlier in reachable:
             earlier.link(new, _LATER)
-        seeking = [new]
+        unlinked_frames = [new]
         for earlier in reachable:
-            seeking = [later for later in seeking if len(later.unlinked(_EARLIER))]
-            if sum(later.link(earlier, _EARLIER) for later in seeking):
-                seeking.append(earlier)
+            unlinked_frames = [later for later in unlinked_frames if len(later.unlinked(_EARLIER))]
+            if sum(later.link(earlier, _EARLIER) for later in unlinked_frames):
+                unlinked_frames.append(earlier)
         self._recent.append(new)
 
     def covers(self, frame: Candidates) -> list[Cover]:

@@ -17,7 +17,7 @@ _SAMPLES_PER_CELL = 4
 """Along each side. Averaging them removes sensor noise."""
 _LEAST_CHANGE = 12
 _LEAST_CELLS = 3
-_LOOKS = 3
+_RUNS_AT_REST = 3
 """How many frames the network sees of a scene that has come to rest."""
 _RECHECK_SECONDS = 5.0
 
@@ -29,7 +29,7 @@ class MotionGate:
         self._ignored = [region for region in regions if not region.is_counted]
         self._reference: Array = np.empty(0)
         self._watched: Array = np.empty(0)
-        self._looks, self._looked_at = 0, -math.inf
+        self._runs, self._ran_at = 0, -math.inf
 
     def needs_network(self, grey: Array, size: Size, seconds: float) -> bool:
         """`grey` is an upright copy of a frame of `size`, with sides up to `SAMPLED_SIDE`."""
@@ -37,13 +37,13 @@ class MotionGate:
         cells = cv2.resize(grey, shape[::-1], interpolation=cv2.INTER_AREA)
         if cells.shape != self._reference.shape:
             self._watched = self._outside_ignored(cells.shape, size)
-            self._reference, self._looks = cells, 0
+            self._reference, self._runs = cells, 0
         changed = cv2.absdiff(cells, self._reference) > _LEAST_CHANGE
         if np.count_nonzero(changed & self._watched) >= _LEAST_CELLS:
-            self._reference, self._looks = cells, 0
-        if self._looks >= _LOOKS and seconds - self._looked_at < _RECHECK_SECONDS:
+            self._reference, self._runs = cells, 0
+        if self._runs >= _RUNS_AT_REST and seconds - self._ran_at < _RECHECK_SECONDS:
             return False
-        self._looks, self._looked_at = self._looks + 1, seconds
+        self._runs, self._ran_at = self._runs + 1, seconds
         return True
 
     def _outside_ignored(self, shape: Size, size: Size) -> Array:
@@ -58,7 +58,7 @@ class StillScene:
     """What the network found in its last few looks."""
 
     def __init__(self) -> None:
-        self._recent: deque[Detections] = deque(maxlen=_LOOKS)
+        self._recent: deque[Detections] = deque(maxlen=_RUNS_AT_REST)
 
     def fill_in(self, result: Result) -> Result:
         """Takes each result in order. One that the network skipped gets what it saw before."""

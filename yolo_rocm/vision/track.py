@@ -44,7 +44,7 @@ _STOPPED_MIN_IOU = 0.3
 _COURSE_MIN_IOU = 0.25
 _COURSE_SECONDS = 1.0
 _COURSE_MARGIN = 0.5  # Of the distance that it has gone while hidden.
-_WHOLE = 0.85  # A box with a side below this share of its usual length is partly hidden.
+_WHOLE_SIDE_SHARE = 0.85  # A box with a side below this share of its usual length is partly hidden.
 # A car that flickers to a truck keeps its box. A rider and a bicycle overlap far less than this.
 _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
@@ -146,9 +146,9 @@ class Tracker:
         """Forgets tracks that were lost too long ago, and moves the others to the present."""
         missed, still = self._tracks["missed_seconds"], self._tracks["still_seconds"]
         extra = np.where(still >= STILL_SECONDS, _HIDDEN_PER_STILL_SECOND * still, 0)
-        patience = np.minimum(LOST_SECONDS + extra, _MAX_HIDDEN_SECONDS)
+        longest_miss = np.minimum(LOST_SECONDS + extra, _MAX_HIDDEN_SECONDS)
         # A track in view at the last update is not lost, however long ago that update was.
-        tracks = self._tracks = self._tracks[(missed == 0) | (missed + seconds <= patience)]
+        tracks = self._tracks = self._tracks[(missed == 0) | (missed + seconds <= longest_miss)]
         _predict(tracks, seconds)
         if seconds > max(LOST_SECONDS, _OUTAGE_STEPS * self._last_step):
             # What is near after an outage is someone else, unless it is in the very same place.
@@ -173,14 +173,14 @@ class Tracker:
         course = tracks["course"]
         speeds = np.hypot(*(course[:, 1, :2] / course[:, 0, 2:]).T)
         drift = np.minimum(_COURSE_MARGIN * speeds * tracks["missed_seconds"], _MAX_MARGIN)
-        went_behind = ~(in_view | is_still | _is_whole(tracks["mean"][:, 0], course))
+        was_occluded = ~(in_view | is_still | _is_whole(tracks["mean"][:, 0], course))
         rounds = [
             (confirmed & is_recent, predicted, strong, _STRONG_MIN_IOU, margin * in_view),
             (confirmed & ~is_recent, predicted, strong, _LONG_LOST_MIN_IOU, none),
             (confirmed & (in_view | is_still), predicted, weak, _WEAK_MIN_IOU, none),
             (~confirmed, predicted, strong, _UNCONFIRMED_MIN_IOU, margin),
             (confirmed & in_view, last_seen, strong, _STOPPED_MIN_IOU, none),  # It stopped short.
-            (went_behind, _corners(course[:, 0]), strong, _COURSE_MIN_IOU, drift),
+            (was_occluded, _corners(course[:, 0]), strong, _COURSE_MIN_IOU, drift),
         ]
         track_rows = np.full(len(boxes), -1)
         waiting = np.ones(len(tracks), bool)
@@ -210,7 +210,7 @@ class Tracker:
         tracks["rest"][rows] = rest + weights[:, None] * (now - rest)
         tracks["still_seconds"][rows] = stays * (tracks["still_seconds"][rows] + missed)
         tracks["seen_seconds"][rows] += missed
-        tracks["course"][rows] = _steer(tracks[rows], now)
+        tracks["course"][rows] = _updated_courses(tracks[rows], now)
         tracks["missed_seconds"][rows] = 0
         tracks["confirmed"][rows] = True
 
@@ -244,10 +244,12 @@ def _correct(means: Array, covariances: Array, boxes: Array) -> tuple[Array, Arr
 
 
 def _is_whole(centres_and_sizes: Array, courses: Array) -> Array:
-    return np.asarray((centres_and_sizes[:, 2:] >= _WHOLE * courses[:, 0, 2:]).all(axis=1))
+    return np.asarray(
+        (centres_and_sizes[:, 2:] >= _WHOLE_SIDE_SHARE * courses[:, 0, 2:]).all(axis=1)
+    )
 
 
-def _steer(tracks: Array, seen: Array) -> Array:
+def _updated_courses(tracks: Array, seen: Array) -> Array:
     """The courses of tracks that were just seen. A partly hidden box changes only the size."""
     course, mean = tracks["course"], tracks["mean"]
     span = np.minimum(tracks["seen_seconds"], _COURSE_SECONDS)

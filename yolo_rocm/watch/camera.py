@@ -27,8 +27,8 @@ class WatchedCamera:
     def __init__(self, config: CameraConfig, labels: Labels) -> None:
         self.config, self.thresholds = config, config.thresholds(labels)
         names = tuple(dict.fromkeys(labels.names[class_id] for class_id in self.thresholds))
-        self._blank = CameraStatus(config.name, names, config.regions, STARTING)
-        self._status = self._blank
+        self._empty_status = CameraStatus(config.name, names, config.regions, STARTING)
+        self._status = self._empty_status
         self._longest_gap = max(_GAP_SECONDS, _GAP_FRAMES / config.fps)
         self._lock = threading.Lock()
         self._failure: str | None = None
@@ -74,7 +74,7 @@ class WatchedCamera:
             self._results_at.append(time.monotonic())
             seconds = self._results_at[-1] - self._results_at[0]
             self._status = replace(
-                self._blank,
+                self._empty_status,
                 problem=STARTING if occupancy is None else None,
                 size=(frame.height, frame.width),
                 frames_per_second=(len(self._results_at) - 1) / seconds if seconds > 0 else 0,
@@ -90,7 +90,7 @@ class WatchedCamera:
         """It takes no lock, so a slow disk holds up no reader."""
         status = self._status
         if problem := self._failure or detector_problem or self._silence():
-            return replace(self._blank, problem=problem, size=status.size)
+            return replace(self._empty_status, problem=problem, size=status.size)
         return status
 
     def picture(self) -> bytes | None:

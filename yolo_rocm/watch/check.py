@@ -22,7 +22,7 @@ from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 
 def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
     """A line or an error for each camera. A mistake that needs the model to find is raised."""
-    with config.blaming_the_model(), Detector.from_options(config.options) as detector:
+    with config.locating_model_errors(), Detector.from_options(config.options) as detector:
         model = detector.model
     for camera in config.cameras:
         camera.thresholds(model.labels)
@@ -48,7 +48,7 @@ def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> s
     write_file(path, cv2.imencode(".jpg", canvas)[1].tobytes())
     size = f"{frame.width}x{frame.height}"
     for region in camera.regions:
-        if region.misses((frame.height, frame.width)):
+        if region.is_outside((frame.height, frame.width)):
             return InputError(
                 f'The {region.description} of "{camera.name}" lies outside its {size} picture.',
                 f'Fractions suit every size. See "{path}".',

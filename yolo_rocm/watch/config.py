@@ -57,7 +57,7 @@ class CameraConfig:
         """By class id. Only the model knows whether the classes exist."""
         thresholds: dict[int, float] = {}
         for one in self.classes:
-            with one.place.blamed():
+            with one.place.locating_errors():
                 mask = select_classes(labels, [one.name], f'The "classes" of "{self.name}"')
             thresholds |= dict.fromkeys(mask.nonzero()[0].tolist(), one.threshold)
         return thresholds
@@ -74,7 +74,7 @@ class Config:
     places: Mapping[str, Value]
 
     @contextmanager
-    def blaming_the_model(self) -> Iterator[None]:
+    def locating_model_errors(self) -> Iterator[None]:
         """Gives an error from loading the model the line of the setting that it is about."""
         try:
             yield
@@ -84,7 +84,7 @@ class Config:
             keys = [*named, "device" if isinstance(error, DeviceError) else "model"]
             if not (places := [self.places[key] for key in keys if key in self.places]):
                 raise
-            with places[0].blamed():
+            with places[0].locating_errors():
                 raise
 
 
@@ -139,7 +139,7 @@ def _options(top: Mapping[str, Value]) -> Options:
     for key, read in _MODEL.items():
         if value := top.get(key):
             given[key] = read(value)
-            with value.blamed():
+            with value.locating_errors():
                 Options.parse(**given)
     return Options.parse(**given)
 
@@ -166,7 +166,7 @@ def _camera(value: Value) -> CameraConfig:
 
 
 def _name(value: Value) -> str:
-    with value.blamed():
+    with value.locating_errors():
         return check_name(value.key)
 
 
@@ -215,7 +215,7 @@ def _region(kind: Kind, name: str, value: Value) -> Region:
             "Give [x1, y1, x2, y2, ...] or [[x1, y1], [x2, y2], ...].",
         )
     text = ",".join(number.text() for pair in pairs for number in pair)
-    with value.blamed():
+    with value.locating_errors():
         return Region.parse(kind, name, text)
 
 
@@ -259,7 +259,7 @@ def _page(value: Value | None) -> ServerOptions | None:
             return None
     elif value:
         given |= _read(value, _PAGE)
-    with value.blamed() if value else nullcontext():
+    with value.locating_errors() if value else nullcontext():
         given["api_key"] = api_key(given.get("api_key"), '"api_key"')
     return ServerOptions(**given)
 

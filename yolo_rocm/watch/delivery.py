@@ -82,8 +82,10 @@ class Delivery:
             self._senders = self._make_senders(mqtt, list(webhooks), cameras)
             undo.pop_all()
         self._closing = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, name="storage", daemon=True)
-        self._keeper.start()
+        self._housekeeping = threading.Thread(
+            target=self._save_and_prune, name="storage", daemon=True
+        )
+        self._housekeeping.start()
 
     def start(self) -> None:
         """Until now it has contacted nobody, and has not asked for the cameras."""
@@ -143,7 +145,7 @@ class Delivery:
             sender.stop()
         for sender in self._senders:
             sender.join(deadline - time.monotonic())
-        self._keeper.join()
+        self._housekeeping.join()
         self._journal.tidy()
         self._cursors.save()
         self._lock.release()
@@ -178,7 +180,7 @@ class Delivery:
             senders.append(WebhookSender(webhook, outbox))
         return senders
 
-    def _keep(self) -> None:
+    def _save_and_prune(self) -> None:
         seconds = 0
         while not self._closing.wait(1):
             self._cursors.save()

@@ -36,7 +36,7 @@ class Value:
         return SettingError(f"{self.file}:{self.line}: {message}", hint)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Gives an error in the block this value's place, and keeps its variables unshown."""
         try:
             yield

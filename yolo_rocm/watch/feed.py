@@ -55,7 +55,7 @@ def pictures(
         if source.kind == "live":
             every = Camera(source, options, input_side, stopped).pictures(math.inf, note_outage)
         else:
-            every = _played(source, options, input_side, stopped)
+            every = _looping_video(source, options, input_side, stopped)
         due = -math.inf
         try:
             for picture in every:
@@ -67,7 +67,7 @@ def pictures(
             stopped.wait(_RETRY_SECONDS)
 
 
-def _played(
+def _looping_video(
     source: Source, options: Options, input_side: int, stopped: threading.Event
 ) -> Iterator[Picture]:
     began, end, count = time.monotonic(), 0.0, 0

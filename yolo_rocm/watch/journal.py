@@ -83,7 +83,7 @@ class _File:
         if self.size < len(data):
             os.truncate(self.path, self.size)
 
-    def is_as_left(self) -> bool:
+    def is_unmodified(self) -> bool:
         return os.path.isfile(self.path) and self.path.stat().st_size == self.size
 
     def append(self, data: bytes) -> None:
@@ -251,7 +251,7 @@ class Journal:
     def _file_for(self, first: int) -> _File:
         today, last = date.today().isoformat(), self._files[-1] if self._files else None
         most = min(_MAX_FILE_BYTES, self._max_bytes / 10)
-        if last and last.day == today and last.size < most and last.is_as_left():
+        if last and last.day == today and last.size < most and last.is_unmodified():
             return last
         if last and last.first == first:  # Nothing could be written to it.
             last.path.unlink(missing_ok=True)
@@ -266,18 +266,18 @@ class Journal:
 
     def _prune(self) -> None:
         oldest = date.fromordinal(max(1, int(date.today().toordinal() - self._days))).isoformat()
-        doomed, size = [], 0
+        expired, size = [], 0
         for file in reversed(self._files):
             size += file.size
             if file.day < oldest or (size > self._max_bytes and file is not self._files[-1]):
-                doomed.append(file)
-        if doomed or self._is_summary_due:
+                expired.append(file)
+        if expired or self._is_summary_due:
             # The summary only saves a replay and stands in for deleted files. Deleting them
             # must not wait for it, as that may be what frees the disk.
             with suppress(OutputError):
                 self._save_summary()
                 self._is_summary_due = False
-        for file in doomed:
+        for file in expired:
             file.path.unlink(missing_ok=True)
             self._files.remove(file)
 

@@ -61,7 +61,7 @@ class _Connection:
         )
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_publish, client.on_message = self._on_publish, self._on_message
-        client.on_socket_open = _send_at_once
+        client.on_socket_open = _disable_nagle
         client.will_set(will, OFFLINE, qos=1, retain=True)
         if settings.username is not None:
             client.username_pw_set(settings.username, settings.password)
@@ -148,7 +148,7 @@ class _Connection:
         self._wake()
 
 
-def _send_at_once(_: Client, __: Any, stream: Any) -> None:
+def _disable_nagle(_: Client, __: Any, stream: Any) -> None:
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
@@ -209,12 +209,12 @@ class MqttSender(Sender):
         # In this order a removed camera's entities go before its state is emptied under them.
         connection.subscribe(home_assistant + own if topics.discovery else own)
         state_due = 0.0
-        while not self._is_cut_off:
+        while not self._is_past_deadline:
             self._awake.clear()
             is_last = self._closing.is_set()
             connection.check()
             self._publish_events(connection)
-            self._worked()
+            self._note_success()
             pause = state_due - time.monotonic()
             if pause <= 0 or is_last:
                 self._publish_state(connection)
@@ -236,7 +236,7 @@ class MqttSender(Sender):
     def _publish_state(self, connection: _Connection) -> None:
         cameras = self._cameras()
         while cameras and connection.received:
-            self._react(connection, connection.received.popleft(), cameras)
+            self._handle_message(connection, connection.received.popleft(), cameras)
         wanted: dict[str, bytes] = {}
         for camera in cameras:
             wanted |= self._retained(camera)
@@ -257,13 +257,13 @@ class MqttSender(Sender):
             messages[topics.of(name, "snapshot")] = self._snapshots[name]
         return messages
 
-    def _react(
+    def _handle_message(
         self, connection: _Connection, message: MQTTMessage, cameras: list[CameraStatus]
     ) -> None:
         """Retained messages tell what an earlier run announced."""
         topics, topic = self._topics, message.topic
         if topic == topics.availability:
-            self._hear_availability(message)
+            self._handle_availability(message)
         elif topic == f"{topics.discovery}/status":
             if message.payload == ONLINE and not message.retain:
                 self._published.clear()
@@ -279,7 +279,7 @@ class MqttSender(Sender):
             stem, leaves = topic.removesuffix("availability"), ("state", "snapshot", "availability")
             self._retain(connection, [(stem + leaf, b"") for leaf in leaves])
 
-    def _hear_availability(self, message: MQTTMessage) -> None:
+    def _handle_availability(self, message: MQTTMessage) -> None:
         if message.retain:
             return
         if message.payload != ONLINE:  # A late will, or the end of another service.

@@ -44,10 +44,15 @@ class Cursors:
         kept = {key: value for key, value in self.numbers.items() if key in keys}
         new = [key for key in keys if key not in kept]
         for key in new:
-            kept[key] = min((n for old, n in gone.items() if _kin(old) == _kin(key)), default=end)
+            kept[key] = min(
+                (n for old, n in gone.items() if _destination(old) == _destination(key)),
+                default=end,
+            )
         for old, value in gone.items():
-            if value < end and _kin(old) not in map(_kin, new):
-                log.warning("%s was removed while %d events waited for it.", _kin(old), end - value)
+            if value < end and _destination(old) not in map(_destination, new):
+                log.warning(
+                    "%s was removed while %d events waited for it.", _destination(old), end - value
+                )
         self.numbers = kept
         self.save()
 
@@ -63,7 +68,7 @@ class Cursors:
             self.problem = str(error)
 
 
-def _kin(key: str) -> str:
+def _destination(key: str) -> str:
     return key.partition("#")[0]
 
 
@@ -124,7 +129,7 @@ class Sender(ABC):
         self.outbox = outbox
         self._failure: str | None = None
         self._pause = _FIRST_PAUSE
-        self._is_cut_off = False
+        self._is_past_deadline = False
         self._awake, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=outbox.name, daemon=True)
 
@@ -142,7 +147,7 @@ class Sender(ABC):
         """After that time it starts no further sending."""
         if self._thread.is_alive():
             self._thread.join(max(0, seconds))
-        self._is_cut_off = True
+        self._is_past_deadline = True
 
     def problem(self) -> str | None:
         waiting = self.outbox.waiting
@@ -154,7 +159,7 @@ class Sender(ABC):
     def _send(self) -> None:
         """Sends until it is closing and nothing waits, or raises an error that is safe to show."""
 
-    def _worked(self) -> None:
+    def _note_success(self) -> None:
         if self._failure:
             log.info("%s works again.", self.outbox.name)
         self._failure, self._pause = None, _FIRST_PAUSE

@@ -34,7 +34,7 @@ _RETURN_SECONDS = 10.0
 _LONGEST_ABSENCE_SECONDS = 3600
 _SAME_PLACE_IOU = 0.6
 _SNAPSHOT_SECONDS = 2.0
-_BETTER = 1.05
+_BETTER_SNAPSHOT_RATIO = 1.05
 _JPEG_SIDE = 1280
 
 
@@ -56,10 +56,10 @@ class _Object:
     last: LastSeen
     entries: dict[str, Record] = field(default_factory=dict)
     """The `enter` of each zone that it is in."""
-    doubted: set[str] = field(default_factory=set)
+    unconfirmed_zones: set[str] = field(default_factory=set)
     """The zones that it was in before an outage, and has not been seen in since."""
     is_carried_over: bool = False
-    sought_seconds: float = 0
+    missing_seconds: float = 0
     quality: float = 0
     unsaved: tuple[Frame, Detections] | None = None
     saved_at: float = -math.inf
@@ -136,7 +136,7 @@ class Scene:
                 self._objects[number] = self._identify(appearing[number], seen)
             if one := self._objects.get(number):
                 one.last = seen
-                if (quality := _quality(seen)) > one.quality * _BETTER:
+                if (quality := _quality(seen)) > one.quality * _BETTER_SNAPSHOT_RATIO:
                     one.quality, one.unsaved = quality, (frame, found[row])
         for one in self._objects.values():
             if abs(seconds - one.saved_at) >= _SNAPSHOT_SECONDS:
@@ -144,7 +144,7 @@ class Scene:
         # An object's `appear` goes first, even if its path was extended to an earlier time.
         for event in sorted(events, key=lambda event: event.type != "appear"):
             records += self._records(event, frame)
-        records += self.give_up(elapsed)
+        records += self.close_missing(elapsed)
         return records
 
     def interrupt(self) -> list[Record]:
@@ -155,25 +155,28 @@ class Scene:
         records = [one for event in crossings for one in self._records(event, self.latest[0])]
         for one in self._objects.values():
             self._save(one, -math.inf)
-            one.sought_seconds = 0
+            one.missing_seconds = 0
         self._missing += self._objects.values()
         self._objects, self.latest = {}, None
         self._start_tracking()
         return records
 
-    def give_up(self, seconds: float = math.inf) -> list[Record]:
+    def close_missing(self, seconds: float = math.inf) -> list[Record]:
         """After `seconds` more of looking, closes what has not been seen since an outage."""
         records = []
-        for one in (*self._missing, *(one for one in self._objects.values() if one.doubted)):
-            one.sought_seconds += seconds
-            if one.sought_seconds < _RETURN_SECONDS:
+        for one in (
+            *self._missing,
+            *(one for one in self._objects.values() if one.unconfirmed_zones),
+        ):
+            one.missing_seconds += seconds
+            if one.missing_seconds < _RETURN_SECONDS:
                 continue
             if one in self._missing:
                 self._missing.remove(one)
                 records += self._exits(one, one.entries)
                 records.append(self._interrupted(one, "leave", one.label))
             else:
-                records += self._exits(one, one.doubted)
+                records += self._exits(one, one.unconfirmed_zones)
         return records
 
     def _continues(self, frame: Frame) -> bool:
@@ -194,7 +197,7 @@ class Scene:
             overlap(one) >= _SAME_PLACE_IOU
         ):
             self._missing.remove(one)
-            one.is_carried_over, one.doubted = True, set(one.entries)
+            one.is_carried_over, one.unconfirmed_zones = True, set(one.entries)
             return one
         self._last_id += 1
         moment = datetime.fromtimestamp(seen.wall_time)
@@ -206,8 +209,8 @@ class Scene:
         record = self._record(one, event, (frame.wall_time or 0) - _seconds(frame))
         if event.type == "appear" and one.is_carried_over:
             return []
-        if event.type == "enter" and zone in one.doubted:
-            one.doubted.remove(zone)
+        if event.type == "enter" and zone in one.unconfirmed_zones:
+            one.unconfirmed_zones.remove(zone)
             return []
         if event.type == "enter":
             one.entries[zone] = record
@@ -232,7 +235,7 @@ class Scene:
             entry = one.entries.pop(zone)
             dwell = _dwell(entry, one.last.wall_time)
             records.append(self._interrupted(one, "exit", entry["label"], zone=zone, dwell=dwell))
-        one.doubted = set()
+        one.unconfirmed_zones = set()
         return records
 
     def _interrupted(self, one: _Object, kind: Any, label: str, **details: Any) -> Record:

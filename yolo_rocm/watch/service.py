@@ -16,10 +16,10 @@ from yolo_rocm.vision.track import LOW_SCORE
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
 from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
-from yolo_rocm.watch.engine import Engine
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 from yolo_rocm.watch.journal import STATE_FORMAT, reading_state
 from yolo_rocm.watch.scene import LastSeen, Scene
+from yolo_rocm.watch.scheduler import Scheduler
 from yolo_rocm.watch.status import CameraStatus, Record
 
 log = logging.getLogger(__name__)
@@ -45,10 +45,10 @@ class Service:
             # The folder is taken before the model, whose compile can take minutes.
             delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
             self._delivery = stack.enter_context(closing(delivery))
-            with config.blaming_the_model():
-                engine = Engine(config.options, len(config.cameras))
-                self._engine = stack.enter_context(closing(engine))
-                model = engine.wait_for_model()
+            with config.locating_model_errors():
+                scheduler = Scheduler(config.options, len(config.cameras))
+                self._scheduler = stack.enter_context(closing(scheduler))
+                model = scheduler.wait_for_model()
             cameras = [WatchedCamera(camera, model.labels) for camera in config.cameras]
             self._cameras = {camera.config.name: camera for camera in cameras}
             self._restore(delivery)
@@ -64,14 +64,14 @@ class Service:
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
             # Weak detections are kept if they continue a track.
             options = replace(config.options.detecting_down_to(LOW_SCORE), classes=wanted)
-            engine.start(options, self._spawn)
+            scheduler.start(options, self._spawn)
             for camera in cameras:
                 self._spawn(partial(self._read, camera, max(model.spec.size)))
             log.info('Events and snapshots go to "%s".', config.storage.folder)
             self._supervise(delivery)
 
     def cameras(self) -> list[CameraStatus]:
-        problem, delivery = self._engine.problem(), self._delivery
+        problem, delivery = self._scheduler.problem(), self._delivery
         return [
             replace(camera.status(problem), totals=delivery.totals(name))
             for name, camera in self._cameras.items()
@@ -79,7 +79,7 @@ class Service:
 
     def picture(self, camera: str) -> bytes | None:
         one = self._cameras.get(camera)
-        return one.picture() if one and not one.status(self._engine.problem()).problem else None
+        return one.picture() if one and not one.status(self._scheduler.problem()).problem else None
 
     def recent_events(self) -> list[Record]:
         return self._delivery.recent()
@@ -103,7 +103,7 @@ class Service:
         options, stopped = self._config.options, self._pipeline.stopped
         for picture in pictures(camera.config, options, input_side, stopped, camera.fail):
             camera.note_picture()
-            self._engine.offer(camera, picture)
+            self._scheduler.offer(camera, picture)
 
     def _supervise(self, delivery: Delivery) -> None:
         """Reports each change between available and not, including those that silence makes."""
@@ -113,9 +113,9 @@ class Service:
         delivery.changed()
         while self._crashes.empty():
             time.sleep(_TICK_SECONDS)
-            for device, cause in (now := self._engine.refusals()).items() - refusals.items():
+            for device, cause in (now := self._scheduler.refusals()).items() - refusals.items():
                 log.error("Working without %s. %s", device, cause)
-            refusals, detector_problem = now, self._engine.problem()
+            refusals, detector_problem = now, self._scheduler.problem()
             for name, camera in self._cameras.items():
                 if (problem := camera.status(detector_problem).problem) == known[name]:
                     continue
@@ -140,7 +140,7 @@ class Service:
         for name, records in left.items():  # These cameras were removed from the file.
             scene = Scene(name, (), {}, 0, partial(delivery.save_snapshot, name))
             scene.restore(records, last_seen)
-            delivery.log(scene.give_up())
+            delivery.log(scene.close_missing())
 
     def _read_last_seen(self) -> dict[str, LastSeen]:
         path, hint = self._last_seen_file, "Objects that stayed may be announced again."

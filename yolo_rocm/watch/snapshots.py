@@ -41,7 +41,7 @@ class Snapshots:
                 write_file(self._folder / name, jpeg, scratch=self._folder / ".partial")
                 self._size += len(jpeg) - self._stored.pop(name, (0, 0))[1]
                 self._stored[name] = time.time(), len(jpeg)
-                self._fit()
+                self._apply_size_limit()
                 self.problem = None
             except OutputError as error:
                 self._report(error)
@@ -59,11 +59,11 @@ class Snapshots:
             try:
                 for name in [name for name, (saved, _) in self._stored.items() if saved < oldest]:
                     self._delete(name)
-                self._fit()
+                self._apply_size_limit()
             except OutputError as error:
                 self._report(error)
 
-    def _fit(self) -> None:
+    def _apply_size_limit(self) -> None:
         while self._size > self._max_bytes:
             self._delete(next(iter(self._stored)))
 

@@ -32,7 +32,7 @@ class WebhookSender(Sender):
             self._awake.clear()
             records = self.outbox.peek()
             for record in records:
-                if self._is_cut_off:
+                if self._is_past_deadline:
                     return
                 if types is None or record.get("type") in types:
                     self._deliver(record)
@@ -50,7 +50,7 @@ class WebhookSender(Sender):
         elif not 200 <= status < 300:
             hint = "Check its URL and headers." if status < 500 else "Check its server."
             raise OutputError(f"It answers HTTP {status}.", hint)
-        self._worked()
+        self._note_success()
 
     def _post(self, record: Record) -> int:
         try:

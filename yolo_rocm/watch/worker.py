@@ -26,7 +26,7 @@ class Ready(NamedTuple):
 
 
 class FrameHandler:
-    """A request is frames of one form. The first of each form may mean a compile."""
+    """A request is frames of one shape. The first of each shape may mean a compile."""
 
     def __init__(self, cameras: int, options: Options) -> None:
         model, fall_back = load(options)
@@ -46,9 +46,9 @@ class FrameHandler:
         yield Ready(self._executor.model.facts(), self._plan)
 
     def answer(self, request: tuple[list[Frame], Options, bool]) -> Answers:
-        """For a new form, it first opens the programs of both batch sizes."""
-        frames, options, is_new_form = request
-        for batch in {self._least_batch, self._plan.batch} if is_new_form else ():
+        """For a new shape, it first opens the programs of both batch sizes."""
+        frames, options, is_new_shape = request
+        for batch in {self._least_batch, self._plan.batch} if is_new_shape else ():
             self._executor.detect(replace(self._plan, batch=batch), frames[:1], options)
         # A partly filled batch takes as long as a full one.
         batch = self._plan.batch if 2 * len(frames) > self._plan.batch else self._least_batch

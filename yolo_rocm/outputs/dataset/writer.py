@@ -31,7 +31,7 @@ from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import run_settings
-from yolo_rocm.outputs.text import as_text, csv_text
+from yolo_rocm.outputs.text import csv_text, safe_cell
 from yolo_rocm.storage import replacing, sha256, write_file, writing
 from yolo_rocm.types import Detections, NearMiss, Result, Source
 
@@ -220,19 +220,19 @@ class DatasetWriter:
         self._state.run(
             "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
             *(name, digest, source, frame.width, frame.height, len(found), coco),
-            *self._closest_call(found),
+            *self._least_certain(found),
         )
 
-    def _closest_call(self, found: Detections) -> tuple[object, ...]:
+    def _least_certain(self, found: Detections) -> tuple[object, ...]:
         """For the score nearest to its threshold: their ratio, a reason, the score, its label."""
         labelled = zip(found.scores.tolist(), found.class_ids.tolist(), strict=True)
         candidates = [("weakest label", *one) for one in labelled]
         candidates += [("near miss", *found._near_miss)] if found._near_miss else []
-        calls = []
+        ratios = []
         for why, score, class_id in candidates:
             low, high = sorted([score, float(self._thresholds[class_id])])
-            calls.append((low / (high or 1), why, round(score, 3), found.names[class_id]))
-        return max(calls) if calls else (None,) * 4
+            ratios.append((low / (high or 1), why, round(score, 3), found.names[class_id]))
+        return max(ratios) if ratios else (None,) * 4
 
     def _files(self, name: str, split: str) -> list[Path]:
         """The image comes last, as an image with no labels is taken for background."""
@@ -257,7 +257,9 @@ class DatasetWriter:
                 file.unlink()
         for digest in self._state.get("moving") or ():
             for row in self._state.stream(f"SELECT * FROM {SAMPLES} WHERE digest = ?", digest):
-                places = (self._files(row["name"], s) for s in (_other(row["split"]), row["split"]))
+                places = (
+                    self._files(row["name"], s) for s in (_other_split(row["split"]), row["split"])
+                )
                 for old, new in zip(*places, strict=True):
                     _move(old, new)
         self._state.set("moving", [])
@@ -292,8 +294,12 @@ class DatasetWriter:
         ):
             file.write(csv_text([("image", "reason", "label", "score", "source")]))
             for row in self._samples("WHERE doubt NOT NULL ORDER BY doubt DESC, id"):
-                cells = f"images/{row['split']}/{row['name']}", row["reason"], as_text(row["label"])
-                file.write(csv_text([(*cells, row["score"], as_text(row["source"]))]))
+                cells = (
+                    f"images/{row['split']}/{row['name']}",
+                    row["reason"],
+                    safe_cell(row["label"]),
+                )
+                file.write(csv_text([(*cells, row["score"], safe_cell(row["source"]))]))
 
     def _write_provenance(self) -> None:
         labellers = self._state.get("labellers") or []
@@ -346,7 +352,7 @@ def _labeller(options: Options, model: Model) -> dict[str, object]:
     return {"model": file.name, "sha256": sha256(file), "settings": given}
 
 
-def _other(split: str) -> str:
+def _other_split(split: str) -> str:
     return SPLITS[split == "train"]
 
 

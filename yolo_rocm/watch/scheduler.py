@@ -20,11 +20,11 @@ from yolo_rocm.workers import Worker, WorkerPool
 
 _MAX_LANES = 8
 _LONGEST_COMPILE_SECONDS = 3600
-_Form = tuple[Size, Size | None]
+_Shape = tuple[Size, Size | None]
 """What decides a frame's program: the input size, and its own size if it is NV12."""
 
 
-class Engine:
+class Scheduler:
     """A camera has one frame in detection at a time, so it gets its results in order."""
 
     def __init__(self, options: Options, camera_count: int) -> None:
@@ -42,7 +42,7 @@ class Engine:
         # A replaced picture keeps its place in the dictionary, so every camera gets its turn.
         self._newest: dict[WatchedCamera, Picture] = {}
         self._busy: set[WatchedCamera] = set()
-        self._prepared: set[tuple[Worker, int, _Form]] = set()
+        self._compiled: set[tuple[Worker, int, _Shape]] = set()
         self._stopped = threading.Event()
         self._workers = [self._pool.add(name, replace(options, device=name)) for name in devices]
 
@@ -59,7 +59,7 @@ class Engine:
     def start(self, options: Options, spawn: Callable[[Callable[[], None]], None]) -> None:
         for worker in self._workers:
             for number in range(self._lanes):
-                spawn(partial(self._serve, worker, number, replace(options, model=None)))
+                spawn(partial(self._run_lane, worker, number, replace(options, model=None)))
 
     def offer(self, camera: WatchedCamera, picture: Picture) -> None:
         """It replaces the camera's picture that is still waiting, if there is one."""
@@ -82,7 +82,7 @@ class Engine:
         self._stopped.set()
         self._pool.close()
 
-    def _serve(self, worker: Worker, number: int, options: Options) -> None:
+    def _run_lane(self, worker: Worker, number: int, options: Options) -> None:
         while taken := self._take(worker, number):
             try:
                 self._detect(worker, taken, options)
@@ -108,21 +108,21 @@ class Engine:
         self, worker: Worker, taken: dict[WatchedCamera, Picture], options: Options
     ) -> None:
         ready: Ready = worker.status
-        by_form: dict[_Form, dict[WatchedCamera, Frame]] = {}
+        by_shape: dict[_Shape, dict[WatchedCamera, Frame]] = {}
         for camera, picture in taken.items():
             if isinstance(item := camera.prepare(picture), Result):
                 camera.receive(item)
             else:
                 nv12_size = item._reduced.size if isinstance(item._reduced, Nv12) else None
-                form = ready.model.input_size(item, options), nv12_size
-                by_form.setdefault(form, {})[camera] = item
-        for form, frames in by_form.items():
-            is_new = (key := (worker, worker.restarts, form)) not in self._prepared
+                shape = ready.model.input_size(item, options), nv12_size
+                by_shape.setdefault(shape, {})[camera] = item
+        for shape, frames in by_shape.items():
+            is_new = (key := (worker, worker.restarts, shape)) not in self._compiled
             request = list(map(without_full_size, frames.values())), options, is_new
             answers = self._ask(
                 worker, request, _LONGEST_COMPILE_SECONDS if is_new else self._seconds
             )
-            self._prepared.add(key)
+            self._compiled.add(key)
             for (camera, frame), found in zip(frames.items(), answers, strict=True):
                 if isinstance(found, InputError):
                     camera.receive(Result.failed(frame._origin, found))
