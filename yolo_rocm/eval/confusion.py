@@ -69,7 +69,7 @@ class Confusion:
         return self.names[max(labelled, detected)]
 
     def as_json(self) -> dict[str, Any]:
-        """Only the cells that are not 0, as a thousand classes have a million."""
+        """Only the cells that are not 0, as a thousand classes have a million cells."""
         names = [*self.names, None]
         cells = [
             {"labelled": names[labelled], "detected": names[detected], "count": count}

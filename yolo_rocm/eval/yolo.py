@@ -186,7 +186,7 @@ def _listed_images(path: Path) -> list[Path]:
     listed = [entry if os.path.isfile(entry) else path.parent / entry for entry in entries]
     if any(map(os.path.isfile, listed)):
         return listed
-    # CVAT puts "data/" before each path. All lose the same folders, so none finds a namesake.
+    # CVAT puts "data/" before each path. All drop as many folders, to avoid wrong matches.
     for depth in range(1, min(len(entry.parts) for entry in entries)):
         moved = [path.parent.joinpath(*entry.parts[depth:]) for entry in entries]
         if any(map(os.path.isfile, moved)):

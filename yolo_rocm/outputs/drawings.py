@@ -63,7 +63,7 @@ class DrawingWriter:
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
         self._abandoned: dict[Source, InputError | None] = {}
-        """Videos that could not be written, each with its error until that is given."""
+        """Videos that could not be written, each with its error until that is yielded."""
         self._cameras: dict[Source, Path] = {}
         """Each camera's relative path in this run."""
         self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
@@ -72,7 +72,7 @@ class DrawingWriter:
         self.threads = min(available_cores(), _MAX_THREADS) if is_wanted else 0
 
     def task(self, result: Result) -> Callable[[], Result]:
-        """Call it in order. The task draws, on any thread, and returns the result or a failure."""
+        """Call it for each result in order. The task draws on any thread, and may fail."""
         if result.error is not None or (self._options.only_matches and not result.detections):
             return lambda: result
         trails, source = [], result.origin
@@ -95,7 +95,7 @@ class DrawingWriter:
                 self._abandon(result.origin, written.error)
 
     def finishing_videos(self, results: Iterable[Result]) -> Iterator[Result]:
-        """One that could not be written gets its error last, so that --resume tries it again."""
+        """Closes each video after its last result. A failed one adds an error, for --resume."""
         for result in results:
             yield from self._finish_videos_before(result.origin)
             yield result

@@ -1,4 +1,4 @@
-"""--blur: makes each frame wait for those after it, and then notes what to hide in it."""
+"""--blur: delays each frame until later ones are known, and then sets what to hide in it."""
 
 import logging
 from collections import deque
@@ -46,7 +46,7 @@ def hidden_classes(options: Options, labels: Labels) -> Array | None:
 class _Waiting(NamedTuple):
     result: Result
     place: tuple[Timeline, Candidates] | None = None
-    """None for an image or a failure, which waits only for its turn."""
+    """None for an image or a failure, which is delayed only to keep the order."""
     nbytes: int = 0
 
 
@@ -66,7 +66,7 @@ class LookAhead:
                 self._add(result)
                 while self._waiting and (self._is_ready(result) or self._is_full()):
                     yield self._release()
-        except YoloRocmError:  # The results from before an error are still due.
+        except YoloRocmError:  # The results from before the error come first.
             yield from self._release_all()
             raise
         if is_last:

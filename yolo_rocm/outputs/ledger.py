@@ -40,14 +40,14 @@ class Ledger:
     """What is finished. Rows do not show that a video has ended, so videos.jsonl records that.
 
     Each line there gives the frame of its last row, and counts only if the results hold that row.
-    So it does not matter which of the two files a kill leaves behind the other.
+    So after a kill, either of the two files may be ahead of the other.
     """
 
     def __init__(
         self, folder: Path, started_ns: int, restarts_videos: bool, restarts_images: bool
     ) -> None:
         self.folder = folder
-        """The resume state's, where a sink keeps its own files too."""
+        """The resume state's folder, where a sink keeps its own files too."""
         self.started_ns = started_ns
         """When the first of the runs that share this state began."""
         self._path, self._working_folder = folder / "videos.jsonl", str(Path.cwd())
@@ -104,7 +104,7 @@ class Ledger:
                 yield source
 
     def _named_as_in_rows(self, sources: Iterable[Source]) -> Iterator[Source]:
-        """Earlier releases wrote no tags. Such a row stands for the first URL that fits it."""
+        """Earlier releases wrote URLs without tags. Such a row is taken for the first match."""
         images, videos = self._images.unclaimed(), set(self._last_frames)
         for source in sources:
             if source.location and (name := untagged(source.name)) != source.name:
@@ -176,7 +176,7 @@ class NameSet:
         return len(self._keys)
 
     def unclaimed(self) -> Self:
-        """For another pass over the inputs. It shares the keys."""
+        """A copy with nothing claimed, for another pass over the inputs. It shares the keys."""
         other = copy.copy(self)
         other._is_claimed = np.zeros_like(self._is_claimed)
         return other

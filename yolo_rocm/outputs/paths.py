@@ -41,7 +41,7 @@ class OutputPaths:
         self._input_folders = [f.resolve() for f in folders]
         self._output_folders: list[Path] = []
         self.skipped_folders: list[Path] = []
-        """Output folders inside an input folder. What they hold is not input."""
+        """Output folders inside an input folder. Their files are not taken as inputs."""
 
     @property
     def root(self) -> str:
@@ -104,7 +104,7 @@ class OutputPaths:
             )
 
     def check_table(self, flag: str, path: Path) -> None:
-        """A picture's or a video's name may be that of an input in a folder, a glob or a list."""
+        """Refuses any image or video name, as it may be an input in a folder, glob or list."""
         self.check_not_input(path)
         if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
             raise OutputError(
@@ -130,19 +130,19 @@ def check_apart(options: Options) -> None:
 
 
 def renamed(path: Path, start: str, ending: str) -> Path:
-    """With a name of both parts. `start` is shortened if they do not fit."""
+    """`path` with the name `start + ending`. `start` is shortened if the name is too long."""
     fits = len(os.fsencode(start + ending)) <= _LONGEST_FILE_NAME_BYTES
     return path.with_name((start if fits else safe_name(start)) + ending)
 
 
 def first_unused(path: Path, is_used: Callable[[Path], bool]) -> Path:
-    """`path`, or else a-2.mp4, a-3.mp4 and so on. What came from a camera cannot be made again."""
+    """`path`, or else a-2.mp4, a-3.mp4 and so on."""
     others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(itertools.filterfalse(is_used, itertools.chain([path], others)))
 
 
 def is_inside(path: str | Path, folder: Path) -> bool:
-    """Also if it is the folder. Links are followed, and neither need exist."""
+    """True for the folder itself too. Links are followed, and neither need exist."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 

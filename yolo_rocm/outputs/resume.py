@@ -119,7 +119,7 @@ class ResumeState:
         with self._locked(folder):
             if is_new:
                 for other in set(self._all_folders()) - {folder}:
-                    with suppress(OutputError), self._locked(other):  # Else it began just now.
+                    with suppress(OutputError), self._locked(other):  # A locked one is in use.
                         _remove_state(other)
                 _remove_state(folder)
             if not os.path.exists(path):
@@ -144,13 +144,13 @@ class ResumeState:
                 _write(self._note, settings)
 
     def finish(self) -> None:
-        """From now on, the cache may drop the note."""
+        """Marks the note as finished, which lets the cache delete it."""
         with suppress(OSError, YoloRocmError):
             self._note.replace(self._finished_note)
             trim()
 
     def earlier_precision(self) -> str | None:
-        """That of the rows which a resumed run would add to, if there are any."""
+        """The precision of the rows that a resumed run would add to, if there are any."""
         return next(filter(None, map(_precision_in, self._earlier_settings())), None)
 
     def earlier_int8_scope(self) -> str | None:
@@ -177,7 +177,7 @@ class ResumeState:
         _fill_in_precision(self._folder / _SETTINGS, precision)
 
     def protect_camera_rows(self) -> None:
-        """A resumed run that starts videos over would remove them, so it must find no note."""
+        """Deletes the note if --resume would restart videos, as that would drop a camera's rows."""
         if self._restarts_videos:
             with suppress(OSError):
                 self._note.unlink()
@@ -186,7 +186,7 @@ class ResumeState:
         return self._note if os.path.exists(self._note) else self._finished_note
 
     def _all_folders(self) -> list[Path]:
-        """Every shard's, in a folder of labels."""
+        """The state folders that exist. A folder of labels has one for each shard."""
         with writing(self.results):
             folders = self.results.glob(f"{_IN_LABELS}*") if self._is_labels else [self._folder]
             return sorted(folder for folder in folders if os.path.isfile(folder / _SETTINGS))
@@ -200,7 +200,7 @@ class ResumeState:
             return has_rows or any(self._folder.glob("*.part"))
 
     def _settings_of_others(self, settings: Settings) -> Settings:
-        """Those of another shard in the same folder, or of a run without --resume."""
+        """The settings of another shard in the same folder, or of a run without --resume."""
         if not self._is_labels:
             stored = _read(self._latest_note())
         else:

@@ -1,4 +1,4 @@
-"""Answers which inputs hold what: as bare paths, and as a folder for each label."""
+"""--print0 and --sort: prints the inputs with detections, and files them by label."""
 
 import filecmp
 import logging
@@ -95,7 +95,7 @@ class Sorter:
             log.info('Sorted into "%s": %s.', self._options.sort, printable(counts))
 
     def _finish(self) -> None:
-        """An input that failed is not empty, and nor is a resumed video that was sorted before."""
+        """Sorts an input with no labels into "empty", unless it failed or is already sorted."""
         source, folder, self._source = self._source, self._options.sort, None
         if not (source and folder) or self._labels or self._has_failed:
             return

@@ -139,12 +139,12 @@ class CocoSink(_AppendingSink):
 
 
 class _ImageIds:
-    """A number goes to the first file that is named by it. Any other image's id is its path."""
+    """The first file with a numeric name gets that number as its id. Others get their path."""
 
     def __init__(self) -> None:
         import sqlite3
 
-        # A database with no name spills into a temporary file, which keeps memory flat.
+        # SQLite moves a nameless database to a temporary file, so memory use does not grow.
         self._owners = sqlite3.connect("")
         self._owners.execute("CREATE TABLE owners (id TEXT PRIMARY KEY, path BLOB) WITHOUT ROWID")
         self._has_warned = False

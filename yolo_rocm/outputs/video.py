@@ -101,7 +101,7 @@ class VideoWriter:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """A fault of the disk ends the job. One of the encoder is this input's alone."""
+        """A disk error ends the job. An encoder error fails only this input."""
         try:
             with writing(self._path):
                 yield

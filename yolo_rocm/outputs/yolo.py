@@ -85,7 +85,7 @@ class YoloSink:
         write_file(path, "".join(f"{line}\n" for line in lines).encode(), self._scratch)
 
     def _forget_unwritten(self, journal: Path) -> None:
-        """Only the last whole entry can name a file that a kill kept from being written."""
+        """Drops the journal's last entry if a kill came before its label file was written."""
         if not os.path.exists(journal):
             return
         with writing(journal), journal.open("r+b") as file:

@@ -54,7 +54,7 @@ EventType = Literal["appear", "leave", "enter", "exit", "cross"]
 
 @dataclass(frozen=True)
 class Event:
-    """Something that one object did. `frame` and `time` say when, which is before it was known."""
+    """What one object did. `frame` and `time` say when it happened, not when it was confirmed."""
 
     type: EventType
     frame: int
@@ -88,7 +88,7 @@ class _Side:
     is_armed: bool
     """Whether it has been clear of the border on this side. One that hovers has not."""
     change: _Position | None = None
-    """Where it came to the other side, while that is not yet believed."""
+    """Where it came to the other side, until that change is confirmed."""
     is_within_ends: bool = True
     is_clear: bool = False
     entry: Event | None = None
@@ -98,7 +98,7 @@ class _Side:
 class _Object:
     track_id: int
     path: deque[_Position] = field(default_factory=deque)
-    """All of it until the object is confirmed, and then only the latest."""
+    """Every position until the object is confirmed, and then those of the last second."""
     votes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     is_confirmed: bool = False
     sides: list[_Side] = field(default_factory=list)
@@ -260,7 +260,7 @@ class Analytics:
         events = self._follow([(one, at) for at in beyond])
         # Ctrl-C can come before a new object has all its sides.
         for (region, _), side in zip(self._borders, one.sides, strict=False):
-            # It had no time to stay on the other side. In a zone, that is no visit.
+            # The track ended before the change was confirmed. Count it, unless it enters a zone.
             may_change = (side.is_armed or side.is_clear) and (side.is_in or region.kind == "line")
             if side.change and may_change:
                 events += self._change_sides(one, region, side, side.change)

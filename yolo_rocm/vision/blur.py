@@ -2,7 +2,7 @@
 
 A detector misses an object now and then, and one sharp frame defeats the purpose. So each box is
 linked to its best match in a later frame and in an earlier one, and is held where it has none.
-Unlike in tracking, many boxes may link to one: it does not matter who is who.
+Unlike in tracking, many boxes may link to one: identities do not matter.
 """
 
 import math
@@ -25,7 +25,7 @@ _ALONE_SCORE = 0.1
 _NEAR_SECONDS = 0.21
 """A box may hold only part of its object, so it is also hidden in the frames this near."""
 _LONGEST_STEP_SECONDS = 0.2
-"""Frames that are further apart count as this far, so that several always vouch for each other."""
+"""A longer step between frames counts as this, so that a box is held for several frames."""
 _LINK_IOU = 0.4
 _OTHER_CLASS_IOU = 0.7
 # In sizes, where a box's size is the root of its area.
@@ -51,9 +51,8 @@ class Candidates:
         self.boxes = np.concatenate([part.boxes for part in parts]).astype(float) / size[0]
         self.is_hidden_class = hidden_classes[np.concatenate([part.class_ids for part in parts])]
         self.scores = np.concatenate([part.scores for part in parts]) * self.is_hidden_class
-        self.scores[: len(found)] = self.is_hidden_class[
-            : len(found)
-        ]  # What is reported is always sure.
+        # What is reported is always sure.
+        self.scores[: len(found)] = self.is_hidden_class[: len(found)]
         self.is_sure = self.scores > _SURE_SCORE
         self.gaps = np.full((2, len(self.boxes)), math.inf)
         """The seconds to each box's later and earlier link."""
@@ -192,7 +191,7 @@ def _covers(boxes: Array, size: Size, outlines: Sequence[Sequence[Array]] = ()) 
 
 
 def _outlines(found: Detections, row: int) -> list[Array]:
-    """Around each part of the mask, or none if the box must stand in for it."""
+    """Around each part of the mask, or none if the box is to be used."""
     if found.masks is None:
         return []
     patch = found.masks.patches[row]

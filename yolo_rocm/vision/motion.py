@@ -1,4 +1,4 @@
-"""Tells which frames of a video need the network, and what stands in for the others."""
+"""Tells which frames of a video need the network, and fills in results for the others."""
 
 import math
 from collections import deque
@@ -55,13 +55,13 @@ class MotionGate:
 
 
 class StillScene:
-    """What the network found in its last few looks."""
+    """What the network found in its last few runs."""
 
     def __init__(self) -> None:
         self._recent: deque[Detections] = deque(maxlen=_RUNS_AT_REST)
 
     def fill_in(self, result: Result) -> Result:
-        """Takes each result in order. One that the network skipped gets what it saw before."""
+        """Takes each result in order. A skipped frame gets earlier detections."""
         if result.error is not None:
             self.forget()
         elif not result.is_unchanged:
@@ -77,7 +77,7 @@ class StillScene:
         self._recent.clear()
 
     def _typical(self) -> Detections:
-        """The latest look with the median total score, so that a flicker is not repeated."""
+        """The latest run with the median total score, so that a flicker is not repeated."""
         totals = [float(found.scores.sum()) for found in self._recent]
         by_total = dict(zip(totals, self._recent, strict=True))
         return by_total[median_high(totals)]

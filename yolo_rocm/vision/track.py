@@ -151,7 +151,7 @@ class Tracker:
         tracks = self._tracks = self._tracks[(missed == 0) | (missed + seconds <= longest_miss)]
         _predict(tracks, seconds)
         if seconds > max(LOST_SECONDS, _OUTAGE_STEPS * self._last_step):
-            # What is near after an outage is someone else, unless it is in the very same place.
+            # After an outage, match only objects that are in the same place.
             tracks["mean"][:, 0], tracks["mean"][:, 1] = tracks["rest"], 0
             tracks["covariance"] = _FIRST_COVARIANCE
         self._last_step = seconds
@@ -179,7 +179,7 @@ class Tracker:
             (confirmed & ~is_recent, predicted, strong, _LONG_LOST_MIN_IOU, none),
             (confirmed & (in_view | is_still), predicted, weak, _WEAK_MIN_IOU, none),
             (~confirmed, predicted, strong, _UNCONFIRMED_MIN_IOU, margin),
-            (confirmed & in_view, last_seen, strong, _STOPPED_MIN_IOU, none),  # It stopped short.
+            (confirmed & in_view, last_seen, strong, _STOPPED_MIN_IOU, none),  # A sudden stop.
             (was_occluded, _corners(course[:, 0]), strong, _COURSE_MIN_IOU, drift),
         ]
         track_rows = np.full(len(boxes), -1)

@@ -1,4 +1,4 @@
-"""One watched camera: it takes the detector's results, logs their events and knows its status."""
+"""One watched camera: logs the events in its results, and keeps its status."""
 
 import threading
 import time
@@ -40,7 +40,7 @@ class WatchedCamera:
         self._is_closed = False
 
     def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:
-        """`left` and `seen` are what an earlier run left open, and where it last saw it."""
+        """`left` holds the events that an earlier run left open, and `seen` where they were."""
         config, self._delivery, self._result_at = self.config, delivery, time.monotonic()
         save = partial(delivery.save_snapshot, config.name)
         self._scene = Scene(config.name, config.regions, self.thresholds, self._longest_gap, save)
@@ -87,7 +87,7 @@ class WatchedCamera:
             self._delivery.changed()
 
     def status(self, detector_problem: str | None) -> CameraStatus:
-        """It takes no lock, so a slow disk holds up no reader."""
+        """Takes no lock, because `receive` holds it while it writes to disk."""
         status = self._status
         if problem := self._failure or detector_problem or self._silence():
             return replace(self._empty_status, problem=problem, size=status.size)
@@ -95,7 +95,7 @@ class WatchedCamera:
 
     def picture(self) -> bytes | None:
         latest = self._scene.latest
-        with suppress(InputError):  # A frame that stayed on the GPU is decoded again.
+        with suppress(InputError):  # `image` decodes a GPU's frame again, which can fail.
             return jpeg(*latest) if latest else None
         return None
 

@@ -21,7 +21,7 @@ from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 
 
 def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
-    """A line or an error for each camera. A mistake that needs the model to find is raised."""
+    """Yields a line or an error for each camera. Raises for a bad model or an unknown class."""
     with config.locating_model_errors(), Detector.from_options(config.options) as detector:
         model = detector.model
     for camera in config.cameras:

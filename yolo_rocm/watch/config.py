@@ -72,10 +72,11 @@ class Config:
     webhooks: tuple[WebhookSettings, ...]
     page: ServerOptions | None
     places: Mapping[str, Value]
+    """The top-level values, for their line numbers."""
 
     @contextmanager
     def locating_model_errors(self) -> Iterator[None]:
-        """Gives an error from loading the model the line of the setting that it is about."""
+        """Prefixes an error from loading the model with the line of the setting that caused it."""
         try:
             yield
         except YoloRocmError as error:
@@ -135,7 +136,7 @@ def _options(top: Mapping[str, Value]) -> Options:
     for key in ("model", "device"):
         if key not in top and (text := os.environ.get(f"YOLO_ROCM_{key.upper()}")):
             given[key] = text
-    Options.parse(**given)
+    Options.parse(**given)  # So that a bad variable is not reported as a line of the file.
     for key, read in _MODEL.items():
         if value := top.get(key):
             given[key] = read(value)

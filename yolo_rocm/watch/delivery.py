@@ -88,12 +88,12 @@ class Delivery:
         self._housekeeping.start()
 
     def start(self) -> None:
-        """Until now it has contacted nobody, and has not asked for the cameras."""
+        """Starts the senders. Before this, nothing is sent and `cameras` is not called."""
         for sender in self._senders:
             sender.start()
 
     def log(self, records: list[Record]) -> list[Record]:
-        """Returns them with their ids, once they are on disk. Never waits on the network."""
+        """Returns the records with their ids, once on disk. Never waits on the network."""
         if not records:
             return []
         logged = self._journal.append(records)
@@ -118,11 +118,11 @@ class Delivery:
         return self._journal.left_open()
 
     def recent(self) -> list[Record]:
-        """Newest first."""
+        """The latest events, newest first."""
         return self._journal.recent()
 
     def problems(self) -> dict[str, str | None]:
-        """Each destination, and the log and the snapshots while they have a problem."""
+        """Each destination's problem or None. The log and snapshots are listed only if failing."""
         storage = {
             "Event log": self._journal.problem or self._cursors.problem,
             "Snapshots": self._snapshots.problem,
@@ -136,7 +136,7 @@ class Delivery:
             sender.wake()
 
     def close(self) -> None:
-        """What cannot be sent in a moment waits for the next run."""
+        """Events that are not sent within `_SECONDS_TO_CLOSE` wait for the next run."""
         if self._closing.is_set():
             return
         self._closing.set()
@@ -199,7 +199,7 @@ def _host(url: str) -> str:
 
 
 def _webhook_keys(webhooks: list[WebhookSettings]) -> list[str]:
-    """They do not depend on the order. The hash is too short to give a URL's secret away."""
+    """Keys for cursors.json that survive reordering. The hash is too short to reveal a secret."""
     keys: list[str] = []
     for webhook in webhooks:
         identity = ascii([split_login(webhook.url).address, sorted(webhook.types or ())])

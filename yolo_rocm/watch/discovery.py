@@ -43,7 +43,7 @@ class Topics:
         return f"{self._node}_{slug(camera)}"
 
     def config(self, camera: str | None) -> str:
-        """Without a camera, the filter for all of this service's."""
+        """A camera's discovery topic. For None, a filter that matches all of this service's."""
         level = "+" if camera is None else slug(camera)
         return f"{self.discovery}/device/{self._node}/{level}/config"
 
@@ -84,7 +84,10 @@ def device_config(topics: Topics, camera: CameraStatus) -> Config:
 
 
 def with_removals(config: Config, earlier: bytes | bytearray) -> Config | None:
-    """Home Assistant deletes a component that has only its platform, not one that is left out."""
+    """`config` with a stub for each component that only `earlier` has. None if there is none.
+
+    Home Assistant deletes a component that has only its platform, not one that is left out.
+    """
     try:
         gone = {
             key: {"platform": fields["platform"]}

@@ -37,7 +37,7 @@ class Value:
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Gives an error in the block this value's place, and keeps its variables unshown."""
+        """Prefixes an error in the block with this value's line, and hides variables' values."""
         try:
             yield
         except YoloRocmError as error:
@@ -123,13 +123,13 @@ class Value:
         return self.file.parent / os.path.expanduser(self.text())  # noqa: PTH111
 
     def items(self) -> list[Self]:
-        """Anything else counts as a list of one."""
+        """A list's items. Any other value counts as a list of one, unless it is empty."""
         if not self.is_list:
             return [] if self.is_empty else [self]
         return [self._child(self.key, node, node) for node in self.node.value]
 
     def entries(self, known: Collection[str] = (), needed: Collection[str] = ()) -> dict[str, Self]:
-        """With no `known` keys, any is allowed."""
+        """A mapping's values by key. With no `known` keys, any key is allowed."""
         if not (self.is_mapping or self.is_empty):
             example = f"{next(iter(known), 'NAME')}: ..."
             raise self.error(
@@ -185,7 +185,7 @@ def read_document(path: Path) -> Value:
     try:
         node = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, text, error) from None  # Its text quotes the line.
+        raise _syntax_error(path, text, error) from None  # PyYAML's text may hold a secret.
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise SettingError(f"{path}:{line}: This is not text.", "Save it as UTF-8.") from None

@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
 _OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "timeout".'
-"""It replaces hints that are about flags, and about escapes that a variable does not need."""
+"""Replaces `detect`'s hints, which name flags and URL escapes that do not apply here."""
 
 
 def with_decoder_chosen(options: Options) -> Options:
-    """Says once that there is no GPU decoder, and not at each connection."""
+    """Resolves `decoder: auto` now, so that the notice is not repeated at each connection."""
     if options.decoder == "software":
         return options
     try:
@@ -44,7 +44,7 @@ def pictures(
     stopped: threading.Event,
     report: Callable[[str], None],
 ) -> Generator[Picture, None, None]:
-    """At most `camera.fps` a second. `report` hears the cause of each failure."""
+    """At most `camera.fps` a second. `report` is called with the cause of each failure."""
     options = replace(options, timeout=camera.timeout)
     source, period = camera.source, 1 / camera.fps
 

@@ -31,7 +31,7 @@ _MAX_FILE_BYTES = 4_000_000
 _MAX_OPEN = 10_000
 _RECENT = 100
 _RECORDS_PER_WRITE = 200  # Keeps each try at a full disk short.
-_DATES_WITH_TOTALS = 3  # A clock that is put right returns to an earlier date.
+_DATES_WITH_TOTALS = 3  # Correcting the clock can return to an earlier date.
 _FILE_NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.(\d{12})\.jsonl")
 
 Bookmark = tuple[Path, int]
@@ -101,7 +101,7 @@ class _File:
 
 
 class Journal:
-    """Any thread may use it. Events that the disk refuses wait in memory, and can be read there."""
+    """Any thread may use it. Events that cannot be written wait in memory, for `read` too."""
 
     def __init__(self, folder: Path, days: float, max_bytes: float, least_number: int) -> None:
         self.problem: str | None = None
@@ -182,7 +182,7 @@ class Journal:
                 yield _File(path, name[1], int(name[2]), path.stat().st_size)
 
     def _load_summary(self) -> int:
-        """Returns the first number that it does not cover."""
+        """Returns the first event number that the summary does not include."""
         if not self._summary.exists():
             return 0
         with reading_state(self._summary, "Delete it. It is made again from the log.") as old:
@@ -272,8 +272,8 @@ class Journal:
             if file.day < oldest or (size > self._max_bytes and file is not self._files[-1]):
                 expired.append(file)
         if expired or self._is_summary_due:
-            # The summary only saves a replay and stands in for deleted files. Deleting them
-            # must not wait for it, as that may be what frees the disk.
+            # The summary keeps the totals of deleted files. They are deleted even if it
+            # cannot be saved, because deleting them may be what frees the disk.
             with suppress(OutputError):
                 self._save_summary()
                 self._is_summary_due = False

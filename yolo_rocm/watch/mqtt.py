@@ -40,7 +40,7 @@ class _VersionError(OutputError):
 
 
 class _Connection:
-    """One session. A new one for each attempt leaves the log as the only queue."""
+    """One MQTT session. Each attempt gets a new one, so that paho resends nothing itself."""
 
     def __init__(
         self, settings: "MqttSettings", is_v5: bool, will: str, wake: Callable[[], None]
@@ -97,7 +97,7 @@ class _Connection:
         return ["Packet too large" if mid is None else self._answer(mid) for mid in ids]
 
     def close(self) -> None:
-        """Without a DISCONNECT packet the broker publishes the will, and nothing can block."""
+        """Sends no DISCONNECT packet, so the broker publishes the will and this cannot block."""
         if isinstance(stream := self._client.socket(), socket.socket):
             with suppress(OSError):
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)  # TLS's own is not thread-safe.
@@ -206,7 +206,7 @@ class MqttSender(Sender):
         topics = self._topics
         home_assistant = [f"{topics.discovery}/status", topics.config(None)]
         own = [topics.availability, f"{topics.base}/+/availability"]
-        # In this order a removed camera's entities go before its state is emptied under them.
+        # Discovery first, so that a removed camera's entities are deleted before its state is.
         connection.subscribe(home_assistant + own if topics.discovery else own)
         state_due = 0.0
         while not self._is_past_deadline:
@@ -225,7 +225,7 @@ class MqttSender(Sender):
                 self._awake.wait(pause)
 
     def _publish_events(self, connection: _Connection) -> None:
-        # After a failure one goes alone, or those behind a refused event would repeat at each try.
+        # After a failure, send one event. Those after a refused one would be resent at each try.
         records = self.outbox.peek()[: 1 if self._failure else None]
         events = [(self._topics.of(r["source"], "events"), encode(r)) for r in records]
         for (topic, _), why in zip(events, connection.publish(events, retain=False), strict=True):
@@ -240,7 +240,7 @@ class MqttSender(Sender):
         wanted: dict[str, bytes] = {}
         for camera in cameras:
             wanted |= self._retained(camera)
-        wanted[self._topics.availability] = ONLINE  # Last, as it vouches for the others.
+        wanted[self._topics.availability] = ONLINE  # Last, so the rest is current by then.
         self._retain(connection, [m for m in wanted.items() if self._published.get(m[0]) != m[1]])
 
     def _retained(self, camera: CameraStatus) -> dict[str, bytes]:
@@ -286,7 +286,7 @@ class MqttSender(Sender):
             self._published.clear()
         elif self._is_v5 and not self._is_shared:  # Under 3.1.1 our own messages come back.
             self._is_shared = True
-            self._published.pop(message.topic, None)  # So that the other one finds out too.
+            self._published.pop(message.topic, None)  # Publishing it again warns the other too.
             log.warning(
                 '%s: Another yolo-rocm watch uses the topic "%s", and they overwrite each '
                 'other\'s cameras. Give each a "topic" of its own.',
@@ -295,7 +295,7 @@ class MqttSender(Sender):
             )
 
     def _retain(self, connection: _Connection, messages: list[tuple[str, bytes]]) -> None:
-        """A refusal is shown, and does not hold up the events."""
+        """Publishes retained messages. A refusal is reported, and does not hold up the events."""
         answers = connection.publish(messages, retain=True)
         for (topic, payload), why in zip(messages, answers, strict=True):
             self._published[topic] = payload

@@ -26,7 +26,7 @@ _SECONDS_TO_SHOW_A_DROP = 3600
 
 
 class Cursors:
-    """The number of the next event for each destination. One that lags only repeats events."""
+    """The number of each destination's next event. A stale file repeats events and loses none."""
 
     def __init__(self, path: Path) -> None:
         self.problem: str | None = None
@@ -87,7 +87,7 @@ class Outbox:
         return self._journal.next_number - self._numbers[self._key]
 
     def peek(self) -> list[Record]:
-        """The next few. They stay until they are `done`."""
+        """The next batch of events. Each is returned again until `done` is called for it."""
         start, end = self._numbers[self._key], self._journal.next_number
         if start < self._journal.oldest_number():
             self._batch.clear()
@@ -101,7 +101,7 @@ class Outbox:
         return list(self._batch)
 
     def done(self) -> None:
-        """The first of `peek` needs no more sending."""
+        """Marks the first event from `peek` as sent."""
         sent = number(self._batch.popleft())
         self._skip_to(sent)
         self._numbers[self._key] = sent + 1
@@ -123,7 +123,7 @@ class Outbox:
 
 
 class Sender(ABC):
-    """A thread that tries for ever, with growing pauses."""
+    """A thread that sends an outbox's events, and retries with exponential backoff."""
 
     def __init__(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -144,7 +144,7 @@ class Sender(ABC):
         self.wake()
 
     def join(self, seconds: float) -> None:
-        """After that time it starts no further sending."""
+        """Waits up to `seconds` for the thread. After that, it starts no further sending."""
         if self._thread.is_alive():
             self._thread.join(max(0, seconds))
         self._is_past_deadline = True

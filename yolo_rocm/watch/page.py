@@ -37,7 +37,7 @@ _PICTURES_AT_ONCE = 2
 
 
 def start_page(state: WatchState, options: ServerOptions) -> HttpServer:
-    """It listens until it is closed."""
+    """The server listens until it is closed."""
     try:
         return HttpServer(_Routes(state), options)
     except YoloRocmError as error:

@@ -1,7 +1,7 @@
 """One camera's objects: their events, their best snapshots, and what an outage does to them.
 
-Nothing is known of an outage or a restart, so it ends no object. When frames are back, an object
-that is still in its place carries on. The others are closed, marked as interrupted.
+An outage or a restart ends no object, as nothing was seen during it. When frames are back, an
+object that is still in its place carries on. The others are closed, marked as interrupted.
 """
 
 import logging
@@ -66,7 +66,7 @@ class _Object:
 
 
 class Scene:
-    """Not for several threads at once."""
+    """Not thread-safe."""
 
     def __init__(
         self,
@@ -249,7 +249,7 @@ class Scene:
             one.unsaved, one.saved_at = None, seconds
             try:
                 self._save_snapshot(one.snapshot, jpeg(frame, found))
-            except YoloRocmError as error:  # A frame that stayed on the GPU is decoded again.
+            except YoloRocmError as error:  # `image` decodes a GPU's frame again, which can fail.
                 log.warning('There is no snapshot "%s". %s', one.snapshot, error)
 
 
@@ -284,6 +284,6 @@ def _quality(seen: LastSeen) -> float:
 
 
 def _iou(before: LastSeen, now: LastSeen) -> float:
-    """An event in the log does not say how large its picture was."""
+    """`before.size` is (0, 0) if it came from the log, whose events hold no picture size."""
     scale = np.divide(now.size, before.size)[::-1] if all(before.size) else 1
     return float(iou((np.reshape(before.box, (2, 2)) * scale).ravel(), np.array(now.box)))

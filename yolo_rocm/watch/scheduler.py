@@ -62,7 +62,7 @@ class Scheduler:
                 spawn(partial(self._run_lane, worker, number, replace(options, model=None)))
 
     def offer(self, camera: WatchedCamera, picture: Picture) -> None:
-        """It replaces the camera's picture that is still waiting, if there is one."""
+        """Replaces the camera's picture that is still waiting, if there is one."""
         with self._changed:
             self._newest[camera] = picture
             self._changed.notify_all()
@@ -94,7 +94,7 @@ class Scheduler:
                     self._changed.notify_all()
 
     def _take(self, worker: Worker, number: int) -> dict[WatchedCamera, Picture]:
-        """Whatever is waiting, up to a batch. Empty at the end."""
+        """Waits for pictures and takes up to a batch. Empty after `close`."""
         with self._changed:
             while not self._stopped.is_set():
                 waiting = [camera for camera in self._newest if camera not in self._busy]

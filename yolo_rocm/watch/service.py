@@ -29,7 +29,7 @@ _LAST_SEEN_SECONDS = 10.0
 
 
 class Service:
-    """It is the page's `WatchState`."""
+    """Also implements `WatchState`, for the page."""
 
     def __init__(self, config: Config) -> None:
         self._config = replace(config, options=with_decoder_chosen(config.options))
@@ -39,10 +39,10 @@ class Service:
         self._saved_last_seen: bytes | None = None
 
     def run(self) -> None:
-        """Until KeyboardInterrupt, or an error that no restart of a part can mend."""
+        """Runs until KeyboardInterrupt, a failure to start, or an unexpected error in a thread."""
         config = self._config
         with ExitStack() as stack:
-            # The folder is taken before the model, whose compile can take minutes.
+            # The folder is locked before the model loads, as a compile can take minutes.
             delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
             self._delivery = stack.enter_context(closing(delivery))
             with config.locating_model_errors():
@@ -106,7 +106,7 @@ class Service:
             self._scheduler.offer(camera, picture)
 
     def _supervise(self, delivery: Delivery) -> None:
-        """Reports each change between available and not, including those that silence makes."""
+        """Polls each camera's problem and reports changes, as a silent camera raises nothing."""
         known: dict[str, str | None] = dict.fromkeys(self._cameras, STARTING)
         refusals: dict[str, str] = {}
         saved_at = time.monotonic()

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class Snapshots:
-    """Any thread may use it. The oldest go first."""
+    """Any thread may use it. The oldest are deleted first."""
 
     def __init__(self, folder: Path, days: float, max_bytes: float) -> None:
         self.problem: str | None = None
@@ -47,7 +47,7 @@ class Snapshots:
                 self._report(error)
 
     def read(self, name: str) -> bytes | None:
-        """Only a stored name reaches the file system."""
+        """`name` may come from a request, so only names of stored snapshots are opened."""
         if name in self._stored:
             with suppress(OSError):
                 return (self._folder / name).read_bytes()
@@ -71,7 +71,7 @@ class Snapshots:
         self._size -= self._stored.pop(name)[1]
         with writing(self._folder / name):
             (self._folder / name).unlink(missing_ok=True)
-        with suppress(OSError):  # The first folder that is not empty ends it.
+        with suppress(OSError):  # Stops at the first folder that is not empty.
             for parent in Path(name).parents[:-1]:
                 (self._folder / parent).rmdir()
 

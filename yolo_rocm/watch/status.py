@@ -28,7 +28,7 @@ class CameraStatus:
 
 
 class WatchState(Protocol):
-    """Any thread may ask."""
+    """What the page reads. Any thread may call it."""
 
     def cameras(self) -> list[CameraStatus]: ...
 

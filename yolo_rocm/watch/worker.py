@@ -26,7 +26,7 @@ class Ready(NamedTuple):
 
 
 class FrameHandler:
-    """A request is frames of one shape. The first of each shape may mean a compile."""
+    """A request holds frames of one shape. The first request of a shape may need a compile."""
 
     def __init__(self, cameras: int, options: Options) -> None:
         model, fall_back = load(options)

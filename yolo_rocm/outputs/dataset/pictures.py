@@ -85,7 +85,7 @@ class Thumbnail(NamedTuple):
     def repeats(self, earlier: Self) -> bool:
         """Whether the pixels have changed only on objects that have hardly moved.
 
-        A box that flickers over the same pixels is no change. An object that the model missed is.
+        A box that flickers over the same pixels is not a change. An undetected new object is.
         """
         if self.cells.shape != earlier.cells.shape:
             return False

@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_STEM = 40
 _NEAR_MISS_SHARE = 0.6
-"""Of the threshold."""
+"""Near misses are sought down to this share of the threshold."""
 _UNRECORDED = ("model", "labels", "groups", "classes", "precision", "rewrite", "quantise", "sort")
 
 
@@ -86,7 +86,7 @@ class DatasetWriter:
             )
 
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
-        """Any thread may call it."""
+        """The sources that have yet to be labelled. Any thread may call it."""
         for source in sources:
             try:
                 row = None if source.error else self._progress(self._digest(source))
@@ -95,7 +95,7 @@ class DatasetWriter:
                 continue
             if row is None or not self._options.skips_labelled:
                 yield source
-            elif not row["is_done"]:  # With the last frame again, so that the end is always seen.
+            elif not row["is_done"]:  # Repeat the last frame, so that `add` sees the video end.
                 yield replace(source, first_frame=max(row["last_frame"], 0))
 
     def without_weak(self, result: Result) -> Result:
@@ -115,7 +115,7 @@ class DatasetWriter:
         source, is_video = result.origin, result.origin.kind == "video"
         if self._video and self._video[0] is not source:
             self._finish_video()
-        if result.error is not None:  # It is no background image, and the next run tries again.
+        if result.error is not None:  # Not recorded, so the next run tries it again.
             self._video = self._video if result.failed_frame else None
             return
         digest = self._video[1] if self._video else self._digest(source)
@@ -213,7 +213,7 @@ class DatasetWriter:
             self._write_provenance()
         self._added += 1
         relative = self._paths.relative_path(result.origin)
-        is_outside = relative.parts[0] == ABSOLUTE_FOLDER  # Its folders may name the user.
+        is_outside = relative.parts[0] == ABSOLUTE_FOLDER  # The path may hold a user name.
         source = printable(relative.name if is_outside else str(relative))
         coco = json.dumps(coco_annotations(result)) if self._schema.format == "coco" else None
         frame, found = result.frame, result.detections
@@ -265,12 +265,12 @@ class DatasetWriter:
         self._state.set("moving", [])
 
     def _samples(self, clause: str, *values: object) -> Iterator[Row]:
-        """Those whose image nobody has removed."""
+        """The samples whose image still exists."""
         rows = self._state.stream(f"SELECT * FROM {SAMPLES} {clause}", *values)
         return (row for row in rows if os.path.exists(self._files(row["name"], row["split"])[-1]))
 
     def _write_coco(self, split: str) -> None:
-        """A file that is as we left it is written again from the state, which takes no memory."""
+        """An unedited file is rebuilt from the state, so that it need not be read into memory."""
         path = self._folder / "annotations" / f"instances_{split}.json"
         with writing(path):
             digest = sha256(path) if path.exists() else None
@@ -326,7 +326,7 @@ class DatasetWriter:
 
 
 def _with_near_misses(options: Options) -> Options:
-    """Weak boxes change no strong one, unless tiles are merged or the thresholds differ."""
+    """Lowers the threshold, except with tiles or class thresholds, where labels would change."""
     options = replace(options, finds_near_miss=True, needs_pictures=True)
     if options.tile or options.thresholds:
         return options
