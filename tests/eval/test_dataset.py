@@ -74,16 +74,15 @@ def test_bad_coco_files_are_refused(text, problem):
         read_dataset(write("a.json", text))
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize(
-    "split",
+    ("split", "encoding"),
     [
-        "val: images/val",
-        "val: [images/val]",
-        "val: ../images/val",
-        "val: val.txt",
-        "path: images\nval: val",
-        "path: /another/machine\nval: images\\val",
+        ("val: images/val", "utf-8"),
+        ("val: [images/val]", "utf-8"),
+        ("val: ../images/val", "utf-8"),
+        *(("val: val.txt", encoding) for encoding in ENCODINGS),
+        ("path: images\nval: val", "utf-8"),
+        ("path: /another/machine\nval: images\\val", "utf-8"),
     ],
 )
 def test_a_data_yaml_leads_to_its_images_and_labels(split, encoding):

@@ -3,6 +3,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -79,11 +80,13 @@ def test_class_ids_are_compact(flags, names, ids):
     assert "".join(line[0] for line in labels_of(images()[0]).read_text().splitlines()) == ids
 
 
-@pytest.mark.parametrize("first", range(0, 12, 2))
-def test_two_photos_fill_both_splits(first):
-    photos([first])
+@pytest.mark.parametrize("hashed", list(product(["train", "val"], repeat=2)), ids="-".join)
+def test_two_photos_fill_both_splits(hashed, monkeypatch):
+    splits = iter(hashed)
+    monkeypatch.setattr("yolo_rocm.outputs.dataset.writer.split_of", lambda _: next(splits))
+    photos([0])
     assert "val is empty" in label().stderr
-    photos([first + 1])
+    photos([1])
     assert "empty" not in label().stderr
     assert [image.parent.name for image in images()] == ["train", "val"]
     assert all(labels_of(image).exists() for image in images())

@@ -132,7 +132,7 @@ def test_a_box_is_held_for_a_second_before_and_after():
     assert hidden_frames({20: [(BOX, 0.9, PERSON)]}, 40, rate=7.5) == [*range(13, 28)]
 
 
-def test_frames_far_apart_still_vouch_for_each_other():
+def test_a_box_is_held_for_several_frames_however_far_apart():
     assert {3, 4, 5, 6, 7} <= set(hidden_frames({5: [(BOX, 0.9, PERSON)]}, 11, rate=0.5))
 
 
@@ -157,7 +157,7 @@ def test_someone_who_walks_in_is_hidden_from_the_edge_on_and_through_a_gap():
     source, boxes = Source("video", "a.mp4"), [(8 * n - 56, 100, 8 * n + 4, 260) for n in range(40)]
     seen = {n: [(boxes[n], 0.9, PERSON)] for n in (*range(9, 16), *range(24, 40))}
     results = looked_ahead(result(source, n, *seen.get(n, ())) for n in range(40))
-    assert all(map(is_hidden, results, boxes))
+    assert list(map(is_hidden, results, boxes)) == [True] * 40
 
 
 def test_order_is_kept_and_videos_do_not_mix():

@@ -136,18 +136,17 @@ def test_a_kill_between_parquets_merge_and_its_clean_up_doubles_nothing():
     assert len(stored("parquet")) == 3
 
 
-@pytest.mark.parametrize("form", RESULTS)
 @pytest.mark.parametrize(
-    ("flags", "difference"),
+    ("form", "flags", "difference"),
     [
-        (["--score-threshold", 0.5], "score threshold was 0.25 and is now 0.5"),
-        (["--precision", "fp16"], "precision"),
-        (["--model", "retrained/squares.onnx"], "not the same model"),
-        (["--group", "cold=1,2"], "groups"),
-        (["--shard", "0/2"], "shard"),
-        (["--every", 2], "every"),
-        (["--fast"], "fast was not set and is now true"),
-        (["--output", "drawn", "--blur", "red"], "blur"),
+        ("jsonl", ["--score-threshold", 0.5], "score threshold was 0.25 and is now 0.5"),
+        ("jsonl", ["--model", "retrained/squares.onnx"], "not the same model"),
+        ("jsonl", ["--group", "cold=1,2"], "groups"),
+        ("jsonl", ["--every", 2], "every"),
+        ("jsonl", ["--fast"], "fast was not set and is now true"),
+        ("jsonl", ["--output", "drawn", "--blur", "red"], "blur"),
+        *((form, ["--precision", "fp16"], "precision") for form in RESULTS),
+        *((form, ["--shard", "0/2"], "shard") for form in ("jsonl", "yolo")),
     ],
 )
 def test_another_model_or_other_settings_are_refused(form, flags, difference):

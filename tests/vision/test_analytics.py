@@ -226,7 +226,8 @@ def test_a_zone_drawn_to_the_edge_holds_a_box_that_is_cut_off_there():
 
 
 def test_ignored_areas_hide_what_stands_in_them():
-    events = play(lambda _: found_at((100, 400), (900, 400)), 1, ignore=[(0, 0, 0.5, 1)])
+    found = found_at((100, 400), (300, 400), (900, 400))
+    events = play(lambda _: found, 1, ignore=[(0, 0, 0.5, 1)])
     assert kinds(events) == ["appear", "leave"]
 
 

@@ -123,11 +123,8 @@ def test_each_keypoint_comes_from_a_tile_that_sees_it():
 
     def posed(parts, origin):
         local = points - (*origin, 0)
-        local[(local[:, 0] < 0) | (local[:, 0] > 320)] += (
-            9,
-            9,
-            0.2,
-        )  # A higher score, at a wrong place.
+        # Outside the tile: a higher score, at a wrong place.
+        local[(local[:, 0] < 0) | (local[:, 0] > 320)] += (9, 9, 0.2)
         keypoints = np.repeat(local[None], len(parts), axis=0).astype(np.float32)
         return detections(list(map(box_of, parts)), keypoints=keypoints)
 

@@ -80,7 +80,7 @@ def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
     assert (unquote(url.password), url.hostname) == (SECRET, "127.0.0.1")
     assert unquote(url.query) == f"key={SECRET}"
     assert (config.mqtt.username, config.mqtt.password) == ("${b}", SECRET)
-    assert "w#rd" not in repr(config)
+    assert "w#rd" not in unquote(repr(config))
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_timeout_is_a_problem():
 
 
 @pytest.mark.parametrize("status", [302, 401, 404, 429, 500])
-def test_events_wait_aloud_while_the_server_is_wrong(status, caplog):
+def test_events_wait_and_are_reported_while_the_server_is_wrong(status, caplog):
     with (
         receiving(lambda _: status) as hook,
         delivering(webhooks=[WebhookSettings(hook.url)]) as delivery,
@@ -64,7 +64,7 @@ def test_events_wait_aloud_while_the_server_is_wrong(status, caplog):
         wait_for(lambda: hook.took == sent and not problem(delivery))
 
 
-def test_an_event_that_is_refused_is_dropped_aloud_and_the_rest_follow():
+def test_an_event_that_is_refused_is_dropped_and_reported_and_the_rest_follow():
     with (
         receiving(lambda record: 200 if record["track_id"] else 422) as hook,
         delivering(webhooks=[WebhookSettings(hook.url)]) as delivery,
