@@ -8,14 +8,14 @@ from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import InputError
 from yolo_rocm.regions import parse_regions
 from yolo_rocm.types import Frame, Result
-from yolo_rocm.vision.motion import MotionGate, StillScene
+from yolo_rocm.vision.motion import MotionDetector, StillScene
 
 FRAME = Frame("door", 0, 0.0, 8, 8, 0, np.zeros((8, 8, 3), np.uint8))
 
 
 def looks(scene, seconds, **regions):
     """The frames, of 10 a second, that go to the network. Each has sensor noise."""
-    gate, random = MotionGate(parse_regions(**regions)), np.random.default_rng(0)
+    motion, random = MotionDetector(parse_regions(**regions)), np.random.default_rng(0)
     noise = random.normal(100, 5, (3, 360, 640))
 
     def grey(frame):
@@ -23,7 +23,7 @@ def looks(scene, seconds, **regions):
         scene(picture, frame)
         return picture
 
-    return [n for n in range(10 * seconds) if gate.needs_network(grey(n), (1080, 1920), n / 10)]
+    return [n for n in range(10 * seconds) if motion.needs_network(grey(n), (1080, 1920), n / 10)]
 
 
 def test_a_still_scene_is_looked_at_again_every_five_seconds():

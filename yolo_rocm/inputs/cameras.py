@@ -24,7 +24,7 @@ from yolo_rocm.inputs.video import (
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Result, Source
-from yolo_rocm.vision.motion import MotionGate
+from yolo_rocm.vision.motion import MotionDetector
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +150,9 @@ class Cameras:
         self._newest: dict[Source, Picture] = {}
         self._endings: list[tuple[Source, BaseException]] = []
         self._accounted: Counter[Source] = Counter()
-        self._gates = {source: MotionGate(options.regions) for source in sources if options.motion}
+        self._motion = {
+            source: MotionDetector(options.regions) for source in sources if options.motion
+        }
         self._watching = len(sources)
         for source in sources:
             pipeline.spawn(functools.partial(self._watch, source))
@@ -177,7 +179,7 @@ class Cameras:
             return [self._task(source) for source in list(self._newest)[:limit]]
 
     def _task(self, source: Source) -> Task:
-        picture = self._newest.pop(source).through(self._gates.get(source))
+        picture = self._newest.pop(source).checked_for_motion(self._motion.get(source))
         number = picture.index // self._options.every
         dropped = number - self._accounted[source]
         self._accounted[source] = number + 1

@@ -12,7 +12,7 @@ from yolo_rocm.inputs.images import read_image, read_reduced
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.options import Options
 from yolo_rocm.types import Frame, Result, Size, Source, is_url
-from yolo_rocm.vision.motion import MotionGate
+from yolo_rocm.vision.motion import MotionDetector
 
 State = TypeVar("State")
 
@@ -50,9 +50,9 @@ def decoding_tasks(
             else:
                 from yolo_rocm.inputs.video import read_video
 
-                gate = MotionGate(options.regions) if options.motion else None
+                motion = MotionDetector(options.regions) if options.motion else None
                 for picture in read_video(source, options, input_side):
-                    yield partial(picture.through(gate).to_frame, source)
+                    yield partial(picture.checked_for_motion(motion).to_frame, source)
         except InputError as error:
             yield partial(Result.failed, source, error)
 

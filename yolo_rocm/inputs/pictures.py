@@ -15,7 +15,7 @@ from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.inputs.memory import within_memory
 from yolo_rocm.options import Options
 from yolo_rocm.types import ColourMatrix, Frame, Image, Nv12, Result, Size, Source
-from yolo_rocm.vision.motion import SAMPLED_SIDE, MotionGate
+from yolo_rocm.vision.motion import SAMPLED_SIDE, MotionDetector
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _MATRICES: dict[int, ColourMatrix] = {
@@ -103,15 +103,15 @@ class Picture:
     wall_time: float | None = None
     is_unchanged: bool = False
 
-    def through(self, gate: MotionGate | None) -> Self:
+    def checked_for_motion(self, motion: MotionDetector | None) -> Self:
         """Marked as unchanged if the network need not see it. Call it in order."""
-        if gate is None:
+        if motion is None:
             return self
         geometry, frame = self.decoded.geometry, self.decoded.small or self.decoded.full
         size = geometry.reduced_size(SAMPLED_SIDE)
         grey = _to_grey(frame() if callable(frame) else frame, size, "POINT")
         grey = geometry.upright(grey)
-        is_needed = gate.needs_network(grey, geometry.upright_size, self.seconds)
+        is_needed = motion.needs_network(grey, geometry.upright_size, self.seconds)
         return replace(self, is_unchanged=not is_needed)
 
     def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:

@@ -22,7 +22,7 @@ _RUNS_AT_REST = 3
 _RECHECK_SECONDS = 5.0
 
 
-class MotionGate:
+class MotionDetector:
     """Compares each frame with the last that differed, so that a slow change adds up."""
 
     def __init__(self, regions: Sequence[Region]) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.types import Frame, Labels, Result
-from yolo_rocm.vision.motion import MotionGate, StillScene
+from yolo_rocm.vision.motion import MotionDetector, StillScene
 from yolo_rocm.watch.config import CameraConfig
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.scene import LastSeen, Scene, jpeg
@@ -35,7 +35,7 @@ class WatchedCamera:
         self._offered_at = self._failed_at = 0.0
         self._result_at = time.monotonic()
         self._results_at: deque[float] = deque(maxlen=20)
-        self._gate: MotionGate | None = None
+        self._motion: MotionDetector | None = None
         self._still = StillScene()
         self._is_closed = False
 
@@ -53,10 +53,10 @@ class WatchedCamera:
         self._failure, self._failed_at = cause, time.monotonic()
 
     def prepare(self, picture: Picture) -> Frame | Result:
-        if self.config.motion and (self._is_stale() or self._failure or not self._gate):
-            self._gate = MotionGate(self.config.regions)
+        if self.config.motion and (self._is_stale() or self._failure or not self._motion):
+            self._motion = MotionDetector(self.config.regions)
             self._still.forget()
-        return picture.through(self._gate).to_frame(self.config.source)
+        return picture.checked_for_motion(self._motion).to_frame(self.config.source)
 
     def receive(self, result: Result) -> None:
         if (result := self._still.fill_in(result)).error:
