@@ -47,6 +47,8 @@ class OutputError(YoloRocmError):
 
 def reason(error: BaseException) -> str:
     """Another library's error as one clause, to quote in our own message."""
+    if isinstance(error, KeyError) and error.args:
+        return f'it has no "{error.args[0]}"'
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split())[:400].rstrip(".")
 

@@ -83,8 +83,7 @@ def versioned_json(
     except OSError as error:
         raise kind(f"Cannot read {name}: {reason(error)}.", hint) from error
     except (ValueError, LookupError, TypeError) as error:
-        problem = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else reason(error)
-        raise kind(f"{name} is damaged: {problem}.", hint) from error
+        raise kind(f"{name} is damaged: {reason(error)}.", hint) from error
 
 
 def take_lock(path: Path, if_held: OutputError) -> FileLock:

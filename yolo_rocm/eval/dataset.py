@@ -166,9 +166,9 @@ def _reading(path: Path, subject: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        problem = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else reason(error)
         raise InputError(
-            f'In "{path}", {subject} cannot be used: {problem}.', "Correct it, or export it again."
+            f'In "{path}", {subject} cannot be used: {reason(error)}.',
+            "Correct it, or export it again.",
         ) from error
 
 

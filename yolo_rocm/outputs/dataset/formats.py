@@ -126,9 +126,8 @@ def write_coco(
             for entries in (images, annotations)
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        problem = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else reason(error)
         raise OutputError(
-            f'Cannot add to "{path}": {problem}.',
+            f'Cannot add to "{path}": {reason(error)}.',
             "Correct it and run again. The new labels are kept until then.",
         ) from error
 
