@@ -42,6 +42,11 @@ def test_aggregation_joins_repeats_and_drops_other(names, groups, merges_nothing
     assert resolve(names).groups is None
 
 
+def test_a_group_of_one_class_renames_it_without_a_warning(caplog):
+    labels = resolve(("bus", "cat"), groups={"big": ["bus"]})
+    assert (labels.names, labels.groups, caplog.text) == (("big", "cat"), None, "")
+
+
 def test_cocos_names_get_our_grouping_and_a_notice(caplog):
     with caplog.at_level(logging.INFO):
         labels = resolve(coco.NAMES, aggregate_labels=True)

@@ -36,7 +36,13 @@ def resolve_labels(options: Options, class_count: int, own_names: tuple[str, ...
             "Grouping COCO's classes as person, vehicle and animal, and dropping the rest. "
             "Use --group or --labels for groups of your own."
         )
-    return Labels(names, _groups_of(names))
+    groups = _groups_of(names)
+    if not options.groups and all(len(ids) == 1 for ids in groups):
+        log.warning(
+            "Nothing to merge: no two classes share a name. "
+            "Repeat names in the label file, or use --group NAME=a,b."
+        )
+    return Labels(names, groups if len(groups) < len(names) else None)
 
 
 def class_names(
@@ -111,7 +117,7 @@ def class_thresholds(labels: Labels, default: float, thresholds: Thresholds | No
     return scores
 
 
-def _groups_of(names: tuple[str, ...]) -> Groups | None:
+def _groups_of(names: tuple[str, ...]) -> Groups:
     members: dict[str, list[int]] = {}
     for class_id, name in enumerate(names):
         if _key(name) != _DROPPED:
@@ -121,12 +127,7 @@ def _groups_of(names: tuple[str, ...]) -> Groups | None:
             f'Every class is called "{_DROPPED}", so aggregation would drop them all.',
             "Give the classes that you want another name.",
         )
-    if all(len(ids) == 1 for ids in members.values()):
-        log.warning(
-            "Nothing to merge: no two classes share a name. "
-            "Repeat names in the label file, or use --group NAME=a,b."
-        )
-    return tuple(map(tuple, members.values())) if len(members) < len(names) else None
+    return tuple(map(tuple, members.values()))
 
 
 def _renamed(names: tuple[str, ...], groups: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
