@@ -17,13 +17,33 @@ KEY_FILE = "url.key"
 
 _USER = re.compile(r"[^:]+://(?!\[)[^:/]*:")
 _USER_IN_MISTYPED_URL = re.compile(r".*?(?:rtsps?|rtmps?|https?):/*[^:/@]+:|[^:]*:", re.IGNORECASE)
-_TOKEN_AS_USER = re.compile(r"^[^:]+://([^:/@]+)@")
-# Cameras take these in the query, and some in the path.
+# Cameras take these in the query, and some in the path. The short names also end ordinary words.
 _SECRET_PARAMETER = re.compile(
-    r"(?:[?&;/_-]|login|api|access)(?:pass\w*|pas|pwd?|psw|token|key|secret|auth\w*|sig\w*)=([^&]*)",
-    re.IGNORECASE,
+    r"""(?:
+        passw(?:or)?d | pwd | token | secret
+        | (?: [?&;,./_~[-] | %3F | %26 | login | api | access | user | (?-i:[a-z](?=[A-Z])) )
+          (?: pass\w* | pas | pw | psw | key | auth\w* | sig\w*
+              | hmac | jwt | credentials | j?session(?:_?id)? )
+        | [?&]_sid
+    ) [\]_]* (?:=|%3D) ([^&]*)""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_QUERY = re.compile(r"[?&]|password=")
+_SECRETS = [
+    _SECRET_PARAMETER,
+    *(
+        re.compile(pattern, re.IGNORECASE)
+        for pattern in (
+            r"^[^:]+://([^:/@]+)@",  # A token in place of the user.
+            r"^[^:]+://[^:/@[]+:(?![0-9]*(?:[/?#]|$))([^/@]+)[^@]*$",  # A login with no "@".
+            r"[?&](?:u|usr|user|username)=[^&]*&p=([^&]*)",
+            r"/(?:password|passwd|pwd)[:/]([^/?]+)",
+            r"^rtsps?://[^/@]+(?:/[0-9]+)?/[a-z]\w*:([^/?@]+)/",  # A login as a folder.
+            # The login of another URL, as in "?src=rtsp://admin:x@camera".
+            r"=\w+(?:://|%3A%2F%2F)[\w.-]*(?::|%3A)([^&]*)(?:@|%40)",
+        )
+    ),
+]
+_LIKE_AN_ADDRESS = re.compile(r"[?&]|(password|passwd|pwd)=|^[0-9]+(\.[0-9]+){3}[:/]")
 _HOST = re.compile(r"(\[[^\]/]+\]|[\w.-]+)(:[0-9]{1,5})?(?=[/?#]|$)")
 _SURELY_A_HOST = re.compile(r"localhost|[0-9]+(\.[0-9]+){3}|\[.*")
 _AT_IN_FILE_NAME = re.compile(
@@ -76,8 +96,7 @@ def address_hint(url: str) -> str:
 
 def redact(text: str) -> str:
     """Hides whatever is a secret in any reading, even if the URL is mistyped or has no scheme."""
-    is_address = is_url(text) or _QUERY.search(text)
-    patterns = [_TOKEN_AS_USER, _SECRET_PARAMETER] if is_address else []
+    patterns = _SECRETS if is_url(text) or _LIKE_AN_ADDRESS.search(text) else []
     spans = [match.span(1) for pattern in patterns for match in pattern.finditer(text)]
     if "@" in text and (password := _password_span(text)):
         spans.append(password)
