@@ -1,6 +1,8 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 import traceback
 from pathlib import Path
 
@@ -46,6 +48,46 @@ def test_passwords_are_hidden(url, shown):
     assert redact(url) == shown
 
 
+@pytest.mark.parametrize(
+    "shown",
+    [
+        *(
+            f"http://cam/a.jpg?ch=1&{name}=***&size=2"
+            for name in (
+                *("appKey", "StmKey", "clientSecret", "txsecret", "userpass", "wmsAuthSign"),
+                *("user.password", "auth[token]", "__token__", "jwt", "hmac", "_sid", "sessionid"),
+            )
+        ),
+        "http://cam/snapshot.cgi?chn=0&u=admin&p=***&q=0",
+        "http://cam/a.jpg;jsessionid=***",
+        "http://10.0.0.1:1984/api/frame.jpeg?src=rtsp://admin:***@cam/1",
+        "http://proxy/?src=rtsp%3A%2F%2Fadmin%3A***%40cam%2F1",
+        "http://proxy/?url=http%3A%2F%2Fcam%2Fa.jpg%3Fkey%3D***",
+        "rtsp://cam:554/user=admin,password=***",
+        "rtsp://cam:554/user/admin/password/***/1",
+        "rtsp://cam:554/0/admin:***/main",
+        "rtsp://admin:***/1",
+        "cam/user=admin_pwd=***",
+        "10.0.0.1:554/token=***",
+    ],
+)
+def test_secrets_of_other_shapes_are_hidden(shown):
+    assert redact(shown.replace("***", "hunter2")) == shown
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://host/a.jpg?monkey=1&design=2&bypass=3&keyframe=4&p=5&sid=6",
+        "http://host/wiki/File:a.jpg/thumb",
+        "http://host:80?src=rtsp://cam:554/1",
+        "rtsp://[::1]:554/2024-01-01T12:30:00/main",
+    ],
+)
+def test_ordinary_urls_keep_their_names(url):
+    assert display_name(url) == url
+
+
 @pytest.mark.parametrize("host", ["10.0.0.1", "[::1]:554", "cam:554", "cam.local", "cam"])
 @pytest.mark.parametrize(("user", "shown"), [("admin", "admin"), ("me@a.org", "***@a.org")])
 def test_any_password_is_hidden_and_is_read_or_explained(user, shown, host):
@@ -82,6 +124,31 @@ def test_a_url_given_as_a_file_is_not_in_the_traceback(kind, detector):
     with pytest.raises(InputError, match=r"admin:\*\*\*@cam.*use stream") as raised:
         detector(url)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("{}", 2),
+        ("watch {}", 2),
+        ("benchmark {}", 1),
+        ("eval {}", 2),
+        ("detect a.png --labels={}", 1),
+        ("detect a.png --model {}", 1),
+    ],
+)
+def test_a_url_in_the_wrong_place_is_not_shown(command, status):
+    output = run(*command.format("rtsp://admin:hunter2@cam/1").split(), status=status).output
+    assert "admin:***@cam/1" in output
+    assert "hunter2" not in output
+
+
+def test_nor_is_it_in_the_traceback():
+    command = [sys.executable, "-m", "yolo_rocm", "watch", "rtsp://me:hunter2@cam/1", "--debug"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr[:9]) == (1, "Traceback")
+    assert "me:***@cam/1" in result.stderr
+    assert "hunter2" not in result.stderr
 
 
 def test_a_file_that_is_named_like_a_login_keeps_its_name(photo):

@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import PurePath
 from threading import Thread
 from typing import Any
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 FAILED = 1
 WRONG_USAGE = 2
+_ARGUMENTS = "yolo_rocm.arguments"
 _DEBUG = "yolo_rocm.debug"
 _REPEATS = "yolo_rocm.repeats"
 _SECRET_FLAGS = ("--api-key",)
@@ -41,9 +44,20 @@ def say(line: str) -> None:
 
 
 def show_error(error: YoloRocmError) -> None:
-    click.echo(f"Error: {printable(error.message)}", file=sys.stderr)
-    if error.hint:
-        click.echo(printable(error.hint), file=sys.stderr)
+    context = click.get_current_context(silent=True)
+    arguments = context.meta.get(_ARGUMENTS, []) if context else []
+    for line in filter(None, (f"Error: {error.message}", error.hint)):
+        click.echo(printable(_without_secrets(line, arguments)), file=sys.stderr)
+
+
+def _without_secrets(text: str, arguments: list[str]) -> str:
+    """An error may quote a URL that was given in the place of a file, a number or a command."""
+    for argument in arguments:
+        given = argument.partition("=")[2] if argument.startswith("--") else argument
+        for form in (str, PurePath):
+            if (quoted := str(form(given))) in text:
+                text = text.replace(quoted, str(form(redact(given))))
+    return text
 
 
 def _debug_option() -> click.Option:
@@ -122,10 +136,19 @@ class Group(click.Group):
         super().__init__(*arguments, **settings)
         self.params.append(_debug_option())
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta.setdefault(_ARGUMENTS, [text for text in args if redact(text) != text])
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         """Covers a command's parsing as well as its work."""
         try:
             super().invoke(ctx)
+        except click.UsageError as error:
+            message = error.format_message()
+            if (shown := _without_secrets(message, ctx.meta[_ARGUMENTS])) != message:
+                raise click.UsageError(shown, error.ctx) from None
+            raise
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
@@ -194,6 +217,8 @@ def run_as_process(command: Callable[[], None]) -> None:
         if has_running_threads() or has_unfinished_calls():
             os._exit(stop.code if isinstance(stop.code, int) else 1)
         raise
+    except Exception:  # With --debug.
+        sys.exit(_without_secrets(traceback.format_exc().rstrip(), sys.argv))
 
 
 def _reserve_stdout_for_results() -> None:
