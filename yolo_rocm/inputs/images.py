@@ -103,7 +103,7 @@ def load_pillow(image: Pillow.Image) -> Pillow.Image:
 
 
 def _subject(name: str) -> str:
-    return f'"{name}"' if name else "The image"
+    return f'"{name}"' if name else "The input"
 
 
 def _open(source: object, subject: str) -> IO[bytes]:
