@@ -212,6 +212,12 @@ def test_rows_without_tags_still_count(urls):
     assert resume(*urls) == rows
 
 
+def test_a_row_that_holds_the_whole_url_still_counts(urls):
+    (row,) = resume(urls[1])
+    Path("out/found.jsonl").write_text(json.dumps(row | {"source": urls[1]}) + "\n")
+    assert [len(row["detections"]) for row in resume(*urls)] == [0, 2]
+
+
 def test_shards_do_not_depend_on_the_key(monkeypatch, tmp_path):
     with serving({}) as (url, _):
         urls, found = [f"{url}/{n}?key=k" for n in range(20)], []

@@ -96,6 +96,11 @@ class Ledger:
             key = name_key(source.name, self._working_folder)
             if key in videos or images.claim(key):
                 continue
+            if source.location and source.location != source.name:
+                # Earlier releases hid fewer kinds of secret, so a row may hold the whole URL.
+                whole = name_key(source.location, self._working_folder)
+                if whole in self._finished_videos or images.claim(whole):
+                    continue
             if source.kind == "video":
                 videos.add(key)
             if key in self._last_frames and not self._restarts_videos:
