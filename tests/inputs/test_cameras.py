@@ -39,11 +39,11 @@ def test_a_cameras_pixels_are_made_square(server, detector):
 
 
 def test_a_slow_detector_gets_the_newest_frame_and_drops_are_counted(server, detector, monkeypatch):
-    def slowly(*arguments, detect=Predictor.detect):
+    def slowly(*arguments, detect=Predictor.detect_frames):
         time.sleep(0.1)
         return detect(*arguments)
 
-    monkeypatch.setattr(Predictor, "detect", slowly)
+    monkeypatch.setattr(Predictor, "detect_frames", slowly)
     with publishing(f"{server}/slow", SCENE) as sent:
         results = itertools.islice(detector.stream(f"{server}/slow"), 30)
         frames, sent_by_then = zip(*((result.frame, len(sent)) for result in results), strict=True)

@@ -34,7 +34,8 @@ def test_int8_takes_its_ranges_from_the_images(photo, scope):
     assert detections(photo, *int8, "dim")[0]["score"] == pytest.approx(graphs.FULL_SCORE, abs=0.01)
 
 
-def test_int8_leaves_the_head_and_the_decoding_in_fp32(data):
+def test_int8_leaves_the_head_and_the_decoding_in_fp32(data, monkeypatch):
+    monkeypatch.setenv("YOLO_ROCM_CACHE", "own")  # The shared one has other quantised graphs.
     model, photo = data / "models/yolo11n-320.onnx", data / "photos/bus.jpg"
     arguments = (photo, "--model", model, "--score-threshold", 0.5)
     found = detections(*arguments, *INT8, data / "photos")

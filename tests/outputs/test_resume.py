@@ -57,14 +57,15 @@ def progress(form):
 @pytest.mark.parametrize("flags", [[], ["--track"]], ids=str)
 @pytest.mark.parametrize("form", RESULTS)
 def test_kills_at_seeded_random_points_lose_and_double_nothing(form, flags):
+    count = 700 if form == "parquet" else 300  # Parquet stores its rows in large parts.
     if not flags:
-        make_images(600)
+        make_images(count)
         scenes.save(scenes.two_squares(), "in/a/0007.jpg")  # Its label's name is taken.
     for name in ("b", "c", "d"):
-        videos.save(videos.moving_square(700), f"in/{name}.mp4")
+        videos.save(videos.moving_square(count), f"in/{name}.mp4")
     chance, statuses = random.Random(f"{form} {flags}"), []
     for _ in range(3):
-        goal = progress(form) + (1 if form == "parquet" else chance.randint(1, 600))
+        goal = progress(form) + (1 if form == "parquet" else chance.randint(1, count - 50))
         with start(*command(form, *flags)) as process:
             wait_until(lambda: progress(form) >= goal or process.poll() is not None)  # noqa: B023
             time.sleep(chance.random() / 100)

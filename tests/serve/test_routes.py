@@ -232,7 +232,10 @@ def test_the_reference_names_every_metric_and_status_field(server):
 def test_every_format_of_a_real_photo(data, yolov8n):
     files = sorted((data / "formats/same-photo").iterdir())
     assert len(files) > 20
-    with serving("--model", yolov8n) as real, Detector(yolov8n, score_threshold=0.45) as local:
+    with (
+        serving("--model", yolov8n, "--imgsz", 320) as real,
+        Detector(yolov8n, imgsz=320, score_threshold=0.45) as local,
+    ):
         upright = local(data / "formats/same-photo/exif1.jpg")
         for file in files:
             found = client(real).detect(file.read_bytes())

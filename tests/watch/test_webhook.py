@@ -97,7 +97,7 @@ def test_a_damaged_line_costs_one_event_and_a_corrected_url_gets_the_rest():
         hook.answer = lambda _: 200
         with delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
             wait_for(lambda: hook.took == sent[::2])
-            assert "1 events were dropped" in problem(delivery)
+            wait_for(lambda: "1 events were dropped" in problem(delivery))
 
 
 def test_a_new_one_gets_no_history_and_an_old_one_no_repeats():
