@@ -154,6 +154,7 @@ class Bench:
                 "predict",
                 weights,
                 f"source={photo}",
+                f"project={self.scratch}",  # Or it writes to the repository that holds its Python.
             ],
         }
 
