@@ -91,9 +91,8 @@ def test_int8_does_not_overflow_without_vnni(data, scope, monkeypatch):
 
 
 def test_the_check_catches_signed_activations(data, tmp_path, monkeypatch):
-    if openvino._int8_sums_saturate():
-        pytest.skip("this CPU has no VNNI, so OpenVINO's int8 kernels are not used")
     monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path / "uncured"))
+    monkeypatch.setattr(openvino, "_int8_sums_saturate", lambda: False)  # Keeps the int8 kernels.
     monkeypatch.setattr(openvino, "_make_activations_unsigned", lambda model: None)
     exact, int8 = int8_arguments(data, "yolov8n")
     int8 += ("--quantise", "convolutions")
