@@ -60,11 +60,11 @@ class Sorter:
 
     def checked(self, source: Source) -> Source:
         """A failure in place of a pipe, or of a URL in a list, as only a file can be sorted."""
-        is_other = not source.is_file or (
-            os.path.exists(source.location) and not os.path.isfile(source.location)
-        )
-        if not self._options.sort or source.error or not is_other:
+        if not self._options.sort or source.error:
             return source
+        path = source.location
+        if source.is_file and (os.path.isfile(path) or not os.path.exists(path)):
+            return source  # Reading a missing file reports it.
         error = InputError(f'Cannot sort "{source.name}": it is not a file.', "Save it first.")
         return Source("failed", source.name, error=error)
 
