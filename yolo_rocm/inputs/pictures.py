@@ -109,8 +109,8 @@ class Picture:
             return self
         geometry, frame = self.decoded.geometry, self.decoded.small or self.decoded.full
         size = geometry.reduced_size(SAMPLED_SIDE)
-        grey = _to_grey(frame() if callable(frame) else frame, size, "POINT")
-        grey = geometry.upright(grey)
+        frame = frame() if callable(frame) else frame
+        grey = geometry.upright(_to_grey(frame, _reformatter("grey"), size, "POINT"))
         is_needed = motion.needs_network(grey, geometry.upright_size, self.seconds)
         return replace(self, is_unchanged=not is_needed)
 
@@ -171,9 +171,11 @@ def _is_deep_grey(frame: av.VideoFrame) -> bool:
     return frame.format.name.startswith("gray") and frame.format.bits_per_pixel > 8
 
 
-def _to_grey(frame: av.VideoFrame, size: Size, interpolation: str) -> Image:
+def _to_grey(
+    frame: av.VideoFrame, reformatter: VideoReformatter, size: Size, interpolation: str
+) -> Image:
     (height, width), is_deep = size, _is_deep_grey(frame)
-    converted = _reformatter("grey").reformat(
+    converted = reformatter.reformat(
         frame,
         width,
         height,
@@ -186,11 +188,11 @@ def _to_grey(frame: av.VideoFrame, size: Size, interpolation: str) -> Image:
 
 
 def _to_bgr(frame: av.VideoFrame, geometry: Geometry, size: Size) -> Image:
-    if _is_deep_grey(frame):
-        grey = _to_grey(frame, size, "BILINEAR")
-        return geometry.upright(np.asarray(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)))
     height, width = size
     reformatter = _reformatter("full" if size == geometry.square_size else "small")
+    if _is_deep_grey(frame):
+        grey = _to_grey(frame, reformatter, size, "BILINEAR")
+        return geometry.upright(np.asarray(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)))
     if frame.color_trc in HDR_TRANSFERS:
         return geometry.upright(tone_map(frame, reformatter, width, height))
     converted = reformatter.reformat(frame, width, height, "bgr24", threads=1)
