@@ -134,11 +134,13 @@ class Options:
     format: str = "text"
     results: Path | None = None
     resume: bool = False
+    overwrite: bool = False
     output: Path | None = None
     output_is_folder: bool = False
     crops: Path | None = None
     blur: Sequence[str] | None = None
     solid: bool = False
+    keep_audio: bool = False
     boxes: bool = True
     style: Style = Style()
     """--hide-labels, --hide-scores and --line-width."""

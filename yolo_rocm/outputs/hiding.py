@@ -38,8 +38,6 @@ def hidden_classes(options: Options, labels: Labels) -> Array | None:
             "--classes leaves out a class in --blur, which would stay visible.",
             "Add it to --classes.",
         )
-    if options.sort:
-        log.warning('--sort puts the originals in "%s", and they are not blurred.', options.sort)
     return hidden
 
 

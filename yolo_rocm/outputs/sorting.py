@@ -10,7 +10,7 @@ from pathlib import Path
 
 from yolo_rocm.errors import InputError, OutputError, SettingError, reason
 from yolo_rocm.options import STDOUT, Options
-from yolo_rocm.outputs.paths import OutputPaths, first_unused, is_inside, safe_name
+from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.storage import check_writable_folder, replacing, writing
 from yolo_rocm.types import Result, Source, is_url
@@ -30,12 +30,11 @@ def check_sorting(options: Options, paths: OutputPaths, arguments: list[str]) ->
         return
     if any(map(is_url, arguments)):
         raise SettingError("--sort takes files, and not URLs.", "Download them first.")
-    for blurred in filter(None, (options.output, options.crops) if options.blur else ()):
-        if is_inside(options.sort, blurred):
-            raise SettingError(
-                f'--sort would put the originals among the blurred pictures in "{blurred}".',
-                "Sort into a folder outside it.",
-            )
+    if options.blur:
+        raise SettingError(
+            "--sort copies the originals, in which --blur hides nothing.",
+            "Sort in a run of its own, and then blur the folders that you want to publish.",
+        )
     check_writable_folder(options.sort)
     paths.add_output_folder(options.sort)
     if paths.holds_input_folder(options.sort):
