@@ -20,8 +20,17 @@ GivenThresholds = Mapping[str, float] | Mapping[int, float] | str | os.PathLike[
 _HINT = "Give it like person=0.5,car=0.3, or name a file from `eval --save-thresholds`."
 
 
-def threshold_options(given: GivenThresholds, nms_threshold: float | None) -> dict[str, Any]:
-    """The fields of `Options` that --thresholds sets."""
+def threshold_options(
+    given: GivenThresholds | tuple[str, ...], nms_threshold: float | None
+) -> dict[str, Any]:
+    """The fields of `Options` that --thresholds sets. A tuple is the flag, repeated."""
+    if isinstance(given, tuple):
+        fields: dict[str, Any] = {}
+        for one in given:
+            added = threshold_options(one, fields.get("nms_threshold", nms_threshold))
+            scores = dict(fields.get("thresholds", ())) | dict(added["thresholds"])
+            fields |= added | {"thresholds": tuple(scores.items())}
+        return fields
     if isinstance(given, Mapping):
         return {"thresholds": _parse(given.items())}
     if isinstance(given, str) and "=" in given and not os.path.isfile(given):

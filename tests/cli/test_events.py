@@ -40,7 +40,7 @@ def events_in(path="events.jsonl"):
 def test_events_are_in_order_and_the_end_of_each_file_closes_them(clip):
     back = save(walk((3, 2, 1, 0), 2), "back.mp4")
     Path("events.jsonl").write_text("old\n")
-    result = run("detect", clip, back, *GATE, *RIGHT, "--events", "events.jsonl")
+    result = run("detect", clip, back, *GATE, *RIGHT, "--events", "events.jsonl", "--overwrite")
     events = events_in()
     assert [(e["source"][0], e["type"], e["time"]) for e in events] == [
         *[("c", "appear", 0), ("c", "enter", 2), ("c", "cross", 2)],

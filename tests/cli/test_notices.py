@@ -176,13 +176,33 @@ def test_the_label_notice_comes_once_and_only_when_it_is_true(model, photo, capl
     assert OWN_LABELS in caplog.text
 
 
-def test_a_repeated_option_keeps_working_with_its_last_value(photo):
-    result = run("detect", photo, "--classes", "red", "--classes=blue", "--no-output")
-    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT[1:]
+def test_a_repeated_option_for_one_value_takes_the_last(photo):
+    result = run("detect", photo, "--max-detections", 2, "--max-detections=1", "--no-output")
+    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT[:1]
     assert result.stderr.startswith(
-        '--classes was given 2 times, and only the last is used: "blue". '
-        "To give several, separate them with commas.\n"
+        '--max-detections was given 2 times, and only the last is used: "1".\n'
     )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--classes red --classes=green,blue",
+        "--score-threshold 1 --thresholds red=0.5 --thresholds blue=0.5",
+        "--score-threshold 1 --thresholds best.json --thresholds blue=0.5",
+    ],
+)
+def test_an_option_that_takes_a_list_adds_up(photo, flags):
+    Path("best.json").write_text('{"format": 1, "thresholds": {"red": 0.5, "blue": 0.9}}')
+    result = run("detect", photo, *flags.split(), "--no-output")
+    assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT
+    assert "was given" not in result.stderr
+
+
+def test_a_variable_may_name_a_class_with_a_space(photo, monkeypatch):
+    Path("names.txt").write_text("red square\ngreen\nblue\n")
+    monkeypatch.setenv("YOLO_ROCM_CLASSES", "red square,green")
+    assert run("detect", photo, "--labels", "names.txt").stdout.count("red square") == 1
 
 
 def test_repeats_that_drop_nothing_get_no_warning(photo):

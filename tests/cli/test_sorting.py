@@ -92,10 +92,10 @@ def test_a_finished_video_that_ends_with_no_match_is_not_resumed(flags):
     assert Path("r.jsonl").read_text() == rows
 
 
-@pytest.mark.parametrize(("flag", "folder"), [("--output", "public"), ("--crops", "public/all")])
-def test_originals_are_not_sorted_among_blurred_pictures(photo, flag, folder):
+@pytest.mark.parametrize(("flag", "folder"), [("--output", "public"), ("--crops", "sorted")])
+def test_a_run_that_blurs_copies_no_originals(photo, flag, folder):
     arguments = "detect", photo, "--blur", "red", flag, "public", "--sort", folder
-    assert "originals among the blurred" in error_of(*arguments, status=2)
+    assert "--sort copies the originals" in error_of(*arguments, status=2)
     assert not Path("public").exists()
 
 

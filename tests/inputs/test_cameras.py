@@ -187,7 +187,7 @@ def test_a_camera_that_is_down_does_not_wipe_its_results(given, model, photo):
     run("detect", *sources, *options, stdin=f"{url}\n{photo}\n", status=1)
     assert results.read_text() == "earlier\n"
     assert len(Path("found-2.jsonl").read_text().splitlines()) == 2
-    run("detect", "-", *options, stdin=f"{photo}\n{photo}\n")  # With no camera, they are replaced.
+    run("detect", "-", *options, "--overwrite", stdin=f"{photo}\n{photo}\n")
     assert len(results.read_text().splitlines()) == 2
 
 

@@ -158,7 +158,8 @@ def test_a_drawn_video_does_not_write_through_a_hard_link():
     original = videos.save(videos.moving_square(2), "original.mp4")
     before = original.read_bytes()
     Path("out.mp4").hardlink_to(original)
-    run("detect", videos.save(videos.moving_square(3), "a.mp4"), "--output", "out.mp4")
+    clip = videos.save(videos.moving_square(3), "a.mp4")
+    run("detect", clip, "--output", "out.mp4", "--overwrite")
     assert (original.read_bytes(), len(videos.read("out.mp4"))) == (before, 3)
 
 

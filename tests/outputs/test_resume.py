@@ -273,8 +273,11 @@ def test_labels_can_lie_beside_their_images():
     make_images(2)
     Path("in/a/0000.txt").write_text("from another tool")
     os.utime("in/a/0000.txt", (0, 0))
-    for frames in (2, 0):
-        result = run("detect", "in", "--format", "yolo", "--results", "in", "--resume")
+    arguments = "detect", "in", "--format", "yolo", "--results", "in", "--resume"
+    assert "in/a/0000.txt" in error_of(*arguments)
+    assert [path.name for path in Path("in").iterdir()] == ["a"]
+    for frames, flags in ((2, ["--overwrite"]), (0, [])):
+        result = run(*arguments, *flags)
         assert f"\n{frames} frames" in result.stderr
     assert sorted(path.name for path in Path("in/a").glob("*.txt")) == ["0000.txt", "0001.txt"]
     assert Path("in/a/0000.txt").read_text().startswith("0 ")

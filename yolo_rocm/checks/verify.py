@@ -23,10 +23,13 @@ from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
 from yolo_rocm.options import Options
-from yolo_rocm.outputs.drawings import check_image_suffix, encode_image
+from yolo_rocm.outputs.drawing_paths import check_image_suffix
+from yolo_rocm.outputs.drawings import encode_image
+from yolo_rocm.outputs.marks import Origin
+from yolo_rocm.outputs.overwrite import Guard, fingerprint
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.predictor import Predictor, check_thresholds
-from yolo_rocm.storage import sha256, write_file
+from yolo_rocm.storage import sha256
 from yolo_rocm.types import Array, Detections, Image, ModelSpec, Plan, Source
 from yolo_rocm.vision.boxes import area, iou, polygon_iou, upright_boxes
 from yolo_rocm.vision.draw import draw
@@ -234,7 +237,12 @@ class Differences:
     """Draws ours in grey, with the extra ones in blue and the missed ones in red."""
 
     def __init__(
-        self, output: Path, names: Sequence[str], sources: Sequence[Source], inputs: list[Path]
+        self,
+        output: Path,
+        names: Sequence[str],
+        sources: Sequence[Source],
+        inputs: list[Path],
+        overwrite: bool,
     ) -> None:
         paths = OutputPaths(names, has_list=False, other_inputs=inputs)
         is_one_file = len(sources) <= 1 and output.suffix and not output.is_dir()
@@ -244,9 +252,14 @@ class Differences:
             for name, place in (places or {_BUILT_IN: Path(_BUILT_IN)}).items()
         }
         paths.protect([Path(source.location) for source in sources])
-        for target in self._targets.values():
+        self._guards = {
+            source.name: Guard(Origin(fingerprint(source)), overwrite, len(sources) <= 1)
+            for source in sources or [Source("image", _BUILT_IN)]
+        }
+        for name, target in self._targets.items():
             check_image_suffix(target)
             paths.check_not_input(target)
+            self._guards[name].check(target)
 
     def draw(self, name: str, image: Image, seen: Prediction, unmatched: Unmatched) -> None:
         is_extra = (seen.reported.boxes[:, None] == unmatched.extra.boxes).all(axis=2).any(axis=1)
@@ -257,7 +270,7 @@ class Differences:
         ):
             names = tuple(prefix + label for label in found.names)
             image = draw(image, replace(found, names=names, masks=None), ink=colour)
-        write_file(self._targets[name], encode_image(self._targets[name], image))
+        self._guards[name].write(self._targets[name], encode_image(self._targets[name], image))
 
 
 def _untouched(file: OnnxFile, on_cpu: Model, exact: Options, options: Options) -> Model | None:

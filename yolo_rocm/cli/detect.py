@@ -18,6 +18,7 @@ from yolo_rocm.cli.options import (
     detector_options,
     event_options,
     output_options,
+    overwrite_option,
     quiet_option,
     source_options,
 )
@@ -26,8 +27,9 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.errors import SettingError
 from yolo_rocm.options import STDOUT, Options, Style
 from yolo_rocm.outputs.dataset.checks import check_dataset
-from yolo_rocm.outputs.drawings import check_drawings
+from yolo_rocm.outputs.drawing_paths import check_drawings
 from yolo_rocm.outputs.events import check_events
+from yolo_rocm.outputs.overwrite import has_content, is_live
 from yolo_rocm.outputs.paths import check_apart, first_unused
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.sinks import check_sink, format_for
@@ -47,6 +49,7 @@ _ENGINE_DEFAULTS = ("fp32", "fp16", "bf16")
 @source_options
 @output_options
 @event_options
+@overwrite_option
 @click.option("--resume", is_flag=True, help="Carry on in --results from where a run stopped.")
 @click.option("--shard", metavar="I/N", help="Take only part I of N of the inputs, from 0/N.")
 @click.option(
@@ -134,6 +137,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
         options = replace(options, quantise=state.earlier_int8_scope())
     check_drawings(options, inputs.paths, inputs.only_source)
     inputs.check_lists()
+    if any(map(is_live, filter(None, (options.results, options.events, options.counts)))):
+        inputs.read_pipes()  # The same camera may be anywhere on the list.
     may_have_camera = cache(partial(inputs.may_have_camera, options))  # It fetches URLs.
     options = _keeping_earlier_results(options, may_have_camera)
     if options.events or options.counts or options.format in ("csv", "parquet"):
@@ -153,12 +158,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
 
 def _keeping_earlier_results(options: Options, may_have_camera: Callable[[], bool]) -> Options:
     """A camera's results cannot be made again, so a run with one replaces no results."""
-
-    def has_rows(path: Path) -> bool:
-        return os.path.isfile(path) and path.stat().st_size > 0
-
     path = options.results
-    if path is None or options.resume or not has_rows(path) or not may_have_camera():
+    if path is None or options.resume or not has_content(path) or not may_have_camera():
         return options
     unused = first_unused(path, os.path.lexists)
     log.warning('"%s" may hold a camera\'s results, so these go to "%s".', path, unused)

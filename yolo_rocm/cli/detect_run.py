@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from yolo_rocm.checks.benchmark import benchmark
+from yolo_rocm.cli.earlier_files import check_earlier_files
 from yolo_rocm.cli.empty import EmptyInputs
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
@@ -21,7 +22,7 @@ from yolo_rocm.outputs.events import EventWriter
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
-from yolo_rocm.outputs.sinks import Sink, open_sink
+from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Image, Result, Source, is_url
@@ -42,7 +43,8 @@ class Run:
         is_text = options.format == "text" and not self._is_stdout_taken
         self._is_text_on_stdout = is_text and not options.results
         self._state = ResumeState.of(options)
-        self._drawings = DrawingWriter(options, inputs.paths, detector.model.labels, self._announce)
+        self._guard, labels = inputs.guard, detector.model.labels
+        self._drawings = DrawingWriter(options, inputs.paths, self._guard, labels, self._announce)
         self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
         self._sorter = Sorter(options, inputs.paths)
         self._dataset: DatasetWriter | None = None
@@ -53,18 +55,24 @@ class Run:
         detector, inputs, drawings = self._detector, self._inputs, self._drawings
         settings = _settings(detector, inputs, self._state) if self._state else {}
         several, is_complete = inputs.only_source is None, False
-        opened = open_sink(self._options, detector.model, inputs.paths, settings, several)
+        guard = self._guard
+        opened = open_sink(self._options, detector.model, inputs.paths, guard, settings, several)
         is_silent = self._is_text_on_stdout and self._quiet
         is_silent |= self._is_stdout_taken and not self._options.results
         is_silent |= not self._options.has_results
+        carries_on = self._options.resume and self._state and self._state.holds_results()
+        if not carries_on:
+            check_earlier_files(self._options, inputs, detector.names, None)
         with (
             self._adding_to_dataset(),
             nullcontext((None, None)) if is_silent else opened as (sink, ledger),
         ):
+            if carries_on:
+                check_earlier_files(self._options, inputs, detector.names, ledger)
             with ExitStack() as stack:
                 events = None
                 if self._options.finds_events and not inputs.is_one_image:
-                    events = stack.enter_context(closing(EventWriter(self._options)))
+                    events = stack.enter_context(closing(EventWriter(self._options, guard)))
                 if not inputs.is_one_image:
                     stack.callback(self.tally.summarise)
                 stack.callback(self._empty.close)
@@ -84,7 +92,7 @@ class Run:
                 is_complete = True
             if ledger:
                 ledger.finish()
-        if self._state:
+        if self._state and sink and sink.has_started:
             self._state.finish()
 
     @contextmanager
@@ -109,20 +117,13 @@ class Run:
                 pipeline = stack.enter_context(Pipeline())
                 self.tally.count_ahead(pipeline, self._sources(ledger), self._options.every)
 
-    def _deliver(self, result: Result, sink: Sink | None, ledger: Ledger | None) -> None:
+    def _deliver(self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
+        if result.error is None:
+            self._prepare_for(result, sink, ledger)
         drawn, result = result, attempted(self._dataset.add, result) if self._dataset else result
         self._empty.finish_videos_before(result.origin)
         if result.error is not None:
             show_error(result.error)
-        elif not self.tally.frames:  # At the first detection, the engine can no longer change.
-            if self._state:
-                self._state.record_precision(self._detector.model.spec.precision)
-            if self._timed:
-                line = _timing_line(self._detector, result.frame.image)
-                click.echo(line, err=not self._is_text_on_stdout)
-        if self._state and result.origin.kind == "live" and not (ledger or self._has_camera):
-            self._has_camera = True
-            self._state.protect_camera_rows()
         self._sorter.add(result)
         has_row = bool(result.error or result.detections or not self._options.only_matches)
         if ledger:  # A row means that the input is done, so its pictures come first.
@@ -135,6 +136,23 @@ class Run:
         self.tally.add(result)
         if not ledger:
             self._drawings.save(drawn)
+
+    def _prepare_for(
+        self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None
+    ) -> None:
+        """What must happen before a good result is written."""
+        self._guard.note(result.origin)
+        if sink:
+            sink.start()
+        if not self.tally.frames:  # At the first detection, the engine can no longer change.
+            if self._state:
+                self._state.record_precision(self._detector.model.spec.precision)
+            if self._timed:
+                line = _timing_line(self._detector, result.frame.image)
+                click.echo(line, err=not self._is_text_on_stdout)
+        if self._state and result.origin.kind == "live" and not (ledger or self._has_camera):
+            self._has_camera = True
+            self._state.protect_camera_rows()
 
     def _announce(self, path: Path) -> None:
         if self._is_text_on_stdout and not self._quiet:
@@ -152,6 +170,7 @@ def _settings(detector: Detector, inputs: Inputs, state: ResumeState) -> Setting
         video_at_its_own_aspect=detector.model.resizable,
         decoder=None if options.wanted_decoder == "software" else options.wanted_decoder,
         solid=options.solid or None,
+        keep_audio=options.keep_audio or None,
         no_boxes=None if options.boxes else True,
         # Rows name their inputs as they were given, so the names must keep their meaning.
         start_of_relative_paths=working_folder if are_relative else None,

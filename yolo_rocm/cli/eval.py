@@ -18,9 +18,11 @@ from yolo_rocm.cli.options import (
     Function,
     fast_option,
     json_option,
+    overwrite_option,
     quiet_option,
     shared_model_options,
     twinned,
+    unsplit_text,
 )
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
@@ -42,7 +44,8 @@ from yolo_rocm.eval.run import (
 )
 from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
-from yolo_rocm.storage import check_writable, write_file
+from yolo_rocm.outputs.overwrite import Guard
+from yolo_rocm.storage import check_writable
 from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)
@@ -64,13 +67,6 @@ def _with_scoring_thresholds(command: click.Command) -> click.Command:
             option.default = option.envvar = None
             option.show_default = option.show_envvar = False
     return command
-
-
-def _unsplit_text() -> Any:
-    """click would split a repeatable option's variable at the spaces in a path."""
-    text: Any = click.types.StringParamType()
-    text.envvar_list_splitter = "\0"
-    return text
 
 
 def _path_option(flag: str, metavar: str, text: str) -> Callable[[Function], Function]:
@@ -98,7 +94,7 @@ class _Outputs:
         if self.confusion_matrix:
             check_can_plot(self.confusion_matrix, MATRIX_SUFFIXES)
 
-    def check_paths(self, detector: Detector, dataset: Dataset) -> None:
+    def check_paths(self, detector: Detector, dataset: Dataset, guard: Guard) -> None:
         options = detector.options
         inputs = [*dataset.files, *detector.model.files, *named_files(options.model)]
         inputs += [sample.path for sample in dataset.samples]
@@ -112,6 +108,7 @@ class _Outputs:
                 raise SettingError(f'Two outputs are both "{path}".', "Give each its own name.")
             if path != self.misses:
                 check_writable(path, inputs)
+                guard.check(path)
 
 
 @_with_scoring_thresholds
@@ -127,7 +124,7 @@ class _Outputs:
 @twinned(
     "--model",
     "models",
-    type=_unsplit_text(),
+    type=unsplit_text(),
     multiple=True,
     metavar="MODEL",
     help="A model, as for detect. Repeat it to compare accuracy and speed.",
@@ -152,6 +149,7 @@ class _Outputs:
 @click.option(
     "--no-baseline", is_flag=True, help="When merging classes, skip the unmerged run to compare."
 )
+@overwrite_option
 @json_option
 @quiet_option
 def evaluate(
@@ -186,13 +184,14 @@ def evaluate(
 
     with open_for_scoring(options, threshold) as detector:
         dataset = read(points_of(detector.model))
-        outputs.check_paths(detector, dataset)
+        guard = Guard.of_names((annotations, images, split or "val"), options.overwrite)
+        outputs.check_paths(detector, dataset, guard)
         evaluation = Evaluation(detector, dataset)
         report = _run(evaluation, dataset, quiet)
     if not no_baseline:
         with _watching(len(dataset.samples), quiet, show_errors=False) as observe:
             report = evaluation.with_baseline(report, observe)
-    _write(report, outputs, confusion_threshold, as_json)
+    _write(report, outputs, guard, confusion_threshold, as_json)
     if len(report.failures) > _ERRORS_SHOWN:
         log.error("%d images failed in all. --json names each.", len(report.failures))
     if report.failures:
@@ -222,7 +221,9 @@ def _entry(
         return Entry(name, error=error)
 
 
-def _write(report: Report, outputs: _Outputs, threshold: float | None, as_json: bool) -> None:
+def _write(
+    report: Report, outputs: _Outputs, guard: Guard, threshold: float | None, as_json: bool
+) -> None:
     confusion = cache(partial(find_confusion, report, threshold))
     if as_json:
         say(json.dumps({**report.as_json(), "confusion": confusion().as_json()}, indent=2))
@@ -231,22 +232,23 @@ def _write(report: Report, outputs: _Outputs, threshold: float | None, as_json: 
         if outputs.confusions:
             say(f"\n{confusion().as_text()}")
     if outputs.save_thresholds:
-        _save_thresholds(report, outputs.save_thresholds)
+        _save_thresholds(report, outputs.save_thresholds, guard)
     if outputs.plot:
-        save_plot(report, outputs.plot)
+        save_plot(report, outputs.plot, guard)
         log.info('Written "%s"', outputs.plot)
     if outputs.confusion_matrix:
-        save_matrix(confusion(), outputs.confusion_matrix)
+        save_matrix(confusion(), outputs.confusion_matrix, guard)
         log.info('Written "%s"', outputs.confusion_matrix)
     if outputs.misses:
-        if count := misses.save_pictures(confusion(), outputs.misses, report.options.max_pixels):
+        max_pixels = report.options.max_pixels
+        if count := misses.save_pictures(confusion(), outputs.misses, guard, max_pixels):
             log.info('Written the worst %d of the images to "%s"', count, outputs.misses)
         else:
             log.info("There are no mistakes to draw.")
 
 
-def _save_thresholds(report: Report, path: Path) -> None:
-    write_file(path, f"{json.dumps(report.as_thresholds_file(), indent=2)}\n".encode())
+def _save_thresholds(report: Report, path: Path, guard: Guard) -> None:
+    guard.write(path, f"{json.dumps(report.as_thresholds_file(), indent=2)}\n".encode())
     classes = report.box_scores.classes
     few = sum(score.objects < FEWEST_OBJECTS for score in classes)
     saved = len(report.best_thresholds)

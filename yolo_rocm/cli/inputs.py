@@ -4,9 +4,9 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, groupby, islice, tee
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -16,6 +16,7 @@ from yolo_rocm.inputs.frames import probed
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.models.locate import named_files
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.types import Source
 
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 _MOST_PROBES = 16
 _TYPES_SHOWN = 8
+_READING_AHEAD = (
+    "There is earlier output, so the piped list is read and checked before work starts."
+)
 
 
 class Inputs:
@@ -32,7 +36,9 @@ class Inputs:
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
         self._shard = options.shard
-        self._read_ahead: dict[str, Iterable[str]] = {}
+        self._pipes = {name: _read(name) for name in self._lists if _is_pipe(name)}
+        self._waits_for_pipes = not options.resume
+        self._ended_pipes: set[str] = set()
         self._has_told_ignored = False
         protected = [Path(name) for name in lists if name] + named_files(options.model)
         protected += [f for f in (options.labels, options.thresholds_file) if isinstance(f, Path)]
@@ -40,6 +46,7 @@ class Inputs:
         is_one = len(self.arguments) == 1 and not self._lists
         self.only_source = single_source(self.arguments[0]) if is_one else None
         self.image_count = None if self._lists else few_images(self.arguments)
+        self.guard = RunGuard(options, self, has_one_source=self.only_source is not None)
 
     @property
     def is_one_image(self) -> bool:
@@ -47,24 +54,35 @@ class Inputs:
 
     @property
     def can_be_read_twice(self) -> bool:
-        return all(name != STDIN and os.path.isfile(name) for name in self._lists)
+        return not self._pipes
+
+    @property
+    def are_all_missing(self) -> bool:
+        sources = map(single_source, self.arguments)
+        return not self._lists and all(
+            one and (one.error or (one.is_file and not os.path.exists(one.location)))
+            for one in sources
+        )
 
     def check_lists(self) -> None:
         """Refuses a list that names a file which the output would overwrite."""
         if not self._lists or not self.paths.has_earlier_output():
             return
-        for name in self._lists:
-            with suppress(InputError):  # Reported when its turn comes.
-                if name == STDIN or not os.path.isfile(name):
-                    log.info("The output folder has files, so the list is read to its end first.")
-                    self._read_ahead[name] = list(read_path_list(name))
-                for entry in self._entries(name):
-                    self.paths.check_listed(entry)
+        self.read_pipes()
+        for entry in self._lines_ahead(None):
+            self.paths.check_listed(entry)
+
+    def read_pipes(self) -> None:
+        """Reads piped lists to their end, and keeps the entries for the run."""
+        for name in [name for name in self._pipes if name not in self._ended_pipes]:
+            log.info(_READING_AHEAD, extra={"once": True})
+            self._pipes[name] = iter(list(self._pipes[name]))
+            self._ended_pipes.add(name)
 
     def may_have_camera(self, options: Options) -> bool:
         """Asks the first few http(s) URLs what they serve. One that fails may be a camera."""
         probes = 0
-        for source in map(single_source, self._entries_known_ahead()):
+        for source in map(single_source, chain(self.arguments, self._lines_ahead(1))):
             if source and source.kind == "web" and (probes := probes + 1) <= _MOST_PROBES:
                 try:
                     source = probed(source, options)
@@ -76,23 +94,37 @@ class Inputs:
 
     def entries(self) -> Iterator[str]:
         """The arguments and the lists' lines, as they were given."""
+        for entry in self._entries():
+            if isinstance(entry, Source):
+                assert entry.error is not None
+                raise entry.error
+            yield entry
+
+    def entries_ahead(self) -> Iterator[str]:
+        """As `entries`, but the run still gets them. With --resume, it waits for no pipe."""
         yield from self.arguments
-        for name in self._lists:
-            yield from self._entries(name)
+        if self._waits_for_pipes and self._pipes.keys() - self._ended_pipes:
+            log.info(_READING_AHEAD, extra={"once": True})
+        yield from self._lines_ahead(None if self._waits_for_pipes else 0)
+
+    def sources_in(self, entries: Iterable[str]) -> Iterator[Source]:
+        return self._in_shard(expand(entries, self.paths.skipped_folders))
 
     def sources(self) -> Iterator[Source]:
-        shard, everything = self._shard, self._all_sources()
+        return self._in_shard(self._all_sources())
+
+    def _in_shard(self, everything: Iterator[Source]) -> Iterator[Source]:
+        shard = self._shard
         return (s for s in everything if shard is None or shard.holds(untagged(s.name)))
 
     def _all_sources(self) -> Iterator[Source]:
-        skipped = self.paths.skipped_folders
         ignored: Counter[str] = Counter()
-        yield from expand(self.arguments, skipped, ignored)
-        for name in self._lists:
-            try:
-                yield from expand(self._entries(name), skipped, ignored)
-            except InputError as error:
-                yield Source("failed", redact(name), error=error)
+        for kind, group in groupby(self._entries(), type):
+            if kind is Source:
+                yield from cast("Iterator[Source]", group)
+            else:
+                entries = cast("Iterator[str]", group)
+                yield from expand(entries, self.paths.skipped_folders, ignored)
         if ignored and not self._has_told_ignored:  # The progress bar lists the sources too.
             self._has_told_ignored = True
             counts = [f"{count:,} {kind}" for kind, count in ignored.most_common(_TYPES_SHOWN)]
@@ -104,16 +136,27 @@ class Inputs:
                 ", ".join(counts),
             )
 
-    def _entries_known_ahead(self) -> Iterator[str]:
-        """Of a pipe only the first, as the rest may be a long time coming."""
-        yield from self.arguments
-        for name in self._lists:
-            with suppress(InputError):  # Reported when its turn comes.
-                entries = self._entries(name)
-                if name not in self._read_ahead and (name == STDIN or not os.path.isfile(name)):
-                    rest, entries = entries, list(islice(entries, 1))
-                    self._read_ahead[name] = chain(entries, rest)
-                yield from entries
+    def _entries(self) -> Iterator[str | Source]:
+        lists = (self._pipes.get(name) or _read(name) for name in self._lists)
+        return self.guard.listing(chain(self.arguments, chain.from_iterable(lists)))
 
-    def _entries(self, name: str) -> Iterable[str]:
-        return self._read_ahead.get(name) or read_path_list(name)
+    def _lines_ahead(self, most_of_a_pipe: int | None) -> Iterator[str]:
+        """A list that cannot be read is reported when its turn comes."""
+        for name in self._lists:
+            lines = _read(name)
+            if name in self._pipes:
+                self._pipes[name], lines = tee(self._pipes[name])
+                lines = islice(lines, None if name in self._ended_pipes else most_of_a_pipe)
+            yield from (line for line in lines if isinstance(line, str))
+
+
+def _read(name: str) -> Iterator[str | Source]:
+    """A list's entries, and then a failure if it cannot be read."""
+    try:
+        yield from read_path_list(name)
+    except InputError as error:
+        yield Source("failed", redact(name), error=error)
+
+
+def _is_pipe(name: str) -> bool:
+    return name == STDIN or (os.path.exists(name) and not os.path.isfile(name))

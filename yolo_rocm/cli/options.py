@@ -50,8 +50,15 @@ def _split(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _comma_list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
-    return None if text is None else _split(text)
+def _comma_list(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    return list(dict.fromkeys(_split(",".join(texts)))) if texts else None
+
+
+def unsplit_text() -> Any:
+    """click would split a repeatable option's variable at the spaces in a name or a path."""
+    text: Any = click.types.StringParamType()
+    text.envvar_list_splitter = "\0"
+    return text
 
 
 def _groups(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
@@ -78,6 +85,12 @@ def _named(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
 
 quiet_option = click.option(
     "--quiet", is_flag=True, help="Print no detections or notices. Errors still show."
+)
+overwrite_option = click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Also replace files that yolo-rocm did not write, that have changed since, or that came "
+    "from other inputs.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 fast_option = twinned(
@@ -201,7 +214,12 @@ shared_model_options = _together(
     ),
     click.option("--agnostic-nms", is_flag=True, help="Let NMS cross classes."),
     twinned(
-        "--classes", metavar="A,B", callback=_comma_list, help="Report only these names or ids."
+        "--classes",
+        type=unsplit_text(),
+        multiple=True,
+        metavar="A,B",
+        callback=_comma_list,
+        help="Report only these names or ids. Repeatable.",
     ),
     click.option(
         "--max-detections",
@@ -233,10 +251,13 @@ source_options = _together(
     fast_option,
     twinned(
         "--thresholds",
+        type=unsplit_text(),
+        multiple=True,
         metavar="A=S,B=S|FILE",
+        callback=lambda _, __, given: given or None,
         help="Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
         "`eval --save-thresholds`. Other classes keep --score-threshold. The file also gives "
-        "the default --nms-threshold.",
+        "the default --nms-threshold. Repeatable, and a later score for a class wins.",
     ),
     click.option(
         "--list",
@@ -313,9 +334,13 @@ output_options = _together(
     ),
     click.option(
         "--blur",
+        multiple=True,
         metavar="A,B",
         callback=_comma_list,
-        help="Blur these classes in the drawn output and the crops.",
+        help="Blur these classes in the drawn output and the crops. Repeatable.",
+    ),
+    click.option(
+        "--keep-audio", is_flag=True, help="Keep a video's sound, which --blur otherwise drops."
     ),
     click.option("--solid", is_flag=True, help="Fill what --blur hides with black."),
     click.option(

@@ -69,7 +69,7 @@ def _debug_option() -> click.Option:
 
 
 class Command(click.Command):
-    """An option that is repeated takes its last value, with a warning."""
+    """An option for one value that is repeated takes the last, with a warning."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -86,8 +86,7 @@ class Command(click.Command):
             flag = option.opts[0]
             problem = f"{flag} was given {len(values)} times"
             shown = "" if flag in _SECRET_FLAGS else f': "{redact(values[-1])}"'
-            hint = " To give several, separate them with commas." * (option.metavar == "A,B")
-            log.warning("%s, and only the last is used%s.%s", problem, shown, hint)
+            log.warning("%s, and only the last is used%s.", problem, shown)
 
     def invoke(self, ctx: click.Context) -> None:
         try:

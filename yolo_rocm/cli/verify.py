@@ -18,7 +18,7 @@ from yolo_rocm.checks.verify import (
     read_all,
     source_of,
 )
-from yolo_rocm.cli.options import detector_options, json_option, quiet_option
+from yolo_rocm.cli.options import detector_options, json_option, overwrite_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import ModelError
@@ -37,6 +37,7 @@ from yolo_rocm.outputs.records import printable
     metavar="PATH",
     help="Draw the differences: an image, or a folder for several.",
 )
+@overwrite_option
 @json_option
 @quiet_option
 def verify(
@@ -65,7 +66,8 @@ def verify(
             "Give the one that it was compiled from with --source.",
         )
     protected = [model, onnx, *named_files(options.model, source)]
-    viewer = Differences(output, images, sources, protected).draw if output else None
+    overwrite = options.overwrite
+    viewer = Differences(output, images, sources, protected, overwrite).draw if output else None
     pictures = functools.partial(read_all, sources, options.max_pixels)
     # A wrong program is what this is here to study, so it must be allowed to load.
     with Detector.from_options(replace(options, model=model, verify=False)) as detector:

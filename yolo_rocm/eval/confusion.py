@@ -12,9 +12,9 @@ from yolo_rocm.eval.dataset import box_corners
 from yolo_rocm.eval.report import PLOT_SUFFIXES, Report, aligned, saved_figure, short_name
 from yolo_rocm.eval.scores import EvalImage, oriented_box
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.text import csv_text, safe_cell
-from yolo_rocm.storage import write_file
 from yolo_rocm.types import Array
 from yolo_rocm.vision.boxes import corners_of, polygon_areas, shared_areas, upright_boxes
 
@@ -152,7 +152,7 @@ def _overlaps(found: Array, truth: Array, is_crowd: Array) -> Array:
     return overlaps
 
 
-def save_matrix(confusion: Confusion, path: Path) -> None:
+def save_matrix(confusion: Confusion, path: Path, guard: Guard) -> None:
     """Rows are labels and columns are detections. Classes that have neither are left out."""
     matrix = np.zeros((len(confusion.names) + 1,) * 2, int)
     for cell, count in confusion.counts.items():
@@ -164,7 +164,7 @@ def save_matrix(confusion: Confusion, path: Path) -> None:
         rows = [[f"labelled \\ detected ({confusion.conditions})"]]
         rows[0] += [safe_cell(names[index]) for index in used]
         rows += [[safe_cell(names[index]), *matrix[index, used].tolist()] for index in used]
-        write_file(path, csv_text(rows).encode(errors="backslashreplace"))
+        guard.write(path, csv_text(rows).encode(errors="backslashreplace"))
         return
     title = f"Objects with {confusion.conditions}"
     if len(used) > _CLASSES_DRAWN:
@@ -172,7 +172,7 @@ def save_matrix(confusion: Confusion, path: Path) -> None:
         used = sorted(np.argsort(-totals, kind="stable")[:_CLASSES_DRAWN].tolist())
     used.append(BACKGROUND)
     side = max(6, 2.5 + _CELL_INCHES * len(used))
-    with saved_figure(path, (side, side)) as figure:
+    with saved_figure(path, guard, (side, side)) as figure:
         axes = figure.subplots()
         axes.set(title=title, xlabel="Detected as", ylabel="Labelled as")
         _draw_matrix(axes, matrix[np.ix_(used, used)], [short_name(names[i]) for i in used])

@@ -12,8 +12,9 @@ from yolo_rocm.eval.dataset import Dataset
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.options import Style
 from yolo_rocm.outputs.drawings import encode_image
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import check_writable_folder, write_file, writing
+from yolo_rocm.storage import check_writable_folder, writing
 from yolo_rocm.types import Array, Detections, Image
 from yolo_rocm.vision.boxes import upright_boxes
 from yolo_rocm.vision.draw import Colour, draw
@@ -45,7 +46,7 @@ def check_folder(folder: Path, dataset: Dataset) -> None:
         )
 
 
-def save_pictures(confusion: Confusion, folder: Path, max_pixels: int) -> int:
+def save_pictures(confusion: Confusion, folder: Path, guard: Guard, max_pixels: int) -> int:
     """Replaces an earlier run's pictures, and returns how many there now are."""
     mistakes = {
         image: sum(outcome.kind != "correct" for outcome in outcomes)
@@ -56,8 +57,8 @@ def save_pictures(confusion: Confusion, folder: Path, max_pixels: int) -> int:
     for image, path in zip(worst, paths, strict=False):
         pixels = read_image(image.path, max_pixels)
         picture = _picture(pixels, str(image.path), confusion.outcomes[image], confusion)
-        write_file(path, encode_image(path, picture))
-    for path in paths[len(worst) :]:
+        guard.write(path, encode_image(path, picture))
+    for path in filter(guard.is_ours, paths[len(worst) :]):
         with writing(path):
             path.unlink(missing_ok=True)
     return len(worst)

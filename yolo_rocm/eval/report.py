@@ -17,8 +17,8 @@ from yolo_rocm.errors import InputError, SettingError, require
 from yolo_rocm.eval.classes import Matching
 from yolo_rocm.eval.scores import RECALLS, ClassScore, EvalImage, Scores, Shape
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import write_file
 
 log = logging.getLogger(__name__)
 
@@ -189,7 +189,7 @@ def check_can_plot(path: Path, suffixes: Sequence[str] = PLOT_SUFFIXES) -> None:
 
 
 @contextmanager
-def saved_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+def saved_figure(path: Path, guard: Guard, inches: tuple[float, float]) -> Iterator[Any]:
     content = io.BytesIO()
     with require("matplotlib").rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -198,7 +198,7 @@ def saved_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
         figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
     if path.suffix.lower() != ".svg" and any("Glyph" in str(w.message) for w in caught):
         log.warning("The plot's font lacks letters of some class names. An .svg plot has them.")
-    write_file(path, content.getvalue())
+    guard.write(path, content.getvalue())
 
 
 def short_name(name: str) -> str:
@@ -206,9 +206,9 @@ def short_name(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
-def save_plot(report: Report, path: Path) -> None:
+def save_plot(report: Report, path: Path, guard: Guard) -> None:
     rows = len(report.scores)
-    with saved_figure(path, (13, 5 * rows)) as figure:
+    with saved_figure(path, guard, (13, 5 * rows)) as figure:
         figure.suptitle(f"{printable(report.model)}, {len(report.images):,} images", wrap=True)
         panels = figure.subplots(rows, 2, squeeze=False)
         for (shape, scores), (left, right) in zip(report.scores.items(), panels, strict=True):

@@ -1,14 +1,21 @@
 """Appends records to a file or to stdout, so that it always ends on a whole record."""
 
+import hashlib
+import math
 import os
 import select
 import stat
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from yolo_rocm.outputs.marks import Mark, attach
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.storage import writing
+
+_SLOW_MARK_SECONDS = 1
 
 
 class Appender(Protocol):
@@ -18,23 +25,41 @@ class Appender(Protocol):
 
 
 def open_appender(
-    path: Path | None, opening: str = "", closing: str = "", appending: bool = False
+    path: Path | None,
+    guard: Guard | None,
+    opening: str = "",
+    closing: str = "",
+    appending: bool = False,
 ) -> Appender:
-    """`closing` ends a format that has to be closed, such as a JSON array."""
-    return _Stdout(opening, closing) if path is None else _File(path, opening, closing, appending)
+    """`closing` ends a format that has to be closed, such as a JSON array.
+
+    Only our own state files have no `guard`.
+    """
+    if path is None:
+        return _Stdout(opening, closing)
+    if guard and not appending:
+        guard.make_way(path)
+    return _File(path, guard, opening, closing, appending)
 
 
 class _File:
-    """Holds a valid document after every record, so a full disk or Ctrl-C loses only the last."""
+    """Holds a valid document after every record, so a full disk or Ctrl-C loses only the last.
 
-    def __init__(self, path: Path, opening: str, closing: str, appending: bool) -> None:
-        self._path = path
+    Its mark is renewed each time too, so that a run which was killed can be repeated.
+    """
+
+    def __init__(
+        self, path: Path, guard: Guard | None, opening: str, closing: str, appending: bool
+    ) -> None:
+        self._path, self._guard = path, guard
         self._closing = closing.encode()
+        self._end, self._digest, self._next_mark = 0, hashlib.sha256(), -math.inf
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("ab" if appending else "wb", buffering=0)
-        self._end = self._file.tell() if appending else 0
-        self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+            self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+            if appending and self._is_regular:
+                with path.open("rb") as file:
+                    self._digest, self._end = hashlib.file_digest(file, "sha256"), file.tell()
         self.append(opening)
 
     def append(self, text: str) -> None:
@@ -43,21 +68,31 @@ class _File:
             if not self._is_regular:
                 self._write(data)
                 return
+            (digest := self._digest.copy()).update(data)
             try:
                 self._file.seek(self._end)
                 self._write(data + self._closing)
-                self._end += len(data)
+                self._end, self._digest = self._end + len(data), digest
             except BaseException:
                 with suppress(OSError):  # The closing text fits, as it was there before.
                     self._file.truncate(self._end + len(self._closing))
                     self._file.seek(self._end)
                     self._write(self._closing)
                 raise
+        if time.monotonic() >= self._next_mark:
+            self._mark()
 
     def close(self) -> None:
         with writing(self._path), self._file:
-            if not self._is_regular:
+            if self._is_regular:
+                self._mark()
+            else:
                 self._write(self._closing)
+
+    def _mark(self) -> None:
+        (digest := self._digest.copy()).update(self._closing)
+        if self._guard and not attach(self._path, Mark(self._guard.origin, digest.hexdigest())):
+            self._next_mark = time.monotonic() + _SLOW_MARK_SECONDS
 
     def _write(self, data: bytes) -> None:
         while data:

@@ -1,7 +1,6 @@
 """The pictures that a run writes: drawn images and video, blurred regions and crops."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -11,13 +10,14 @@ from typing import TYPE_CHECKING
 import cv2
 
 from yolo_rocm.engines.session import available_cores
-from yolo_rocm.errors import InputError, OutputError
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.inputs.memory import check_memory, is_out_of_memory, memory_error
 from yolo_rocm.options import Options
+from yolo_rocm.outputs.drawing_paths import DrawingPaths
 from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
-from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed, safe_name
-from yolo_rocm.storage import check_writable, check_writable_folder, write_file, writing
+from yolo_rocm.outputs.overwrite import RunGuard
+from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.types import Array, Image, Labels, Result, Source
 from yolo_rocm.vision.blur import hide
 from yolo_rocm.vision.draw import Trails, crop, draw, draw_regions
@@ -27,36 +27,23 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 _MAX_THREADS = 8
-
-WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
-
-
-def check_drawings(options: Options, paths: OutputPaths, only_source: Source | None) -> None:
-    """Refuses what cannot be written, before any slow work."""
-    output = options.output
-    for folder in (options.crops, output if options.output_is_folder else None):
-        if folder is not None:
-            check_writable_folder(folder)
-            paths.add_output_folder(folder)
-    if output is not None and not options.output_is_folder:
-        if only_source is not None and only_source.kind in ("image", "video", "live"):
-            _check_suffix(output, only_source)
-        paths.check_not_input(output)
-        check_writable(output)
-    elif output is not None and only_source is not None and only_source.is_file:
-        paths.check_not_input(output / paths.relative_path(only_source))
 
 
 class DrawingWriter:
     """Draws and encodes on several threads. Only the caller's thread writes files."""
 
     def __init__(
-        self, options: Options, paths: OutputPaths, labels: Labels, announce: Callable[[Path], None]
+        self,
+        options: Options,
+        paths: OutputPaths,
+        guard: RunGuard,
+        labels: Labels,
+        announce: Callable[[Path], None],
     ) -> None:
-        self._options, self._paths, self._announce = options, paths, announce
+        self._options, self._paths, self._guard, self._announce = options, paths, guard, announce
+        self._targets = DrawingPaths(options, paths)
         classes = hidden_classes(options, labels)
         self.look_ahead = None if classes is None else LookAhead(classes)
         """With --blur, every result must pass through it before `task`."""
@@ -64,8 +51,6 @@ class DrawingWriter:
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
         self._abandoned: dict[Source, InputError | None] = {}
         """Videos that could not be written, each with its error until that is yielded."""
-        self._cameras: dict[Source, Path] = {}
-        """Each camera's relative path in this run."""
         self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
         """The encoded crops, and the encoded image or the video frame."""
         is_wanted = options.output is not None or options.crops is not None
@@ -76,8 +61,8 @@ class DrawingWriter:
         if result.error is not None or (self._options.only_matches and not result.detections):
             return lambda: result
         trails, source = [], result.origin
-        if source.kind == "live" and source not in self._cameras:
-            self._cameras[source] = first_unused(self._paths.relative_path(source), self._is_used)
+        if source.kind == "live":
+            self._targets.add_camera(source)
         if result.detections.track_ids is not None:
             trails = self._trails.get(source, Trails).extend(result.detections)
         return partial(attempted, partial(self._draw, trails), result)
@@ -87,7 +72,7 @@ class DrawingWriter:
         for path, content in crops.items():
             self._save_file(path, content, result.origin)
         if isinstance(drawing, bytes):
-            self._save_file(target := self._target(result.origin), drawing, result.origin)
+            self._save_file(target := self._targets.drawing(result.origin), drawing, result.origin)
             self._announce(target)
         elif drawing is not None and result.origin not in self._abandoned:
             written = attempted(partial(self._write_frame, drawing), result)
@@ -131,67 +116,46 @@ class DrawingWriter:
             image = hide(image, result.covers, options.solid)
         crops = {}
         if options.crops is not None:
-            relative = self._relative_path(source)
-            index = "" if frame.time is None else f"_{frame.index:06d}"
             for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
-                path = options.crops / safe_name(label) / relative
-                path = renamed(path, path.name, f"{index}_{number}.jpg")
+                path = self._targets.crop(source, frame, number, label)
                 crops[path] = encode_image(path, crop(image, box))
         drawing: bytes | Image | None = None
         if options.output is not None:
             if options.boxes:
                 image = draw(image, found, trails, style=options.style)
                 draw_regions(image, options.regions, result.captions)
-            drawing = encode_image(self._target(source), image) if source.kind == "image" else image
+            is_still = source.kind == "image"
+            drawing = encode_image(self._targets.drawing(source), image) if is_still else image
         self._unsaved[result] = crops, drawing
-
-    def _relative_path(self, source: Source) -> Path:
-        return self._cameras.get(source) or self._paths.relative_path(source)
-
-    def _is_used(self, relative: Path) -> bool:
-        """Whether another camera, or an earlier run, has a recording or crops under this path."""
-        output, crops = self._options.output, self._options.crops
-        classes = crops.glob("*/") if crops else ()
-        return (
-            relative in self._cameras.values()
-            or (
-                output is not None
-                and os.path.exists(_with_suffix(output / relative, VIDEO_SUFFIXES))
-            )
-            or any(has_frame_files(folder / relative.parent, relative.name) for folder in classes)
-        )
-
-    def _target(self, source: Source) -> Path:
-        output = self._options.output
-        assert output is not None
-        if not self._options.output_is_folder:
-            _check_suffix(output, source)
-            return output
-        suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
-        mirrored = output / self._relative_path(source)
-        target = _with_suffix(mirrored, suffixes)
-        if source.is_file and target != mirrored:  # Beside a.heic there may be an a.heic.jpg.
-            while os.path.lexists(Path(source.location).with_name(target.name)):
-                target = renamed(target, target.name, suffixes[0])
-        return target
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
         self._paths.check_not_input(path, source)
-        write_file(path, content)
+        self._guard.of(source).write(path, content)
 
     def _write_frame(self, image: Image, result: Result) -> None:
         from yolo_rocm.outputs.video import VideoWriter
 
         source = result.origin
         if source not in self._videos:
-            target = self._target(source)
+            target = self._targets.drawing(source)
             if source.kind == "live":
-                target = first_unused(target, lambda path: not _reserve(path))
+                target = self._targets.recording(source)
                 log.info('Recording "%s" in "%s".', source.name, target)
             self._paths.check_not_input(target, source)
             rate = (result.frame.frames_per_second or 1) / self._options.every
-            self._videos[source] = target, VideoWriter(target, source, image, rate)
+            writer = VideoWriter(target, self._guard.of(source), image, rate, self._audio(source))
+            self._videos[source] = target, writer
         self._videos[source][1].write(image, result.frame.time or 0)
+
+    def _audio(self, source: Source) -> Source | None:
+        """Where a drawn video's sound comes from."""
+        if source.kind != "video":
+            return None
+        if self._options.blur and not self._options.keep_audio:
+            notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
+            log.info(notice, extra={"once": True})
+            return None
+        return source
 
     def _finish_video(self, source: Source, complete: bool) -> None:
         target, writer = self._videos.pop(source)
@@ -217,39 +181,6 @@ def attempted(step: Callable[[Result], object], result: Result) -> Result:
             raise
         return result.with_error(memory_error(f'"{result.source}"'))
     return result
-
-
-def _check_suffix(output: Path, source: Source) -> None:
-    if source.kind == "image":
-        check_image_suffix(output)
-    elif output.suffix.lower() not in VIDEO_SUFFIXES:
-        raise OutputError(
-            f'Cannot write a video to "{output}".', f"End it in one of {', '.join(VIDEO_SUFFIXES)}."
-        )
-
-
-def _reserve(path: Path) -> bool:
-    """Creates the file, unless it exists. Another process may be recording the same camera."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            path.touch(exist_ok=False)
-        except FileExistsError:
-            return not (path.is_file() or path.is_dir())  # A pipe or a device keeps nothing.
-    return True
-
-
-def _with_suffix(path: Path, suffixes: tuple[str, ...]) -> Path:
-    """The suffix is appended, so that a.heic and a.jpg get different files."""
-    return path if path.suffix.lower() in suffixes else renamed(path, path.name, suffixes[0])
-
-
-def check_image_suffix(path: Path) -> None:
-    if path.suffix.lower() not in WRITABLE_SUFFIXES:
-        raise OutputError(
-            f'Cannot tell an image format from the name "{path}".',
-            f"End it in one of {', '.join(WRITABLE_SUFFIXES)}.",
-        )
 
 
 def encode_image(path: Path, image: Image, settings: Sequence[int] = ()) -> bytes:

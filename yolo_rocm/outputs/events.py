@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import math
+import os
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
@@ -16,10 +17,13 @@ from yolo_rocm.errors import SettingError
 from yolo_rocm.inputs.frames import PerSequence
 from yolo_rocm.options import STDOUT, Options
 from yolo_rocm.outputs.appender import Appender, open_appender
+from yolo_rocm.outputs.marks import Origin
+from yolo_rocm.outputs.overwrite import LIVE, Guard, RunGuard, has_content
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.records import event_record, iso_time, printable
 from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text, safe_cell
 from yolo_rocm.regions import Region
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Result, Source
 from yolo_rocm.vision.analytics import Analytics, Event
 from yolo_rocm.vision.track import STILLS_PER_SECOND
@@ -27,6 +31,8 @@ from yolo_rocm.vision.track import STILLS_PER_SECOND
 log = logging.getLogger(__name__)
 
 _COLUMNS = ("source", "start", "end", "wall_time", "frames", "type", "name", "label", "in", "out")
+_HEADER = csv_text([_COLUMNS])
+_EVENT_START = b'{"type": "'
 _CAMERA_INTERVAL_SECONDS = 60
 
 
@@ -46,23 +52,25 @@ def check_events(options: Options, paths: OutputPaths) -> None:
             paths.check_table(flag, path)
 
 
+def replaced_event_files(options: Options) -> list[Path]:
+    paths = (path for path in (options.events, options.counts) if path and path != STDOUT)
+    return [path for path in paths if not _is_appended_to(path, options)]
+
+
 class EventWriter:
     """`add` follows the results in order, on any thread. Only the caller's thread writes files."""
 
-    def __init__(self, options: Options) -> None:
-        """A camera's events cannot be made again, so a run with one appends."""
-        self._options, appending = options, options.has_camera
+    def __init__(self, options: Options, guard: RunGuard) -> None:
+        self._options, self._guard = options, guard
         self._current: PerSequence[_Sequence] = PerSequence()
         self._open: list[_Sequence] = []
-        self._unwritten: deque[tuple[Appender | None, str]] = deque()
+        self._unwritten: deque[tuple[Path | None, str]] = deque()
         self._lock, self._is_closed = threading.Lock(), False
         self.totals: Counter[tuple[str, str, str]] = Counter()
-        with ExitStack() as stack:
-            self._events, self._counts = (
-                stack.enter_context(closing(_appender(path, header, appending))) if path else None
-                for path, header in ((options.events, ""), (options.counts, csv_text([_COLUMNS])))
-            )
-            self._files = stack.pop_all()
+        self._appenders: dict[Path, Appender] = {}
+        with ExitStack() as self._files:
+            self._open_files()
+            self._files = self._files.pop_all()
 
     def add(self, result: Result) -> Result:
         with self._lock:
@@ -84,10 +92,13 @@ class EventWriter:
         return result
 
     def write(self) -> None:
+        if not self._guard.has_result:
+            return
+        self._open_files()
         while self._unwritten:
-            file, text = self._unwritten.popleft()
-            if file:
-                file.append(text)
+            path, text = self._unwritten.popleft()
+            if path:
+                self._appenders[path].append(text)
 
     def close(self) -> None:
         with self._files, self._lock:
@@ -97,6 +108,22 @@ class EventWriter:
         for region in self._options.regions:
             if region.is_counted:
                 log.info("%s", _summary(region, self.totals))
+
+    def _open_files(self) -> None:
+        """An earlier run's file stays as it is until this run has a good result."""
+        options, guard = self._options, self._guard
+        for path, header in ((options.events, ""), (options.counts, _HEADER)):
+            if path is None or path in self._appenders:
+                continue
+            if path == STDOUT:
+                appender = open_appender(None, guard, header)
+            elif _is_appended_to(path, options):
+                appender = _appending(path)
+            elif guard.has_result or not has_content(path):
+                appender = open_appender(path, guard, header and BYTE_ORDER_MARK + header)
+            else:
+                continue
+            self._appenders[path] = self._files.enter_context(closing(appender))
 
     def _start(self, source: Source) -> "_Sequence":
         if source.kind == "image" and not self._open and not self.totals:
@@ -112,9 +139,10 @@ class EventWriter:
 
     def _queue(self, sequence: "_Sequence", records: list[dict[str, Any]]) -> None:
         if records:
-            self._unwritten.append((self._events, "".join(f"{json.dumps(r)}\n" for r in records)))
-        if self._counts and (rows := list(sequence.finished_rows())):
-            self._unwritten.append((self._counts, csv_text(rows)))
+            lines = "".join(f"{json.dumps(record)}\n" for record in records)
+            self._unwritten.append((self._options.events, lines))
+        if self._options.counts and (rows := list(sequence.finished_rows())):
+            self._unwritten.append((self._options.counts, csv_text(rows)))
 
 
 class _Sequence:
@@ -194,14 +222,20 @@ class _Sequence:
         return [event_record(self._name, event, self._wall_start) for event in released]
 
 
-def _appender(path: Path, header: str, appending: bool) -> Appender:
-    if path == STDOUT:
-        return open_appender(None, header)
-    if appending and path.is_file() and (size := path.stat().st_size):
-        with path.open("rb") as file:  # A kill may have cut the last line short.
-            file.seek(size - 1)
-            return open_appender(path, "\n" * (file.read() != b"\n"), appending=True)
-    return open_appender(path, header and BYTE_ORDER_MARK + header)
+def _is_appended_to(path: Path, options: Options) -> bool:
+    """A camera's events cannot be made again, so a run with one adds to a file of their kind."""
+    if not (options.has_camera and has_content(path)):
+        return False
+    with writing(path), path.open("rb") as file:
+        start = file.read(2 * len(_HEADER)).removeprefix(BYTE_ORDER_MARK.encode())
+    return start.startswith(_EVENT_START if path == options.events else _HEADER.strip().encode())
+
+
+def _appending(path: Path) -> Appender:
+    with writing(path), path.open("rb") as file:  # A kill may have cut the last line short.
+        file.seek(-1, os.SEEK_END)
+        opening = "\n" * (file.read() != b"\n")
+    return open_appender(path, Guard(Origin(LIVE), overwrite=False), opening, appending=True)
 
 
 def _total(counts: Counter[tuple[str, str, str]], region: Region, way: str) -> int:

@@ -26,6 +26,7 @@ START_OVER = "To start over, run without --resume, or choose another --results."
 _KEY_BYTES = 12
 """Among a billion names, the chance that any two share a key is 1 in 10^11."""
 
+_ROW_START = b'{"source":'
 _USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (null)?')
 
 
@@ -198,30 +199,29 @@ class NameSet:
 
 
 def resume_lines(
-    path: Path, ledger: Ledger, dropping: Callable[[bytes], None] = lambda _: None
+    path: Path, ledger: Ledger, dropping: Callable[[list[bytes]], None] | None = None
 ) -> None:
     """Reads a file of JSON lines into the ledger, and removes the lines that must be done again.
 
-    `dropping` is given each such line before it goes.
+    `dropping` is given those lines before they go.
     """
     if not ledger.read(row for row, _ in _read_lines(path)):
         return
+    if dropping:
+        dropping([line for row, line in _read_lines(path) if not ledger.keeps(row)])
     scratch = ledger.folder / "copy.partial"
     with writing(path), replacing(path, scratch, durable=True), scratch.open("wb") as kept:
-        for row, line in _read_lines(path):
-            if ledger.keeps(row):
-                kept.write(line)
-            else:
-                dropping(line)
+        kept.writelines(line for row, line in _read_lines(path) if ledger.keeps(row))
 
 
 def _read_lines(path: Path) -> Iterator[tuple[Row, bytes]]:
-    """Also cuts off a last line that a kill left incomplete."""
+    """Also cuts off a last row that a kill left incomplete."""
     if not os.path.exists(path):
         return
     with writing(path), path.open("r+b", buffering=1 << 20) as file:
         for number, line in enumerate(file, start=1):
-            if not line.endswith(b"\n"):
+            # A power cut can leave NULs.
+            if line[-1:] != b"\n" and _ROW_START.startswith(line.strip(b"\0")[: len(_ROW_START)]):
                 file.truncate(file.tell() - len(line))
             # Parsing the detections too would take ten times as long.
             elif (match := _USUAL_START.match(line)) and line.endswith((b"]}\n", b'"}\n')):

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 
 from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.ledger import START_OVER, Ledger, Row
+from yolo_rocm.outputs.marks import Mark, seal
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import json_record
 from yolo_rocm.storage import replacing, writing
 from yolo_rocm.types import Result
@@ -40,6 +42,7 @@ _FOOTER_BYTES_PER_GROUP = 4096
 _POINTS_PER_VALUE = 3
 _MASK_CHARACTERS_PER_VALUE = 500
 
+_MARK_KEY = "yolo_rocm.mark"
 _LAST_PART = b"yolo_rocm.last_part"
 _PART_SECONDS = (0.5, 60)
 _PART_SHARE = 0.05
@@ -70,15 +73,15 @@ def table_of(results: Iterable[Result], task: str) -> pa.Table:
 class ParquetSink:
     """A Parquet file is unreadable without its footer, so room for that is always reserved."""
 
-    def __init__(self, path: Path, task: str, has_camera: bool = False) -> None:
-        self._path = path
+    def __init__(self, path: Path, guard: Guard, task: str, has_camera: bool = False) -> None:
+        self._path, self._guard = path, guard
         self._schema = schema_for(task, has_camera)
         self._rows: list[dict[str, Any]] = []
         self._values = 0
         self._groups = 0
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("wb")
+            self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
             self._reserve(0)
             # Statistics would copy each group's longest paths into the footer.
             self._writer = pq.ParquetWriter(self._file, self._schema, write_statistics=False)
@@ -95,9 +98,11 @@ class ParquetSink:
             try:
                 self._flush()
             finally:
+                self._writer.add_key_value_metadata({_MARK_KEY: str(Mark(self._guard.origin))})
                 self._writer.close()
-                with suppress(OSError):  # Not a regular file.
+                if self._is_regular:
                     self._file.truncate()
+                    seal(self._path)
 
     def _flush(self) -> None:
         if not self._rows:
@@ -110,15 +115,19 @@ class ParquetSink:
         self._groups += 1
 
     def _reserve(self, data_bytes: int) -> None:
-        descriptor = self._file.fileno()
-        if not hasattr(os, "posix_fallocate") or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        if not self._is_regular:
             return
+        descriptor, start = self._file.fileno(), self._file.tell()
         size = data_bytes + (self._groups + 2) * _FOOTER_BYTES_PER_GROUP
         try:
-            os.posix_fallocate(descriptor, self._file.tell(), size)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(descriptor, start, size)
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
                 raise
+        # A kill leaves no footer, so until then the mark follows the reserved room.
+        end = max(start + size, os.fstat(descriptor).st_size)
+        os.pwrite(descriptor, str(Mark(self._guard.origin)).encode(), end)
 
 
 def _row(result: Result) -> dict[str, Any]:
@@ -142,7 +151,8 @@ class ResumableParquetSink:
     they hold, so a kill between the merge and the parts' removal doubles nothing.
     """
 
-    def __init__(self, results: Path, task: str, ledger: Ledger) -> None:
+    def __init__(self, results: Path, guard: Guard, task: str, ledger: Ledger) -> None:
+        self._guard = guard
         self._results, self._state, self._task = results, ledger.folder, task
         self._part: ParquetSink | None = None
         self._open_part = ledger.folder / "part.partial"
@@ -157,7 +167,8 @@ class ResumableParquetSink:
     def write(self, result: Result) -> None:
         now = time.monotonic()
         if self._part is None:
-            self._part, self._part_started = ParquetSink(self._open_part, self._task), now
+            self._part = ParquetSink(self._open_part, self._guard, self._task)
+            self._part_started = now
         self._part.write(result)
         shortest, longest = _PART_SECONDS
         if now - self._part_started > min(
@@ -197,15 +208,13 @@ class ResumableParquetSink:
     def _merge(self, wanted: Callable[[Row], bool] | None = None) -> None:
         schema, scratch = schema_for(self._task), self._state / "copy.partial"
         schema = schema.with_metadata({**schema.metadata, _LAST_PART: str(self._last_part)})
-        with (
-            writing(self._results),
-            replacing(self._results, scratch, durable=True),
-            pq.ParquetWriter(scratch, schema, write_statistics=False) as writer,
-        ):
-            for file in self._files():
-                for batch in _batches(file):
+        with writing(self._results), replacing(self._results, scratch, durable=True):
+            with pq.ParquetWriter(scratch, schema, write_statistics=False) as writer:
+                for batch in chain.from_iterable(map(_batches, self._files())):
                     mask = [wanted(row) for row in _rows_of(batch)] if wanted else None
                     writer.write_batch(batch.filter(mask) if mask else batch)
+                writer.add_key_value_metadata({_MARK_KEY: str(Mark(self._guard.origin))})
+            seal(scratch)
         self._remove_merged_parts()
 
 

@@ -1,5 +1,6 @@
 """Chooses each source's output path, and refuses one that would overwrite an input."""
 
+import functools
 import glob
 import hashlib
 import itertools
@@ -8,6 +9,7 @@ import os
 import re
 import urllib.parse
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError, SettingError
@@ -23,6 +25,7 @@ ABSOLUTE_FOLDER = "_absolute"
 """Holds the outputs of inputs that lie outside the root, under their absolute paths."""
 _LONGEST_NAME_BYTES = 200
 _LONGEST_FILE_NAME_BYTES = 255
+_LISTED_FOLDERS = 1024
 
 
 class OutputPaths:
@@ -112,6 +115,26 @@ class OutputPaths:
                 f"Put the file to write after {flag}. Use --output for drawn files.",
             )
         check_writable(path)
+
+
+class NumberedFiles:
+    """Finds the frames' labels or the crops of one input, among those of many in one folder."""
+
+    def __init__(self, pattern: str) -> None:
+        """Its first group is the start of a file's name, which is the input's."""
+        self._pattern = re.compile(pattern, re.DOTALL)
+        self._listed = functools.lru_cache(_LISTED_FOLDERS)(self._list)
+
+    def of(self, start: Path) -> list[Path]:
+        return [start.parent / name for name in self._listed(start.parent).get(start.name, ())]
+
+    def _list(self, folder: Path) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        with suppress(OSError), os.scandir(folder) as entries:
+            for name in sorted(entry.name for entry in entries):
+                if match := self._pattern.fullmatch(name):
+                    names.setdefault(match[1], []).append(name)
+        return names
 
 
 def check_apart(options: Options) -> None:

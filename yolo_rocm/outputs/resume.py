@@ -106,12 +106,18 @@ class ResumeState:
         is_special = options.format != "yolo" and os.path.exists(path) and not os.path.isfile(path)
         return None if is_special else cls(options, path)
 
+    def files(self) -> list[Path]:
+        """Where the rows are. Of a folder of labels, it is the one file that covers the run."""
+        if self._is_labels:
+            return [self.results / "classes.txt"]
+        return [self.results, *sorted(self._folder.glob("[0-9]*.part"))]
+
     @contextmanager
     def resumed(self, settings: Settings) -> Iterator[Ledger]:
         """No other run can use the state until the block ends."""
         folder, path, options = self._folder, self._folder / _SETTINGS, self._options
         stored = _read(path)
-        if is_new := not self._holds_results():  # There are none yet, or they were deleted.
+        if is_new := not self.holds_results():  # There are none yet, or they were deleted.
             stored = settings
         elif stored is None:
             stored = self._settings_of_others(settings)
@@ -124,6 +130,9 @@ class ResumeState:
                 _remove_state(folder)
             if not os.path.exists(path):
                 _write(path, settings)
+                if not (is_new or self._is_labels):  # The job began with the run that left a note.
+                    with suppress(OSError):
+                        os.utime(path, ns=(self._latest_note().stat().st_mtime_ns,) * 2)
             yield Ledger(folder, path.stat().st_mtime_ns, self._restarts_videos, options.track)
 
     @contextmanager
@@ -161,7 +170,7 @@ class ResumeState:
         return None
 
     def _earlier_settings(self) -> list[Path]:
-        if not self._holds_results():
+        if not self.holds_results():
             return []
         return [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
 
@@ -191,7 +200,7 @@ class ResumeState:
             folders = self.results.glob(f"{_IN_LABELS}*") if self._is_labels else [self._folder]
             return sorted(folder for folder in folders if os.path.isfile(folder / _SETTINGS))
 
-    def _holds_results(self) -> bool:
+    def holds_results(self) -> bool:
         results = self.results
         with writing(results):
             if self._is_labels:

@@ -1,22 +1,28 @@
 """Chooses, checks and opens the sink for a results format."""
 
 import importlib.util
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+import logging
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from yolo_rocm.errors import OutputError, SettingError, pip_command
 from yolo_rocm.models import coco
 from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import Ledger
+from yolo_rocm.outputs.overwrite import RunGuard, has_content
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.resume import ResumeState, Settings
 from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
 from yolo_rocm.outputs.yolo import YoloSink
-from yolo_rocm.storage import check_writable_folder
+from yolo_rocm.storage import check_writable_folder, writing
 from yolo_rocm.types import Result
+
+log = logging.getLogger(__name__)
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco", ".parquet": "parquet"}
 _RESUMABLE = ("jsonl", "parquet", "yolo")
@@ -56,21 +62,72 @@ def check_sink(options: Options, paths: OutputPaths) -> None:
         )
 
 
+class ResultsWriter:
+    """Leaves an earlier run's results as they are until this run has a good one."""
+
+    def __init__(self, start: Callable[[], Sink], replaced: Path | None) -> None:
+        self._start, self._replaced = start, replaced
+        self._sink = None if replaced else start()
+        self._failures: IO[bytes] | None = None
+        """Those that came before any good result. There may be millions, so they wait on disk."""
+
+    @property
+    def has_started(self) -> bool:
+        return self._sink is not None
+
+    def start(self) -> None:
+        """Replaces the earlier results. Call it for a good result that gets no row too."""
+        if self._sink is not None:
+            return
+        self._sink = self._start()
+        if failures := self._failures:
+            end = failures.tell()
+            failures.seek(0)
+            while failures.tell() < end:
+                self._sink.write(pickle.load(failures))
+
+    def write(self, result: Result) -> None:
+        if result.error is None:
+            self.start()
+        if self._sink is not None:
+            self._sink.write(result)
+            return
+        with writing(tempfile.gettempdir()):
+            self._failures = self._failures or tempfile.TemporaryFile()  # noqa: SIM115
+            pickle.dump(result, self._failures)
+
+    def close(self) -> None:
+        if self._failures:
+            self._failures.close()
+        if self._sink is None:
+            log.warning('There is no result, so "%s" stays as it was.', self._replaced)
+        else:
+            self._sink.close()
+
+
 @contextmanager
 def open_sink(
-    options: Options, model: Model, paths: OutputPaths, settings: Settings, names_sources: bool
-) -> Iterator[tuple[Sink, Ledger | None]]:
+    options: Options,
+    model: Model,
+    paths: OutputPaths,
+    guard: RunGuard,
+    settings: Settings,
+    names_sources: bool,
+) -> Iterator[tuple[ResultsWriter, Ledger | None]]:
     """With --resume, the sink has read its earlier rows into the ledger."""
-    state, path, ledger = ResumeState.of(options), options.results, None
+    state, path, ledger, replaced = ResumeState.of(options), options.results, None, None
+
+    def start() -> Sink:
+        with state.starting_afresh(settings) if state and not ledger else nullcontext():
+            return _sink(options, path, model, paths, guard, ledger, names_sources)
+
     with ExitStack() as stack:
-        with ExitStack() as opening:
-            if state and options.resume:
-                path, ledger = state.results, stack.enter_context(state.resumed(settings))
-            elif state:
-                opening.enter_context(state.starting_afresh(settings))
-            sink = _sink(options, path, model, paths, ledger, names_sources)
-            stack.enter_context(closing(sink))
-        yield sink, ledger
+        if state and options.resume:
+            path, ledger = state.results, stack.enter_context(state.resumed(settings))
+            guard.carry_on(state.files(), ledger.started_ns)
+        elif state and any(map(has_content, state.files())):
+            replaced = path
+        yield stack.enter_context(closing(ResultsWriter(start, replaced))), ledger
 
 
 def _sink(
@@ -78,24 +135,26 @@ def _sink(
     path: Path | None,
     model: Model,
     paths: OutputPaths,
+    guard: RunGuard,
     ledger: Ledger | None,
     names_sources: bool,
 ) -> Sink:
     names, task = model.labels.names, model.spec.task
     match options.format, path:
         case "jsonl", _:
-            return JsonlSink(path, ledger)
+            return JsonlSink(path, guard, ledger)
         case "csv", _:
-            return CsvSink(path, task, options.has_camera)
+            return CsvSink(path, guard, task, options.has_camera)
         case "coco", _:
-            return CocoSink(path, coco.category_ids(names))
+            return CocoSink(path, guard, coco.category_ids(names))
         case "yolo", Path() as folder:
-            return YoloSink(folder, paths, names, ledger)
+            return YoloSink(folder, paths, guard, names, ledger)
         case "parquet", Path() as file:
             from yolo_rocm.outputs.parquet import ParquetSink, ResumableParquetSink
 
             if ledger:
-                return ResumableParquetSink(file, task, ledger)
-            return ParquetSink(file, task, options.has_camera)
+                return ResumableParquetSink(file, guard, task, ledger)
+            guard.make_way(file)
+            return ParquetSink(file, guard, task, options.has_camera)
         case _:
-            return TextSink(path, names_sources)
+            return TextSink(path, guard, names_sources)

@@ -12,6 +12,7 @@ from typing import Any
 from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.appender import open_appender
 from yolo_rocm.outputs.ledger import Ledger, name_key, resume_lines
+from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import json_record, printable, text_lines
 from yolo_rocm.types import Detections, Result
 
@@ -33,17 +34,22 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 class _AppendingSink:
     def __init__(
-        self, path: Path | None, opening: str = "", closing: str = "", appending: bool = False
+        self,
+        path: Path | None,
+        guard: Guard,
+        opening: str = "",
+        closing: str = "",
+        appending: bool = False,
     ) -> None:
-        self._file = open_appender(path, opening, closing, appending)
+        self._file = open_appender(path, guard, opening, closing, appending)
 
     def close(self) -> None:
         self._file.close()
 
 
 class TextSink(_AppendingSink):
-    def __init__(self, path: Path | None, names_sources: bool) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path | None, guard: Guard, names_sources: bool) -> None:
+        super().__init__(path, guard)
         self._names_sources = names_sources
 
     def write(self, result: Result) -> None:
@@ -60,10 +66,10 @@ class TextSink(_AppendingSink):
 class JsonlSink(_AppendingSink):
     """Its rows are also the record that a resumed run starts from."""
 
-    def __init__(self, path: Path | None, ledger: Ledger | None) -> None:
+    def __init__(self, path: Path | None, guard: Guard, ledger: Ledger | None) -> None:
         if path and ledger:
             resume_lines(path, ledger)
-        super().__init__(path, appending=ledger is not None)
+        super().__init__(path, guard, appending=ledger is not None)
 
     def write(self, result: Result) -> None:
         self._file.append(json.dumps(json_record(result)) + "\n")
@@ -72,12 +78,12 @@ class JsonlSink(_AppendingSink):
 class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
-    def __init__(self, path: Path | None, task: str, has_camera: bool) -> None:
+    def __init__(self, path: Path | None, guard: Guard, task: str, has_camera: bool) -> None:
         self._task_columns = _TASK_COLUMNS[task]
         self._last_columns = ("wall_time",) * has_camera
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
         header = csv_text([columns + self._last_columns])
-        super().__init__(path, header if path is None else BYTE_ORDER_MARK + header)
+        super().__init__(path, guard, header if path is None else BYTE_ORDER_MARK + header)
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
@@ -103,8 +109,8 @@ class CsvSink(_AppendingSink):
 class CocoSink(_AppendingSink):
     """COCO's results format: the array that `pycocotools` loads with `loadRes`."""
 
-    def __init__(self, path: Path | None, category_ids: Sequence[int]) -> None:
-        super().__init__(path, "[", "\n]\n")
+    def __init__(self, path: Path | None, guard: Guard, category_ids: Sequence[int]) -> None:
+        super().__init__(path, guard, "[", "\n]\n")
         self._category_ids = category_ids
         self._separator = "\n"
         self._ids = _ImageIds()

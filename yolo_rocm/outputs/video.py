@@ -15,6 +15,8 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
+from yolo_rocm.outputs.marks import Mark, seal
+from yolo_rocm.outputs.overwrite import LIVE, Guard
 from yolo_rocm.storage import writing
 from yolo_rocm.types import Image, Source
 
@@ -26,6 +28,7 @@ _BT709 = 1
 _ENCODING = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
 # Fragments keep the file playable after a crash or a full disk. Closing makes it a plain MP4.
 _MP4_OPTIONS = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_MKV_OPTIONS = {"write_crc32": "0"}  # Sealing the mark would break a checksum.
 _COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
 _LOWEST_MP3_RATE = 16_000
 _JOIN_SECONDS = 0.5
@@ -35,8 +38,12 @@ _LONGEST_SIDE = 16_384
 
 
 class VideoWriter:
-    def __init__(self, path: Path, source: Source, first: Image, frames_per_second: float) -> None:
+    def __init__(
+        self, path: Path, guard: Guard, first: Image, frames_per_second: float, audio: Source | None
+    ) -> None:
         self._path = path
+        # A camera's recording is never replaced, and may be too long to read again.
+        self._is_sealed = guard.origin.first_input != LIVE
         self._frame_seconds = 1 / frames_per_second
         self._last_pts = -1
         if max(first.shape) > _LONGEST_SIDE:
@@ -45,13 +52,11 @@ class VideoWriter:
                 "Scale the video down.",
             )
         with self._reporting(), ExitStack() as stack:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_file() and path.stat().st_nlink > 1:  # Its other name may be an original.
-                path.resolve().unlink()
-            options = {"flush_packets": "1"} | (
-                {} if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
-            )
+            guard.make_way(path)
+            options = _MKV_OPTIONS if path.suffix.lower() == ".mkv" else _MP4_OPTIONS
+            options = options | {"flush_packets": "1"}
             self._file = stack.enter_context(av.open(f"file:{path}", "w", options=options))
+            self._file.metadata["comment"] = str(Mark(guard.origin))
             rate = Fraction(frames_per_second).limit_denominator(1001)
             self._video = video = self._file.add_stream("libx264", rate, _ENCODING)
             assert isinstance(video, av.VideoStream)
@@ -62,10 +67,10 @@ class VideoWriter:
             codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
             codec.color_range = ColorRange.MPEG
             self._audio = None
-            if source.kind == "video":
-                original = stack.enter_context(open_video(source, _TIMEOUT_SECONDS))
+            if audio is not None:
+                original = stack.enter_context(open_video(audio, _TIMEOUT_SECONDS))
                 if original.streams.audio and original.streams.audio[0].codec_context is None:
-                    log.warning('The audio of "%s" cannot be read, so it is left out.', source.name)
+                    log.warning('The audio of "%s" cannot be read, so it is left out.', audio.name)
                 elif original.streams.audio:
                     self._audio = _Audio(original, self._file)
             self._resources = stack.pop_all()
@@ -93,6 +98,9 @@ class VideoWriter:
             self._mux(self._video.encode(None))
             if self._audio:
                 self._audio.finish(complete)
+        if self._is_sealed and self._path.is_file():
+            with writing(self._path):
+                seal(self._path)
 
     def _mux(self, packets: list[Any]) -> None:
         for packet in packets:

@@ -1,7 +1,9 @@
 """YOLO label files: one per image, in a tree that mirrors the input."""
 
+import hashlib
 import json
 import logging
+import math
 import os
 from collections import deque
 from collections.abc import Sequence
@@ -11,52 +13,119 @@ import numpy as np
 
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.ledger import Ledger, resume_lines
-from yolo_rocm.outputs.paths import OutputPaths, first_unused, has_frame_files, renamed
+from yolo_rocm.outputs.marks import Mark, attach
+from yolo_rocm.outputs.overwrite import Guard, RunGuard
+from yolo_rocm.outputs.paths import (
+    NumberedFiles,
+    OutputPaths,
+    first_unused,
+    has_frame_files,
+    renamed,
+)
 from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import write_file, writing
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Array, Result, Source
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
 
 log = logging.getLogger(__name__)
 
+_CLASSES = "classes.txt"
+
+
+def check_classes(folder: Path, guard: RunGuard, names: Sequence[str]) -> bool:
+    """Returns whether classes.txt must be written. Runs with the same classes share a folder."""
+    path = folder / _CLASSES
+    with writing(path):
+        if path.is_file() and path.read_bytes().splitlines() == _text(names).splitlines():
+            return False
+    guard.check(path)
+    return True
+
+
+class EarlierLabels:
+    """Finds the label files that each source of a run would replace, given the sources in order."""
+
+    def __init__(self, folder: Path, paths: OutputPaths, ledger: Ledger | None) -> None:
+        self._folder, self._paths = folder, paths
+        self._started_ns = ledger.started_ns if ledger else math.inf
+        self._frames = NumberedFiles(r"(.*)_[0-9]{6,}\.txt")
+        self._taken: set[int] = set()
+
+    def __call__(self, source: Source) -> list[Path]:
+        mirrored = self._folder / self._paths.relative_path(source)
+        for start in (mirrored.stem, mirrored.name):
+            if source.kind == "image":
+                files = list(filter(os.path.exists, [renamed(mirrored, start, ".txt")]))
+            else:
+                files = self._frames.of(mirrored.with_name(start))
+            if not files:
+                return []
+            is_taken = hash(files[0]) in self._taken or files[0] == self._folder / _CLASSES
+            if not is_taken and files[0].stat().st_mtime_ns < self._started_ns:
+                self._taken.add(hash(files[0]))
+                return files
+        return []
+
 
 class YoloSink:
     """With a ledger, a journal names each label file just before it is written."""
 
     def __init__(
-        self, folder: Path, paths: OutputPaths, names: Sequence[str], ledger: Ledger | None
+        self,
+        folder: Path,
+        paths: OutputPaths,
+        guard: RunGuard,
+        names: Sequence[str],
+        ledger: Ledger | None,
     ) -> None:
-        self._folder, self._paths = folder, paths
-        self._is_replacing = False
+        self._folder, self._paths, self._guard = folder, paths, guard
         self._cameras: dict[Source, Path] = {}
         self._journal: Appender | None = None
         # In the resume state, so that a kill leaves no scratch file among the labels.
         self._scratch = ledger.folder / "label.partial" if ledger else None
-        classes = folder / "classes.txt"
-        self._save(classes, [printable(name) for name in names])
         # Whatever is newer was written by this run. Remembering every path would take memory.
-        self._started_ns = ledger.started_ns if ledger else classes.stat().st_mtime_ns
+        self._started_ns = ledger.started_ns if ledger else math.inf
+        self._classes: bytes | None = None
+        """The text of classes.txt, if this run wrote it."""
+        self._has_labels = False
+        is_resumed = ledger and os.path.exists(folder / _CLASSES)
+        if not is_resumed and check_classes(folder, guard, names):
+            self._classes = _text(names)
+            self._save(folder / _CLASSES, self._classes, guard)
         if ledger:
             journal = ledger.folder / "labels.jsonl"
             self._forget_unwritten(journal)
-            resume_lines(journal, ledger, lambda line: self._file_in(line).unlink(missing_ok=True))
-            self._journal = open_appender(journal, appending=True)
+            resume_lines(journal, ledger, lambda lines: guard.delete([*map(self._file_in, lines)]))
+            self._journal = open_appender(journal, None, appending=True)
 
     def write(self, result: Result) -> None:
         if result.error is not None:  # An empty file would claim that the scene is empty.
             return
         lines = label_lines(result, result.detections.class_ids)
         path, frame = self._path_for(result), result.frame
+        if not self._has_labels:
+            self._has_labels = True
+            self._mark_classes()
         if self._journal:
+            self._guard.of(result.origin).check(path)  # The journal must not claim another's file.
             file = str(path.relative_to(self._folder))
             entry = {"source": frame.source, "frame": frame.index, "time": frame.time, "file": file}
             self._journal.append(json.dumps(entry) + "\n")
-        self._save(path, lines)
+        self._save(path, _text(lines), self._guard.of(result.origin))
+        if self._started_ns == math.inf:
+            self._started_ns = path.stat().st_mtime_ns
 
     def close(self) -> None:
+        self._mark_classes()
         if self._journal:
             self._journal.close()
+
+    def _mark_classes(self) -> None:
+        """It is written before the run's inputs are known."""
+        if self._classes is not None:
+            digest = hashlib.sha256(self._classes).hexdigest()
+            attach(self._folder / _CLASSES, Mark(self._guard.origin, digest))
 
     def _path_for(self, result: Result) -> Path:
         source = result.origin
@@ -67,12 +136,7 @@ class YoloSink:
         ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
         usual = renamed(mirrored, mirrored.stem, ending)
         with writing(usual):
-            if not usual.exists():
-                return usual
-            if usual.stat().st_mtime_ns < self._started_ns:
-                if not self._is_replacing:
-                    log.warning('Replacing the label files that are in "%s".', self._folder)
-                self._is_replacing = True
+            if usual != self._folder / _CLASSES and not self._is_ours(usual):
                 return usual
         other = renamed(mirrored, mirrored.name, ending)
         log.warning(
@@ -80,9 +144,9 @@ class YoloSink:
         )
         return other
 
-    def _save(self, path: Path, lines: Sequence[str]) -> None:
+    def _save(self, path: Path, text: bytes, guard: Guard) -> None:
         self._paths.check_not_input(path)
-        write_file(path, "".join(f"{line}\n" for line in lines).encode(), self._scratch)
+        guard.write(path, text, self._scratch)
 
     def _forget_unwritten(self, journal: Path) -> None:
         """Drops the journal's last entry if a kill came before its label file was written."""
@@ -99,6 +163,10 @@ class YoloSink:
 
     def _file_in(self, line: bytes) -> Path:
         return self._folder / str(json.loads(line)["file"])
+
+
+def _text(lines: Sequence[str]) -> bytes:
+    return "".join(f"{printable(line)}\n" for line in lines).encode()
 
 
 def label_lines(result: Result, class_ids: Array) -> list[str]:
