@@ -16,6 +16,7 @@ def main(data: Path, scratch: Path) -> bool:
     # A small input keeps the run short, and leaves any growth a larger share of the total.
     detect = [sys.executable, "-m", "yolo_rocm", "detect", "--device", "cpu", "--imgsz", "96"]
     detect += ["--model", data / "models/yolov8n.onnx", "--results", scratch / "results.jsonl"]
+    detect += ["--overwrite"]
     photos = sorted((data / "coco/images").iterdir())
 
     folders = [link_images(photos, count, scratch / str(count)) for count in IMAGE_COUNTS]

@@ -43,6 +43,8 @@ DATASETS = {
     form: (*DETECT, "in/1.png", "in/2.png", "--dataset", "set", "--dataset-format", form)
     for form in ("yolo", "coco")
 }
+MARKED = {name: (*DETECT, "in/1.png", "--output", name) for name in ("a.jpg", "a.png", "a.webp")}
+MARKED["a.parquet"] = (*DETECT, "in/1.png", "--results", "a.parquet")
 SAVE_THRESHOLDS = ("eval", "set", *DETECT[1:], "--save-thresholds", "thresholds.json")
 """On a data set whose val has ten copies of in/1.png, with only its red square labelled."""
 

@@ -1,7 +1,7 @@
 """What a release stored still opens, whole.
 
 Commit 4c76a91 wrote stored/, with the commands in runs.py, and 700dddf the sidecar of format 1.
-datasets/ and thresholds/ are from the commit that added them.
+datasets/, thresholds/ and marks/ are from the commit that added them.
 Never write those files again: add others for a later release.
 """
 
@@ -155,6 +155,14 @@ def test_a_thresholds_file_is_read():
     result = run(*runs.DETECT, "in/1.png", *flags, "--no-output")
     assert result.stdout.splitlines() == scenes.TWO_SQUARES_TEXT[:1]
     assert "NMS is at IoU 0.7" in result.stderr
+
+
+@pytest.mark.parametrize("name", runs.MARKED)
+def test_a_marked_file_is_known_as_ours(name):
+    runs.make_inputs()
+    before = shutil.copyfile(STORED / "marks" / name, Path(name)).read_bytes()
+    run(*runs.MARKED[name], "--classes", "green")
+    assert Path(name).read_bytes() != before
 
 
 def restore_sidecar(name):
