@@ -110,6 +110,8 @@ class Options:
     agnostic_nms: bool = False
     classes: tuple[str | int, ...] | None = None
     max_detections: int = 300
+    boxes_only: bool = False
+    """Not a flag: masks, keypoints and oriented corners are left out."""
     tile: bool = False
     tile_overlap: float = 0.2
     track: bool = False
@@ -225,6 +227,8 @@ class Options:
             agnostic_nms=False,
             max_detections=sys.maxsize,
             finds_near_miss=False,
+            boxes_only=True,
+            blur=None,
         )
 
     @property

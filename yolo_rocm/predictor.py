@@ -224,6 +224,8 @@ class Predictor:
         if options.finds_near_miss and not len(rows):
             wanted = self._class_mask(options.classes) if options.classes else None
             found = replace(found, _near_miss=self._decode.near_miss(placement.window, wanted))
+        if options.boxes_only:
+            return found
         if polygons is not None:
             return replace(found, polygons=placement.points_to_source(polygons[rows]))
         if self._spec.keypoint_shape is not None:

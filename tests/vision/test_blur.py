@@ -14,18 +14,12 @@ def candidates(patch=None):
     return Candidates(found[:0] if patch is None else found, np.array([True]), SIZE)
 
 
-def test_a_mask_is_followed_with_a_margin():
-    mask = covered(candidates(TRIANGLE).alone(), SIZE)
-    assert mask[100:300, 100:300][TRIANGLE].all()
-    assert (mask[185, 215], mask[110, 290]) == (1, 0)
-
-
-@pytest.mark.parametrize("patch", [np.zeros((0, 0), bool), np.eye(200, dtype=bool)])
-def test_the_box_stands_in_for_a_mask_that_is_mostly_missing(patch):
+@pytest.mark.parametrize("patch", [TRIANGLE, np.zeros((0, 0), bool)])
+def test_the_whole_box_is_hidden_whatever_its_mask_leaves_out(patch):
     assert covered(candidates(patch).alone(), SIZE)[100:300, 100:300].all()
 
 
-def test_a_held_mask_becomes_its_box():
+def test_a_box_is_held_in_a_frame_that_misses_it():
     timeline, missed = Timeline(), candidates()
     timeline.add(candidates(TRIANGLE), 0)
     timeline.add(missed, 0.04)

@@ -34,8 +34,6 @@ _GROWTH_PER_SECOND = 0.5
 _EDGE_REACH = 0.5
 _LEAST_MARGIN_PIXELS = 4
 
-_LEAST_MASK_SHARE = 0.25
-"""Of its box. A smaller mask has probably lost part of its object."""
 _MOST_CELLS = 3
 """Across the shorter side of a box. Twice as many fit along the longer."""
 _LEAST_CELL_PIXELS = 8
@@ -57,22 +55,13 @@ class Candidates:
         self.gaps = np.full((2, len(self.boxes)), math.inf)
         """The seconds to each box's later and earlier link."""
         self.links = np.stack([self.boxes, self.boxes])
-        outlines = [_outlines(part, row) for part in parts for row in range(len(part))]
-        sure = self.boxes[self.is_sure]
-        self._outlines = [  # A weak mask is trusted only beside a sure one.
-            [points / size[0] for points in own]
-            if own and (iou(box, sure) > _LINK_IOU).any()
-            else []
-            for own, box in zip(outlines, self.boxes, strict=True)
-        ]
 
     def alone(self) -> list[Cover]:
         """What to hide with no help from other frames."""
         return self.covers(self.is_sure | (self.scores > _ALONE_SCORE), self.size)
 
     def covers(self, chosen: Array, size: Size) -> list[Cover]:
-        outlines = [self._outlines[row] for row in np.flatnonzero(chosen)]
-        return _covers(self.boxes[chosen], size, outlines)
+        return _covers(self.boxes[chosen], size)
 
     def unlinked(self, way: int) -> Array:
         return np.flatnonzero(self.is_sure & np.isinf(self.gaps[way]))
@@ -166,39 +155,18 @@ def hide(image: Image, covers: Sequence[Cover], solid: bool = False) -> Image:
 def covered(covers: Sequence[Cover], size: Size) -> Array:
     """A uint8 mask, with 1 for each hidden pixel."""
     mask = np.zeros(size, np.uint8)
-    for (left, top, right, bottom), margin, outlines in covers:
-        for points in outlines:
-            cv2.fillPoly(mask, [points], (1,))
-            cv2.polylines(mask, [points], True, (1,), 2 * margin)
-        if not outlines:
-            corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
-            cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
+    for cover in covers:
+        (left, top, right, bottom), margin = cover.box, cover.margin
+        corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
+        cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
     return mask
 
 
-def _covers(boxes: Array, size: Size, outlines: Sequence[Sequence[Array]] = ()) -> list[Cover]:
+def _covers(boxes: Array, size: Size) -> list[Cover]:
     boxes = boxes * size[0]
     margins = np.ceil(np.maximum(_MARGIN * _sizes(boxes)[:, 0], _LEAST_MARGIN_PIXELS))
-    return [
-        Cover(box, margin, [(points * size[0]).round().astype(np.int32) for points in own])
-        for box, margin, own in zip(
-            boxes.round().astype(int).tolist(),
-            margins.astype(int).tolist(),
-            outlines or [()] * len(boxes),
-            strict=True,
-        )
-    ]
-
-
-def _outlines(found: Detections, row: int) -> list[Array]:
-    """Around each part of the mask, or none if the box is to be used."""
-    if found.masks is None:
-        return []
-    patch = found.masks.patches[row]
-    if np.count_nonzero(patch) <= _LEAST_MASK_SHARE * area(found.boxes[row]):
-        return []
-    parts, _ = cv2.findContours(patch.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    return [cv2.approxPolyDP(part, 1, True)[:, 0] + found.masks.origins[row] for part in parts]
+    pairs = zip(boxes.round().astype(int).tolist(), margins.astype(int).tolist(), strict=True)
+    return [Cover(box, margin, []) for box, margin in pairs]
 
 
 def _sizes(boxes: Array) -> Array:
