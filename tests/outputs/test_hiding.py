@@ -142,6 +142,12 @@ def test_weak_boxes_are_hidden_only_if_they_lead_to_a_sure_one():
     assert hidden_frames(weak | {8: [(BOX, 0.9, PERSON)]}, 60) == [*range(60)]
 
 
+def test_a_small_box_is_hidden_however_weak():
+    small, source = (300, 100, 330, 180), Source("video", "a.mp4")
+    (done,) = looked_ahead([result(source, 0, (small, 0.06, PERSON))])
+    assert is_hidden(done, small)
+
+
 def test_a_person_who_is_taken_for_a_dog_stays_hidden():
     dog = {n: [(BOX, 0.9, DOG)] for n in range(40)}
     assert hidden_frames(dog, 40) == []

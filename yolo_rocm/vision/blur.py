@@ -22,6 +22,9 @@ _SURE_SCORE = 0.25
 """Only sure boxes are linked and held. A weaker box becomes sure when one links to it."""
 _ALONE_SCORE = 0.1
 """Above this, a box is hidden in its own frame, with or without a link."""
+_SMALL_SHARE = 0.02
+"""So is a box of any score that takes less of the picture. Small people score low, and a mistake
+costs little."""
 _NEAR_SECONDS = 0.21
 """A box may hold only part of its object, so it is also hidden in the frames this near."""
 _LONGEST_STEP_SECONDS = 0.2
@@ -58,7 +61,9 @@ class Candidates:
 
     def alone(self) -> list[Cover]:
         """What to hide with no help from other frames."""
-        return self.covers(self.is_sure | (self.scores > _ALONE_SCORE), self.size)
+        is_small = area(self.boxes) < _SMALL_SHARE * self.size[1] / self.size[0]
+        is_likely = self.scores > np.where(is_small, 0, _ALONE_SCORE)
+        return self.covers(self.is_sure | is_likely, self.size)
 
     def covers(self, chosen: Array, size: Size) -> list[Cover]:
         return _covers(self.boxes[chosen], size)
