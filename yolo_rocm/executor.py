@@ -204,7 +204,7 @@ class ProcessExecutor:
         """For an image file, only its path and its detections pass between the processes."""
         folder = os.getcwd()  # noqa: PTH109
         images = [_absolute(item, folder) for item in items if not isinstance(item, Result)]
-        sent = list(map(without_full_size, images))
+        sent = images if options.blur else list(map(without_full_size, images))
         answers = self._ask((plan, sent, replace(options, model=None))) if images else []
         return _in_order(items, list(map(partial(_result, options), images, answers)))
 
@@ -321,7 +321,7 @@ def _absolute(image: Frame | Source, folder: str) -> Frame | Source:
 
 
 def without_full_size(image: Frame | Source) -> Frame | Source:
-    """A worker needs only the reduced copy."""
+    """Except for --blur, a worker needs only the reduced copy."""
     if isinstance(image, Frame) and image._reduced is not None:
         return replace(image, _pixels=np.empty((0, 0, 3), np.uint8))
     return image

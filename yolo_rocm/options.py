@@ -31,7 +31,7 @@ MAX_BATCH = 256
 MAX_TILE_OVERLAP = 0.75
 STDOUT = Path("-")
 HIDING_SCORE = 0.05
-_HIDING_IOU = 0.7
+HIDING_IOU = 0.7
 
 PerChannel = float | str | Sequence[float]
 
@@ -223,7 +223,7 @@ class Options:
             classes=tuple(self.blur or ()),
             score_threshold=min(self.lowest_threshold, HIDING_SCORE),
             thresholds=None,
-            nms_threshold=_HIDING_IOU,
+            nms_threshold=HIDING_IOU,
             agnostic_nms=False,
             max_detections=sys.maxsize,
             finds_near_miss=False,

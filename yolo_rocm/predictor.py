@@ -19,6 +19,7 @@ from yolo_rocm.models.model import letterbox_mode
 from yolo_rocm.options import Options
 from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Nv12, Result, Size
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
+from yolo_rocm.vision.detail import closer_windows, view, with_more_to_hide
 from yolo_rocm.vision.letterbox import (
     Placement,
     fill_plain_input,
@@ -28,8 +29,8 @@ from yolo_rocm.vision.letterbox import (
 )
 from yolo_rocm.vision.masks import build_masks
 from yolo_rocm.vision.sample_image import sample_image
-from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
-from yolo_rocm.vision.yuv import as_bgr, to_nv12
+from yolo_rocm.vision.tiles import Window, enlarge, merge_tiles, tile_windows
+from yolo_rocm.vision.yuv import as_bgr, fill_nv12_slot, to_nv12
 
 log = logging.getLogger(__name__)
 
@@ -94,9 +95,33 @@ class Predictor:
         return [
             one
             if isinstance(one, InputError)
-            else enlarge(one, _size_of(image), (frame.height, frame.width))
+            else self._look_closer(
+                frame, enlarge(one, _size_of(image), (frame.height, frame.width)), options
+            )
             for frame, image, one in zip(frames, images, self._detect(images, options), strict=True)
         ]
+
+    def _look_closer(
+        self, frame: Frame, found: Detections, options: Options
+    ) -> Detections | InputError:
+        """With --blur, adds to what is hidden."""
+        size = frame.height, frame.width
+        if not (options.blur and (windows := closer_windows(size, self._spec.size))):
+            return found
+        closer = self._detect_in_windows(frame.image, windows, options.for_hiding())
+        if isinstance(closer, InputError):
+            return closer
+        return with_more_to_hide(found, closer, windows, frame.width)
+
+    def _detect_in_windows(
+        self, image: Image, windows: Sequence[Window], options: Options
+    ) -> list[Detections] | InputError:
+        found = []
+        for part in self._detect_in_batches([view(image, one) for one in windows], options):
+            if isinstance(part, InputError):
+                return part
+            found.append(part)
+        return found
 
     def _detect(
         self, images: Sequence[_Picture], options: Options
@@ -155,12 +180,8 @@ class Predictor:
 
     def _detect_tiled(self, image: Image, options: Options) -> Detections | InputError:
         windows = tile_windows(image.shape[:2], self._spec.size, options.tile_overlap)
-        tiles = [image[top:bottom, left:right] for left, top, right, bottom in windows]
-        found = []
-        for part in self._detect_in_batches(tiles, options):
-            if isinstance(part, InputError):
-                return part
-            found.append(part)
+        if isinstance(found := self._detect_in_windows(image, windows, options), InputError):
+            return found
         if len(found) == 1:
             return found[0]
         if (iou := self._nms_threshold(options)) is None:
@@ -183,7 +204,13 @@ class Predictor:
         size, mode, padding = self._spec.size, self._letterbox, self._family.corner_padding
         if isinstance(image, Nv12) and needs_no_resizing(image.size, size, mode):
             return letterbox_nv12(image, canvas, size, mode, previous, padding)
-        return letterbox(as_bgr(image), canvas, mode, previous, padding)
+        if canvas.ndim == 3:
+            return letterbox(as_bgr(image), canvas, mode, previous, padding)
+        # A closer view, on a session for NV12. One for BGR would be another compile.
+        fitted = np.empty((*size, 3), np.uint8)
+        placement = letterbox(as_bgr(image), fitted, mode, None, padding)
+        fill_nv12_slot(canvas, to_nv12(fitted, "bt709", True))
+        return placement
 
     def postprocess(
         self, outputs: list[Array], placement: Placement, options: Options, slot: int = 0

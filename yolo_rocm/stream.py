@@ -1,5 +1,6 @@
 """Sources in, results out: decode, detect, track and draw, with the stages overlapped."""
 
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,15 +12,19 @@ from yolo_rocm.engines.session import available_cores
 from yolo_rocm.executor import Executor
 from yolo_rocm.inputs.frames import Item, PerSequence, decoding_tasks, pixel_bytes
 from yolo_rocm.models.labels import class_thresholds
+from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.pipeline import Pipeline, Stage
 from yolo_rocm.types import Array, Frame, NearMiss, Plan, Result, Size, Source
 from yolo_rocm.vision.analytics import without_ignored
+from yolo_rocm.vision.detail import closer_windows
 from yolo_rocm.vision.motion import StillScene
 from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.drawings import DrawingWriter
+
+log = logging.getLogger(__name__)
 
 _MAX_DECODERS = 32
 _BATCH_LINGER_SECONDS = 0.05
@@ -55,6 +60,7 @@ def stream(
             results = map(partial(_ignore, options), results) if options.regions else results
             results = map(track, results) if options.track else results
             if drawings and drawings.look_ahead:
+                results = _telling_of_closer_views(results, executor.model, options)
                 results = drawings.look_ahead.through(results, isinstance(detected, Stage))
             results = map(observe, results) if observe else results
             if drawings is None or not drawings.threads:
@@ -162,6 +168,23 @@ class _Run:
         if isinstance(a, Result) or isinstance(b, Result):
             return True
         return self._input_size(a) == self._input_size(b)
+
+
+def _telling_of_closer_views(
+    results: Iterable[Result], model: Model, options: Options
+) -> Iterator[Result]:
+    has_told = False
+    for result in results:
+        if not (has_told or result.error):
+            frame = result.frame
+            if closer_windows((frame.height, frame.width), model.input_size(frame, options)):
+                has_told = True
+                log.info(
+                    "--blur also looks at large pictures in tiles, to find what is small in them. "
+                    "That takes many times as long.",
+                    extra={"once": True},
+                )
+        yield result
 
 
 def _fill_in(scenes: PerSequence[StillScene], result: Result) -> Result:

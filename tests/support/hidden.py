@@ -1,11 +1,13 @@
-"""How much of a MOTChallenge sequence's labelled people --blur hides."""
+"""Scenes with labelled people, and how many of those --blur hides."""
 
+import json
 from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from tests.support import mot
+from tests.support import mot, scenes
 from yolo_rocm.options import HIDING_SCORE, Options
 from yolo_rocm.outputs.hiding import LookAhead
 from yolo_rocm.types import Cover, Detections, Frame, Result, Source
@@ -16,6 +18,8 @@ HEAD = 0.2
 """The top of a person's box, as a share of its height."""
 PEOPLE = (1, 2, 7)
 """MOT16's pedestrians, riders and people who stay still."""
+THREE_PEOPLE = 252219
+"""A COCO photo."""
 
 
 class Shares(NamedTuple):
@@ -57,13 +61,70 @@ def shares(folder, method, every=1):
     if folder.name.startswith("MOT16"):
         kinds, visible = np.loadtxt(folder / "gt.txt", delimiter=",", usecols=(7, 8)).T
         truth = truth[np.isin(kinds, PEOPLE) & (visible > 0)]
-    people, heads, picture = [], [], []
+    people, tops, picture = [], [], []
     for result in method(results_of(folder, every)):
         mask = covered(result.covers, size)
         picture.append(np.count_nonzero(mask) / mask.size)
-        for left, top, right, bottom in truth[truth[:, 0] == result.frame.index, 2:6]:
-            for scores, end in ((people, bottom), (heads, top + HEAD * (bottom - top))):
-                x1, y1, x2, y2 = (max(0, round(side)) for side in (left, top, right, end))
-                if (part := mask[y1:y2, x1:x2]).size:
-                    scores.append(np.count_nonzero(part) >= WHOLLY * part.size)
-    return Shares(*(float(np.mean(values)) for values in (people, heads, picture)))
+        boxes = truth[truth[:, 0] == result.frame.index, 2:6]
+        people += heads(mask, boxes, share=1)
+        tops += heads(mask, boxes)
+    return Shares(*(float(np.mean(values)) for values in (people, tops, picture)))
+
+
+def heads(mask, boxes, share=HEAD):
+    """Whether the top of each box is hidden. One that is outside the picture is left out."""
+    are_hidden = []
+    for left, top, right, bottom in boxes:
+        sides = left, top, right, top + share * (bottom - top)
+        x1, y1, x2, y2 = (max(0, round(side)) for side in sides)
+        if (part := mask[y1:y2, x1:x2]).size:
+            are_hidden.append(np.count_nonzero(part) >= WHOLLY * part.size)
+    return are_hidden
+
+
+def street_people(data):
+    """In MOT17-04's first frame, which is also that of mmtracking-demo.mp4."""
+    rows = np.loadtxt(data / "large/MOT17-04-000001.gt.txt", delimiter=",")
+    return _corners(rows[np.isin(rows[:, 7], PEOPLE), 2:6])
+
+
+def coco_people(data):
+    """Each photo's path and its people, crowds included, by its id."""
+    labels = json.loads((data / "coco/instances.json").read_text())
+    rows = [row for row in labels["annotations"] if row["category_id"] == 1]
+    return {
+        photo["id"]: (
+            data / "coco/images" / photo["file_name"],
+            _corners([row["bbox"] for row in rows if row["image_id"] == photo["id"]]),
+        )
+        for photo in labels["images"]
+    }
+
+
+def panorama(data, size):
+    """Three copies of a photo of three, and their boxes. The seam splits the first person."""
+    path, people = coco_people(data)[THREE_PEOPLE]
+    photo, (height, width) = cv2.imread(path), size
+    image, top, boxes = np.full((*size, 3), 150, np.uint8), (height - len(photo)) // 2, []
+    for left in np.arange(3) * width // 3:
+        image[top : top + len(photo), left : left + photo.shape[1]] = photo
+        boxes.append(people + np.tile([left, top], 2))
+    shift = round(people[people[:, 0].argmin(), ::2].mean())
+    moved = [np.vstack(boxes) + np.tile([x, 0], 2) for x in (-shift, width - shift)]
+    return np.roll(image, -shift, axis=1), np.vstack(moved)
+
+
+def large_scene():
+    """For the square finder: a red square that only a closer view finds, and a large blue one."""
+    red, blue = ((328, 0, 376, 40), (255, 0, 0)), ((0, 192, 96, 288), (0, 0, 255))
+    return scenes.squares(red, blue, size=(288, 384))
+
+
+def shows_only_blue(image):
+    return image[..., 2].max() < 60 and image[200:280, :90, 0].min() > 200
+
+
+def _corners(rows):
+    """From left, top, width and height."""
+    boxes = np.reshape(rows, (-1, 4))
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])

@@ -68,12 +68,14 @@ def read_still(source: Source, options: Options, input_side: int) -> Frame | Res
             content = fetch_image(source.location, options.timeout)
         least_side = input_side if options.reduces_jpegs else None
         pixels, (height, width) = read_reduced(content, least_side, options.max_pixels, source.name)
+        frame = Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
+        if (height, width) == pixels.shape[:2]:
+            return frame
+        full_size = partial(read_image, content, options.max_pixels, source.name)
+        # --blur looks for detail in the full size, whatever the results are taken from.
+        return replace(frame, _pixels=full_size() if options.blur else full_size, _reduced=pixels)
     except InputError as error:
         return Result.failed(source, error)
-    if (height, width) == pixels.shape[:2]:
-        return Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
-    full_size = partial(read_image, content, options.max_pixels, source.name)
-    return Frame(source.name, 0, None, width, height, 0, full_size, _origin=source, _reduced=pixels)
 
 
 def unread_frame(source: Source, size: Size, options: Options) -> Frame:

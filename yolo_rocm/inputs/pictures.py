@@ -128,7 +128,10 @@ class Picture:
         if self.options.tile or not (self.options.fast or decoded.small):
             return replace(frame, _pixels=full_size())
         size = geometry.reduced_size(self.input_side)
-        return replace(frame, _reduced=_reduced(decoded.small or full_size.frame(), geometry, size))
+        reduced = _reduced(decoded.small or full_size.frame(), geometry, size)
+        # --blur looks for detail in the full size, whatever the results are taken from.
+        pixels = full_size() if self.options.blur else frame._pixels
+        return replace(frame, _pixels=pixels, _reduced=reduced)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""Closer views of a large picture, in which --blur finds what the whole view is too coarse for.
+
+The views form a pyramid of tiles, down to one pixel of the picture for each pixel of the input.
+Whoever is too small for one level and too large for another fits a level in between.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from yolo_rocm.options import HIDING_IOU
+from yolo_rocm.types import Array, Detections, Image, Size
+from yolo_rocm.vision.boxes import nms
+from yolo_rocm.vision.tiles import Window, tile_windows
+
+_HARMLESS_SHRINK = 1.25
+"""A picture that shrinks by no more than this, to fit the input, gets no tiles."""
+_LARGEST_STEP = 2.5
+"""In scale, from one level to the next."""
+_OVERLAP = 0.2
+_LEAST_WRAPPING_ASPECT = 1.98
+"""A 360-degree picture is at least twice as wide as high, give or take a crop."""
+_LARGE_SHARE = 0.5
+_LARGE_SCORE = 0.5
+"""A box over that share of its tile needs this score. A coarser level sees such an object well,
+and a model readily takes a close-up of fur or cloth for a person."""
+
+
+def closer_windows(image_size: Size, input_size: Size) -> list[Window]:
+    """The views besides the whole picture. One that passes the right edge goes on at the left."""
+    height, width = image_size
+    shrink = max(height / input_size[0], width / input_size[1])
+    levels = math.ceil(math.log(shrink, _LARGEST_STEP)) if shrink > _HARMLESS_SHRINK else 0
+    may_wrap = width >= _LEAST_WRAPPING_ASPECT * height
+    windows = [_across_the_seam((0, 0, width, height), width)] if may_wrap else []
+    for level in reversed(range(levels)):
+        scale = shrink ** (level / levels)
+        tile_size = round(input_size[0] * scale), round(input_size[1] * scale)
+        tiles = tile_windows(image_size, tile_size, _OVERLAP)[1:]
+        windows += tiles
+        if may_wrap:
+            windows += [_across_the_seam(tile, width) for tile in tiles if tile[0] == 0]
+    return windows
+
+
+def view(image: Image, window: Window) -> Image:
+    left, top, right, bottom = window
+    rows, beyond = image[top:bottom], right - image.shape[1]
+    return np.hstack([rows[:, left:], rows[:, :beyond]]) if beyond > 0 else rows[:, left:right]
+
+
+def with_more_to_hide(
+    found: Detections, closer: Sequence[Detections], windows: Sequence[Window], width: int
+) -> Detections:
+    """Adds what each window held, in its own coordinates, and reports none of it."""
+    assert found._to_hide is not None
+    placed = [_placed(part, window) for part, window in zip(closer, windows, strict=True)]
+    more = _joined([*placed, *(_moved(part, -width, 0) for part in placed)])
+    # A box across the seam is now at both edges. Each stays whole, to keep its margin.
+    more = more[(more.boxes[:, 0] < width) & (more.boxes[:, 2] > 0)]
+    more = more[nms(more.boxes, more.scores, more.class_ids, HIDING_IOU)]
+    return replace(found, _to_hide=_joined([found._to_hide, more]))
+
+
+def _across_the_seam(window: Window, width: int) -> Window:
+    """Moves a window from the left edge to be centred where the two edges meet."""
+    _, top, side, bottom = window
+    left = width - side // 2
+    return left, top, left + side, bottom
+
+
+def _placed(part: Detections, window: Window) -> Detections:
+    left, top, right, bottom = window
+    longer_sides = (part.boxes[:, 2:] - part.boxes[:, :2]).max(axis=1)
+    is_small = longer_sides <= _LARGE_SHARE * max(right - left, bottom - top)
+    return _moved(part[is_small | (part.scores > _LARGE_SCORE)], left, top)
+
+
+def _moved(part: Detections, x: int, y: int) -> Detections:
+    return replace(part, boxes=part.boxes + np.array([x, y, x, y], np.float32))
+
+
+def _joined(parts: Sequence[Detections]) -> Detections:
+    def stacked(name: str) -> Array:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    return Detections(stacked("boxes"), stacked("scores"), stacked("class_ids"), parts[0].names)
