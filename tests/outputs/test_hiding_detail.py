@@ -1,12 +1,12 @@
 """--blur finds what is small in a large picture, and reports none of it."""
 
-from pathlib import Path
+import shutil
 
 import cv2
 import numpy as np
 import pytest
 
-from tests.support import hidden, scenes, videos
+from tests.support import ffmpeg, hidden, scenes, videos
 from tests.support.cameras import mjpeg
 from tests.support.cli import records, run
 from tests.support.servers import serving
@@ -31,6 +31,14 @@ def test_a_small_object_in_a_large_video_is_hidden(flags):
     clip = videos.save([hidden.large_scene()] * 3, "a.mp4")
     rows = records(clip, *flags, *SOLID, "--output", "b.mp4")
     assert rows == records(clip, *flags)
+    assert [hidden.shows_only_blue(image) for _, image in videos.read("b.mp4")] == [True] * 3
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="no ffmpeg")
+def test_a_small_object_is_hidden_where_a_gpu_decodes_and_scales(tmp_path_factory, monkeypatch):
+    ffmpeg.install(tmp_path_factory.mktemp("ffmpeg"), monkeypatch, shutil.which("ffmpeg"))
+    arguments = videos.save([hidden.large_scene()] * 3, "a.mp4"), "--decoder", "vaapi"
+    assert records(*arguments, *SOLID, "--output", "b.mp4") == records(*arguments)
     assert [hidden.shows_only_blue(image) for _, image in videos.read("b.mp4")] == [True] * 3
 
 
@@ -83,6 +91,6 @@ def test_the_heads_in_a_video_of_that_street_are_hidden(data, yolov8n):
 def test_everyone_in_a_panorama_is_hidden_also_across_its_seam(data, yolov8n):
     image, people = hidden.panorama(data, (448, 5760))
     run("detect", scenes.save(image, "a.png"), "--model", yolov8n, *PEOPLE, "--output", "b.png")
-    mask = ~cv2.imread(Path("b.png")).any(axis=2)
+    mask = ~cv2.imread("b.png").any(axis=2)
     assert hidden.heads(mask, people) == [True] * 10  # One of the nine is in two halves.
     assert mask.mean() < 0.3
