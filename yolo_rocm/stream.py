@@ -1,7 +1,10 @@
 """Sources in, results out: decode, detect, track and draw, with the stages overlapped."""
 
 import logging
+import signal
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
@@ -52,14 +55,22 @@ def stream(
     fill_in = partial(_fill_in, PerSequence())
     if options.track:  # Weak detections are kept if they continue a track.
         options = options.detecting_down_to(LOW_SCORE)
-    with Pipeline() as pipeline:
+    with Pipeline() as pipeline, ExitStack() as stack:
         run = _Run(pipeline, executor, options)
         cameras: list[Source] = []
-        for detected in chain(run.files(sources, cameras, image_count), run.live(cameras)):
+        drawing = pipeline
+        parts = chain(
+            ((part, False) for part in run.files(sources, cameras, image_count)),
+            ((part, True) for part in run.live(cameras)),
+        )
+        for detected, is_live in parts:
             results = map(fill_in, detected) if options.motion else detected
             results = map(partial(_ignore, options), results) if options.regions else results
             results = map(track, results) if options.track else results
             if drawings and drawings.look_ahead:
+                if is_live and isinstance(detected, Stage):  # Its waiting frames cannot be redone.
+                    drawing = stack.enter_context(Pipeline())
+                    stack.enter_context(_interrupting_only(pipeline))
                 results = _telling_of_closer_views(results, executor.model, options)
                 results = drawings.look_ahead.through(results, isinstance(detected, Stage))
             results = map(observe, results) if observe else results
@@ -67,7 +78,7 @@ def stream(
                 yield from results
             else:
                 threads = drawings.threads if isinstance(detected, Stage) else 1
-                yield from pipeline.map(call, map(drawings.task, results), threads, threads)
+                yield from drawing.map(call, map(drawings.task, results), threads, threads)
 
 
 @dataclass(frozen=True)
@@ -168,6 +179,30 @@ class _Run:
         if isinstance(a, Result) or isinstance(b, Result):
             return True
         return self._input_size(a) == self._input_size(b)
+
+
+@contextmanager
+def _interrupting_only(pipeline: Pipeline) -> Iterator[None]:
+    """The first Ctrl-C ends the pipeline's results, and is raised once the block has used them."""
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = signal.default_int_handler
+    numbers = [one for one in signal.valid_signals() if is_main and signal.getsignal(one) is usual]
+
+    def handle_with(handler: Callable[..., object]) -> None:
+        for number in numbers:
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        handle_with(usual)
+        pipeline.stop(0)
+
+    handle_with(stop)
+    try:
+        yield
+    finally:
+        handle_with(usual)
+    if pipeline.stopped.is_set():
+        raise KeyboardInterrupt
 
 
 def _telling_of_closer_views(

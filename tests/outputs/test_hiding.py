@@ -1,6 +1,9 @@
 import json
 import shutil
+import signal
 import subprocess
+import threading
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +14,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.support import hidden, scenes, videos
+from tests.support.cameras import mjpeg
 from tests.support.cli import error_of, records, run
-from yolo_rocm.errors import DeviceError, InputError
-from yolo_rocm.outputs.hiding import MAX_WAITING_BYTES, LookAhead
+from tests.support.servers import serving
+from yolo_rocm.errors import DeviceError, InputError, OutputError
+from yolo_rocm.outputs.hiding import LookAhead
 from yolo_rocm.types import Detections, Frame, Result, Source
-from yolo_rocm.vision.blur import covered
+from yolo_rocm.vision.blur import Timeline, covered
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -193,12 +198,56 @@ def test_cameras_do_not_mix_and_one_that_stops_holds_up_no_other():
     assert next(rest).frame.time < 4
 
 
-def test_waiting_frames_are_bounded_in_bytes(caplog):
-    source, size = Source("video", "a.mp4"), (2160, 3840)
-    rest = (result(source, n, rate=120, size=size) for n in range(200))
-    next(looked_ahead(rest))
-    assert next(rest).frame.index == MAX_WAITING_BYTES // (2160 * 3840 * 3) + 1
-    assert "looks less far ahead" in caplog.text
+def test_cameras_that_are_slow_to_detect_in_still_look_ahead():
+    cameras = Source("live", "a"), Source("live", "b")
+    rows = {6: [(BOX, 0.9, PERSON)]}
+    results = (result(cameras[n % 2], n, *rows.get(n, ()), rate=0.2) for n in range(8))
+    assert list(map(is_hidden, looked_ahead(results))) == [True, False] * 4
+
+
+def with_pixels(one):
+    pixels = np.full((*SIZE, 3), one.frame.index, np.uint8)
+    return Result.of(replace(one.frame, _pixels=pixels), one.detections)
+
+
+def test_frames_that_do_not_fit_in_memory_wait_as_long_on_disk(monkeypatch):
+    monkeypatch.setattr("yolo_rocm.outputs.hiding.MAX_WAITING_BYTES", 3 * 360 * 640 * 3)
+    source, rows, images = Source("video", "a.mp4"), {20: [(BOX, 0.9, PERSON)]}, []
+
+    def results():
+        for n in range(40):
+            one = with_pixels(result(source, n, *rows.get(n, ()), rate=7.5))
+            images.append(weakref.ref(one.frame.image))
+            assert sum(image() is not None for image in images) <= 6
+            yield one
+
+    done = [(np.unique(one.frame.image), is_hidden(one)) for one in looked_ahead(results())]
+    assert done == [([n], 13 <= n < 28) for n in range(40)]
+
+
+def test_with_no_room_on_disk_either_the_run_ends(monkeypatch):
+    monkeypatch.setattr("yolo_rocm.outputs.hiding.MAX_WAITING_BYTES", 0)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: Path("/dev/full").open("r+b"))  # noqa: SIM115
+    with pytest.raises(OutputError, match="TMPDIR"):
+        next(looked_ahead([with_pixels(result(Source("video", "a.mp4"), 0))]))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_a_camera_writes_the_frames_that_were_waiting(monkeypatch, request, stop):
+    earlier, add, added = signal.signal(stop, signal.default_int_handler), Timeline.add, []
+    request.addfinalizer(lambda: signal.signal(stop, earlier))
+
+    def add_and_stop(*arguments):
+        added.append(add(*arguments))
+        if len(added) == 4:
+            signal.pthread_kill(threading.main_thread().ident, stop)
+
+    monkeypatch.setattr(Timeline, "add", add_and_stop)
+    with serving({"/live": mjpeg(red_square(SURE), 3000)}) as (url, _):
+        rows = records(f"{url}/live", *SOLID, "--output", "b.mp4", status=130)
+    assert len(rows) == len(added) >= 4
+    assert [image.max() < 40 for _, image in videos.read("b.mp4")] == [True] * len(rows)
+    assert signal.getsignal(stop) is signal.default_int_handler
 
 
 @pytest.mark.parametrize("name", ["TUD-Campus", "TUD-Stadtmitte"])
