@@ -16,7 +16,7 @@ from yolo_rocm.models.decode import Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import class_thresholds, select_classes
 from yolo_rocm.models.model import letterbox_mode
-from yolo_rocm.options import Options
+from yolo_rocm.options import HIDING_SCORE, Options
 from yolo_rocm.types import Array, Detections, Frame, Image, Labels, ModelSpec, Nv12, Result, Size
 from yolo_rocm.vision.boxes import corners_of, nms, rotated_nms, upright_boxes
 from yolo_rocm.vision.detail import closer_windows, view, with_more_to_hide
@@ -46,6 +46,12 @@ _BadOutput = DeviceError | ModelError
 
 def check_thresholds(options: Options, spec: ModelSpec) -> None:
     """Refuses thresholds that are looser than those built into the graph."""
+    if options.blur and spec.built_in_score > HIDING_SCORE:
+        raise ModelError(
+            f"This graph drops scores below {spec.built_in_score:g}, so --blur would leave small "
+            "and half-covered objects visible.",
+            "Drop --no-rewrite if you passed it, or export without NMS.",
+        )
     is_lower = options.lowest_threshold < spec.built_in_score
     is_default = options.lowest_threshold == Options.score_threshold
     if is_lower and is_default:

@@ -77,6 +77,12 @@ def test_a_blur_that_would_not_happen_is_refused(photo, flags):
     assert "--blur" in error_of("detect", photo, "--blur", "red", *flags, status=2)
 
 
+def test_a_graph_that_drops_weak_boxes_is_refused_unless_it_is_rewritten(data, photo):
+    arguments = "detect", photo, "--model", data / "models/yolov8n-nms-320.onnx", "--blur", "person"
+    assert "drops scores below 0.25" in error_of(*arguments, "--no-rewrite")
+    run(*arguments)
+
+
 def test_solid_alone_is_refused(photo):
     assert "--blur" in error_of("detect", photo, "--solid", status=2)
 
