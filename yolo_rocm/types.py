@@ -283,11 +283,10 @@ class Frame:
 
 
 class Cover(NamedTuple):
-    """What --blur hides, in pixels: the outlines, or else the box, and a margin around them."""
+    """What --blur hides, in pixels: a box, and a margin around it."""
 
     box: list[int]
     margin: int
-    outlines: list[Array]
 
 
 class Result:

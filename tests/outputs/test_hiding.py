@@ -308,7 +308,7 @@ def test_a_written_video_has_no_location_cover_art_or_other_track(names):
     with av.open(source) as original:
         assert len(original.streams) == 4
         assert PLACE in original.streams.audio[0].metadata.values()
-    run("detect", source, "--blur", "red", "--output", target)
+    run("detect", source, "--blur", "red", "--keep-audio", "--output", target)
     assert PLACE.encode() not in target.read_bytes()
     with av.open(target) as written:
         assert [stream.type for stream in written.streams] == ["video", "audio"]

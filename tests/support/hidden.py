@@ -47,7 +47,7 @@ def bare_boxes(results):
         corners = np.hstack(
             [result.detections.boxes[:, :2], np.ceil(result.detections.boxes[:, 2:])]
         )
-        result.covers = [Cover(box, 0, []) for box in corners.astype(int).tolist()]
+        result.covers = [Cover(box, 0) for box in corners.astype(int).tolist()]
         yield result
 
 

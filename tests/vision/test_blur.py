@@ -30,11 +30,11 @@ def test_a_box_is_held_in_a_frame_that_misses_it():
 def test_features_a_sixth_of_a_box_wide_are_gone_at_any_size(side):
     stripes = np.indices((side + 40, side + 40, 3))[1] * 6 // side % 2 * 255
     box = [20, 20, 20 + side, 20 + side]
-    hidden = hide(stripes.astype(np.uint8), [Cover(box, 4, [])])
+    hidden = hide(stripes.astype(np.uint8), [Cover(box, 4)])
     assert hidden[20:-20, 20:-20].std() < 0.25 * stripes.std()
 
 
 def test_a_small_box_does_not_weaken_the_blur_of_a_large_one():
     image = np.random.default_rng(0).integers(0, 256, (*SIZE, 3), np.uint8)
-    large, small = Cover([0, 0, 400, 400], 4, []), Cover([50, 50, 70, 70], 4, [])
+    large, small = Cover([0, 0, 400, 400], 4), Cover([50, 50, 70, 70], 4)
     assert np.array_equal(hide(image, [large, small]), hide(image, [large]))

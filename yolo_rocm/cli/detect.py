@@ -22,7 +22,7 @@ from yolo_rocm.cli.options import (
     quiet_option,
     source_options,
 )
-from yolo_rocm.cli.terminal import FAILED, Command
+from yolo_rocm.cli.terminal import FAILED, Command, allow_to_stop
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import SettingError
 from yolo_rocm.options import STDOUT, Options, Style
@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 _DEFAULT_OUTPUT = "output.jpg"
 _DEV_STDOUT = Path("/dev/stdout")
 _ENGINE_DEFAULTS = ("fp32", "fp16", "bf16")
+_BLUR_STOP_SECONDS = 30
+"""To hide and write the frames of a camera that are waiting when the run is stopped."""
 
 
 @click.command(cls=Command)
@@ -148,6 +150,8 @@ def _detect_here(inputs: Inputs, options: Options, timed: bool, quiet: bool) -> 
     tells_of_empty = options.format == "text" and not (quiet or expects_empty)
     options = replace(options, finds_near_miss=tells_of_empty)
     options = replace(options, needs_pictures=bool(options.output or options.crops))
+    if options.blur:
+        allow_to_stop(_BLUR_STOP_SECONDS)
     with Detector.from_options(options) as detector:
         inputs.paths.protect(detector.model.files)
         check_sink(options, inputs.paths)

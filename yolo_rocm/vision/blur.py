@@ -160,8 +160,7 @@ def hide(image: Image, covers: Sequence[Cover], solid: bool = False) -> Image:
 def covered(covers: Sequence[Cover], size: Size) -> Array:
     """A uint8 mask, with 1 for each hidden pixel."""
     mask = np.zeros(size, np.uint8)
-    for cover in covers:
-        (left, top, right, bottom), margin = cover.box, cover.margin
+    for (left, top, right, bottom), margin in covers:
         corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
         cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
     return mask
@@ -171,7 +170,7 @@ def _covers(boxes: Array, size: Size) -> list[Cover]:
     boxes = boxes * size[0]
     margins = np.ceil(np.maximum(_MARGIN * _sizes(boxes)[:, 0], _LEAST_MARGIN_PIXELS))
     pairs = zip(boxes.round().astype(int).tolist(), margins.astype(int).tolist(), strict=True)
-    return [Cover(box, margin, []) for box, margin in pairs]
+    return [Cover(box, margin) for box, margin in pairs]
 
 
 def _sizes(boxes: Array) -> Array:
