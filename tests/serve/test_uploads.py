@@ -82,6 +82,17 @@ def test_the_oldest_upload_is_dropped_at_the_limit(monkeypatch):
     assert stored() == {file_name(models["b.onnx"]), file_name(models["c.onnx"])}
 
 
+def test_a_users_own_models_in_the_uploads_folder_are_kept():
+    folder = Path(os.environ["YOLO_ROCM_CACHE"], "uploads")
+    folder.mkdir(parents=True)
+    mine = {f"mine-{number}.onnx" for number in range(10)}
+    for name in mine:
+        (folder / name).write_bytes(b"mine")
+    with closing(Services(Options(device="cpu"), ServerOptions())) as services:
+        Uploads(services, threading.Event()).add("a.onnx", variant(-7.0), time.monotonic())
+    assert stored() > mine
+
+
 def with_external_tensor(place):
     model = graphs.square_finder()
     tensor = TensorProto(name="w", data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)

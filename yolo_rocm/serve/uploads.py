@@ -66,7 +66,8 @@ class Uploads:
     def _remove_leftovers(self, folder: Path) -> None:
         with suppress(OSError):
             in_use = {service.path for service in self._services}
-            by_age = sorted(folder.glob("*.onnx"), key=lambda path: path.stat().st_mtime)
+            ours = folder.glob("[0-9a-f]" * 64 + ".onnx")
+            by_age = sorted(ours, key=lambda path: path.stat().st_mtime)
             for path in set(by_age[:-_MAX_FILES]) - in_use:
                 discard(path)
 
