@@ -9,6 +9,7 @@ from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
 
 from tests.support import browsers
+from tests.support.servers import serving
 from tests.support.watch_state import State, jpeg, shown
 from yolo_rocm.regions import parse_regions
 
@@ -109,6 +110,38 @@ def test_pictures_counts_events_and_outputs_behind_the_key(pages):
             page.expect("#viewer-title", ".*left porch.*")
             middle = page.run("return [innerWidth / 2, innerHeight / 2]")
             assert page.colour_on_screen(middle) == pytest.approx((0, 200, 0), abs=3)
+
+
+def test_the_link_opens_the_page_and_leaves_no_key_in_the_address(pages):
+    with shown(State("door"), api_key="s3cret") as server:
+        for page in pages:
+            page.open(f"{server.url}#key=wrong")
+            page.expect("#health", "Locked")
+            page.open(f"{server.url}#key=s3cret")  # This does not load the page again.
+            page.expect(".camera:has(.cover[hidden]) h3", "door")
+            assert page.driver.current_url == server.url
+            page.run("sessionStorage.clear()")
+            page.open(f"{server.url}?again#key=s3cret")
+            page.expect(".camera:has(.cover[hidden]) h3", "door")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_another_site_cannot_embed_a_picture_even_if_no_key_is_needed(pages, host):
+    load = """const image = new Image();
+        image.src = arguments[0];
+        return image.decode().then(() => true, () => false);"""
+    state = State("door")
+    state.snapshots["a.jpg"] = jpeg((0, 200, 0))
+    site = {
+        "/": lambda request: request.reply(b"<p>Another site", Content_Type="text/html"),
+        "/own.jpg": jpeg((0, 0, 0)),
+    }
+    with shown(state) as server, serving(site) as (url, _):
+        for page in pages:
+            page.open(url.replace("127.0.0.1", host))
+            assert page.run(load, "/own.jpg")
+            for path in ("v1/picture?camera=door", "v1/snapshot?name=a.jpg"):
+                assert not page.run(load, server.url + path)
 
 
 def test_a_failure_is_named_and_hides_the_last_picture(pages):

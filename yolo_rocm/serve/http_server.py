@@ -67,7 +67,8 @@ class HttpServer:
                 "Set YOLO_ROCM_API_KEY, or keep it behind a firewall.",
                 self.port,
             )
-        log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, self.port)
+        log.info("Listening on %s", _url(host, self.port))
+        self.local_url = _url("127.0.0.1" if ip_address(host).is_unspecified else host, self.port)
 
     def close(self) -> None:
         """Stops accepting, and finishes the requests in flight."""
@@ -476,6 +477,10 @@ def _encoded(error: RefusedError) -> bytes:
     more = {"Date": formatdate(usegmt=True), "Content-Length": len(body), "Connection": "close"}
     lines = "".join(f"{name}: {value}\r\n" for name, value in {**response.headers, **more}.items())
     return f"HTTP/1.1 {response.status} {response.reason}\r\n{lines}\r\n".encode() + body
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _is_local_address(name: str) -> bool:

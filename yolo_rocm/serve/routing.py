@@ -18,7 +18,14 @@ TEXT_BYTES = 4096
 """How much of a text field is read."""
 _SHARED_FILES = ("base.css", "client.js", "elements.js")
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Server": "yolo-rocm"}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Server": "yolo-rocm",
+    # No other site may embed a reply, not even one on another port of this machine.
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Frame-Options": "DENY",
+}
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

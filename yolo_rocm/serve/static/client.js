@@ -1,4 +1,4 @@
-// Talks to the server, with the key from the form #unlock.
+// Talks to the server, with the key from the form #unlock or from a link.
 
 import { byId, say } from "./elements.js";
 
@@ -9,6 +9,16 @@ const NOT_ANSWERING = "The server is not answering. Check that it is running.";
 const WRONG_KEY = "That key is wrong. Check it, and enter it again.";
 
 let key = storedKey();
+takeKeyFromLink();
+addEventListener("hashchange", takeKeyFromLink);
+
+// The key is then taken out of the address, where it would be seen or bookmarked.
+function takeKeyFromLink() {
+  const given = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (!given) return;
+  setKey(given);
+  history.replaceState(null, "", location.pathname + location.search);
+}
 
 // A browser that blocks cookies also blocks storage. The key then lasts until a reload.
 function storedKey() {
