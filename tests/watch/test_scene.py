@@ -28,6 +28,10 @@ class Rig:
             records += self.scene.update(Frame(*head, wall_time=START + index / 5), found)
         return records
 
+    def second_shown(self, record):
+        jpeg = self.snapshots[record["snapshot"]]
+        return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[90, 190, 0]
+
 
 def kinds(records):
     return [record["type"] + "?" * record.get("interrupted", False) for record in records]
@@ -92,3 +96,40 @@ def test_the_snapshot_is_of_the_best_moment():
     rig.show(5, 9, (ELSEWHERE, 0.6, 0))
     (jpeg,) = rig.snapshots.values()
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[90, 190, 0] == 4
+
+
+@pytest.mark.parametrize("gap", ["outage", "stall", "occlusion", "restart", "kill"])
+def test_whoever_next_stands_in_a_spot_gets_a_snapshot_of_their_own(gap):
+    rig = Rig()
+    appear, enter = rig.show(0, 20, (PARKED, 0.75, 1))
+    back = 23 if gap == "stall" else 40
+    if gap == "occlusion":
+        assert rig.show(20, 40) == []
+    elif gap in ("restart", "kill"):
+        before, rig = rig, Rig()
+        rig.snapshots.update(before.snapshots)
+        rig.scene.restore([appear, enter], before.scene.last_seen() if gap == "restart" else {})
+    assert rig.show(back, 45, (PARKED, 0.95, 1)) == []
+    left = rig.show(45, 200)
+    assert [rig.second_shown(one) for one in (appear, enter, *left)] == [0, 0, back, back]
+
+
+def test_a_second_restart_still_knows_the_object_and_its_latest_snapshot():
+    first, second, third = Rig(), Rig(), Rig()
+    records = first.show(0, 2, (PARKED, 0.9, 0))
+    second.scene.restore(records, first.scene.last_seen())
+    second.show(40, 45, (PARKED, 0.9, 0))
+    third.scene.restore(records, second.scene.last_seen())
+    assert [second.second_shown(one) for one in third.show(80, 95)] == [40, 40]
+
+
+def test_a_flickering_car_does_not_fill_the_disk():
+    rig = Rig()
+    rig.show(0, 10, (PARKED, 0.9, 0))
+    for start in range(10, 50, 4):
+        assert rig.show(start, start + 2) + rig.show(start + 2, start + 4, (PARKED, 0.9, 0)) == []
+    assert len(rig.snapshots) == 2
+
+
+def test_a_clock_that_repeats_itself_repeats_no_snapshots_name():
+    assert len({Rig().show(0, 1, (ELSEWHERE, 0.9, 0))[0]["snapshot"] for _ in range(2)}) == 2

@@ -2,10 +2,13 @@
 
 An outage or a restart ends no object, as nothing was seen during it. When frames are back, an
 object that is still in its place carries on. The others are closed, marked as interrupted.
+
+What comes back to a place may be someone else. So each unbroken sighting has its own snapshot.
 """
 
 import logging
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -34,6 +37,9 @@ _RETURN_SECONDS = 10.0
 _LONGEST_ABSENCE_SECONDS = 3600
 _SAME_PLACE_IOU = 0.6
 _SNAPSHOT_SECONDS = 2.0
+_UNNAMED_SNAPSHOT_SECONDS = 60.0
+"""For one that no event names yet, as each flicker of a parked car begins a sighting."""
+_SIGHTING_GAP_SECONDS = 1.0
 _BETTER_SNAPSHOT_RATIO = 1.05
 _JPEG_SIDE = 1280
 
@@ -46,14 +52,19 @@ class LastSeen:
     score: float
     box: list[float]
     size: Size
+    snapshot: str = ""
 
 
 @dataclass(eq=False)
 class _Object:
     track_id: int
     label: str
+    first_snapshot: str
+    """Its `appear` names this, so it identifies the object after a restart."""
     snapshot: str
     last: LastSeen
+    is_named: bool = True
+    """Whether an event may have named `snapshot`."""
     entries: dict[str, Record] = field(default_factory=dict)
     """The `enter` of each zone that it is in."""
     unconfirmed_zones: set[str] = field(default_factory=set)
@@ -96,17 +107,18 @@ class Scene:
             place = record["frame"], record["time"], _wall_time(record)
             logged = LastSeen(*place, record.get("score", 0), record.get("box", [0] * 4), (0, 0))
             last = last_seen.get(snapshot, logged)
-            one = objects.setdefault(number, _Object(number, record["label"], snapshot, last))
+            new = _Object(number, record["label"], snapshot, last.snapshot or snapshot, last)
+            one = objects.setdefault(number, new)
             if logged.wall_time > one.last.wall_time:
-                one.last = replace(logged, size=one.last.size)
-            one.quality = one.last.score
+                one.last, one.snapshot = replace(logged, size=one.last.size), snapshot
             if record["type"] == "enter":
                 one.entries[record["zone"]] = record
         self._missing, self._last_id = list(objects.values()), max(objects, default=0)
 
     def last_seen(self) -> dict[str, LastSeen]:
         """Where each open object was last seen, for `restore`."""
-        return {one.snapshot: one.last for one in (*self._objects.values(), *self._missing)}
+        objects = *self._objects.values(), *self._missing
+        return {one.first_snapshot: replace(one.last, snapshot=one.snapshot) for one in objects}
 
     def occupancy(self) -> dict[str, dict[str, int]] | None:
         """None while it is too early to tell."""
@@ -135,11 +147,14 @@ class Scene:
             if number in appearing:
                 self._objects[number] = self._identify(appearing[number], seen)
             if one := self._objects.get(number):
+                if seconds - one.last.time > _SIGHTING_GAP_SECONDS:
+                    self._begin_sighting(one, seen)
                 one.last = seen
                 if (quality := _quality(seen)) > one.quality * _BETTER_SNAPSHOT_RATIO:
                     one.quality, one.unsaved = quality, (frame, found[row])
         for one in self._objects.values():
-            if abs(seconds - one.saved_at) >= _SNAPSHOT_SECONDS:
+            pause = _SNAPSHOT_SECONDS if one.is_named else _UNNAMED_SNAPSHOT_SECONDS
+            if abs(seconds - one.saved_at) >= pause:
                 self._save(one, seconds)
         # An object's `appear` goes first, even if its path was extended to an earlier time.
         for event in sorted(events, key=lambda event: event.type != "appear"):
@@ -198,20 +213,33 @@ class Scene:
         ):
             self._missing.remove(one)
             one.is_carried_over, one.unconfirmed_zones = True, set(one.entries)
+            one.is_named = True  # Keeps the picture from before the outage in any case.
+            self._begin_sighting(one, seen)
             return one
         self._last_id += 1
-        moment = datetime.fromtimestamp(seen.wall_time)
-        snapshot = f"{self._name}/{moment:%Y-%m-%d/%H%M%S}-{self._last_id}.jpg"
-        return _Object(self._last_id, event.label, snapshot, seen)
+        snapshot = self._snapshot_name(self._last_id, seen)
+        return _Object(self._last_id, event.label, snapshot, snapshot, seen)
+
+    def _begin_sighting(self, one: _Object, seen: LastSeen) -> None:
+        if one.is_named:
+            self._save(one, -math.inf)
+            one.snapshot, one.is_named = self._snapshot_name(one.track_id, seen), False
+            one.saved_at = -math.inf
+        one.quality = 0
+
+    def _snapshot_name(self, track_id: int, seen: LastSeen) -> str:
+        # The random part keeps names distinct when the clock and the ids both start over.
+        moment, unique = datetime.fromtimestamp(seen.wall_time), secrets.token_hex(3)
+        return f"{self._name}/{moment:%Y-%m-%d/%H%M%S}-{track_id}-{unique}.jpg"
 
     def _records(self, event: Event, frame: Frame) -> list[Record]:
         one, zone = self._objects[event.track_id], event.zone or ""
-        record = self._record(one, event, (frame.wall_time or 0) - _seconds(frame))
         if event.type == "appear" and one.is_carried_over:
             return []
         if event.type == "enter" and zone in one.unconfirmed_zones:
             one.unconfirmed_zones.remove(zone)
             return []
+        record = self._record(one, event, (frame.wall_time or 0) - _seconds(frame))
         if event.type == "enter":
             one.entries[zone] = record
         elif event.type == "exit":
@@ -225,6 +253,9 @@ class Scene:
         return [record]
 
     def _record(self, one: _Object, event: Event, wall_start: float) -> Record:
+        if not one.is_named:
+            self._save(one, one.last.time)
+            one.is_named = True
         record = event_record(self._name, replace(event, track_id=one.track_id), wall_start)
         record |= {"score": one.last.score, "box": one.last.box, "snapshot": one.snapshot}
         return record | {"known_at": iso_time(self._known_at)}
