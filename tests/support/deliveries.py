@@ -34,6 +34,11 @@ def logged():
     return [json.loads(line) for path in log_files() for line in path.read_bytes().splitlines()]
 
 
+def open_to_others(folder):
+    paths = folder, *folder.rglob("*")
+    return {str(path.relative_to(folder)) for path in paths if path.stat().st_mode & 0o077}
+
+
 def problem(delivery):
     return " ".join(text for text in delivery.problems().values() if text)
 

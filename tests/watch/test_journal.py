@@ -1,7 +1,7 @@
 import json
 import resource
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date, timedelta
 
 import pytest
@@ -103,16 +103,6 @@ def test_the_size_limit_keeps_totals_and_open_objects():
         assert delivery.open_objects() == parked
 
 
-def test_the_age_limit_deletes_only_old_logs(calendar):
-    with delivering(event_days=2) as delivery:
-        (FOLDER / "events/notes.txt").write_text("mine")
-        for _ in range(5):
-            calendar.now += timedelta(1)
-            delivery.log(events(1))
-    names = sorted(path.name[:10] for path in log_files())
-    assert names == ["2026-03-04", "2026-03-05", "2026-03-06", "notes.txt"]
-
-
 def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later():
     with receiving() as hook, delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
         sent = delivery.log(events(2))
@@ -125,7 +115,57 @@ def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later()
         wait_for(lambda: hook.took == sent and not problem(delivery))
 
 
-def test_what_a_full_disk_loses_is_counted(monkeypatch):
+def test_a_stop_on_a_full_disk_loses_no_event():
+    with receiving(lambda _: 503) as hook:
+        webhooks = [WebhookSettings(hook.url)]
+        with ExitStack() as disk, delivering(webhooks=webhooks) as delivery:
+            sent = delivery.log(events(100))
+            disk.enter_context(files_limited_to(log_files()[0].stat().st_size))
+            sent += delivery.log(events(10))
+        assert logged() == sent[:100]
+        with files_limited_to(log_files()[0].stat().st_size), delivering(webhooks=webhooks) as full:
+            sent += full.log(events(2))
+        hook.answer = lambda _: 200
+        for _ in range(2):
+            with delivering(webhooks=webhooks) as delivery:
+                wait_for(lambda: hook.took == sent)
+                assert logged() == sent
+                assert delivery.totals("door") == {GATE: 112}
+
+
+def test_a_kill_on_a_full_disk_loses_no_event():
+    with delivering() as delivery:
+        sent = delivery.log(events(100))
+        with files_limited_to(log_files()[0].stat().st_size):
+            sent += delivery.log(events(10))
+            killed = {path: path.read_bytes() for path in FOLDER.rglob("*") if path.is_file()}
+    for path, data in killed.items():
+        path.write_bytes(data)
+    with delivering():
+        assert logged() == sent
+
+
+@pytest.mark.parametrize("room", [0, 500])
+def test_what_a_stop_loses_is_an_error_and_the_next_run_knows_it(room, caplog):
+    with delivering() as delivery:
+        sent = delivery.log(events(10))
+        with files_limited_to(room):
+            sent += delivery.log(events(10))
+            with pytest.raises(OutputError, match="events are lost") as raised:
+                delivery.close()
+    with delivering() as delivery:
+        kept = logged()
+        assert delivery.log(events(1))[0]["id"].startswith("21-")
+    assert kept == sent[: len(kept)]
+    assert len(kept) == (13 if room else 10)
+    assert str(raised.value).startswith(f"{20 - len(kept)} events are lost")
+    assert f"The log lacks {20 - len(kept)} events" in caplog.text
+    caplog.clear()
+    with delivering():
+        assert "lacks" not in caplog.text
+
+
+def test_what_a_full_disk_loses_during_a_run_is_counted(monkeypatch):
     monkeypatch.setattr(journal, "MAX_UNWRITTEN", 3)
     with delivering() as delivery:
         with files_limited_to(10):
@@ -133,6 +173,8 @@ def test_what_a_full_disk_loses_is_counted(monkeypatch):
             assert "2 were not logged" in problem(delivery)
         last = delivery.log(events(1))
         assert logged() == sent[2:] + last
+        with pytest.raises(OutputError, match="2 events are lost"):
+            delivery.close()
 
 
 @pytest.mark.parametrize("is_running", [True, False])
@@ -161,7 +203,7 @@ def test_ids_do_not_repeat_after_the_folder_is_lost():
 
 @pytest.mark.parametrize("name", ["summary.json", "cursors.json"])
 @pytest.mark.parametrize(
-    ("text", "cause"), [("{", "damaged.*Delete it"), (json.dumps({"format": 2}), "Upgrade")]
+    ("text", "cause"), [("{", "damaged.*delete it"), (json.dumps({"format": 2}), "Upgrade")]
 )
 def test_state_that_cannot_be_read_is_named(name, text, cause):
     with delivering() as delivery:

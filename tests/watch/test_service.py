@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import resource
 import shutil
 import signal
 import socket
@@ -13,8 +15,8 @@ import pytest
 
 from tests.support import scenes, videos
 from tests.support.cameras import free_port, publishing, rtsp_server
-from tests.support.cli import error_of, start, wait_until
-from tests.support.deliveries import delivering
+from tests.support.cli import error_of, run, start, wait_until
+from tests.support.deliveries import delivering, open_to_others
 from tests.support.mosquitto import Mosquitto
 from tests.support.workers import is_running, workers_of
 from yolo_rocm import Detector
@@ -45,8 +47,12 @@ class Watch:
     def log(self):
         return Path("log").read_text()
 
-    def get(self, path):
-        return httpx2.get(f"http://127.0.0.1:{self._port}{path}", trust_env=False, verify=False)
+    def get(self, path, with_key=True):
+        """With the key from the link that it printed."""
+        keys = re.findall(rf"http://127.0.0.1:{self._port}/#key=(\w+)", self.log())
+        headers = {"Authorization": f"Bearer {keys[-1]}"} if keys and with_key else {}
+        url = f"http://127.0.0.1:{self._port}{path}"
+        return httpx2.get(url, headers=headers, trust_env=False, verify=False)
 
     def camera(self, name, problem=None):
         """Waits until it works, or has this problem."""
@@ -54,7 +60,7 @@ class Watch:
         def look():
             try:
                 cameras = self.get("/v1/status").json()["cameras"]
-            except httpx2.TransportError:
+            except (httpx2.TransportError, KeyError):  # The link may not be printed yet.
                 return None
             (one,) = (camera for camera in cameras if camera["name"] == name)
             return (problem in (one["problem"] or "") if problem else not one["problem"]) and one
@@ -145,6 +151,39 @@ def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip)
         ("leave", True),
     ]
     assert watch.events()[1]["known_at"] > watch.events()[1]["wall_time"]
+
+
+@pytest.mark.services
+def test_the_page_and_the_folder_are_for_their_owner(model, clip):
+    watch = Watch(model, {"door": {"url": clip, "classes": "red"}})
+    run("watch", "--check", "watch.yaml")
+    for _ in range(2):
+        with watch.running():
+            watch.camera("door")
+            snapshot = f"/v1/snapshot?name={watch.events()[0]['snapshot']}"
+            for path in (snapshot, "/v1/picture?camera=door", "/v1/status", "/metrics"):
+                assert watch.get(path).status_code == 200
+                assert watch.get(path, with_key=False).status_code == 401
+            assert watch.get("/healthz", with_key=False).json() == {"ready": True}
+    first, second = re.findall(r"#key=(\w+)", watch.log())
+    assert first == second
+    assert open_to_others(Path("watch-data")) <= {"check/door.jpg"}
+
+
+@pytest.mark.services
+def test_a_stop_that_loses_events_fails_and_the_next_run_says_so(model):
+    clip = videos.save(SCENE * 15 + [scenes.squares()] * 120, "clip.mp4")
+    watch = Watch(model, {"door": {"url": str(clip), "classes": "red"}})
+    with watch.running() as process:
+        watch.camera("door")
+        events = watch.get("/v1/status").json()["events"]
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
+        wait_until(lambda: len(watch.get("/v1/status").json()["events"]) > len(events) + 1)
+        process.terminate()
+        assert process.wait() == 1
+    with watch.running():
+        watch.camera("door")
+    assert re.search(r"The log lacks [1-9]\d* events", watch.log())
 
 
 def test_a_busy_folder_is_named_before_the_model_is_sought():

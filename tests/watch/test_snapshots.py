@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.deliveries import FOLDER, delivering, problem
+from tests.support.deliveries import FOLDER, delivering, event, problem, receiving
+from yolo_rocm.watch.delivery import WebhookSettings
 
 STORE = FOLDER / "snapshots"
 
@@ -45,6 +46,17 @@ def test_only_stored_names_can_be_read():
             assert delivery.snapshot(name) is None
         with pytest.raises(ValueError, match="relative path"):
             delivery.save_snapshot("door", "../../private.jpg", b"")
+
+
+def test_at_the_size_limit_those_of_undelivered_events_go_last():
+    with (
+        receiving(lambda _: 503) as hook,
+        delivering(webhooks=[WebhookSettings(hook.url)], snapshot_megabytes=0.003) as delivery,
+    ):
+        delivery.log([event(snapshot="1.jpg")])
+        for name in "1234":
+            delivery.save_snapshot("door", f"{name}.jpg", bytes(1000))
+    assert stored() == ["1.jpg", "3.jpg", "4.jpg"]
 
 
 def test_a_failed_write_is_a_problem_until_one_works():

@@ -13,11 +13,12 @@ import cv2
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.options import Options
-from yolo_rocm.storage import write_file
+from yolo_rocm.storage import write_file, writing
 from yolo_rocm.types import Result
 from yolo_rocm.vision.draw import draw_regions
 from yolo_rocm.watch.config import CameraConfig, Config
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
+from yolo_rocm.watch.folder import make_folder
 
 
 def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
@@ -27,6 +28,8 @@ def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
     for camera in config.cameras:
         camera.thresholds(model.labels)
     options = replace(with_decoder_chosen(config.options), needs_pictures=True)
+    with writing(folder):
+        make_folder(folder)
     with ThreadPoolExecutor(len(config.cameras)) as pool:
         yield from pool.map(partial(_still, options, max(model.spec.size), folder), config.cameras)
 

@@ -4,15 +4,19 @@ import hashlib
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import split_login
-from yolo_rocm.storage import take_lock
+from yolo_rocm.storage import writing
+from yolo_rocm.watch.claim import claim
+from yolo_rocm.watch.folder import lock, make_folder
+from yolo_rocm.watch.inventory import Inventory
 from yolo_rocm.watch.journal import Journal
+from yolo_rocm.watch.log_file import number
 from yolo_rocm.watch.outbox import Cursors, Outbox, Sender
 from yolo_rocm.watch.snapshots import Snapshots
 from yolo_rocm.watch.status import CameraStatus, Record
@@ -61,23 +65,27 @@ class Delivery:
         mqtt: MqttSettings | None,
         webhooks: Iterable[WebhookSettings],
         cameras: Callable[[], list[CameraStatus]],
+        camera_names: Iterable[str] = (),
     ) -> None:
         folder = storage.folder
-        held = OutputError(
-            f'Another yolo-rocm watch is using "{folder}".',
-            "Stop it, or give this one a folder of its own.",
-        )
-        with ExitStack() as undo:
-            self._lock = take_lock(folder / "lock", held)
-            undo.callback(self._lock.release)
-            self._cursors = Cursors(folder / "cursors.json")
-            least = max(self._cursors.numbers.values(), default=1)
-            self._journal = Journal(
-                folder, storage.event_days, storage.event_megabytes * 1e6, least
-            )
-            self._snapshots = Snapshots(
-                folder / "snapshots", storage.snapshot_days, storage.snapshot_megabytes * 1e6
-            )
+        with ExitStack() as undo, writing(folder):
+            make_folder(folder)
+            self._lock = undo.enter_context(lock(folder))
+            self._cursors = cursors = Cursors(folder / "cursors.json")
+            # A pause of half the shorter limit cannot age a whole history out.
+            longest_step = min(storage.event_days, storage.snapshot_days) * 86400 / 2
+            self._inventory = inventory = Inventory(folder, longest_step)
+            claim(inventory, camera_names)
+            starts = cursors.numbers.values()
+            limits = storage.event_days, storage.event_megabytes * 1e6
+            self._journal = Journal(inventory, *limits, max(starts, default=1), cursors.is_awaited)
+            self._naming = threading.Lock()
+            self._last_named: dict[str, int] = {}
+            """For each snapshot that may be awaited, the number of the last event to name it."""
+            self._note_snapshots(self._journal.since(min(starts)) if starts else ())
+            limits = storage.snapshot_days, storage.snapshot_megabytes * 1e6
+            self._snapshots = Snapshots(inventory, *limits, self._is_awaited)
+            self._save_inventory()
             self._latest = self._latest_snapshots()
             self._senders = self._make_senders(mqtt, list(webhooks), cameras)
             undo.pop_all()
@@ -97,6 +105,7 @@ class Delivery:
         if not records:
             return []
         logged = self._journal.append(records)
+        self._note_snapshots(logged)
         self.changed()
         return logged
 
@@ -136,7 +145,10 @@ class Delivery:
             sender.wake()
 
     def close(self) -> None:
-        """Events that are not sent within `_SECONDS_TO_CLOSE` wait for the next run."""
+        """Events that are not sent within `_SECONDS_TO_CLOSE` wait for the next run.
+
+        Raises if this run could not log some.
+        """
         if self._closing.is_set():
             return
         self._closing.set()
@@ -146,9 +158,24 @@ class Delivery:
         for sender in self._senders:
             sender.join(deadline - time.monotonic())
         self._housekeeping.join()
-        self._journal.tidy()
-        self._cursors.save()
-        self._lock.release()
+        with self._lock:
+            try:
+                self._journal.close()
+            finally:
+                self._cursors.save()
+                self._save_inventory()
+
+    def _note_snapshots(self, records: Iterable[Record]) -> None:
+        named = {r["snapshot"]: number(r) for r in records if r.get("snapshot")}
+        with self._naming:
+            self._last_named |= named
+
+    def _is_awaited(self, snapshot: str) -> bool:
+        return self._cursors.is_awaited(self._last_named.get(snapshot, -1))
+
+    def _save_inventory(self) -> None:
+        with suppress(OutputError):  # The next snapshot tries again, and reports it.
+            self._inventory.save()
 
     def _latest_snapshots(self) -> dict[str, bytes]:
         latest: dict[str, bytes] = {}
@@ -187,7 +214,11 @@ class Delivery:
             self._journal.tidy()
             seconds += 1
             if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
+                with self._naming:
+                    named = self._last_named.items()
+                    self._last_named = {k: n for k, n in named if self._cursors.is_awaited(n)}
                 self._snapshots.tidy()
+                self._save_inventory()
 
 
 def _host(url: str) -> str:

@@ -4,121 +4,79 @@ Events are numbered. A file is named for its date and its first number, and is o
 number alone, so a clock that steps back reorders nothing.
 """
 
-import json
 import logging
-import os
-import re
 import secrets
 import threading
+import time
 from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.storage import versioned_json, write_file, writing
+from yolo_rocm.storage import writing
+from yolo_rocm.watch.folder import encode, make_private, reading_state, save_state
+from yolo_rocm.watch.inventory import Inventory
+from yolo_rocm.watch.log_file import LogFile, find_logs, number, parse
+from yolo_rocm.watch.reserve import Reserve
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
 
-STATE_FORMAT = 1
 MAX_UNWRITTEN = 10_000
 _MAX_FILE_BYTES = 4_000_000
 _MAX_OPEN = 10_000
 _RECENT = 100
 _RECORDS_PER_WRITE = 200  # Keeps each try at a full disk short.
 _DATES_WITH_TOTALS = 3  # Correcting the clock can return to an earlier date.
-_FILE_NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.(\d{12})\.jsonl")
 
 Bookmark = tuple[Path, int]
 """A file, and how many of its bytes have been read."""
 
 
-def number(record: Record) -> int:
-    return int(record["id"].partition("-")[0])
-
-
-def encode(fields: Any) -> bytes:
-    return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
-
-
-def reading_state(path: Path, hint: str) -> AbstractContextManager[dict[str, Any]]:
-    return versioned_json(path.read_bytes, f'"{path}"', STATE_FORMAT, OutputError, hint)
-
-
-def save_state(path: Path, fields: dict[str, Any]) -> None:
-    data = encode({"format": STATE_FORMAT, **fields})
-    write_file(path, data, path.with_suffix(".partial"), durable=True)
-
-
-@dataclass
-class _File:
-    path: Path
-    day: str
-    first: int
-    size: int = 0
-
-    def records(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
-        """Each with the offset of its end. A damaged line leaves a gap in the numbers."""
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            file.seek(offset)
-            for line in file:
-                offset += len(line)
-                if offset > self.size:
-                    return
-                try:
-                    record = json.loads(line.decode("utf-8-sig"))
-                    number(record)
-                except (ValueError, LookupError, TypeError, AttributeError):
-                    continue
-                yield record, offset
-
-    def cut_torn_line(self) -> None:
-        data = self.path.read_bytes()
-        self.size = data.rfind(b"\n") + 1
-        if self.size < len(data):
-            os.truncate(self.path, self.size)
-
-    def is_unmodified(self) -> bool:
-        return os.path.isfile(self.path) and self.path.stat().st_size == self.size
-
-    def append(self, data: bytes) -> None:
-        """Writes all of it or nothing."""
-        try:
-            with self.path.open("ab") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            with suppress(OSError):
-                os.truncate(self.path, self.size)
-            raise
-        self.size += len(data)
-
-
 class Journal:
-    """Any thread may use it. Events that cannot be written wait in memory, for `read` too."""
+    """Any thread may use it. `read` also gives the events that wait to be written.
 
-    def __init__(self, folder: Path, days: float, max_bytes: float, least_number: int) -> None:
+    Those wait in the reserve, and once that is full, in memory alone.
+    """
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        days: float,
+        max_bytes: float,
+        least_number: int,
+        is_awaited: Callable[[int], bool],
+    ) -> None:
+        """`is_awaited` tells whether a destination has yet to get the event with that number."""
         self.problem: str | None = None
-        self.next_number = least_number
+        self._inventory, folder = inventory, inventory.folder
         self._folder, self._summary = folder / "events", folder / "summary.json"
-        self._days, self._max_bytes = days, max_bytes
+        self._days, self._max_bytes, self._is_awaited = days, max_bytes, is_awaited
         self._lock = threading.Lock()
         self._totals: dict[str, Counter[tuple[Any, ...]]] = {}
         self._open: dict[tuple[Any, ...], Record] = {}
         self._recent: deque[Record] = deque(maxlen=_RECENT)
+        self._reserved: deque[Record] = deque()
         self._unwritten: deque[Record] = deque()
         self._lost = 0
         self._is_summary_due = False
         with writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._files = sorted(self._find_files(), key=lambda file: (file.first, file.size))
+            self._reserve = Reserve(folder)
+            self._lost_before, after_loss = self._reserve.loss()
+            self.next_number = max(least_number, after_loss)
+            self._files = find_logs(inventory)
+            for file in self._files:
+                if file.path not in inventory:  # The disk was full when it was made.
+                    inventory.add_from_last_run(file.path)
+                    make_private(file.path)
             self._replay(self._load_summary())
+            inventory.make_folder(self._folder)
+        if lost := self._lost_before:
+            log.error("The log lacks %d events, which the last run could not write.", lost)
         self._first_of_run = self.next_number
         self.tidy()
 
@@ -139,7 +97,7 @@ class Journal:
     ) -> tuple[list[Record], Bookmark | None]:
         """The records from number `start` on. The last call's bookmark saves a search."""
         with self._lock:
-            files, unwritten = list(self._files), list(self._unwritten)
+            files, unwritten = list(self._files), [*self._reserved, *self._unwritten]
         found: list[Record] = []
         for file in _files_from(start, files):
             offset = bookmark[1] if bookmark and bookmark[0] == file.path else 0
@@ -152,11 +110,20 @@ class Journal:
         waiting = (record for record in unwritten if number(record) >= start)
         return [*found, *islice(waiting, most - len(found))], bookmark
 
+    def since(self, start: int) -> Iterator[Record]:
+        bookmark = None
+        while True:
+            records, bookmark = self.read(start, _RECORDS_PER_WRITE, bookmark)
+            if not records:
+                return
+            yield from records
+            start = number(records[-1]) + 1
+
     def oldest_number(self) -> int:
         with self._lock:
             if self._files:
                 return self._files[0].first
-            return number(self._unwritten[0]) if self._unwritten else self.next_number
+            return next(map(number, chain(self._reserved, self._unwritten)), self.next_number)
 
     def totals(self, camera: str) -> dict[tuple[str, str, str], int]:
         with self._lock:
@@ -176,16 +143,22 @@ class Journal:
         with self._lock:
             self._write([])
 
-    def _find_files(self) -> Iterator[_File]:
-        for path in self._folder.iterdir():
-            if name := _FILE_NAME.fullmatch(path.name):
-                yield _File(path, name[1], int(name[2]), path.stat().st_size)
+    def close(self) -> None:
+        """Raises if this run has lost events."""
+        self.tidy()
+        if self._reserved:
+            log.warning("%d events are kept, for the next run to log.", len(self._reserved))
+        if lost := self._lost + len(self._unwritten):
+            raise OutputError(
+                f'{lost} events are lost from the log, as "{self._folder}" could not be written.',
+                "Free some space, or let this user write there.",
+            )
 
     def _load_summary(self) -> int:
         """Returns the first event number that the summary does not include."""
         if not self._summary.exists():
             return 0
-        with reading_state(self._summary, "Delete it. It is made again from the log.") as old:
+        with reading_state(self._summary, "It is made again from the log.") as old:
             for day, rows in old["totals"].items():
                 self._totals[day] = Counter({tuple(key): int(n) for *key, n in rows})
             self._open = {_object_key(record): record for record in old["open"]}
@@ -201,12 +174,21 @@ class Journal:
         if self._files:
             self._files[-1].cut_torn_line()
             self.next_number = max(self.next_number, self._files[-1].first)
+        last = 0
         for file in _files_from(min(start, self.next_number - _RECENT), self._files):
             for record, _ in file.records():
-                self._recent.append(record)
-                self.next_number = max(self.next_number, number(record) + 1)
-                if number(record) >= start:
-                    self._count(record, file.day)
+                self._recall(record, file.day, start)
+                last = number(record)
+        for kept in map(parse, self._reserve.load()):
+            if kept and number(kept) > last:
+                self._recall(kept, kept.get("known_at", date.today().isoformat())[:10], start)
+                self._reserved.append(kept)
+
+    def _recall(self, record: Record, day: str, first_uncounted: int) -> None:
+        self._recent.append(record)
+        self.next_number = max(self.next_number, number(record) + 1)
+        if number(record) >= first_uncounted:
+            self._count(record, day)
 
     def _count(self, record: Record, day: str) -> None:
         kind = record.get("type")
@@ -226,51 +208,62 @@ class Journal:
     def _write(self, new: list[Record]) -> None:
         self._unwritten.extend(new)
         try:
-            while records := list(islice(self._unwritten, _RECORDS_PER_WRITE)):
-                lines = b"".join(encode(record) + b"\n" for record in records)
-                self._file_for(number(records[0])).append(lines)
-                for _ in records:
-                    self._unwritten.popleft()
+            for waiting in (self._reserved, self._unwritten):
+                while records := list(islice(waiting, _RECORDS_PER_WRITE)):
+                    self._file_for(number(records[0])).append(b"".join(map(_line, records)))
+                    for _ in records:
+                        waiting.popleft()
+            self._reserve.renew()
             self._prune()
         except OSError as error:
-            while len(self._unwritten) > MAX_UNWRITTEN:
-                self._unwritten.popleft()
-                self._lost += 1
+            self._hold_back()
             problem = (
                 f'Cannot write "{self._folder}": {reason(error)}. Free some space, or let this '
-                f"user write there. Until then, the latest {MAX_UNWRITTEN} events wait in memory."
+                "user write there. Until then, events wait to be logged."
             )
             if self.problem is None:
                 log.warning("%s", problem)
             self.problem = problem + f" {self._lost} were not logged." * bool(self._lost)
         else:
             if self.problem:
-                log.warning("The log is written again. It lacks %d events.", self._lost)
-            self.problem, self._lost = None, 0
+                lost = self._lost_before + self._lost
+                log.warning("The log is written again. It lacks %d events.", lost)
+            self.problem = None
+        # As if the run ended now, since a kill gives no notice.
+        self._reserve.note_loss(self._lost + len(self._unwritten), self.next_number)
 
-    def _file_for(self, first: int) -> _File:
+    def _hold_back(self) -> None:
+        unwritten = self._unwritten
+        while kept := self._reserve.keep([*map(_line, islice(unwritten, _RECORDS_PER_WRITE))]):
+            self._reserved.extend(unwritten.popleft() for _ in range(kept))
+        while len(unwritten) > MAX_UNWRITTEN:
+            unwritten.popleft()
+            self._lost += 1
+
+    def _file_for(self, first: int) -> LogFile:
         today, last = date.today().isoformat(), self._files[-1] if self._files else None
         most = min(_MAX_FILE_BYTES, self._max_bytes / 10)
         if last and last.day == today and last.size < most and last.is_unmodified():
             return last
-        if last and last.first == first:  # Nothing could be written to it.
-            last.path.unlink(missing_ok=True)
-            self._files.pop()
-        file = _File(self._folder / f"{today}.{first:012}.jsonl", today, first)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        file.path.touch()
-        _sync_folder(self._folder)
-        self._files.append(file)
+        if last and last.first == first and not last.size:  # Nothing could be written to it.
+            self._delete(last)
+        self._inventory.make_folder(self._folder)
+        self._files.append(file := LogFile.create(self._folder, today, first))
+        self._inventory.add(file.path, time.time())
+        with suppress(OutputError):
+            self._inventory.save(file.path)
         self._is_summary_due = True
         return file
 
     def _prune(self) -> None:
-        oldest = date.fromordinal(max(1, int(date.today().toordinal() - self._days))).isoformat()
-        expired, size = [], 0
+        expired, size, end = [], 0, self.next_number
         for file in reversed(self._files):
             size += file.size
-            if file.day < oldest or (size > self._max_bytes and file is not self._files[-1]):
+            is_old = self._inventory.age(file.path, file.midnight) >= (self._days + 1) * 86400
+            is_excess = size > self._max_bytes and file is not self._files[-1]
+            if is_excess or (is_old and not self._is_awaited(end - 1)):
                 expired.append(file)
+            end = file.first
         if expired or self._is_summary_due:
             # The summary keeps the totals of deleted files. They are deleted even if it
             # cannot be saved, because deleting them may be what frees the disk.
@@ -278,24 +271,22 @@ class Journal:
                 self._save_summary()
                 self._is_summary_due = False
         for file in expired:
-            file.path.unlink(missing_ok=True)
-            self._files.remove(file)
+            self._delete(file)
+
+    def _delete(self, file: LogFile) -> None:
+        file.path.unlink(missing_ok=True)
+        self._inventory.forget(file.path)
+        self._files.remove(file)
 
 
-def _files_from(start: int, files: list[_File]) -> list[_File]:
+def _line(record: Record) -> bytes:
+    return encode(record) + b"\n"
+
+
+def _files_from(start: int, files: list[LogFile]) -> list[LogFile]:
     """The file that holds event number `start`, and those after it."""
     return files[max((i for i, file in enumerate(files) if file.first <= start), default=0) :]
 
 
 def _object_key(record: Record) -> tuple[Any, ...]:
     return record.get("source"), record.get("track_id"), record.get("zone")
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes a new file's name survive a power cut, where the file system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -17,7 +17,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.watch.discovery import Topics, device_config, state, with_removals
-from yolo_rocm.watch.journal import encode
+from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.outbox import Outbox, Sender
 from yolo_rocm.watch.status import CameraStatus
 

@@ -8,13 +8,9 @@ from collections import deque
 from pathlib import Path
 
 from yolo_rocm.errors import OutputError, YoloRocmError
-from yolo_rocm.watch.journal import (
-    Bookmark,
-    Journal,
-    number,
-    reading_state,
-    save_state,
-)
+from yolo_rocm.watch.folder import reading_state, save_state
+from yolo_rocm.watch.journal import Bookmark, Journal
+from yolo_rocm.watch.log_file import number
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
@@ -33,10 +29,13 @@ class Cursors:
         self.numbers: dict[str, int] = {}
         self._path = path
         if path.exists():
-            hint = "Delete it. The events that were waiting are then only in the log."
+            hint = "The events that were waiting are then only in the log."
             with reading_state(path, hint) as fields:
                 self.numbers = {key: int(value) for key, value in dict(fields["next"]).items()}
         self._saved = dict(self.numbers)
+
+    def is_awaited(self, event_number: int) -> bool:
+        return any(start <= event_number for start in self.numbers.values())
 
     def assign(self, keys: list[str], end: int) -> None:
         """A new key starts at `end`, unless it replaces one that is the same up to its "#"."""

@@ -1,10 +1,15 @@
 """The status page of `watch`, and the routes behind it."""
 
 import asyncio
+import logging
 import math
+import secrets
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import yaml
@@ -13,7 +18,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from yolo_rocm.errors import SettingError, YoloRocmError
+from yolo_rocm.errors import OutputError, SettingError, YoloRocmError
 from yolo_rocm.options import ServerOptions
 from yolo_rocm.regions import Kind, Region
 from yolo_rocm.serve.http_server import HttpServer
@@ -28,12 +33,40 @@ from yolo_rocm.serve.routing import (
     response,
 )
 from yolo_rocm.watch.config import check_name
+from yolo_rocm.watch.folder import reading_state, save_state
 from yolo_rocm.watch.status import CameraStatus, WatchState
+
+log = logging.getLogger(__name__)
 
 _FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")
 _CONFIG_KEYS: dict[str, Kind] = {"lines": "line", "zones": "zone", "ignore": "ignored area"}
 _PICTURES_AT_ONCE = 2
 """However many pages are open, the other cores are left to detection."""
+
+
+def start_private_page(state: WatchState, options: ServerOptions, folder: Path) -> HttpServer:
+    """With no key configured, it uses the folder's own, and prints a link that holds it."""
+    if options.api_key is not None:
+        return start_page(state, options)
+    key = _stored_key(folder / "key.json")
+    server = start_page(state, replace(options, api_key=key))
+    # A browser does not send what follows "#", so no proxy logs the key.
+    log.info("Open the page at %s/#key=%s", server.local_url, quote(key))
+    return server
+
+
+def _stored_key(path: Path) -> str:
+    if path.exists():
+        with reading_state(path, "A new key is then made.") as fields:
+            if not (isinstance(key := fields["api_key"], str) and key):
+                raise ValueError("it holds no key")
+            return key
+    key = secrets.token_hex(24)
+    try:
+        save_state(path, {"api_key": key})
+    except OutputError as error:
+        log.warning("The page's key will last for this run only. %s", error.message)
+    return key
 
 
 def start_page(state: WatchState, options: ServerOptions) -> HttpServer:

@@ -1,23 +1,21 @@
 """Runs the cameras, the detector, the outputs and the page together."""
 
-import json
 import logging
 import queue
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.storage import write_file
 from yolo_rocm.vision.track import LOW_SCORE
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
 from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
-from yolo_rocm.watch.journal import STATE_FORMAT, reading_state
+from yolo_rocm.watch.folder import reading_state, save_state
 from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.scheduler import Scheduler
 from yolo_rocm.watch.status import CameraStatus, Record
@@ -36,14 +34,15 @@ class Service:
         self._cameras: dict[str, WatchedCamera] = {}
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._last_seen_file = config.storage.folder / "last-seen.json"
-        self._saved_last_seen: bytes | None = None
+        self._saved_last_seen: dict[str, object] | None = None
 
     def run(self) -> None:
         """Runs until KeyboardInterrupt, a failure to start, or an unexpected error in a thread."""
         config = self._config
         with ExitStack() as stack:
             # The folder is locked before the model loads, as a compile can take minutes.
-            delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras)
+            names = [camera.name for camera in config.cameras]
+            delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras, names)
             self._delivery = stack.enter_context(closing(delivery))
             with config.locating_model_errors():
                 scheduler = Scheduler(config.options, len(config.cameras))
@@ -56,9 +55,9 @@ class Service:
             for camera in cameras:
                 stack.callback(camera.close)
             if config.page:
-                from yolo_rocm.watch.page import start_page
+                from yolo_rocm.watch.page import start_private_page
 
-                stack.callback(start_page(self, config.page).close)
+                stack.callback(start_private_page(self, config.page, config.storage.folder).close)
             delivery.start()  # Last, so that a start that fails leaves the broker as it was.
             self._pipeline = stack.enter_context(Pipeline())
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
@@ -153,16 +152,14 @@ class Service:
         return {}
 
     def _save_last_seen(self) -> None:
-        objects = {
-            key: vars(one)
+        objects: dict[str, object] = {
+            key: asdict(one)
             for camera in self._cameras.values()
             for key, one in camera.last_seen().items()
         }
-        data = json.dumps({"format": STATE_FORMAT, "objects": objects}).encode()
-        if data != self._saved_last_seen:
-            path = self._last_seen_file
+        if objects != self._saved_last_seen:
             try:
-                write_file(path, data, scratch=path.with_suffix(".partial"))
-                self._saved_last_seen = data
+                save_state(self._last_seen_file, {"objects": objects})
+                self._saved_last_seen = objects
             except OutputError as error:
                 log.error("%s", error, extra={"once": True})

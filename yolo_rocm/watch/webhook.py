@@ -8,7 +8,7 @@ import httpx2
 from yolo_rocm.download import REQUEST_ERRORS, describe, post
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import escape_login
-from yolo_rocm.watch.journal import encode
+from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.outbox import Outbox, Sender
 from yolo_rocm.watch.status import Record
 
