@@ -95,6 +95,11 @@ def test_another_gpu_stops_the_build(gpu):
     assert "AMD's wheels support: gfx1100" in result.stderr
 
 
+def test_watchs_state_directory_is_private():
+    lines = (DEPLOY / "watch.conf").read_text().splitlines()
+    assert {"StateDirectoryMode=0700", "UMask=0077"} <= set(lines)
+
+
 def test_the_server_has_time_to_drain():
     drain = 2 * ServerOptions.deadline + 5
     assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == ServerOptions.deadline
