@@ -138,9 +138,9 @@ def _decode(
         is_deep_colour = _is_deep_colour(header)
         pixels = _from_pillow(header, name)
         if is_deep_colour and _is_narrow(pixels):
-            pixels = _upright(_decode_deep(file, name), _orientation(header))
+            pixels = _upright(_decode_deep(file, name), orientation_of(header))
         return pixels, pixels.shape[:2]
-    orientation = _orientation(header)
+    orientation = orientation_of(header)
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
     try:
@@ -272,10 +272,10 @@ def _from_pillow(image: Pillow.Image, name: str) -> Image:
         for top in range(0, image.height, rows):
             strip = image.crop((0, top, image.width, min(top + rows, image.height)))
             pixels[top : top + rows] = _pillow_to_bgr(strip)
-    return _upright(pixels, _orientation(image))
+    return _upright(pixels, orientation_of(image))
 
 
-def _orientation(image: Pillow.Image) -> object:
+def orientation_of(image: Pillow.Image) -> object:
     """From EXIF alone, as in browsers. Pillow would fall back on XMP."""
     if _XMP_KEYS & image.info.keys():
         info, image = image.info, Pillow.Image()

@@ -41,8 +41,6 @@ class Schema:
 
 def ensure_data_yaml(path: Path, schema: Schema) -> None:
     """One that exists is kept, and must still give each of our ids its name."""
-    import yaml
-
     if path.exists():
         try:
             names = read_labels(path)
@@ -54,6 +52,12 @@ def ensure_data_yaml(path: Path, schema: Schema) -> None:
                 "Put them back, or choose a new --dataset. Classes may be added at the end.",
             )
         return
+    write_file(path, data_yaml(schema))
+
+
+def data_yaml(schema: Schema) -> bytes:
+    import yaml
+
     # With no "path", trainers start from this file's folder, so the data set can move.
     fields: _Entry = {split: f"images/{split}" for split in SPLITS}
     if schema.keypoints:
@@ -62,7 +66,7 @@ def ensure_data_yaml(path: Path, schema: Schema) -> None:
         fields["flip_idx"] = list(_COCO_FLIPPED)
     fields["names"] = dict(enumerate(schema.classes))
     text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
-    write_file(path, f"# {NOTICE}\n{text}".encode())
+    return f"# {NOTICE}\n{text}".encode()
 
 
 def yolo_labels(result: Result, class_ids: Array) -> str:

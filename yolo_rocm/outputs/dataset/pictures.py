@@ -8,12 +8,15 @@ from typing import NamedTuple, Self
 import cv2
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
+from yolo_rocm.inputs.images import orientation_of
+from yolo_rocm.outputs.dataset.metadata import JPEG_START, PNG_START, png_chunks, without_metadata
 from yolo_rocm.outputs.drawings import LONGEST_SIDE, encode_image
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.boxes import iou
 
-_ORIENTATION = 0x0112
+_UPRIGHT = (None, 0, 1)
 _JPEG_SETTINGS = (
     *(cv2.IMWRITE_JPEG_QUALITY, 95),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
@@ -30,14 +33,17 @@ _NEW_SCENE_SHARE = 0.25
 
 
 def picture_file(result: Result) -> tuple[str, bytes]:
-    """A suffix and bytes that every trainer decodes to the pixels that the model saw."""
+    """A suffix and bytes that every trainer decodes to the pixels that the model saw.
+
+    They hold no metadata.
+    """
     if result.origin.kind == "image":
         with suppress(OSError, SyntaxError, ValueError):
             data = Path(result.origin.location).read_bytes()
             if _is_plain_png(data):
-                return ".png", data
+                return ".png", without_metadata(data)
             if _is_plain_jpeg(data):
-                return ".jpg", data
+                return ".jpg", without_metadata(data)
     image = result.frame.image
     is_too_long = max(image.shape) > LONGEST_SIDE[".jpg"]
     suffix, settings = (".png", ()) if is_too_long else (".jpg", _JPEG_SETTINGS)
@@ -46,17 +52,24 @@ def picture_file(result: Result) -> tuple[str, bytes]:
 
 def _is_plain_png(data: bytes) -> bool:
     """8-bit grey or RGB, with no orientation, transparency or animation."""
-    is_eight_bit = data.startswith(b"\x89PNG") and data[24:26] in (b"\x08\x00", b"\x08\x02")
-    marks = (b"eXIf", b"Raw profile type", b"tiff:Orientation", b"tRNS", b"acTL")
-    return is_eight_bit and not any(mark in data for mark in marks)
+    if not data.startswith(PNG_START) or data[24:26] not in (b"\x08\x00", b"\x08\x02"):
+        return False
+    kinds = {kind for kind, _ in png_chunks(data)}
+    if b"tRNS" in kinds or b"acTL" in kinds:
+        return False
+    if b"eXIf" not in kinds and b"Raw profile type" not in data and b"exif\0" not in data:
+        return True
+    image = PngImageFile(io.BytesIO(data))
+    image.load()  # EXIF may follow the pixels.
+    return orientation_of(image) in _UPRIGHT
 
 
 def _is_plain_jpeg(data: bytes) -> bool:
-    """Some trainers ignore the orientation, and Ultralytics rewrites a file with no end marker."""
-    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
+    """Some trainers ignore the orientation, so a copy must be upright without it."""
+    if not data.startswith(JPEG_START):
         return False
     header = JpegImageFile(io.BytesIO(data))
-    return header.mode in ("RGB", "L") and header.getexif().get(_ORIENTATION, 1) == 1
+    return header.mode in ("RGB", "L") and orientation_of(header) in _UPRIGHT
 
 
 class Thumbnail(NamedTuple):

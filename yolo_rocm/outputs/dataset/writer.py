@@ -1,11 +1,12 @@
 """Adds results to a data set. Each sample is added once, so corrections and deletions last."""
 
+import hashlib
 import json
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -21,18 +22,21 @@ from yolo_rocm.outputs.dataset.checks import NOT_A_FILE, STATE_FILE
 from yolo_rocm.outputs.dataset.formats import (
     Schema,
     coco_annotations,
+    data_yaml,
     ensure_data_yaml,
     write_coco,
     yolo_labels,
 )
+from yolo_rocm.outputs.dataset.metadata import without_metadata
 from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
-from yolo_rocm.outputs.dataset.state import FORMAT, SAMPLES, SPLITS, State, rebalance, split_of
+from yolo_rocm.outputs.dataset.provenance import add_labeller, read_provenance
+from yolo_rocm.outputs.dataset.review import write_review
+from yolo_rocm.outputs.dataset.state import SAMPLES, SPLITS, State, rebalance, split_of
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.resume import run_settings
-from yolo_rocm.outputs.text import csv_text, safe_cell
-from yolo_rocm.storage import replacing, sha256, write_file, writing
+from yolo_rocm.storage import sha256, write_file, writing
 from yolo_rocm.types import Detections, NearMiss, Result, Source
 
 log = logging.getLogger(__name__)
@@ -78,7 +82,9 @@ class DatasetWriter:
         if schema.format == "yolo":
             ensure_data_yaml(folder / "data.yaml", schema)
         self._recover()
+        self._clean_earlier_copies()
         if (earlier := state.get("labellers")) and self._labeller not in earlier:
+            read_provenance(folder / "provenance.json", earlier)  # Fails before any work.
             log.warning(
                 '"%s" was labelled with another model or other settings. Only new inputs get '
                 "these; to label everything again, choose a new --dataset.",
@@ -149,16 +155,17 @@ class DatasetWriter:
             if self._schema.format == "coco":
                 for split in SPLITS:
                     self._write_coco(split)
-            self._write_review()
+            listed = f"SELECT * FROM {SAMPLES} WHERE doubt NOT NULL ORDER BY doubt DESC, id"
+            rows = partial(self._state.stream, listed)
+            write_review(self._folder / "review.csv", rows, self._exists)
             self._state.run("UPDATE samples SET is_new = 0 WHERE is_new")
+        self._note_all_clean()
         self._summarise()
 
     def _check_schema(self) -> None:
         schema = asdict(self._schema)
-        if not self._state.run("SELECT 1 FROM sources LIMIT 1"):  # Nothing was labelled yet.
-            if self._state.get("schema") != schema:
-                with writing(self._folder):
-                    (self._folder / "data.yaml").unlink(missing_ok=True)
+        is_unused = not self._state.run("SELECT 1 FROM sources LIMIT 1")
+        if is_unused and self._state.get("schema") != schema and self._frees_data_yaml():
             self._state.set("schema", schema)
         for key, before in self._state.get("schema").items():
             if before != schema[key]:
@@ -168,6 +175,38 @@ class DatasetWriter:
                     "Give the same model, classes and --dataset-format, or a new --dataset.",
                 )
 
+    def _frees_data_yaml(self) -> bool:
+        """Deletes another schema's data.yaml. An edited one stays, and must suit this schema."""
+        path, before = self._folder / "data.yaml", self._state.get("schema")
+        with writing(path):
+            if before and path.exists() and path.read_bytes() == data_yaml(Schema(**before)):
+                path.unlink()
+        if not before or not path.exists():
+            return True
+        if self._schema.format == "yolo":
+            ensure_data_yaml(path, self._schema)
+        return bool(before["keypoints"] == self._schema.keypoints)
+
+    def _clean_earlier_copies(self) -> None:
+        """Earlier releases copied metadata too. A copy that someone has changed is left alone."""
+        sql, cleaned = "SELECT name, digest FROM samples WHERE id > ?", 0
+        for name, digest in self._state.stream(sql, self._state.get("clean_up_to") or 0):
+            for path in (self._files(name, split)[-1] for split in SPLITS):
+                with writing(path), suppress(FileNotFoundError, ValueError):
+                    if path.is_symlink() or not sha256(path).startswith(digest):
+                        continue
+                    if (clean := without_metadata(data := path.read_bytes())) != data:
+                        write_file(path, clean, self._staged / "copy.partial", durable=True)
+                        cleaned += 1
+        if cleaned:
+            log.info("Metadata was removed from the images of earlier runs: %s.", f"{cleaned:,}")
+        self._state.run("PRAGMA secure_delete = ON")
+        self._state.run("DELETE FROM digests WHERE stamp LIKE '% %'")  # They hold files' times.
+        self._note_all_clean()
+
+    def _note_all_clean(self) -> None:
+        self._state.set("clean_up_to", self._state.run("SELECT max(id) FROM samples")[0][0])
+
     def _digest(self, source: Source) -> str:
         """Of the file's content, which is read only when the file is new or has changed."""
         path = Path(source.location)
@@ -176,7 +215,8 @@ class DatasetWriter:
             if status is None or not path.is_file():
                 raise InputError(f'--dataset takes files, and "{source.name}" is none.', NOT_A_FILE)
             stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
-            stamp += name_key(source.location).hex()
+            # Hashed, as a photo's time is private.
+            stamp = hashlib.sha256(stamp.encode() + name_key(source.location)).hexdigest()[:32]
             if rows := self._state.run("SELECT digest FROM digests WHERE stamp = ?", stamp):
                 return str(rows[0]["digest"])
             digest = sha256(path)[:32]
@@ -212,9 +252,7 @@ class DatasetWriter:
         if not self._added:
             self._write_provenance()
         self._added += 1
-        relative = self._paths.relative_path(result.origin)
-        is_outside = relative.parts[0] == ABSOLUTE_FOLDER  # The path may hold a user name.
-        source = printable(relative.name if is_outside else str(relative))
+        source = printable(self._shown_path(result.origin))
         coco = json.dumps(coco_annotations(result)) if self._schema.format == "coco" else None
         frame, found = result.frame, result.detections
         self._state.run(
@@ -222,6 +260,13 @@ class DatasetWriter:
             *(name, digest, source, frame.width, frame.height, len(found), coco),
             *self._least_certain(found),
         )
+
+    def _shown_path(self, source: Source) -> str:
+        """Only the file's name, if its folders could hold a user's name."""
+        relative, home = self._paths.relative_path(source), Path(os.path.expanduser("~"))  # noqa: PTH111
+        is_above_homes = home.parent.is_relative_to(os.path.abspath(self._paths.root))  # noqa: PTH100
+        is_private = relative.parts[0] == ABSOLUTE_FOLDER or home.name in relative.parts
+        return relative.name if is_private or is_above_homes else str(relative)
 
     def _least_certain(self, found: Detections) -> tuple[object, ...]:
         """For the score nearest to its threshold: their ratio, a reason, the score, its label."""
@@ -267,7 +312,10 @@ class DatasetWriter:
     def _samples(self, clause: str, *values: object) -> Iterator[Row]:
         """The samples whose image still exists."""
         rows = self._state.stream(f"SELECT * FROM {SAMPLES} {clause}", *values)
-        return (row for row in rows if os.path.exists(self._files(row["name"], row["split"])[-1]))
+        return filter(self._exists, rows)
+
+    def _exists(self, sample: Row) -> bool:
+        return os.path.exists(self._files(sample["name"], sample["split"])[-1])
 
     def _write_coco(self, split: str) -> None:
         """An unedited file is rebuilt from the state, so that it need not be read into memory."""
@@ -285,28 +333,10 @@ class DatasetWriter:
         )
         self._state.set(path.name, sha256(path) if is_ours or not (digest or has_old) else None)
 
-    def _write_review(self) -> None:
-        path = self._folder / "review.csv"
-        with (
-            writing(path),
-            replacing(path) as new,
-            new.open("w", encoding="utf-8-sig", newline="") as file,
-        ):
-            file.write(csv_text([("image", "reason", "label", "score", "source")]))
-            for row in self._samples("WHERE doubt NOT NULL ORDER BY doubt DESC, id"):
-                cells = (
-                    f"images/{row['split']}/{row['name']}",
-                    row["reason"],
-                    safe_cell(row["label"]),
-                )
-                file.write(csv_text([(*cells, row["score"], safe_cell(row["source"]))]))
-
     def _write_provenance(self) -> None:
-        labellers = self._state.get("labellers") or []
-        labellers += [self._labeller] * (self._labeller not in labellers)
-        self._state.set("labellers", labellers)
-        fields = {"format": FORMAT, "labels": "model-labelled", "labelled_by": labellers}
-        write_file(self._folder / "provenance.json", f"{json.dumps(fields, indent=1)}\n".encode())
+        earlier = self._state.get("labellers") or []
+        add_labeller(self._folder / "provenance.json", self._labeller, earlier)
+        self._state.set("labellers", earlier + [self._labeller] * (self._labeller not in earlier))
 
     def _summarise(self) -> None:
         with writing(self._folder):
