@@ -67,7 +67,7 @@ def test_a_camera_comes_back_at_another_size(server, detector, caplog):
 
 
 def test_several_cameras_run_until_ctrl_c_and_leave_valid_files(server, model):
-    urls = [f"{server}/front", f"{server}/back", f"{server}/absent"]
+    urls = [f"{server}/front", f"{server}/back", f"{server}/garage"]
     with publishing(urls[0], SCENE), publishing(urls[1], LARGER_SCENE):
         options = ("--model", model, "--format", "jsonl", "--output", "out", "--track")
         with start("detect", *urls, *options) as process:

@@ -11,7 +11,8 @@ from typing import cast
 import click
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.credentials import redact, untagged
+from yolo_rocm.inputs.credentials import redact
+from yolo_rocm.inputs.earlier_names import shard_name
 from yolo_rocm.inputs.frames import probed
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.models.locate import named_files
@@ -115,7 +116,7 @@ class Inputs:
 
     def _in_shard(self, everything: Iterator[Source]) -> Iterator[Source]:
         shard = self._shard
-        return (s for s in everything if shard is None or shard.holds(untagged(s.name)))
+        return (s for s in everything if shard is None or shard.holds(shard_name(s)))
 
     def _all_sources(self) -> Iterator[Source]:
         ignored: Counter[str] = Counter()

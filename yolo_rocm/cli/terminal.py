@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -20,7 +21,7 @@ from yolo_rocm import progress
 from yolo_rocm.cli import INTERRUPTED
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
-from yolo_rocm.inputs.credentials import redact
+from yolo_rocm.inputs.credentials import redact, untagged
 from yolo_rocm.outputs.records import printable
 from yolo_rocm.pipeline import has_running_threads
 from yolo_rocm.storage import writing
@@ -32,6 +33,7 @@ WRONG_USAGE = 2
 _ARGUMENTS = "yolo_rocm.arguments"
 _DEBUG = "yolo_rocm.debug"
 _REPEATS = "yolo_rocm.repeats"
+_URL = re.compile(r"""[A-Za-z][A-Za-z0-9+.-]+://\S*[^\s"'.,:)>\]]""")
 _SECRET_FLAGS = ("--api-key",)
 
 _grace_seconds = 5.0
@@ -52,12 +54,17 @@ def show_error(error: YoloRocmError) -> None:
 
 def _without_secrets(text: str, arguments: list[str]) -> str:
     """An error may quote a URL that was given in the place of a file, a number or a command."""
-    for argument in arguments:
+    for argument in sorted(arguments, key=len, reverse=True):  # One may be the start of another.
         given = argument.partition("=")[2] if argument.startswith("--") else argument
         for form in (str, PurePath):
             if (quoted := str(form(given))) in text:
                 text = text.replace(quoted, str(form(redact(given))))
     return text
+
+
+def _without_urls(text: str) -> str:
+    """Another library's error may quote a URL from a list, a config file or a redirect."""
+    return _URL.sub(lambda url: url[0] if untagged(url[0]) != url[0] else redact(url[0]), text)
 
 
 def _debug_option() -> click.Option:
@@ -102,7 +109,10 @@ class Command(click.Command):
         except Exception as error:
             if ctx.meta.get(_DEBUG):
                 raise
-            show_error(expected(error, "Run again with --debug, and report the traceback."))
+            shown = expected(error, "Run again with --debug, and report the traceback.")
+            if shown is not error:
+                shown.message = _without_urls(shown.message)
+            show_error(shown)
             ctx.exit(WRONG_USAGE if isinstance(error, SettingError) else FAILED)
 
 
@@ -217,7 +227,7 @@ def run_as_process(command: Callable[[], None]) -> None:
             os._exit(stop.code if isinstance(stop.code, int) else 1)
         raise
     except Exception:  # With --debug.
-        sys.exit(_without_secrets(traceback.format_exc().rstrip(), sys.argv))
+        sys.exit(_without_urls(_without_secrets(traceback.format_exc().rstrip(), sys.argv)))
 
 
 def _reserve_stdout_for_results() -> None:

@@ -5,45 +5,37 @@ import hmac
 import os
 import re
 import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from yolo_rocm.cache import state_folder
+from yolo_rocm.inputs.url_parts import HIDDEN, is_known, shown_tail
 from yolo_rocm.storage import replacing
-from yolo_rocm.types import is_url
+from yolo_rocm.types import Source, is_url
 
 KEY_FILE = "url.key"
 
 _USER = re.compile(r"[^:]+://(?!\[)[^:/]*:")
 _USER_IN_MISTYPED_URL = re.compile(r".*?(?:rtsps?|rtmps?|https?):/*[^:/@]+:|[^:]*:", re.IGNORECASE)
-# Cameras take these in the query, and some in the path. The short names also end ordinary words.
-_SECRET_PARAMETER = re.compile(
-    r"""(?:
-        passw(?:or)?d | pwd | token | secret
-        | (?: [?&;,./_~[-] | %3F | %26 | login | api | access | user | (?-i:[a-z](?=[A-Z])) )
-          (?: pass\w* | pas | pw | psw | key | auth\w* | sig\w*
-              | hmac | jwt | credentials | j?session(?:_?id)? )
-        | [?&]_sid
-    ) [\]_]* (?:=|%3D) ([^&]*)""",
-    re.IGNORECASE | re.VERBOSE,
+_SCHEME = re.compile(
+    r"^([a-z][a-z0-9+.-]+)://|\b(rtsps?|rtmps?|https?)(?::/+|//|:(?=[\w-]+[.:]))", re.IGNORECASE
 )
-_SECRETS = [
-    _SECRET_PARAMETER,
-    *(
-        re.compile(pattern, re.IGNORECASE)
-        for pattern in (
-            r"^[^:]+://([^:/@]+)@",  # A token in place of the user.
-            r"^[^:]+://[^:/@[]+:(?![0-9]*(?:[/?#]|$))([^/@]+)[^@]*$",  # A login with no "@".
-            r"[?&](?:u|usr|user|username)=[^&]*&p=([^&]*)",
-            r"/(?:password|passwd|pwd)[:/]([^/?]+)",
-            r"^rtsps?://[^/@]+(?:/[0-9]+)?/[a-z]\w*:([^/?@]+)/",  # A login as a folder.
-            # The login of another URL, as in "?src=rtsp://admin:x@camera".
-            r"=\w+(?:://|%3A%2F%2F)[\w.-]*(?::|%3A)([^&]*)(?:@|%40)",
-        )
-    ),
-]
-_LIKE_AN_ADDRESS = re.compile(r"[?&]|(password|passwd|pwd)=|^[0-9]+(\.[0-9]+){3}[:/]")
+_LIKE_AN_ADDRESS = re.compile(
+    r"""[?&][\w.\[\]-]+= | (?:password|passwd|pwd)= | \.(?:jpe?g|png|webp|mp4|m3u8)[?#;]\w
+    | ^(?=.*[?&]) .* (?:pass|pw|token|key|secret|auth|sig)\w*=
+    | ^(?: [0-9]+(?:\.[0-9]+){3}[:/] | [a-z][\w.-]*:[0-9]{2,5}/ | localhost/
+         | [\w.-]+\.(?:com|org|net|io|tv|local|lan)/ )""",
+    re.VERBOSE,
+)
+_AUTHORITY = re.compile(r"(?:([^/?#]*)@)?(?:\[[^\]/]+\]|[\w.%-]*)(?::[0-9]*(?![^/?#]))?([^/?#]*)")
+_PLAIN_USER = re.compile(r"[^\W\d](?:[^\W\d]|[.-]){0,14}[0-9]{0,3}")
+_PLACEHOLDER = re.compile(r".?|x-oauth-basic|api_token")
+"""With such a password, the user is the token."""
+_NAMED_SECRET = re.compile(r"(?:pass|pw|token|key|secret)\w*=([^&]*)", re.IGNORECASE)
+_TOKEN_WITH_RAW_MARK = re.compile(r"[^:/@?#]*(?=[?#][^:/@]*@)")
 _HOST = re.compile(r"(\[[^\]/]+\]|[\w.-]+)(:[0-9]{1,5})?(?=[/?#]|$)")
 _SURELY_A_HOST = re.compile(r"localhost|[0-9]+(\.[0-9]+){3}|\[.*")
 _AT_IN_FILE_NAME = re.compile(
@@ -51,6 +43,15 @@ _AT_IN_FILE_NAME = re.compile(
 )
 _TAG = re.compile(r"#[0-9a-f]{12}$")
 _ESCAPES = 'In a password, write "/" as %2F, "?" as %3F, "#" as %23 and "@" as %40.'
+
+
+@dataclass(frozen=True, eq=False)
+class UrlSource(Source):
+    given: str = field(default="", repr=False)
+    """The URL as it was typed, from which shards and resumed runs work out its other names."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"given": ""}
 
 
 class Login(NamedTuple):
@@ -89,43 +90,58 @@ def escape_login(url: str) -> str:
 def address_hint(url: str) -> str:
     """What to do about a URL that did not open."""
     address = split_login(url).address
-    values = "".join(_SECRET_PARAMETER.findall(address))
-    is_doubtful = "#" in values or "@" in address or "%2F" in url
+    is_doubtful = "#" in "".join(_NAMED_SECRET.findall(address)) or "@" in address or "%2F" in url
     return "Check the address and the password." + f" {_ESCAPES}" * is_doubtful
 
 
 def redact(text: str) -> str:
-    """Hides whatever is a secret in any reading, even if the URL is mistyped or has no scheme."""
-    patterns = _SECRETS if is_url(text) or _LIKE_AN_ADDRESS.search(text) else []
-    spans = [match.span(1) for pattern in patterns for match in pattern.finditer(text)]
-    if "@" in text and (password := _password_span(text)):
-        spans.append(password)
-    if not spans or os.path.lexists(text):
+    """Hides all that is not known to be harmless, even if the URL is mistyped or has no scheme."""
+    scheme = _SCHEME.search(text)
+    password = password_span(text) if "@" in text else None
+    if not (scheme or password or _LIKE_AN_ADDRESS.search(text)):
         return text
-    shown, position = "", 0
-    for start, end in sorted(spans):
-        if start > position:
-            shown += f"{text[position:start]}***"
-        position = max(position, end)
-    return shown + text[position:]
+    if scheme and password and password[0] < scheme.end():  # It is a part of the password.
+        scheme = None
+    start, kind = (scheme.end(), (scheme[1] or scheme[2]).lower()) if scheme else (0, "")
+    if password and not scheme and "/" in text[: password[0]]:  # Such as "photos/12:30@door.png".
+        start = text.rindex("/", 0, password[0]) + 1
+        shown = _without_password(text[:start], kind) + _with_password(text, start, password, kind)
+    elif password:
+        shown = text[:start] + _with_password(text, start, password, kind)
+    else:
+        shown = text[:start] + _without_password(text[start:], kind)
+    return text if shown == text or os.path.lexists(text) else shown
 
 
-def display_name(url: str) -> str:
+def display_name(url: str, key: bytes | None = None) -> str:
     """The redacted URL, with a tag if more than a login's password is hidden."""
-    shown = redact(url)
-    is_whole = shown == url or split_login(shown).address == split_login(url).address
-    return shown if is_whole else tagged(shown, url, user_key())
+    if (shown := redact(url)) == url:
+        return url
+    login, shown_login = split_login(url), split_login(shown)
+    user = "" if login.user == shown_login.user or login.address == url else f"{login.user}@"
+    if not user and login.address == shown_login.address:
+        return shown
+    return tagged(shown, user + login.address, key or user_key())
 
 
-def tagged(shown: str, url: str, key: bytes) -> str:
+def tagged(shown: str, address: str, key: bytes) -> str:
     """The hash is keyed, so that a guess at the secret cannot be checked against it."""
-    address = split_login(url).address.encode(errors="backslashreplace")
-    return f"{shown}#{hmac.digest(key, address, 'sha256').hex()[:12]}"
+    digest = hmac.digest(key, address.encode(errors="backslashreplace"), "sha256")
+    return f"{shown}#{digest.hex()[:12]}"
+
+
+def renamed_with(source: Source, key: Callable[[], bytes]) -> Source:
+    """With the tag that a job's own key gives it. The key is asked for only if there is a tag."""
+    if not isinstance(source, UrlSource) or untagged(source.name) == source.name:
+        return source
+    return (
+        source if key() == user_key() else replace(source, name=display_name(source.given, key()))
+    )
 
 
 def untagged(name: str) -> str:
     """The same on every machine, but shared by URLs that differ only in a secret."""
-    return _TAG.sub("", name) if "***" in name else name
+    return _TAG.sub("", name) if HIDDEN in name else name
 
 
 def user_key() -> bytes:
@@ -149,7 +165,43 @@ def _key_in(folder: Path) -> bytes:
         return key
 
 
-def _password_span(text: str) -> tuple[int, int] | None:
+def _without_password(address: str, scheme: str) -> str:
+    """`address` starts at the host, or at a token that stands in the place of a login."""
+    if scheme and (token := _TOKEN_WITH_RAW_MARK.match(address)):
+        return HIDDEN + shown_tail(address[token.end() :], scheme)
+    authority = _AUTHORITY.match(address)
+    assert authority
+    if _NAMED_SECRET.search(authority[1] or ""):  # The "@" is a part of that secret.
+        return HIDDEN
+    shown = address[: authority.start(2)]
+    if authority[1]:
+        shown = HIDDEN + shown[authority.end(1) :]
+    if stray := authority[2]:  # Such as a password with no "@" after it.
+        shown += stray[0] + HIDDEN
+    return shown + shown_tail(address[authority.end() :], scheme)
+
+
+def _with_password(text: str, start: int, span: tuple[int, int], scheme: str) -> str:
+    """The text from `start`. The password runs to the last "@", which may lie in another part."""
+    user, password, rest = text[start : span[0] - 1], text[slice(*span)], text[span[1] + 1 :]
+    name, at, domain = user.partition("@")
+    is_host = re.match(r"[0-9]+/", password) and _HOST.fullmatch(user)
+    is_plain = is_host or (_PLAIN_USER.fullmatch(user) and not _PLACEHOLDER.fullmatch(password))
+    login = f"{user if is_plain or not name else HIDDEN + at + domain}:{HIDDEN}"
+    is_doubtful = is_url(text) and not split_login(text).address.endswith(f"://{rest}")
+    if is_doubtful or _NAMED_SECRET.search(password):
+        # What follows the "@" is likelier the end of a value or a folder than a host.
+        if "=" in password:
+            _, separator, others = rest.partition("&")
+            return login + separator + shown_tail(f"?{others}", scheme)[1:]
+        host = re.split("[/?#]", rest)[0]
+        if not is_known(host):
+            return login + shown_tail(rest[len(host) :], scheme)
+    return f"{login}@{_without_password(rest, scheme)}"
+
+
+def password_span(text: str) -> tuple[int, int] | None:
+    """Where a login's password is in any reading. Shards depend on it, so it must not change."""
     user = (_USER if is_url(text) else _USER_IN_MISTYPED_URL).match(text)
     if user is None or not (ends := _login_ends(text, user.end())):
         return None

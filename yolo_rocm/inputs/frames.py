@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.images import read_image, read_reduced
+from yolo_rocm.inputs.url_parts import HIDDEN
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.options import Options
 from yolo_rocm.types import Frame, Result, Size, Source, is_url
@@ -98,14 +99,15 @@ class PerSequence(Generic[State]):
         self._states: dict[Hashable, State] = {}
 
     def get(self, source: Source, make: Callable[[], State]) -> State:
-        key = source.name.rpartition("/")[0] if source.kind == "image" else source
+        is_hidden = HIDDEN in source.name.partition("?")[0] and is_url(source.location)
+        path = source.location.partition("?")[0] if is_hidden else source.name
+        key = path.rpartition("/")[0] if source.kind == "image" else source
         if key not in self._states:
             if source.kind != "live":  # Only a folder that we are still inside can go on.
                 self._states = {
                     folder: state
                     for folder, state in self._states.items()
-                    if isinstance(folder, str)
-                    and source.name.startswith(f"{folder}/" * bool(folder))
+                    if isinstance(folder, str) and path.startswith(f"{folder}/" * bool(folder))
                 }
             self._states[key] = make()
         return self._states[key]

@@ -12,20 +12,13 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.inputs.credentials import display_name, escape_login, redact
+from yolo_rocm.inputs.credentials import UrlSource, display_name, escape_login, redact
 from yolo_rocm.inputs.images import looks_like_image
+from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from yolo_rocm.inputs.suffixes import VIDEO_SUFFIXES as VIDEO_SUFFIXES
 from yolo_rocm.storage import text_encoding
 from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
-IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .jfi .jif .pjpeg .pjp .mpo .jps .png .apng .webp .avif .heic .heif .hif "  # noqa: SIM905
-    ".tif .tiff .bmp .gif .jp2 .j2k .j2c .jpf .jpx .ppm .pgm .pbm .pnm".split()
-)
-VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .f4v .mov .qt .3gp .3gpp .3g2 .mkv .webm .avi .divx .wmv .asf .wtv .flv .ogv .ogm "  # noqa: SIM905
-    ".ts .mts .m2ts .m2t .trp .tod .mpg .mpeg .mpe .m1v .m2v .mod .vob .vro .mxf .dv .rm .rmvb "
-    ".dav .h264 .264 .avc .h265 .265 .hevc .mjpeg .mjpg .y4m .ivf".split()
-)
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
 _FEW_IMAGES = 16
 _WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
@@ -101,7 +94,7 @@ def _mistyped_url(text: str) -> Source:
         f'"{name}" is neither a file nor a URL.',
         'Check the path, or start a URL with its scheme, such as "rtsp://" or "http://".',
     )
-    return Source("failed", name, error=problem)
+    return UrlSource("failed", name, error=problem, given=text)
 
 
 def _glob(pattern: str, skipped: set[str], ignored: Counter[str]) -> Iterator[Source]:
@@ -150,16 +143,15 @@ def _file_type(path: str) -> str:
     return suffix[0] if suffix else "with another ending"
 
 
-def _url_source(url: str) -> Source:
-    name, scheme, url = display_name(url), url.partition(":")[0].lower(), escape_login(url)
+def _url_source(text: str) -> Source:
+    name, scheme, url = display_name(text), text.partition(":")[0].lower(), escape_login(text)
     if scheme in _LIVE_SCHEMES:
-        return Source("live", name, url)
+        return UrlSource("live", name, url, given=text)
     if scheme not in ("http", "https"):
         problem = InputError(f'Cannot open "{name}".', "Use an http(s), rtsp(s) or rtmp(s) URL.")
-        return Source("failed", name, error=problem)
-    return Source(
-        "image" if _kind_by_suffix(url.partition("?")[0]) == "image" else "web", name, url
-    )
+        return UrlSource("failed", name, error=problem, given=text)
+    is_image = _kind_by_suffix(url.partition("?")[0]) == "image"
+    return UrlSource("image" if is_image else "web", name, url, given=text)
 
 
 def _kind_by_suffix(path: str) -> SourceKind | None:

@@ -16,7 +16,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.inputs.credentials import KEY_FILE, stored_key, tagged, untagged, user_key
+from yolo_rocm.inputs.credentials import KEY_FILE, renamed_with, stored_key, untagged, user_key
+from yolo_rocm.inputs.earlier_names import stored_names
 from yolo_rocm.storage import replacing, writing
 from yolo_rocm.types import Result, Source
 
@@ -92,33 +93,36 @@ class Ledger:
 
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
         """A video counts once however often it is listed, as its frames are known by number."""
-        images, videos = self._images.unclaimed(), set(self._finished_videos)
-        for source in self._named_as_in_rows(sources):
-            key = name_key(source.name, self._working_folder)
-            if key in videos or images.claim(key):
+        images, videos = self._images.unclaimed(), set[bytes]()
+        owners: dict[bytes, bytes] = {}
+        has_rows = bool(len(images) or self._last_frames)
+        for listed in sources:
+            source = renamed_with(listed, lambda: self._url_key)
+            names = (
+                stored_names(source, lambda: self._url_key) if has_rows else {source.name: False}
+            )
+            keys = {name_key(name, self._working_folder): name for name in names}
+            own = next(iter(keys))
+            if own in videos or any(map(images.claim, keys)):
                 continue
-            if source.location and source.location != source.name:
-                # Earlier releases hid fewer kinds of secret, so a row may hold the whole URL.
-                whole = name_key(source.location, self._working_folder)
-                if whole in self._finished_videos or images.claim(whole):
-                    continue
             if source.kind == "video":
-                videos.add(key)
-            if key in self._last_frames and not self._restarts_videos:
-                yield replace(source, first_frame=self._last_frames[key] + 1)
-            else:
-                yield source
-
-    def _named_as_in_rows(self, sources: Iterable[Source]) -> Iterator[Source]:
-        """Earlier releases wrote URLs without tags. Such a row is taken for the first match."""
-        images, videos = self._images.unclaimed(), set(self._last_frames)
-        for source in sources:
-            if source.location and (name := untagged(source.name)) != source.name:
-                key = name_key(name, self._working_folder)
-                if not (key in videos or images.claim(key)):
-                    name = tagged(name, source.location, self._url_key)
-                videos.discard(key)
-                source = replace(source, name=name)
+                videos.add(own)
+            # Rows under a name that URLs can share are taken for those of the first such URL.
+            begun = [
+                key
+                for key, name in keys.items()
+                if key in self._last_frames
+                and (not names[name] or owners.setdefault(key, own) == own)
+            ]
+            if self._finished_videos.intersection(begun):
+                continue
+            if begun and not self._restarts_videos:
+                # The video keeps the name in its rows, unless that shows what is hidden now.
+                is_safe = untagged(name := keys[begun[0]]) == untagged(source.name)
+                first_frame = self._last_frames[begun[0]] + 1
+                source = replace(
+                    source, name=name if is_safe else source.name, first_frame=first_frame
+                )
             yield source
 
     @cached_property

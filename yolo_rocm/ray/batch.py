@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError, YoloRocmError
-from yolo_rocm.inputs.credentials import display_name, redact
+from yolo_rocm.inputs.credentials import UrlSource, display_name, redact
 from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, single_source
 from yolo_rocm.pipeline import Pipeline
 from yolo_rocm.types import Source, is_url
@@ -82,7 +82,7 @@ def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
 def still_source(text: str) -> Source:
     """The image that `text` names, or a failed source."""
     if text.startswith(S3):
-        return only_still(Source("image", display_name(text), text))
+        return only_still(UrlSource("image", display_name(text), text, given=text))
     return only_still(single_source(text) or Source("image", redact(text), text))
 
 
@@ -90,13 +90,13 @@ def only_still(source: Source) -> Source:
     """Turns a video or a camera into a failed source."""
     if source.kind == "failed":
         return source
-    if source.kind in ("video", "live") or suffix_of(source.name) in VIDEO_SUFFIXES:
+    if source.kind in ("video", "live") or suffix_of(source.location) in VIDEO_SUFFIXES:
         what = "a camera" if source.kind == "live" else "not an image"
         problem = InputError(
             f'"{source.name}" is {what}, and only images run on Ray.',
             "Run videos and cameras without --ray.",
         )
-        return Source("failed", source.name, error=problem)
+        return replace(source, kind="failed", location="", error=problem)
     return source if source.kind == "image" else replace(source, kind="image")
 
 

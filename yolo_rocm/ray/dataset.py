@@ -19,13 +19,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import OutputError, SettingError, reason
-from yolo_rocm.inputs.credentials import redact
+from yolo_rocm.inputs.credentials import KEY_FILE, redact, stored_key, tagged, user_key
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.outputs.resume import Settings, check_same
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import S3
-from yolo_rocm.storage import versioned_json, write_file
+from yolo_rocm.storage import versioned_json, write_file, writing
 from yolo_rocm.types import is_url
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 _FORMAT = 1
 STATE = "_yolo_rocm.json"
 """Parquet readers skip names that start with "_" or "."."""
+_KEY, _KEY_CHECK = "_url.key", "_url.check"
 _PART = re.compile(r"part-[0-9a-f]+-[0-9]+\.parquet")
 _SCRATCH = re.compile(r"\.[0-9a-f]+\.partial")
 _READERS = 16
@@ -52,7 +54,7 @@ class DataSet:
                 f'"{self._folder.name}" holds files that --ray did not write.',
                 "Give a new or empty folder as --results.",
             )
-        if not resume and set(names) - {STATE}:
+        if not resume and set(names) - {STATE, _KEY, _KEY_CHECK}:
             raise OutputError(
                 f'"{self._folder.name}" already holds results.',
                 f"Add --resume to carry on. {_START_OVER}",
@@ -71,6 +73,24 @@ class DataSet:
             while some := list(itertools.islice(parts, 4 * _READERS)):
                 keys += b"".join(readers.map(self._keep_successes, some))
         return NameSet(keys)
+
+    def url_key(self) -> bytes:
+        """The key of the tags in its rows, which a resumed run needs to find its URLs there."""
+        if folder := self._folder.local_path:
+            with writing(folder / _KEY):
+                return stored_key(folder / _KEY, user_key())
+        # An object has no owner, and with the key any reader could test guesses at a secret.
+        check = tagged("", _KEY_CHECK, user_key()).encode()
+        stored = self._folder.read(_KEY_CHECK)
+        if stored not in (None, check) and self._parts():
+            raise OutputError(
+                f'The URLs in "{self._folder.name}" were tagged with another key, so this run '
+                "cannot tell which are finished.",
+                f'Copy {KEY_FILE} from the first run\'s cache to "{state_folder()}". {_START_OVER}',
+            )
+        if stored != check:
+            self._folder.write(_KEY_CHECK, check)
+        return user_key()
 
     def write_part(self, number: int, table: Any) -> None:
         data = _encoded(table)
@@ -139,6 +159,10 @@ class _Folder:
             )
         # Absolute, because workers have another working folder.
         self._address = address if self._is_remote else str(Path(address).absolute())
+
+    @property
+    def local_path(self) -> Path | None:
+        return None if self._is_remote else Path(self._address)
 
     def names(self) -> list[str]:
         with self._using("list") as (system, root):

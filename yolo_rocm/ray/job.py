@@ -1,10 +1,11 @@
 """The driver's side of a run: it lists the unfinished inputs, and hands them to Ray Data."""
 
+import functools
 import itertools
 import logging
 import os
 import pickle
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ import ray.data
 from ray.exceptions import RayError
 
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError, reason
-from yolo_rocm.inputs.credentials import redact, untagged
+from yolo_rocm.inputs.credentials import UrlSource, redact, renamed_with
+from yolo_rocm.inputs.earlier_names import shard_name, stored_names
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.options import Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
@@ -77,7 +79,8 @@ class Job:
         finished = self._data_set.take_over(baseline.settings | {"shard": shard and str(shard)})
         if len(finished):
             log.info("Resuming after %s finished inputs.", f"{len(finished):,}")
-        packets, listed = _packets_of(_unfinished(_sources_of(entries), shard, finished)), 0
+        key = functools.cache(self._data_set.url_key)
+        packets, listed = _packets_of(_unfinished(_sources_of(entries), shard, finished, key)), 0
         while some := list(itertools.islice(packets, _ROUND_PACKETS)):
             listed += sum(count for count, _ in some)
             self.total = listed if len(some) < _ROUND_PACKETS else None
@@ -152,19 +155,19 @@ def _on_s3(url: str) -> Iterator[Source]:
             problem = None
             yield from map(still_source, message)
     if problem:
-        yield Source("failed", redact(url), error=problem)
+        yield UrlSource("failed", redact(url), error=problem, given=url)
 
 
 def _unfinished(
-    sources: Iterable[Source], shard: Shard | None, finished: NameSet
+    sources: Iterable[Source], shard: Shard | None, finished: NameSet, key: Callable[[], bytes]
 ) -> Iterator[Source]:
     here = str(Path.cwd())
-    for source in sources:
-        names = source.name, untagged(source.name)  # Earlier releases wrote no tags.
-        is_ours = shard is None or shard.holds(names[1])
-        keys = (name_key(name, here) for name in dict.fromkeys(names))
-        if is_ours and not (len(finished) and any(map(finished.claim, keys))):
-            yield source
+    for listed in sources:
+        if shard is None or shard.holds(shard_name(listed)):
+            source = renamed_with(listed, key)
+            names = stored_names(source, key) if len(finished) else {}
+            if not any(finished.claim(name_key(name, here)) for name in names):
+                yield source
 
 
 def _packets_of(sources: Iterable[Source]) -> Iterator[tuple[int, bytes]]:
