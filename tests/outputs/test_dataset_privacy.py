@@ -162,10 +162,10 @@ def test_notes_in_the_review_list_last(encoding, separator):
     for count in (4, 5):
         photos(range(count))
         label()
-    assert REVIEW.read_bytes().startswith(edited)
-    listed = list(csv.DictReader(REVIEW.read_text(encoding).splitlines(), delimiter=separator))
-    assert [(row["note"], row["source"]) for row in listed[2:]] == [("", "3.png"), ("", "4.png")]
-    assert all(Path("set", row["image"]).exists() for row in listed)
+    assert REVIEW.read_bytes() == edited
+    (new,) = Path("set").glob("review-*.csv")
+    listed = list(csv.DictReader(new.read_text("utf-8-sig").splitlines()))
+    assert sorted(row["source"] for row in listed) == [f"{number}.png" for number in range(5)]
 
 
 @pytest.mark.parametrize("kept", [[0, 1, 3], [0, 3, 2, 1], [0], []], ids=str)
@@ -176,8 +176,8 @@ def test_rows_that_were_deleted_or_sorted_stay_so(kept):
     REVIEW.write_bytes(edited := b"".join(lines[number] for number in kept))
     photos([3])
     label()
-    assert REVIEW.read_bytes().startswith(edited)
-    assert REVIEW.read_bytes().count(b"\n") == len(kept) + 1
+    assert REVIEW.read_bytes() == edited
+    assert Path("set/review-2.csv").read_bytes().count(b"\n") == 5
 
 
 def test_additions_to_the_provenance_last():

@@ -384,3 +384,17 @@ def test_compile_replaces_its_own_program_of_the_same_model(emulator, model):
     Path("other").mkdir()
     other = shutil.copy(model, "other")
     assert_refused("compile", other, "--device", "ref", naming="squares.mxr", cause="other inputs")
+
+
+@pytest.mark.parametrize(
+    "results", [("r.jsonl",), ("r.parquet",), ("labels", "--format", "yolo")], ids=lambda r: r[0]
+)
+def test_tracked_images_start_over_only_if_they_are_read_again(results):
+    for name in ("a/1.png", "a/2.png", "b/3.png"):
+        scenes.save(scenes.two_squares(), name)
+    resume = ("--track", "--resume", "--results", *results)
+    run("detect", "--list", "-", *resume, stdin="a/1.png\na/2.png")
+    for others in ("b/3.png", "a/1.png\nb/3.png"):
+        assert_refused("detect", "--list", "-", *resume, naming="would be lost", stdin=others)
+    run("detect", "--list", "-", *resume, stdin="a/1.png\na/2.png\nb/3.png")
+    run("detect", "--list", "-", *resume, "--overwrite", stdin="b/3.png")

@@ -313,5 +313,5 @@ def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
     with state.starting_afresh({"precision": "fp32"}):
         results.write_text("a camera's row\n")
     state.protect_camera_rows()
-    with pytest.raises(OutputError, match="no record"), state.resumed({"precision": "fp32"}):
+    with pytest.raises(OutputError, match="no record"), state.resumed({"precision": "fp32"}, []):
         pass

@@ -167,6 +167,19 @@ def test_check_draws_the_cameras_that_work_and_fails_for_the_others(model):
     assert still[70, 95:98].max() > 80 > still[70, 110].max()
 
 
+def test_check_replaces_only_its_own_stills(model):
+    videos.save([scenes.squares()] * 2, "clip.mp4")
+    config = save(f"{{model: {model}, cameras: {{up: {{url: clip.mp4, classes: red}}}}}}")
+    check = ("watch", "--check", config, "--output", "stills")
+    photo = scenes.save(scenes.two_squares(), "stills/up.jpg")
+    before = photo.read_bytes()
+    assert "--overwrite" in error_of(*check)
+    assert photo.read_bytes() == before
+    run(*check, "--overwrite")
+    run(*check)
+    assert photo.read_bytes() != before
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("yolo_rocm.cli.watch.find_spec", lambda name: name != "paho")
     assert "paho-mqtt" in error_of("watch", save(DOOR + "mqtt: {host: 127.0.0.1}"))

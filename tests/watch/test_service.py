@@ -167,7 +167,7 @@ def test_the_page_and_the_folder_are_for_their_owner(model, clip):
             assert watch.get("/healthz", with_key=False).json() == {"ready": True}
     first, second = re.findall(r"#key=(\w+)", watch.log())
     assert first == second
-    assert open_to_others(Path("watch-data")) <= {"check/door.jpg"}
+    assert open_to_others(Path("watch-data")) == set()
 
 
 @pytest.mark.services

@@ -111,6 +111,10 @@ class Inputs:
     def sources_in(self, entries: Iterable[str]) -> Iterator[Source]:
         return self._in_shard(expand(entries, self.paths.skipped_folders))
 
+    def sources_ahead(self) -> Iterator[Source]:
+        """All of them, so it waits for a pipe as far as it is read."""
+        yield from self.sources_in(chain(self.arguments, self._lines_ahead(None)))
+
     def sources(self) -> Iterator[Source]:
         return self._in_shard(self._all_sources())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from yolo_rocm.cli.options import quiet_option
+from yolo_rocm.cli.options import overwrite_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, allow_to_stop, say, show_error
 from yolo_rocm.errors import SettingError, YoloRocmError, pip_command
 
@@ -34,8 +34,11 @@ _STOP_SECONDS = 20
     metavar="FOLDER",
     help="Where --check puts its stills. Default: check/ in the storage folder.",
 )
+@overwrite_option
 @quiet_option
-def watch(config_file: Path, is_check: bool, output: Path | None, quiet: bool) -> None:
+def watch(
+    config_file: Path, is_check: bool, output: Path | None, overwrite: bool, quiet: bool
+) -> None:
     """Watch cameras, and send their events to MQTT, webhooks and a log.
 
     docs/watch.md describes the file.
@@ -46,6 +49,8 @@ def watch(config_file: Path, is_check: bool, output: Path | None, quiet: bool) -
 
     if output and not is_check:
         raise SettingError("--output is only for --check.", 'Set "folder" under "storage".')
+    if overwrite and not is_check:
+        raise SettingError("--overwrite is only for --check.", "watch replaces no other file.")
     config = read_config(config_file)
     _require_extra(config)
     if not is_check:
@@ -54,7 +59,7 @@ def watch(config_file: Path, is_check: bool, output: Path | None, quiet: bool) -
             Service(config).run()
         return log.info("Stopped.")
     has_failed = False
-    for outcome in check(config, output or config.storage.folder / "check"):
+    for outcome in check(config, output or config.storage.folder / "check", overwrite):
         if isinstance(outcome, str):
             say(outcome)
         else:

@@ -46,8 +46,15 @@ class Ledger:
     """
 
     def __init__(
-        self, folder: Path, started_ns: int, restarts_videos: bool, restarts_images: bool
+        self,
+        folder: Path,
+        started_ns: int,
+        restarts_videos: bool,
+        restarts_images: bool,
+        inputs: Iterable[Source] | None,
     ) -> None:
+        """Good rows are removed only if `inputs` will make them again, or it is None."""
+        self._inputs = inputs
         self.folder = folder
         """The resume state's folder, where a sink keeps its own files too."""
         self.started_ns = started_ns
@@ -73,6 +80,8 @@ class Ledger:
         self._finished_videos = {key for key, _ in ends & self._last_frames.items()}
         unfinished = len(self._last_frames) - len(self._finished_videos)
         self._images = NameSet(images)
+        videos = self._last_frames.keys() - self._finished_videos if self._restarts_videos else ()
+        self._check_can_restart(b"".join([images if self._restarts_images else b"", *videos]))
         if images or self._last_frames or failures:
             counts = len(self._images), len(self._finished_videos), failures
             log.info(
@@ -83,6 +92,23 @@ class Ledger:
             self._images = NameSet()
         restarts = (images and self._restarts_images) or (unfinished and self._restarts_videos)
         return bool(failures or restarts)
+
+    def _check_can_restart(self, keys: bytes) -> None:
+        missing = {keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)}
+        if not missing or self._inputs is None:
+            return
+        for listed in self._inputs:
+            if listed.kind != "live" and (not listed.is_file or os.path.exists(listed.location)):
+                source = renamed_with(listed, lambda: self._url_key)
+                names = stored_names(source, lambda: self._url_key)
+                missing.difference_update(name_key(name, self._working_folder) for name in names)
+            if not missing:
+                return
+        raise OutputError(
+            "With --track, --output or --blur, --resume starts unfinished inputs over. "
+            f"The results of {len(missing):,} would be lost, as this run cannot read them again.",
+            "Give those inputs too, choose another --results, or add --overwrite to drop them.",
+        )
 
     def keeps(self, row: Row) -> bool:
         if row.frame is None:

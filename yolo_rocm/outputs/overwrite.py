@@ -122,6 +122,8 @@ class InputsAhead(Protocol):
 
     def sources_in(self, entries: Iterable[str]) -> Iterator[Source]: ...
 
+    def sources_ahead(self) -> Iterator[Source]: ...
+
 
 class RunGuard(Guard):
     """For the files that cover a whole run of `detect`: its results, events and counts.
@@ -138,7 +140,7 @@ class RunGuard(Guard):
         if options.format != "yolo":
             self._kept_when_empty = ()
         self.has_result = False
-        self._inputs, self._has_one_source = inputs, has_one_source
+        self.inputs, self._has_one_source = inputs, has_one_source
         self._nothing_listed = self._listed = 0, _number(f"/{options.shard}")
         self._first_name = ""
         self._verdicts: dict[Origin, bool] = {}
@@ -196,11 +198,11 @@ class RunGuard(Guard):
 
     def _compare(self, earlier: Origin) -> bool:
         (count, total), listed = _listed_in(earlier), self._nothing_listed
-        for entry in islice(self._inputs.entries_ahead(), count):
+        for entry in islice(self.inputs.entries_ahead(), count):
             listed = _with_entry(listed, entry)
         if listed != (count, total) or earlier.first_input == _MIXED:
             return False
-        sources = self._inputs.sources_in(islice(self._inputs.entries_ahead(), count))
+        sources = self.inputs.sources_in(islice(self.inputs.entries_ahead(), count))
         first = next((one for one in sources if earlier.listing.endswith(_name_hash(one))), None)
         return first is not None and fingerprint(first) == earlier.first_input
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +17,7 @@ from yolo_rocm.models.model import Model
 from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.storage import take_lock, versioned_json, write_file, writing
+from yolo_rocm.types import Source
 
 FORMAT = 1
 """Of the whole resume state. A setting that a later release adds must be None by default."""
@@ -113,7 +114,7 @@ class ResumeState:
         return [self.results, *sorted(self._folder.glob("[0-9]*.part"))]
 
     @contextmanager
-    def resumed(self, settings: Settings) -> Iterator[Ledger]:
+    def resumed(self, settings: Settings, inputs: Iterable[Source]) -> Iterator[Ledger]:
         """No other run can use the state until the block ends."""
         folder, path, options = self._folder, self._folder / _SETTINGS, self._options
         stored = _read(path)
@@ -133,7 +134,13 @@ class ResumeState:
                 if not (is_new or self._is_labels):  # The job began with the run that left a note.
                     with suppress(OSError):
                         os.utime(path, ns=(self._latest_note().stat().st_mtime_ns,) * 2)
-            yield Ledger(folder, path.stat().st_mtime_ns, self._restarts_videos, options.track)
+            yield Ledger(
+                folder,
+                path.stat().st_mtime_ns,
+                self._restarts_videos,
+                options.track,
+                None if options.overwrite else inputs,
+            )
 
     @contextmanager
     def starting_afresh(self, settings: Settings) -> Iterator[None]:

@@ -123,7 +123,8 @@ def open_sink(
 
     with ExitStack() as stack:
         if state and options.resume:
-            path, ledger = state.results, stack.enter_context(state.resumed(settings))
+            ledger = stack.enter_context(state.resumed(settings, guard.inputs.sources_ahead()))
+            path = state.results
             guard.carry_on(state.files(), ledger.started_ns)
         elif state and any(map(has_content, state.files())):
             replaced = path

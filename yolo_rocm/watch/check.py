@@ -13,16 +13,20 @@ import cv2
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, YoloRocmError
 from yolo_rocm.options import Options
-from yolo_rocm.storage import write_file, writing
+from yolo_rocm.outputs.marks import Origin
+from yolo_rocm.outputs.overwrite import DISPOSABLE, Guard
+from yolo_rocm.storage import writing
 from yolo_rocm.types import Result
 from yolo_rocm.vision.draw import draw_regions
 from yolo_rocm.watch.config import CameraConfig, Config
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
-from yolo_rocm.watch.folder import make_folder
+from yolo_rocm.watch.folder import make_folder, make_private
 
 
-def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
+def check(config: Config, folder: Path, overwrite: bool) -> Iterator[str | YoloRocmError]:
     """Yields a line or an error for each camera. Raises for a bad model or an unknown class."""
+    guard = Guard(Origin(DISPOSABLE), overwrite)
+    guard.check(*(folder / f"{camera.name}.jpg" for camera in config.cameras))
     with config.locating_model_errors(), Detector.from_options(config.options) as detector:
         model = detector.model
     for camera in config.cameras:
@@ -31,10 +35,13 @@ def check(config: Config, folder: Path) -> Iterator[str | YoloRocmError]:
     with writing(folder):
         make_folder(folder)
     with ThreadPoolExecutor(len(config.cameras)) as pool:
-        yield from pool.map(partial(_still, options, max(model.spec.size), folder), config.cameras)
+        still = partial(_still, options, max(model.spec.size), folder, guard)
+        yield from pool.map(still, config.cameras)
 
 
-def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> str | YoloRocmError:
+def _still(
+    options: Options, side: int, folder: Path, guard: Guard, camera: CameraConfig
+) -> str | YoloRocmError:
     stopped, causes = threading.Event(), []
 
     def give_up(cause: str) -> None:
@@ -48,7 +55,8 @@ def _still(options: Options, side: int, folder: Path, camera: CameraConfig) -> s
             return InputError(str(frame.error))
         canvas, path = frame.image.copy(), folder / f"{camera.name}.jpg"
     draw_regions(canvas, camera.regions)
-    write_file(path, cv2.imencode(".jpg", canvas)[1].tobytes())
+    guard.write(path, cv2.imencode(".jpg", canvas)[1].tobytes())
+    make_private(path)
     size = f"{frame.width}x{frame.height}"
     for region in camera.regions:
         if region.is_outside((frame.height, frame.width)):

@@ -1,41 +1,41 @@
-"""review.csv, in which people keep notes. Once it is edited, rows are only added at its end."""
+"""review.csv, in which people keep notes. An edited list stays, and the new one goes beside it."""
 
 import codecs
-import csv
-import io
-import re
+import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from sqlite3 import Row
 
+from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.text import csv_text, safe_cell
-from yolo_rocm.storage import replacing, write_file, writing
+from yolo_rocm.storage import replacing, writing
 
-_COLUMNS = ("image", "reason", "label", "score", "source")
-_HEADER = codecs.BOM_UTF8 + csv_text([_COLUMNS]).encode()
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+log = logging.getLogger(__name__)
+
+_HEADER = codecs.BOM_UTF8 + csv_text([("image", "reason", "label", "score", "source")]).encode()
 
 
 def write_review(
-    path: Path, samples: Callable[[], Iterable[Row]], exists: Callable[[Row], bool]
+    usual: Path, samples: Callable[[], Iterable[Row]], exists: Callable[[Row], bool]
 ) -> None:
     """`samples` gives all that were ever added, in the list's order."""
-    with writing(path):
-        if path.exists() and not _is_unedited(path, samples(), exists):
-            _append(path, (row for row in samples() if row["is_new"] and exists(row)))
-            return
-        with replacing(path) as new, new.open("wb") as file:
-            file.write(_HEADER)
-            file.writelines(map(_line, filter(exists, samples())))
 
+    def is_edited(path: Path) -> bool:
+        return path.exists() and not _is_unedited(path, samples(), exists)
 
-def _cells(row: Row) -> tuple[object, ...]:
-    image = f"images/{row['split']}/{row['name']}"
-    return image, row["reason"], safe_cell(row["label"]), row["score"], safe_cell(row["source"])
+    with writing(usual):
+        path = first_unused(usual, is_edited)
+    with writing(path), replacing(path) as new, new.open("wb") as file:
+        file.write(_HEADER)
+        file.writelines(map(_line, filter(exists, samples())))
+    if path != usual:
+        log.info('"%s" was edited, so it stays. The new list is "%s".', usual, path)
 
 
 def _line(row: Row) -> bytes:
-    return csv_text([_cells(row)]).encode()
+    image = f"images/{row['split']}/{row['name']}"
+    cells = image, row["reason"], safe_cell(row["label"]), row["score"], safe_cell(row["source"])
+    return csv_text([cells]).encode()
 
 
 def _is_unedited(path: Path, samples: Iterable[Row], exists: Callable[[Row], bool]) -> bool:
@@ -50,32 +50,3 @@ def _is_unedited(path: Path, samples: Iterable[Row], exists: Callable[[Row], boo
             elif not row["is_new"] and exists(row):
                 return False
         return not line
-
-
-def _append(path: Path, samples: Iterable[Row]) -> None:
-    """In the encoding, separator and columns that a spreadsheet may have saved it with."""
-    data = path.read_bytes()
-    encoding = _UTF16.get(data[:2], "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode(encoding := "cp1252", errors="replace")
-    heading = re.split("[\r\n]", text.lstrip("\ufeff"), maxsplit=1)[0]
-    separator = max(",;\t", key=heading.count)
-    columns = [name.strip(' "').lower() for name in heading.split(separator)]
-    ending = "\r\n" if "\r\n" in text else "\n"
-    added = io.StringIO()
-    writer = csv.DictWriter(
-        added,
-        columns if "image" in columns else _COLUMNS,
-        extrasaction="ignore",
-        delimiter=separator,
-        lineterminator=ending,
-    )
-    listed = set(re.findall(r"-[0-9a-f]{16}[_0-9]*\.", text))  # By a run that was killed later.
-    for row in samples:
-        if row["name"][row["name"].rindex("-") : -3] not in listed:
-            writer.writerow(dict(zip(_COLUMNS, _cells(row), strict=True)))
-    if rows := added.getvalue():
-        start = ending if text and not text.endswith(("\n", "\r")) else ""
-        write_file(path, data + (start + rows).encode(encoding, errors="replace"), durable=True)
