@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,7 +12,7 @@ import numpy as np
 from tests.support import hidden, mot
 from yolo_rocm import Detector
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.outputs.hiding import LookAhead
+from yolo_rocm.stages.hide import COVERS, Hide
 from yolo_rocm.types import Array, ImageLike
 from yolo_rocm.vision.blur import covered
 
@@ -57,11 +56,11 @@ def mosaic(photos: list[tuple[Path, Array]]) -> tuple[Array, Array]:
 
 def measure(detector: Detector, inputs: list[ImageLike], people: Array) -> tuple[list[str], float]:
     """The shares of heads and of the picture that are hidden, and the seconds taken."""
-    options, start = replace(detector.options, blur=["person"]), time.perf_counter()
-    look_ahead = LookAhead(np.array(detector.names) == "person")
-    results = list(look_ahead.through(detector.run(expand(inputs), options)))
+    stage = Hide(["person"], False, detector.settings.detection, detector.model.labels)
+    start = time.perf_counter()
+    results = list(detector.run(expand(inputs), [stage]))
     seconds = time.perf_counter() - start
-    masks = [covered(one.covers or [], (one.frame.height, one.frame.width)) for one in results]
+    masks = [covered(one.notes[COVERS], (one.frame.height, one.frame.width)) for one in results]
     heads = hidden.heads(masks[0], people)
     picture = np.mean([mask.mean() for mask in masks])
     return [f"{sum(heads)} of {len(heads)}" if heads else "", f"{picture:.1%}"], seconds
@@ -72,7 +71,7 @@ def closer_views(data: Path) -> None:
     print("|---|---|---|---|---|---|")
     with Detector(data / "models/yolov8n.onnx", device="cpu") as detector:
         for title, inputs, people in scenes(data):
-            with patch("yolo_rocm.predictor.closer_windows", return_value=[]):
+            with patch("yolo_rocm.stages.hide.closer_windows", return_value=[]):
                 measure(detector, inputs, people)  # Opens the sessions.
                 whole, short = measure(detector, inputs, people)
             tiled, long = measure(detector, inputs, people)

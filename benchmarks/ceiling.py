@@ -17,15 +17,16 @@ from pathlib import Path
 from tests.support import graphs, scenes
 from yolo_rocm.engines.onnxruntime import CpuEngine
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor
 from yolo_rocm.models.load import load
-from yolo_rocm.options import Options
-from yolo_rocm.stream import stream
+from yolo_rocm.runtime.executor import Executor, ThreadExecutor
+from yolo_rocm.runtime.stream import stream
+from yolo_rocm.runtime.supervisor import SupervisedExecutor
+from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.types import Array, Source
 
 GPUS = 8
 IMAGES, ROUNDS = 3000, 3
-OPTIONS = Options(device="cpu", batch=8, conserve_cpu=True)
+SETTINGS = DetectorSettings.parse(device="cpu", batch=8, conserve_cpu=True)
 
 
 class FreeSession:
@@ -47,20 +48,20 @@ class FreeEngine(Engine):
 
 
 def one_process(path: Path) -> Executor:
-    model, _ = load(replace(OPTIONS, model=path))
+    model, _ = load(replace(SETTINGS.model, model=path))
     model.engine = FreeEngine("free", "no cost", ("fp32",), bulk_sessions=2 * GPUS, bulk_batch=8)
-    return ThreadExecutor(model, OPTIONS)
+    return ThreadExecutor(model)
 
 
 def parent(path: Path) -> Executor:
-    return ProcessExecutor(replace(OPTIONS, model=path), ["cpu"] * GPUS)
+    return SupervisedExecutor(SETTINGS.but(model=path), ["cpu"] * GPUS)
 
 
 def seconds_per_image(executor: Executor, image: Path) -> tuple[float, float]:
     """By the clock, and of this process's CPU."""
     sources = itertools.repeat(Source("image", image.name, str(image)), IMAGES)
     clock, cpu = time.perf_counter(), time.process_time()
-    objects = sum(len(result.detections) for result in stream(executor, sources, OPTIONS))
+    objects = sum(len(result.detections) for result in stream(executor, sources, SETTINGS))
     assert objects == 2 * IMAGES
     return (time.perf_counter() - clock) / IMAGES, (time.process_time() - cpu) / IMAGES
 

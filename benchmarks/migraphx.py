@@ -19,11 +19,13 @@ from pathlib import Path
 import cv2
 
 from tests.emulator.counters import counts_during
-from yolo_rocm import Detector, cache
+from yolo_rocm import Detector
 from yolo_rocm.engines.session import Session, hip_graph_of
-from yolo_rocm.predictor import Predictor
-from yolo_rocm.storage import sha256
-from yolo_rocm.types import Array, Frame, Plan
+from yolo_rocm.models.spec import Plan
+from yolo_rocm.runtime.predictor import Predictor
+from yolo_rocm.system import cache
+from yolo_rocm.system.files import sha256
+from yolo_rocm.types import Array, Frame
 from yolo_rocm.vision.yuv import to_nv12
 
 SIZE = (384, 640)
@@ -108,7 +110,7 @@ def measure(model: Path, frame: Frame, plan: Plan, is_plain: bool) -> Row:
         predictor = Predictor(session, gpu.model.spec, gpu.model.labels, None)
 
         def detect() -> None:
-            results = predictor.detect_frames([frame] * plan.batch, gpu.options)
+            results = predictor.detect([frame] * plan.batch, gpu.settings.detection)
             assert all(len(result.detections) for result in results)
 
         detect()

@@ -14,7 +14,7 @@ import cv2
 from benchmarks.accuracy import average_precision
 from yolo_rocm import Detector
 from yolo_rocm.engines.session import Session
-from yolo_rocm.types import Plan
+from yolo_rocm.models.spec import Plan
 from yolo_rocm.vision.sample_image import sample_image
 
 # ONNX Runtime widens fp16 to fp32 on a CPU, so it would flatter it.

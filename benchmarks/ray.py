@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.inputs import link_images
 from benchmarks.processes import Usage
-from yolo_rocm.engines.session import available_cores
+from yolo_rocm.system.host import available_cores
 
 LEAST_SHARE = 0.8
 ALLOWED_GROWTH = 1.1

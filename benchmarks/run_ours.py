@@ -46,9 +46,11 @@ def read_one_by_one(path: str) -> Iterator[Image]:
 
 def decode(detector: Detector, path: str) -> float:
     """The CPU time of all that comes before the network."""
-    options, model = detector.options, detector.model
-    tasks = decoding_tasks([Source("video", path, path)], options, max(model.spec.size), [])
-    size = model.input_size(next(tasks)(), options)
+    settings, model = detector.settings.reading, detector.model
+    tasks = decoding_tasks(
+        [Source("video", path, path)], settings, max(model.spec.size), [], lambda *_: None
+    )
+    size = model.input_size(next(tasks)())
     with detector._executor.predictor(model.plan(size)) as predictor:
         start = cpu_seconds()
         count = sum(1 for task in tasks if predictor.preprocess(task().model_input))
@@ -81,7 +83,7 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
                 prepared = time.perf_counter()
                 outputs = predictor.session.run()
                 inferred = time.perf_counter()
-                predictor.postprocess(outputs, placement, detector.options)
+                predictor.postprocess(outputs, placement, detector.settings.detection)
                 samples.append(prepared - start + time.perf_counter() - inferred)
         return statistics.median(samples)
 
@@ -94,7 +96,7 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
         image, model = next(read_one_by_one(path)), detector.model
         seconds, sessions = None if Path(path).is_dir() else 0.0, model.engine.bulk_sessions
         frame = Frame("", 0, seconds, image.shape[1], image.shape[0], 0, image)
-        plan = model.plan(model.input_size(frame, detector.options), sessions, in_bulk=True)
+        plan = model.plan(model.input_size(frame), sessions, in_bulk=True)
         with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
             runners = [
                 stack.enter_context(detector._executor.predictor(plan)) for _ in range(sessions)

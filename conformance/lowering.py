@@ -9,11 +9,13 @@ from pathlib import Path
 from conformance.exports import EXPORTS
 from conformance.host_ops import host_ops, instructions
 from yolo_rocm.errors import ModelError, YoloRocmError
-from yolo_rocm.models.catalogue import SECOND_CHOICE, catalogue, pull
+from yolo_rocm.models.fetch.catalogue import SECOND_CHOICE, catalogue, pull
 from yolo_rocm.models.load import load
 from yolo_rocm.models.onnx_model import OnnxModel
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.types import Plan, Size
+from yolo_rocm.models.spec import Plan
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.types import Size
 
 # Named, so that any other model that falls back to the plain path fails.
 PLAIN_ONLY = {"not-yolo-fastestdet", "yolov8n-int8"}
@@ -28,11 +30,11 @@ def default_models(real: Path, exported: Path) -> list[Path]:
 
 def open_model(file: Path, size: Size) -> OnnxModel:
     """At `size` if the model allows it, and otherwise at its own."""
-    options = Options(model=file, device="rocm", precision="fp16", verify=False)
+    settings = ModelSettings(model=file, device="rocm", precision="fp16", verify=False)
     try:
-        model, _ = load(replace(options, imgsz=size))
+        model, _ = load(replace(settings, imgsz=size))
     except ModelError:
-        model, _ = load(options)
+        model, _ = load(settings)
     return model
 
 
@@ -55,7 +57,9 @@ def main() -> int:
     parser.add_argument("data", type=Path, help="the folder that holds models/")
     parser.add_argument("exports", type=Path)
     parser.add_argument("names", nargs="*", help="file names, without .onnx")
-    parser.add_argument("--imgsz", type=lambda text: Options.parse(imgsz=text).imgsz, default="128")
+    parser.add_argument(
+        "--imgsz", type=lambda text: DetectorSettings.parse(imgsz=text).model.imgsz, default="128"
+    )
     args = parser.parse_intermixed_args()
     real = args.data / "models"
     if not real.is_dir():

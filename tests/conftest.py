@@ -12,7 +12,7 @@ from tests.support import graphs, scenes
 from yolo_rocm import Detector
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.errors import DeviceError, UnreachableError
-from yolo_rocm.models.catalogue import SECOND_CHOICE, catalogue, pull
+from yolo_rocm.models.fetch.catalogue import SECOND_CHOICE, catalogue, pull
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

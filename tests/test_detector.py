@@ -23,7 +23,7 @@ def test_every_kind_of_image_gives_the_same_detections(detector, photo):
     strided = np.asfortranarray(array[..., ::-1])[..., ::-1]
     for image in (photo, str(photo), photo.read_bytes(), array, strided, Image.open(photo)):
         found = detector(image)
-        assert found.labels == ["red", "blue"]
+        assert found.labels.tolist() == ["red", "blue"]
         assert np.allclose(found.boxes, [scenes.RED_BOX, scenes.BLUE_BOX], atol=1e-3)
 
 
@@ -35,10 +35,15 @@ def test_a_portrait_image_maps_back_exactly(detector):
 
 def test_detections_can_be_indexed(detector, photo):
     found = detector(photo)
-    assert found[found.scores < 0.8].labels == found[1].labels == found[-1:].labels == ["blue"]
-    assert [one.labels for one in found] == [["red"], ["blue"]]
+    assert (
+        found[found.scores < 0.8].labels.tolist()
+        == found[1].labels.tolist()
+        == found[-1:].labels.tolist()
+        == ["blue"]
+    )
+    assert [one.labels.tolist() for one in found] == [["red"], ["blue"]]
     empty = detector(scenes.squares())
-    assert (len(empty), empty.boxes.shape, empty.labels) == (0, (0, 4), [])
+    assert (len(empty), empty.boxes.shape, empty.labels.tolist()) == (0, (0, 4), [])
 
 
 def test_threads_can_share_a_detector(detector):

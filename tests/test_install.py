@@ -123,7 +123,7 @@ def test_the_lowest_versions_run_int8(run_lowest, photo):
 def test_the_lowest_versions_convert_to_bf16(lowest, model):
     """onnx 1.18 does not know NumPy's bfloat16. No CPU engine here can run the result."""
     script = (
-        "import onnx, sys; from yolo_rocm.models.precision import convert_to_half;"
+        "import onnx, sys; from yolo_rocm.models.graph.precision import convert_to_half;"
         "model = onnx.load(sys.argv[1]); convert_to_half(model, 'bf16', decodes_boxes=True);"
         "print(any(w.data_type == w.BFLOAT16 for w in model.graph.initializer))"
     )

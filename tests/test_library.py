@@ -1,5 +1,4 @@
 import json
-import pickle
 import re
 import subprocess
 import sys
@@ -8,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
 import yolo_rocm
@@ -34,26 +32,9 @@ def test_comparing_labels_with_a_name_selects(found):
     assert len(none[none.labels == "blue"]) == 0
 
 
-def test_labels_are_still_a_list(found):
-    labels, plain = found.labels, ["red", "blue"]
-    assert isinstance(labels, list)
-    assert (labels == plain, plain == labels, labels != plain, labels == []) == (
-        True,
-        True,
-        False,
-        False,
-    )
-    assert [dump(labels) for dump in (repr, json.dumps, yaml.safe_dump, yaml.dump)] == [
-        dump(plain) for dump in (repr, json.dumps, yaml.safe_dump, yaml.dump)
-    ]
-    assert type(pickle.loads(pickle.dumps(labels))) is list
-
-
-@pytest.mark.parametrize("name", ["Dumper", "SafeDumper", "CDumper", "CSafeDumper"])
-def test_labels_are_a_list_to_a_programs_own_yaml_dumper(found, name):
-    dumper = type("Own", (getattr(yaml, name),), {})
-    dumper.add_representer(Path, lambda self, path: self.represent_str(str(path)))
-    assert yaml.dump(found.labels, Dumper=dumper) == yaml.dump(list(found.labels))
+def test_labels_are_an_array_of_strings(found):
+    assert (found.labels.dtype.kind, found[:0].labels.dtype.kind) == ("U", "U")
+    assert json.dumps(found.labels.tolist()) == '["red", "blue"]'
 
 
 @pytest.mark.parametrize("index", [True, False, np.True_])
@@ -63,7 +44,7 @@ def test_a_bare_bool_is_no_index(found, index):
 
 
 def test_iteration_and_repr(found):
-    assert [one.labels for one in found] == [["red"], ["blue"]]
+    assert [one.labels.tolist() for one in found] == [["red"], ["blue"]]
     assert repr(Tracker().update(found)) == (
         "<Detections: 2\n  red #1 0.88 at (32, 0, 64, 32)\n  blue #2 0.73 at (96, 64, 128, 96)>"
     )

@@ -4,13 +4,12 @@ The names exported here are the whole public interface. Submodules are internal.
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from yolo_rocm.detector import Detector
     from yolo_rocm.errors import InputError, YoloRocmError
-    from yolo_rocm.picture import draw
+    from yolo_rocm.outputs.annotate import draw
     from yolo_rocm.ray.batch import BatchDetector
     from yolo_rocm.types import Detections, Frame, Result
     from yolo_rocm.vision.analytics import Analytics, Event
@@ -42,19 +41,16 @@ _MODULES = {
     "Result": "types",
     "Tracker": "vision.track",
     "YoloRocmError": "errors",
-    "draw": "picture",
+    "draw": "outputs.annotate",
 }
 
 if not TYPE_CHECKING:  # Else type checkers would accept any name.
 
     def __getattr__(name: str) -> object:
         """Imports on first use, so that the command can handle Ctrl-C before anything slow."""
-        if name in _MODULES:
-            globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-        elif name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
-            import_module(f"{__name__}.{name}")
-        else:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         return globals()[name]
 
 

@@ -7,28 +7,33 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self, cast
 
 import numpy as np
 from PIL import Image as Pillow
 
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import InputError
-from yolo_rocm.executor import Executor, ProcessExecutor, ThreadExecutor, closed_error
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.images import load_pillow, read_reduced
 from yolo_rocm.inputs.sources import expand, few_images
-from yolo_rocm.models.labels import class_thresholds, select_classes
 from yolo_rocm.models.load import load
 from yolo_rocm.models.model import Model
-from yolo_rocm.options import Options, PerChannel
-from yolo_rocm.predictor import Predictor, check_thresholds
-from yolo_rocm.stream import stream
-from yolo_rocm.thresholds import GivenThresholds
+from yolo_rocm.runtime.executor import Executor, ThreadExecutor, closed_error
+from yolo_rocm.runtime.predictor import Predictor, check_detection
+from yolo_rocm.runtime.stream import stream
+from yolo_rocm.runtime.supervisor import SupervisedExecutor
+from yolo_rocm.runtime.worker import Workload
+from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import ModelSettings, PerChannel
+from yolo_rocm.settings.reading import FullSize, ReadingSettings
+from yolo_rocm.settings.thresholds import GivenThresholds
+from yolo_rocm.stages.motion import Motion
+from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.track import Track
+from yolo_rocm.system.workers import Worker
 from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
-
-if TYPE_CHECKING:
-    from yolo_rocm.outputs.drawings import DrawingWriter
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +58,9 @@ class Detector:
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
         channel_order: str | None = None,
-        device: str = Options.device,
+        device: str = ModelSettings.device,
         precision: str | None = None,
         calibrate: str | os.PathLike[str] | None = None,
-        quantise: str | None = None,
         verify: bool = True,
         imgsz: int | str | tuple[int, int] | None = None,
         batch: int | None = None,
@@ -66,19 +70,19 @@ class Detector:
         aggregate_labels: bool = False,
         groups: Mapping[str, Sequence[str]] | None = None,
         letterbox: str | None = None,
-        score_threshold: float = Options.score_threshold,
+        score_threshold: float = DetectionSettings.score_threshold,
         nms_threshold: float | None = None,
         agnostic_nms: bool = False,
         classes: Sequence[str | int] | None = None,
-        max_detections: int = Options.max_detections,
+        max_detections: int = DetectionSettings.max_detections,
         tile: bool = False,
-        tile_overlap: float = Options.tile_overlap,
-        max_pixels: int = Options.max_pixels,
+        tile_overlap: float = DetectionSettings.tile_overlap,
+        max_pixels: int = ReadingSettings.max_pixels,
         fast: bool = False,
         thresholds: GivenThresholds | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name != "self"}
-        self._open(Options.parse(**arguments))
+        self._open(DetectorSettings.parse(**arguments))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -89,13 +93,13 @@ class Detector:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
         if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
             raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
-        options = self.options
-        least_side = max(self.model.spec.size) if options.reduces_jpegs else None
-        pixels, (height, width) = read_reduced(image, least_side, options.max_pixels, "")
+        settings, model = self.settings, self.model
+        least_side = max(model.spec.size) if settings.reading.reduces_jpegs else None
+        pixels, (height, width) = read_reduced(image, least_side, settings.reading.max_pixels, "")
         frame = Frame("", 0, None, width, height, 0, pixels)
         with self._callers:
-            plan = self._executor.plan(self.model.input_size(frame, options))
-            return self._executor.detect(plan, [frame], options)[0].detections
+            plan = self._executor.plan(model.input_size(frame, settings.detection.tile))
+            return self._executor.detect(plan, [frame], settings)[0].detections
 
     def stream(
         self,
@@ -104,7 +108,7 @@ class Detector:
         track: bool = False,
         every: int = 1,
         fast_decode: bool = False,
-        timeout: float = Options.timeout,
+        timeout: float = ReadingSettings.timeout,
         retry_for: float | None = None,
         decoder: str | None = None,
         motion: bool = False,
@@ -115,12 +119,20 @@ class Detector:
         """
         if self._is_closed:
             raise closed_error()
-        options = replace(self.options, track=track, every=every, fast_decode=fast_decode)
-        options = replace(options, timeout=timeout, retry_for=retry_for, decoder=decoder)
-        options = replace(options, motion=motion)
+        settings = self.settings.but(
+            every=every,
+            fast_decode=fast_decode,
+            timeout=timeout,
+            retry_for=retry_for,
+            decoder=decoder,
+            full_size=max(self.settings.reading.full_size, FullSize.OFTEN),
+        )
+        stages: list[ResultStage] = [Motion()] if motion else []
+        if track:
+            stages.append(Track(settings.detection.class_thresholds(self.model.labels)))
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
-        return self.run(expand(_copied(items)), options, few_images(items))
+        return self.run(expand(_copied(items)), stages, few_images(items), settings)
 
     def close(self) -> None:
         """Frees the device's memory."""
@@ -136,13 +148,31 @@ class Detector:
     def __repr__(self) -> str:
         return f"<Detector {self.model.description}>"
 
-    # The members below, and `options`, are for this package's commands and may change.
+    # The members below, and `settings`, are for this package's commands and may change.
 
     @classmethod
-    def from_options(cls, options: Options) -> Self:
+    def open(cls, settings: DetectorSettings, quick_start: bool = False) -> Self:
         detector = cls.__new__(cls)
-        detector._open(options)
+        detector._open(settings, quick_start)
         return detector
+
+    @classmethod
+    def for_service(
+        cls,
+        settings: DetectorSettings,
+        workload: Workload,
+        changed: Callable[[Worker], None] = lambda _: None,
+    ) -> Self:
+        """Returns at once. The model loads in processes that are restarted if they fail."""
+        detector, devices = cls.__new__(cls), named_devices(settings.model.device)
+        detector._adopt(settings, SupervisedExecutor(settings, devices, workload, changed))
+        return detector
+
+    @property
+    def supervisor(self) -> SupervisedExecutor:
+        """Of a service, whose queue chooses what runs next."""
+        assert isinstance(self._executor, SupervisedExecutor)
+        return self._executor
 
     @property
     def model(self) -> Model:
@@ -156,38 +186,36 @@ class Detector:
     def run(
         self,
         sources: Iterable[Source],
-        options: Options,
+        stages: Sequence[ResultStage] = (),
         image_count: int | None = None,
-        drawings: "DrawingWriter | None" = None,
-        observe: Callable[[Result], Result] | None = None,
+        settings: DetectorSettings | None = None,
     ) -> Generator[Result, None, None]:
-        """`stream`, for sources that are already expanded. See `yolo_rocm.stream.stream`."""
-        yield from stream(self._executor, sources, options, image_count, drawings, observe)
+        """`stream`, for sources that are already expanded, through the caller's stages."""
+        yield from stream(self._executor, sources, settings or self.settings, stages, image_count)
 
     def predictor(self, batch: int | None = None) -> AbstractContextManager[Predictor]:
         """Lends one session, to time or check its steps, or to run a batch of a chosen size."""
         plan = self._executor.plan(self.model.spec.size)
         return self._executor.predictor(replace(plan, batch=batch or plan.batch))
 
-    def _open(self, options: Options) -> None:
-        self.options, self._is_closed = options, False
-        self._executor: Executor
-        if len(devices := named_devices(options.device)) > 1:
-            self._executor = ProcessExecutor(options, devices)
+    def _open(self, settings: DetectorSettings, quick_start: bool = False) -> None:
+        if len(devices := named_devices(settings.model.device)) > 1:
+            self._adopt(settings, SupervisedExecutor(settings, devices))
             weakref.finalize(self, self._executor.close).atexit = False  # They die with us anyway.
         else:
-            model, fall_back = load(replace(options, device=devices[0]))
-            self._executor = ThreadExecutor(model, options, fall_back)
-        # In one process callers take turns, so that many threads do not open a session each.
-        self._callers = threading.Semaphore(self._executor.file_readers or 1)
+            loaded = load(replace(settings.model, device=devices[0]), quick_start)
+            self._adopt(settings, ThreadExecutor(*loaded))
         try:  # Before a slow compile.
-            check_thresholds(options, self.model.spec)
-            select_classes(self.model.labels, options.classes or ())
-            class_thresholds(self.model.labels, options.score_threshold, options.thresholds)
+            check_detection(settings.detection, self.model)
         except BaseException:
             self.close()
             raise
         log.info("Model: %s.", self.model.description)
+
+    def _adopt(self, settings: DetectorSettings, executor: Executor) -> None:
+        self.settings, self._executor, self._is_closed = settings, executor, False
+        # In one process callers take turns, so that many threads do not open a session each.
+        self._callers = threading.Semaphore(executor.file_readers or 1)
 
 
 def _copied(items: Iterable[ImageLike]) -> Iterator[ImageLike]:

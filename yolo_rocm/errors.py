@@ -3,6 +3,8 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,10 +14,12 @@ from types import ModuleType
 class YoloRocmError(Exception):
     """The base of all errors that this package raises on purpose."""
 
-    def __init__(self, message: str, hint: str = "") -> None:
+    def __init__(self, message: str, hint: str = "", *, setting: str = "") -> None:
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
+        self.setting = setting
+        """The name of the setting that caused it, where that is known."""
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".strip()
@@ -43,6 +47,16 @@ class DeviceError(YoloRocmError):
 
 class OutputError(YoloRocmError):
     """A file cannot be written."""
+
+
+@contextmanager
+def caused_by(setting: str) -> Iterator[None]:
+    """Names the setting behind any error in the block that names none."""
+    try:
+        yield
+    except YoloRocmError as error:
+        error.setting = error.setting or setting
+        raise
 
 
 def reason(error: BaseException) -> str:

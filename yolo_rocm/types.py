@@ -3,23 +3,24 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, overload
+from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image as Pillow
 
-from yolo_rocm.errors import InputError
+from yolo_rocm.errors import InputError, require
 
 Array = NDArray[Any]
 Image = NDArray[np.uint8]
 """Height x width x 3, in BGR order."""
 Size = tuple[int, int]
 """Height, width."""
+Window = tuple[int, int, int, int]
+"""Left, top, right, bottom."""
 Groups = tuple[tuple[int, ...], ...]
 """Class ids whose probabilities are summed. A group is reported as its first id."""
 ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Array | Pillow.Image
@@ -27,11 +28,15 @@ ColourMatrix = Literal["bt601", "bt709", "bt2020"]
 SourceKind = Literal["image", "video", "live", "web", "failed"]
 """A "web" source is an HTTP URL whose kind only its server can tell."""
 
+S3 = "s3://"
 STRIDE = 32
 """The usual largest stride of a YOLO. An input's sides are multiples of it."""
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _ROWS_SHOWN = 10
-TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
+_BITS = 5
+_SHIFTS = np.arange(8) * _BITS
+"""Enough characters for a run of 2**39 pixels."""
+_CONTINUES = 1 << _BITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,39 +69,42 @@ class Masks:
         masks = [self[row] for row in range(len(self))]
         return np.array(masks, dtype or bool).reshape(len(self), *self.image_size)
 
+    def to_rle(self) -> list["Rle"]:
+        """What `pycocotools.mask.encode` gives for the full-size masks, made from their patches."""
+        height, width = self.image_size
+        pairs = zip(self.patches, self.origins.tolist(), strict=True)
+        runs = (_run_lengths(patch, left, top, height, width) for patch, (left, top) in pairs)
+        return [Rle(size=[height, width], counts=_rle_string(one)) for one in runs]
+
     def _take(self, rows: Array) -> Self:
         patches = tuple(self.patches[row] for row in rows)
         return replace(self, origins=self.origins[rows], patches=patches)
 
 
-class LabelList(list[str]):
-    """A list. Compared with one name, it gives a mask, as an array would."""
-
-    @overload
-    def __eq__(self, other: str) -> NDArray[np.bool_]: ...  # type: ignore[overload-overlap]
-    @overload
-    def __eq__(self, other: object) -> bool: ...
-    def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            return np.array([label == other for label in self], bool)
-        return super().__eq__(other)
-
-    @overload
-    def __ne__(self, other: str) -> NDArray[np.bool_]: ...  # type: ignore[overload-overlap]
-    @overload
-    def __ne__(self, other: object) -> bool: ...
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
+class Rle(TypedDict):
+    size: list[int]
+    counts: str
 
 
-class NearMiss(NamedTuple):
-    """The detection that a lower threshold would report first."""
+def _run_lengths(patch: Array, left: int, top: int, height: int, width: int) -> Array:
+    """The lengths of the runs down the image's columns, starting with background."""
+    changes = np.diff(patch.T, axis=1, prepend=False, append=False)
+    columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
+    edges, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
+    # A run that leaves the bottom of one column and enters the top of the next is one run.
+    edges = edges[(repeats == 1) & (edges < height * width)]
+    return np.asarray(np.diff(edges, prepend=0, append=height * width))
 
-    score: float
-    class_id: int
+
+def _rle_string(runs: Array) -> str:
+    """COCO's string: five bits to a character, and from the fourth run on, runs[i] - runs[i-2]."""
+    values = runs.copy()
+    values[3:] -= runs[1:-2]
+    shifted = values[:, None] >> _SHIFTS
+    continues = (shifted < -_CONTINUES // 2) | (shifted >= _CONTINUES // 2)
+    is_needed = np.column_stack([np.ones(len(values), bool), continues[:, :-1]])
+    characters: Array = shifted % _CONTINUES + continues * _CONTINUES + ord("0")
+    return bytes(characters[is_needed].astype(np.uint8)).decode()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,45 +128,52 @@ class Detections:
     """Only from a pose model. [N, points, 3]: x, y and score."""
     polygons: NDArray[np.float32] | None = None
     """Only from an oriented-box model. [N, 4, 2]: the corners, which are not clipped."""
-    _near_miss: NearMiss | None = field(default=None, repr=False)
-    """For this package's own use: only with no detections, and `Options.finds_near_miss`."""
-    _open_tracks: frozenset[int] | None = field(default=None, repr=False)
-    """For this package's own use: the ids that the tracker may yet report, hidden ones too."""
-    _to_hide: "Detections | None" = field(default=None, repr=False)
-    """For this package's own use: with --blur, what `Options.for_hiding` finds in the image."""
 
     @property
-    def labels(self) -> LabelList:
+    def labels(self) -> NDArray[np.str_]:
         """The name of each detection."""
-        # PyYAML dumps only the types that it knows, and is too slow to import for this alone.
-        if yaml := sys.modules.get("yaml.representer"):
-            for base in (yaml.SafeRepresenter, yaml.Representer):
-                base.add_multi_representer(LabelList, base.represent_list)
-        return LabelList(self.names[class_id] for class_id in self.class_ids.tolist())
+        return np.array([self.names[class_id] for class_id in self.class_ids.tolist()], str)
 
     def to_json(self) -> str:
         """An array with an object for each detection, as in the jsonl format."""
-        from yolo_rocm.convert import json_rows
-
         return json.dumps(json_rows(self))
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each detection. It needs pandas."""
-        from yolo_rocm.convert import to_pandas
-
-        return to_pandas(self)
+        pandas = require("pandas", "to_pandas() needs pandas", "pandas")
+        columns: dict[str, Any] = dict(
+            zip(("left", "top", "right", "bottom"), self.boxes.T, strict=True)
+        )
+        columns |= {"score": self.scores, "class_id": self.class_ids}
+        columns["label"] = pandas.Series(self.labels, dtype=str)
+        optional = {
+            "track_id": self.track_ids,
+            "mask_pixels": None if self.masks is None else self.masks.areas,
+            "keypoints": None if self.keypoints is None else self.keypoints.tolist(),
+            "polygon": None if self.polygons is None else self.polygons.tolist(),
+        }
+        return pandas.DataFrame(columns | {k: v for k, v in optional.items() if v is not None})
 
     def to_supervision(self) -> Any:
         """A `supervision.Detections`, which has no place for keypoints. It needs supervision."""
-        from yolo_rocm.convert import to_supervision
-
-        return to_supervision(self)
+        supervision = require("supervision", "to_supervision() needs supervision", "supervision")
+        data: dict[str, Array] = {"class_name": self.labels}
+        if self.polygons is not None:
+            data["xyxyxyxy"] = self.polygons.copy()
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            mask=None if self.masks is None else np.asarray(self.masks),
+            confidence=self.scores.copy(),
+            class_id=self.class_ids.copy(),
+            tracker_id=None if self.track_ids is None else self.track_ids.copy(),
+            data=data,
+        )
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __contains__(self, label: object) -> bool:
-        return label in self.labels
+        return label in self.labels.tolist()
 
     def __iter__(self) -> Iterator[Self]:
         """Each detection, as `Detections` of one row."""
@@ -192,6 +207,26 @@ class Detections:
         if self.masks is not None:
             selected["masks"] = self.masks._take(rows)
         return replace(self, **selected)
+
+
+def json_rows(found: Detections, with_masks: bool = True) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {
+        "box": found.boxes.astype(float).round(2).tolist(),
+        "score": found.scores.astype(float).round(5).tolist(),
+        "class_id": found.class_ids.tolist(),
+        "label": found.labels.tolist(),
+    }
+    if found.track_ids is not None:
+        columns["track_id"] = found.track_ids.tolist()
+    if found.masks is not None and with_masks:
+        columns["mask"] = found.masks.to_rle()
+    if found.keypoints is not None:
+        keypoints = found.keypoints.astype(float).round(5)
+        keypoints[..., :2] = keypoints[..., :2].round(2)
+        columns["keypoints"] = keypoints.tolist()
+    if found.polygons is not None:
+        columns["polygon"] = found.polygons.astype(float).round(2).tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def is_url(text: str) -> bool:
@@ -282,13 +317,6 @@ class Frame:
         return sum(getattr(pixels, "nbytes", 0) for pixels in (self._pixels, self._reduced))
 
 
-class Cover(NamedTuple):
-    """What --blur hides, in pixels: a box, and a margin around it."""
-
-    box: list[int]
-    margin: int
-
-
 class Result:
     """The detections in one frame. If its input failed, `frame` and `detections` raise `error`."""
 
@@ -298,12 +326,8 @@ class Result:
         self.origin = _IN_MEMORY
         self.failed_frame: tuple[int, float] | None = None
         """Its index and time, if one frame failed and its video or camera goes on."""
-        self.is_unchanged = False
-        """With --motion: the network did not run, and the stream has yet to fill in detections."""
-        self.captions: list[str] = []
-        """The running totals to draw on each line and zone."""
-        self.covers: list[Cover] | None = None
-        """With --blur: what to hide in its pictures."""
+        self.notes: dict[str, Any] = {}
+        """What stages have added for later stages and writers, each under a name of its own."""
 
     @property
     def error(self) -> InputError | None:
@@ -331,14 +355,6 @@ class Result:
         return result
 
     @classmethod
-    def unchanged(cls, frame: Frame) -> Self:
-        result = cls.of(
-            frame, Detections(np.empty((0, 4), "f"), np.empty(0, "f"), np.empty(0, int), ())
-        )
-        result.is_unchanged = True
-        return result
-
-    @classmethod
     def failed(cls, source: Source, error: InputError) -> Self:
         result = cls(source.name, error)
         result.origin = source
@@ -354,6 +370,12 @@ class Result:
         )
         result.origin = frame._origin
         result.failed_frame = None if frame.time is None else (frame.index, frame.time)
+        return result
+
+    def but(self, frame: Frame | None = None, detections: Detections | None = None) -> Self:
+        """With another frame or other detections, and the same notes."""
+        result = self.of(frame or self.frame, self.detections if detections is None else detections)
+        result.notes = self.notes
         return result
 
     def with_error(self, error: InputError) -> Self:
@@ -378,45 +400,8 @@ class Normalisation:
 
 
 @dataclass(frozen=True)
-class ModelSpec:
-    """What a runnable program takes and gives."""
-
-    family: str
-    size: Size
-    precision: str
-    tuned: bool
-    """Takes uint8 pixels and gives each anchor's best class, with any groups already summed."""
-    normalisation: Normalisation = Normalisation()
-    keypoint_shape: tuple[int, int] | None = None
-    built_in_score: float = 0
-    built_in_iou: float = 1
-    """The thresholds that the program applies by itself."""
-    letterbox: str | None = None
-    """In place of the family's, for a graph that would resize a whole image itself."""
-
-    @property
-    def task(self) -> str:
-        """detect, segment, pose or obb, from the suffix of the family's name."""
-        return TASK_OF_SUFFIX.get(self.family.rpartition("-")[2], "detect")
-
-
-@dataclass(frozen=True)
 class Labels:
     """A name for every class id, and how classes merge."""
 
     names: tuple[str, ...]
     groups: Groups | None = None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The input size, batch size and threads that a session is opened with."""
-
-    size: Size
-    batch: int = 1
-    threads: int = 0
-    """For an engine that computes on the CPU. 0 is all cores."""
-    sessions: int = field(default=1, compare=False)
-    """How many run side by side."""
-    takes_nv12: bool = False
-    """The graph converts video frames to BGR itself, which halves the bytes sent to a GPU."""

@@ -113,7 +113,7 @@ def test_the_library_raises_on_a_hang_and_can_be_closed(model, photo, monkeypatc
     Detector(model, device="rocm")(photo)
     monkeypatch.setenv("YOLO_ROCM_GPU_TIMEOUT", "3")
     with Detector(model, device="rocm") as detector:
-        assert detector(photo).labels == ["red", "blue"]
+        assert detector(photo).labels.tolist() == ["red", "blue"]
         monkeypatch.setenv("EMU_FAULT", "hang")
         for _ in range(2):
             with pytest.raises(DeviceError, match="gave no answer"):

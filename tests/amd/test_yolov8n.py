@@ -21,9 +21,10 @@ from tests.support.emulated import (
     on_gpu,
 )
 from tests.support.frames import frame_detector, nv12_frame
+from tests.support.int8 import use_scope
 from tests.support.serving import serving
 from yolo_rocm import Detector
-from yolo_rocm.models.graph import replace_all
+from yolo_rocm.models.graph.builder import replace_all
 
 pytestmark = [pytest.mark.amd, pytest.mark.usefixtures("emulator")]
 SIZE = ("--imgsz", "96x160")
@@ -71,12 +72,13 @@ def test_a_photo(zidane, small, gfx, precision):
 
 
 @pytest.mark.parametrize("gfx", ["gfx1100", "gfx1030", "gfx90a"])
-def test_int8(data, zidane, small, gfx):
+def test_int8(data, zidane, small, gfx, monkeypatch):
     """Against the same graph on the CPU, which moves as much if its scales change by one bit."""
     Path("samples").mkdir()
     for image in sorted((data / "coco/images").iterdir())[:16]:
         shutil.copy(image, "samples")
-    flags = ("--precision", "int8", "--calibrate", "samples", "--quantise", "convolutions")
+    flags = ("--precision", "int8", "--calibrate", "samples")
+    use_scope(monkeypatch, "convolutions")
     assert_gpu_agrees(Limits(pixels=20, score=0.1), zidane, *small, *flags, EMU_GFX=gfx)
 
 
@@ -161,7 +163,7 @@ def test_the_library_takes_a_bgr_array(zidane, yolov8n):
             return detector(cv2.imread(str(zidane)))
 
     found, expected = detect(device="rocm"), detect(device="cpu")
-    assert found.labels == expected.labels == ["person", "person"]
+    assert found.labels.tolist() == expected.labels.tolist() == ["person", "person"]
     assert found.boxes == pytest.approx(expected.boxes, abs=FP32.pixels)
 
 

@@ -22,8 +22,8 @@ from yolo_rocm.checks.engines import (
     try_tiny_graph,
 )
 from yolo_rocm.engines.onnxruntime import CpuEngine
-from yolo_rocm.models.inspect import examine
-from yolo_rocm.models.rewrite import Recipe, rewrite
+from yolo_rocm.models.graph.inspect import examine
+from yolo_rocm.models.graph.rewrite import Recipe, rewrite
 
 # MIGraphX folds these away, or makes them views that need no kernel.
 NO_KERNEL = {"Constant", "Shape", "Gather", "Slice", "Div", "Unsqueeze"}

@@ -8,7 +8,8 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.cli import error_of, run
 from yolo_rocm.engines.onnxruntime import CpuEngine
-from yolo_rocm.models import load, rewrite
+from yolo_rocm.models import load
+from yolo_rocm.models.graph import rewrite
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 

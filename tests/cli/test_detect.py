@@ -102,7 +102,7 @@ def test_a_label_cannot_drive_the_terminal(photo):
         ("--labels", "a.txt", "missing", "No such file"),
         ("--labels", "a.txt", "empty", "is empty"),
         ("--labels", "a.txt", "text", "2 names, but the model has 3 classes"),
-        ("--labels", "a.txt", "image", "not text"),
+        ("--labels", "a.txt", "image", "not UTF-8 text"),
     ],
 )
 def test_a_bad_file_is_one_clear_error(model, photo, option, name, damage, cause):

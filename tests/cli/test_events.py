@@ -60,12 +60,12 @@ def test_events_are_in_order_and_the_end_of_each_file_closes_them(clip):
 
 def test_a_file_and_a_lost_camera_are_closed_while_another_camera_goes_on(clip):
     image = walk([1], 1)[0]
-    with serving({"/short": mjpeg(image, 50), "/long": mjpeg(image, 150)}) as (url, _):
-        sources = f"{url}/long", f"{url}/short", clip
+    with serving({"/cam1": mjpeg(image, 50), "/cam2": mjpeg(image, 150)}) as (url, _):
+        sources = f"{url}/cam2", f"{url}/cam1", clip
         run("detect", *sources, "--retry-for", 0, "--events", "events.jsonl", status=1)
     order = [(Path(event["source"]).stem, event["type"]) for event in events_in()]
     assert order[:2] == [("clip", "appear"), ("clip", "leave")]
-    assert order[4:] == [("short", "leave"), ("long", "leave")]
+    assert order[4:] == [("cam1", "leave"), ("cam2", "leave")]
 
 
 def test_counts_go_to_the_interval_in_which_they_happened(clip):

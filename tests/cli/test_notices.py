@@ -12,11 +12,13 @@ from tests.support import graphs, scenes, videos
 from tests.support.cli import detections, run, start
 from tests.support.workers import CPUS
 from yolo_rocm import Detector
-from yolo_rocm.cli import main
+from yolo_rocm.cli.commands import main
 from yolo_rocm.cli.empty import EmptyInputs
-from yolo_rocm.options import Options
+from yolo_rocm.inputs.sources import expand
 from yolo_rocm.ray.model_files import pack
-from yolo_rocm.types import Detections, Frame, NearMiss, Result, Source
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.stages.near_miss import NearMiss, NearMisses, near_miss
+from yolo_rocm.types import Detections, Frame, Result, Source
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "default_to_the_small_model")
 
@@ -88,7 +90,7 @@ def test_the_best_score_comes_back_from_other_processes(faint, monkeypatch):
 def test_a_graph_with_a_built_in_threshold(detector, caplog):
     detector.model.spec = replace(detector.model.spec, built_in_score=0.4)
     caplog.set_level("INFO")
-    EmptyInputs(detector, False).add(empty_result(Source("image", "a.png"), None, None))
+    EmptyInputs(detector, False, False).add(empty_result(Source("image", "a.png"), None, None))
     assert caplog.messages == [
         "Nothing detected. No score passed the 0.4 that is built into this graph."
     ]
@@ -105,12 +107,18 @@ def test_a_video_gets_one_line_and_only_if_it_is_all_empty():
 def empty_result(source, seconds, miss):
     frame = Frame(source.name, 0, seconds, 128, 96, 0, FAINT, _origin=source)
     none = np.zeros(0)
-    return Result.of(frame, Detections(none, none, none, (), _near_miss=miss))
+    result = Result.of(frame, Detections(none, none, none, ()))
+    result.notes["near miss"] = miss
+    return result
 
 
 def test_cameras_are_summed_up_when_the_run_ends(detector, caplog):
     caplog.set_level("INFO")
-    empty, door, yard = EmptyInputs(detector, True), Source("live", "door"), Source("live", "yard")
+    empty, door, yard = (
+        EmptyInputs(detector, True, False),
+        Source("live", "door"),
+        Source("live", "yard"),
+    )
     for camera, score in ((door, 0.119), (yard, 0.02), (door, 0.01)):
         empty.finish_videos_before(camera)
         empty.add(empty_result(camera, 0.0, NearMiss(score, 0)))
@@ -133,14 +141,14 @@ def test_a_large_folder_does_not_flood_the_terminal():
 @pytest.mark.parametrize("name", ["yolo11n-320", "yolo26n-end2end", "yolox-nano"])
 def test_the_near_miss_is_what_no_threshold_finds_first(data, name, rewrite):
     photo, model = data / "photos/bus.jpg", data / f"models/{name}.onnx"
-    options = Options(model, device="cpu", rewrite=rewrite, finds_near_miss=True)
-    with Detector.from_options(options) as detector:
+    with Detector(model, device="cpu", rewrite=rewrite) as detector:
         for classes in (None, ("dog", "tie"), ("handbag",)):
-            detector.options = replace(options, classes=classes, score_threshold=1)
-            miss = detector(photo)._near_miss
-            detector.options = replace(options, classes=classes, score_threshold=0)
+            detector.settings = detector.settings.but(classes=classes, score_threshold=1)
+            stage = NearMisses(detector.settings.detection, detector.model.labels)
+            (result,) = detector.run(expand([photo]), [stage])
+            detector.settings = detector.settings.but(score_threshold=0)
             found = detector(photo)
-            assert miss == ((found.scores[0], found.class_ids[0]) if len(found) else None)
+            assert near_miss(result) == ((found.scores[0], found.class_ids[0]) if found else None)
 
 
 OWN_LABELS = "Using the model's own labels (red, green, blue), not ./coco-labels.txt. "
@@ -172,7 +180,7 @@ def test_the_label_notice_comes_once_and_only_when_it_is_true(model, photo, capl
     annotate(("red", RED))
     assert run("eval", "truth.json", "--group", "x=red,blue").stderr.count(OWN_LABELS) == 1
     caplog.clear()
-    pack(Options(model=model))
+    pack(DetectorSettings.parse(model=model))
     assert OWN_LABELS in caplog.text
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from tests.support import scenes, videos
 from tests.support.cli import run, start
-from yolo_rocm import progress
 from yolo_rocm.cli.progress import Tally
-from yolo_rocm.executor import ThreadExecutor
+from yolo_rocm.runtime.executor import ThreadExecutor
+from yolo_rocm.system import progress
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -45,7 +45,7 @@ def clock(monkeypatch):
     """A clock that moves only when the test moves it, with no earlier preparations."""
     clock, preparations = SimpleNamespace(now=0), deque()
     clock.monotonic = lambda: clock.now
-    for module in ("progress", "cli.progress"):
+    for module in ("system.progress", "cli.progress"):
         monkeypatch.setattr(f"yolo_rocm.{module}.time", clock)
     monkeypatch.setattr(progress, "_preparations", preparations)
     monkeypatch.setattr(progress, "note_preparation", preparations.append)

@@ -123,7 +123,7 @@ def test_thresholds_come_from_a_file_or_a_mapping(model, photo, encoding):
     Path("a=b.json").write_text('{"format": 1, "thresholds": {"red": 0.9}}\r\n', encoding)
     for given in ("a=b.json", {"red": 0.9}):
         with Detector(model, device="cpu", thresholds=given) as detector:
-            assert detector(photo).labels == ["blue"]
+            assert detector(photo).labels.tolist() == ["blue"]
 
 
 @pytest.mark.parametrize(

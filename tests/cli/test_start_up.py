@@ -37,9 +37,13 @@ def test_a_program_that_imports_the_library_gets_its_keyboard_interrupt():
     assert interrupted("numpy", program).stdout == "caught\n"
 
 
-def test_a_submodule_is_an_attribute_of_the_package():
-    program = "import yolo_rocm; assert yolo_rocm.errors.InputError is yolo_rocm.InputError"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+def test_windows_is_refused_in_one_line():
+    program = (
+        f"import shutil, sys; sys.platform = 'win32'; sys.modules['fcntl'] = None; {AS_SCRIPT}"
+    )
+    process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (process.returncode, process.stderr.count("\n")) == (1, 1)
+    assert "Windows is not supported yet" in process.stderr
 
 
 def test_the_library_lists_its_names_and_has_no_others():

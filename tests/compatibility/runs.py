@@ -45,6 +45,17 @@ DATASETS = {
 }
 MARKED = {name: (*DETECT, "in/1.png", "--output", name) for name in ("a.jpg", "a.png", "a.webp")}
 MARKED["a.parquet"] = (*DETECT, "in/1.png", "--results", "a.parquet")
+EVENTS = (*DETECT, "walk.mp4", "--line", "gate=0.4,0,0.4,1", "--zone", "left=0,0,0.4,1")
+EVENTS += ("--events", "events.jsonl", "--counts", "counts.csv")
+WATCH = """
+model: squares.onnx
+device: cpu
+page: false
+cameras:
+  door: {url: still.mp4, classes: [red, blue], zones: {top: [0, 0, 1, 0.5]}}
+webhooks: [%s]
+"""
+"""It ran for a few seconds while its webhook was down, and got SIGTERM."""
 SAVE_THRESHOLDS = ("eval", "set", *DETECT[1:], "--save-thresholds", "thresholds.json")
 """On a data set whose val has ten copies of in/1.png, with only its red square labelled."""
 
@@ -70,6 +81,12 @@ def make_inputs(task="detect"):
     for number, picture in enumerate(videos.moving_square(3), start=2):
         scenes.save(picture, f"in/{number}.png")
     videos.save(videos.moving_square(3), "in/clip.mp4")
+
+
+def make_footage():
+    red = [scenes.squares(((x, 32, x + 32, 64), (255, 0, 0))) for x in range(0, 97, 32)]
+    videos.save([one for one in red for _ in "ab"], "walk.mp4", times=[n / 2 for n in range(8)])
+    videos.save([scenes.two_squares()] * 10, "still.mp4")
 
 
 def detect_into(form, results=None):

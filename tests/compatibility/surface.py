@@ -1,25 +1,31 @@
-"""The public names and commands as plain data. Run as a module, it prints surface.json."""
+"""The public names and commands as plain data. Run as a module, it prints surface.json.
+
+Only what docs/library.md and --help show is public.
+"""
 
 import dataclasses
 import inspect
 import json
+import re
+from pathlib import Path
 
 import click
 
 import yolo_rocm
-from yolo_rocm.cli import main
+from yolo_rocm.cli.commands import main
 
-_PROTOCOLS = {"__init__", "__call__", "__len__", "__getitem__", "__array__"}
-_PROTOCOLS |= {"__enter__", "__exit__"}
+_PROTOCOLS = {"__call__", "__len__", "__getitem__", "__iter__", "__contains__"}
+_PROTOCOLS |= {"__init__", "__enter__", "__exit__"}
+_MADE_BY_USERS = ("Analytics", "BatchDetector", "Detector", "Tracker")
 
 
-def _parameters(function):
+def _parameters(function, first=1):
     """No caller sees the name of *args or **kwargs."""
     return [
         ["*", p.kind.name, "optional"]
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         else [p.name, p.kind.name, "required" if p.default is p.empty else repr(p.default)]
-        for p in list(inspect.signature(function).parameters.values())[1:]
+        for p in list(inspect.signature(function).parameters.values())[first:]
         if not p.name.startswith("_")
     ]
 
@@ -39,7 +45,16 @@ def members(cls):
 def library():
     exported = {name: getattr(yolo_rocm, name) for name in yolo_rocm.__all__}
     classes = {name: value for name, value in exported.items() if inspect.isclass(value)}
-    return {f"{n}.{k}": v for n, cls in classes.items() for k, v in members(cls).items()}
+    found = {f"{n}.{k}": v for n, cls in classes.items() for k, v in members(cls).items()}
+    return found | {"draw": _parameters(yolo_rocm.draw, 0)}
+
+
+def is_documented(name):
+    owner, _, member = name.rpartition(".")
+    if member in _PROTOCOLS:
+        return member != "__init__" or owner in _MADE_BY_USERS
+    page = (Path(yolo_rocm.__file__).parents[1] / "docs/library.md").read_text()
+    return bool(re.search(rf"[`.]{member}[`(]", page))
 
 
 def _facts(parameter):
@@ -47,7 +62,7 @@ def _facts(parameter):
     kind = info["type"]
     facts = {key: info.get(key) for key in ("required", "nargs", "multiple", "envvar", "is_flag")}
     facts |= {key: kind.get(key) for key in ("choices", "min", "max")}
-    facts |= {"type": kind["param_type"].removesuffix("Range"), "default": info["default"]}
+    facts["default"] = info["default"]
     facts["any_case"] = kind.get("case_sensitive") is False
     if isinstance(parameter, click.Option):
         facts["flags"] = parameter.opts + parameter.secondary_opts
@@ -74,5 +89,5 @@ def commands(command=main, path="yolo-rocm", parent=None):
 
 
 if __name__ == "__main__":
-    entries = (library() | commands()).items()
+    entries = ({k: v for k, v in library().items() if is_documented(k)} | commands()).items()
     print("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries) + "\n}")

@@ -10,7 +10,12 @@ from tests.compatibility import surface
 from tests.support.cli import error_of, run, start
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
-RELEASED = {name: facts for name, facts in SURFACE.items() if name.startswith("yolo-rocm")}
+REMOVED = ("--quantise",)
+RELEASED = {
+    name: facts
+    for name, facts in SURFACE.items()
+    if name.startswith("yolo-rocm") and not name.endswith(REMOVED)
+}
 
 
 def breaks(released, today):
@@ -39,6 +44,11 @@ def test_every_command_flag_and_argument_is_as_released():
         today |= {f"{name.rpartition(' ')[0]} {flag}": facts for flag in facts.get("flags", ())}
     assert [name for name in RELEASED if name not in today] == []
     assert [f"{n}: {b}" for n, facts in RELEASED.items() for b in breaks(facts, today[n])] == []
+
+
+@pytest.mark.parametrize("flag", REMOVED)
+def test_a_removed_flag_has_an_upgrade_step(flag):
+    assert f"`{flag}`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
 
 
 def test_no_released_command_needs_anything_new():

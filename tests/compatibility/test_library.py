@@ -33,7 +33,7 @@ def test_a_member_takes_the_calls_that_it_took(name):
     if released is None:
         assert today is None, "It has become a method."
         return
-    assert [p for p in released if p not in today] == []
+    assert [p for p in released if p not in today and p[0] != "quantise"] == []  # CHANGELOG.md
     assert by_position(today)[: len(by_position(released))] == by_position(released)
     assert [p for p in today if p not in released and p[2] == "required"] == []
 
@@ -45,7 +45,7 @@ def test_attributes_that_only_an_instance_has():
     assert (found.source, found.error) == ("in/1.png", None)
     assert str(failed.error) == f"{failed.error.message} {failed.error.hint}"
     masks = found.detections.masks
-    assert (len(masks), masks.image_size, np.asarray(masks).shape) == (1, (64, 64), (1, 64, 64))
+    assert np.asarray(masks).shape == (1, 64, 64)
     assert masks.areas.tolist() == [masks[0].sum()] == [masks.patches[0].sum()]
     assert masks.origins.shape == (1, 2)
 

@@ -1,7 +1,8 @@
 """What a release stored still opens, whole.
 
 Commit 4c76a91 wrote stored/, with the commands in runs.py, and 700dddf the sidecar of format 1.
-datasets/, thresholds/ and marks/ are from the commit that added them.
+1a50322 wrote events/ and watch/. datasets/, thresholds/ and marks/ are from the commit that added
+them.
 Never write those files again: add others for a later release.
 """
 
@@ -19,7 +20,8 @@ import pytest
 from tests.compatibility import runs
 from tests.compatibility.runs import RESULTS, SOURCES, STORED
 from tests.support import scenes, videos
-from tests.support.cli import detections, run, start
+from tests.support.cli import detections, run, start, wait_until
+from tests.support.deliveries import receiving
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 MXR = Path("squares.mxr")
@@ -147,6 +149,31 @@ def test_a_data_set_takes_only_new_inputs(form):
     for labels in (*stored.glob("labels/*/*"), *stored.glob("annotations/*val.json")):
         today = Path("set", labels.relative_to(stored)).read_text()
         assert all(line.rstrip(",") in today for line in labels.read_text().splitlines())
+
+
+def test_events_and_counts_equal_or_extend_the_released_ones():
+    runs.make_inputs()
+    runs.make_footage()
+    run(*runs.EVENTS)
+    for form, name in (("jsonl", "events.jsonl"), ("csv", "counts.csv")):
+        assert_extends(read(form, name), read(form, STORED / "events" / name))
+
+
+@pytest.mark.services
+def test_watch_delivers_what_a_release_left_and_knows_its_objects():
+    runs.make_inputs()
+    runs.make_footage()
+    shutil.copytree(STORED / "watch", "watch-data", copy_function=shutil.copyfile)
+    waiting = read("jsonl", *Path("watch-data/events").iterdir())
+    with receiving() as hook:
+        Path("watch.yaml").write_text(runs.WATCH.replace("[red, blue]", "[green]") % hook.url)
+        with start("watch", "watch.yaml") as process:
+            wait_until(lambda: sum(one["type"] == "leave" for one in hook.took) == 2)
+            process.terminate()
+    assert hook.took[: len(waiting)] == waiting
+    last_seen = json.loads((STORED / "watch/last-seen.json").read_text())["objects"]
+    for left in hook.took[len(waiting) :]:
+        assert left["frame"] == last_seen[left["snapshot"]]["frame"]
 
 
 def test_a_thresholds_file_is_read():

@@ -17,11 +17,11 @@ from tests.deploy import dockerfile
 from tests.deploy.dockerfile import CHECKOUT, DEPLOY, only, pairs
 from tests.support import scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
-from yolo_rocm.cli import main
+from yolo_rocm.cli.commands import main
 from yolo_rocm.cli.serve import serve
 from yolo_rocm.engines.migraphx.locate import WHEEL_TARGETS, wheel_commands
-from yolo_rocm.models.catalogue import catalogue
-from yolo_rocm.options import ServerOptions
+from yolo_rocm.models.fetch.catalogue import catalogue
+from yolo_rocm.settings.server import ServerSettings
 
 UNIT = (DEPLOY / "yolo-rocm.service").read_text()
 
@@ -51,7 +51,7 @@ def test_the_image_listens_on_the_port_that_it_exposes(monkeypatch):
         monkeypatch.setenv(name, value)
     settings = settings_of(json.loads(only("CMD")))
     assert settings["host"] == "0.0.0.0"
-    assert settings["port"] == int(only("EXPOSE")) == ServerOptions.port
+    assert settings["port"] == int(only("EXPOSE")) == ServerSettings.port
 
 
 def test_the_cache_is_the_volume():
@@ -101,8 +101,8 @@ def test_watchs_state_directory_is_private():
 
 
 def test_the_server_has_time_to_drain():
-    drain = 2 * ServerOptions.deadline + 5
-    assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == ServerOptions.deadline
+    drain = 2 * ServerSettings.deadline + 5
+    assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == ServerSettings.deadline
     assert int(unit("TimeoutStopSec")) > drain
     assert int(dockerfile.compose_services()["yolo-rocm"]["stop_grace_period"][:-1]) > drain
 

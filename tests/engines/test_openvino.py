@@ -2,18 +2,20 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support import graphs
 from tests.support.checks import assert_same, rows
-from tests.support.cli import detections, error_of, run, start
+from tests.support.cli import detections, error_of, run
+from tests.support.int8 import use_scope
 from yolo_rocm import Detector
 from yolo_rocm.engines import openvino
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Graph
-from yolo_rocm.models.graph import cut_at, floats
+from yolo_rocm.models.graph.builder import cut_at, floats
 
 pytestmark = pytest.mark.engines
 
@@ -80,10 +82,15 @@ def test_int8_gives_the_detections_of_fp32(data, name):
 @pytest.mark.parametrize("scope", ["backbone", "convolutions"])
 def test_int8_does_not_overflow_without_vnni(data, scope, monkeypatch):
     exact, int8 = int8_arguments(data, "yolox-nano")
-    int8 += ("--quantise", scope)
+    program = (
+        "import pytest, tests.support.int8, yolo_rocm.cli;"
+        f"tests.support.int8.use_scope(pytest.MonkeyPatch(), {scope!r}); yolo_rocm.cli.run()"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # Read once, so this needs a new process.
-    process = start("detect", *exact, *int8, "--format", "jsonl")
-    output, notices = process.communicate()
+    command = [sys.executable, "-c", program, "detect", *exact, *int8, "--format", "jsonl"]
+    process = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    output, notices = process.stdout, process.stderr
     assert process.returncode == 0, notices
     assert ("no VNNI" in notices) == (scope == "convolutions")  # The other keeps its int8 kernels.
     found = json.loads(output)["detections"]
@@ -95,7 +102,7 @@ def test_the_check_catches_signed_activations(data, tmp_path, monkeypatch):
     monkeypatch.setattr(openvino, "_int8_sums_saturate", lambda: False)  # Keeps the int8 kernels.
     monkeypatch.setattr(openvino, "_make_activations_unsigned", lambda model: None)
     exact, int8 = int8_arguments(data, "yolov8n")
-    int8 += ("--quantise", "convolutions")
+    use_scope(monkeypatch, "convolutions")
     assert "--device openvino in int8 gives wrong results" in error_of("detect", *exact, *int8)
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from yolo_rocm.engines.session import available_cores
+from yolo_rocm.system.host import available_cores
 
 
 @pytest.mark.parametrize(

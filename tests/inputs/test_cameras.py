@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import threading
-import time
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,11 +13,11 @@ import pytest
 
 from tests.support import scenes, videos
 from tests.support.cameras import PASSWORD, free_port, mjpeg, publishing, rtsp_server
-from tests.support.cli import records, run, start
+from tests.support.cli import records, run, start, wait_until
 from tests.support.servers import serving
 from yolo_rocm.inputs.cameras import Camera
-from yolo_rocm.options import Options
-from yolo_rocm.predictor import Predictor
+from yolo_rocm.runtime.predictor import Predictor
+from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.types import Source
 
 SCENE = [scenes.two_squares()]
@@ -39,18 +38,24 @@ def test_a_cameras_pixels_are_made_square(server, detector):
 
 
 def test_a_slow_detector_gets_the_newest_frame_and_drops_are_counted(server, detector, monkeypatch):
-    def slowly(*arguments, detect=Predictor.detect_frames):
-        time.sleep(0.1)
-        return detect(*arguments)
+    offered, newest = [-1], []
 
-    monkeypatch.setattr(Predictor, "detect_frames", slowly)
-    with publishing(f"{server}/slow", SCENE) as sent:
-        results = itertools.islice(detector.stream(f"{server}/slow"), 30)
-        frames, sent_by_then = zip(*((result.frame, len(sent)) for result in results), strict=True)
-    backlog = [count - frame.index for frame, count in zip(frames, sent_by_then, strict=True)]
-    assert min(backlog[-10:]) - min(backlog[5:15]) < 10  # A queue would grow by 2 for each frame.
-    dropped = sum(frame.dropped for frame in frames)
-    assert dropped == frames[-1].index + 1 - len(frames) > 20
+    def noting(*arguments, pictures=Camera.pictures):
+        for picture in pictures(*arguments):
+            yield picture
+            offered.append(picture.index)
+
+    def slowly(predictor, frames, settings, detect=Predictor.detect):
+        wait_until(lambda: offered[-1] >= frames[0].index + 3)
+        newest.append(offered[-1])
+        return detect(predictor, frames, settings)
+
+    monkeypatch.setattr(Camera, "pictures", noting)
+    monkeypatch.setattr(Predictor, "detect", slowly)
+    with publishing(f"{server}/slow", SCENE):
+        frames = [one.frame for one in itertools.islice(detector.stream(f"{server}/slow"), 8)]
+    assert all(frame.index >= index for frame, index in zip(frames[1:], newest, strict=False))
+    assert sum(frame.dropped for frame in frames) == frames[-1].index + 1 - len(frames) >= 14
 
 
 def test_a_camera_comes_back_at_another_size(server, detector, caplog):
@@ -111,7 +116,7 @@ def test_retries_back_off_and_then_give_up(detector, caplog):
 def test_an_mjpeg_camera_is_live(detector):
     with serving({"/video": mjpeg(SCENE[0], 3000)}) as (url, _):
         results = list(itertools.islice(detector.stream(f"{url}/video"), 3))
-    assert [result.detections.labels for result in results] == [["red", "blue"]] * 3
+    assert [result.detections.labels.tolist() for result in results] == [["red", "blue"]] * 3
     assert results[0].frame.time < results[2].frame.time
 
 
@@ -133,7 +138,7 @@ def test_the_pause_starts_over_after_good_frames():
         mjpeg(SCENE[0])(request) if next(works) else request.send_error(503)
 
     with serving({"/video": flaky}) as (url, _):
-        camera = Camera(Source("live", "door", f"{url}/video"), Options(), 128, Stopped())
+        camera = Camera(Source("live", "door", f"{url}/video"), ReadingSettings(), 128, Stopped())
         assert list(camera.pictures(60))
     assert pauses == [0.5, 1, 2, 0.5, 1]
 
@@ -145,7 +150,7 @@ def test_the_lost_part_of_a_frame_is_filled_from_the_frame_before():
     del data[cut : data.index(b"\0\0\1", cut)]
     with serving({"/video": bytes(data)}) as (url, _):
         source = Source("live", "door", f"{url}/video")
-        pictures = Camera(source, Options(), 128, threading.Event()).pictures(0)
+        pictures = Camera(source, ReadingSettings(), 128, threading.Event()).pictures(0)
         damaged = next(itertools.islice(pictures, 10, None)).to_frame(source)
     assert cv2.absdiff(damaged.image, scene).mean() < 5
 
@@ -226,4 +231,4 @@ def test_a_password_connects_as_it_is_typed(password, detector):
     with serving({"/v": guarded}) as (url, _):
         first, *_ = detector.stream(url.replace("//", f"//me:{password}@") + "/v", retry_for=0)
     assert first.source == url.replace("//", "//me:***@") + "/v"
-    assert first.detections.labels == ["red", "blue"]
+    assert first.detections.labels.tolist() == ["red", "blue"]

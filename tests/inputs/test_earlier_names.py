@@ -13,7 +13,7 @@ from tests.support.servers import serving
 from yolo_rocm.inputs.credentials import KEY_FILE, tagged
 from yolo_rocm.inputs.earlier_names import shard_name, stored_names
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.options import Shard
+from yolo_rocm.settings.outputs import Shard
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 KEY = b"k" * 32

@@ -21,7 +21,7 @@ from yolo_rocm.errors import DeviceError, InputError
 from yolo_rocm.inputs.pictures import Geometry
 from yolo_rocm.inputs.vaapi import render_nodes, try_node
 from yolo_rocm.inputs.video import read_video
-from yolo_rocm.options import Options
+from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Nv12, Source
 from yolo_rocm.vision.yuv import as_bgr
 
@@ -117,7 +117,9 @@ def read(path, first_frame=0, **settings):
     """The frames, and the error after them."""
     source, frames = Source("video", str(path), str(path), first_frame=first_frame), []
     try:
-        for picture in read_video(source, Options(**settings), SIDE):
+        for picture in read_video(
+            source, ReadingSettings(**{"full_size": FullSize.OFTEN} | settings), SIDE
+        ):
             frames.append(picture.to_frame(source))
     except InputError as error:
         return frames, error.message
@@ -229,7 +231,7 @@ def test_a_resumed_run_starts_at_its_frame_and_keeps_its_decoder(starts):
 
 
 def test_a_picture_that_stayed_on_the_gpu_is_decoded_again_when_asked_for(starts):
-    frames, _ = assert_like_software(clip("a.mp4"), decoder="vaapi", needs_pictures=False)
+    frames, _ = assert_like_software(clip("a.mp4"), decoder="vaapi", full_size=FullSize.RARELY)
     assert {frame.nbytes for frame in frames} == {FRAME_BYTES}
 
 

@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from tests.support import graphs
 from yolo_rocm.models.agreement import disagreements, problems
 from yolo_rocm.models.load import load
-from yolo_rocm.options import Options
-from yolo_rocm.types import ModelSpec, Plan
+from yolo_rocm.models.spec import ModelSpec, Plan
+from yolo_rocm.settings.model import ModelSettings
 
 TOASTER = 70
 """It leads nowhere in the built-in picture."""
@@ -36,7 +36,7 @@ def with_class_bias_changed(source, class_id, change):
 )
 def test_a_fault_in_a_class_that_never_ranks_first_is_seen(data, settings):
     sound = data / "models/yolov8n-dynamic.onnx"
-    options = Options(model=sound, device="cpu", imgsz=(96, 160), **settings)
+    options = ModelSettings(model=sound, device="cpu", imgsz=(96, 160), **settings)
     faulty, _ = load(replace(options, model=with_class_bias_changed(sound, TOASTER, -2)))
     reference, _ = load(options)
     plan = Plan(options.imgsz)

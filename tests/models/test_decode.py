@@ -53,7 +53,7 @@ def test_aggregation_sums_before_the_threshold(model, rewrite):
     image = scenes.squares((scenes.RED_BOX, (255, 0, 0)), (scenes.BLUE_BOX, (0, faint, faint)))
     settings = {"device": "cpu", "rewrite": rewrite, "labels": ["other", "cold", "cold"]}
     with Detector(model, **settings) as detector:
-        assert detector(image).labels == ["other"]
+        assert detector(image).labels.tolist() == ["other"]
     with Detector(model, aggregate_labels=True, **settings) as detector:
         (found,) = rows(detector(image))
     assert (found["label"], found["class_id"]) == ("cold", 1)

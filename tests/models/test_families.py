@@ -14,6 +14,7 @@ from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models.families import Evidence, families_called
 from yolo_rocm.models.layouts import cells
 from yolo_rocm.models.recognise import recognise
+from yolo_rocm.types import Frame
 
 CORNERS, CENTRED = [8, 16, 40, 32], [24, 24, 32, 16]
 FRACTIONS = [n / 64 for n in CENTRED]
@@ -80,7 +81,7 @@ DOG_AT_72 = {
 def test_each_layout_decodes_to_the_same_detection(name, rewrite):
     outputs, settings = DOG_AT_72[name]
     found = detect(outputs, rewrite=rewrite, **settings)
-    assert found.labels == ["dog"]
+    assert found.labels.tolist() == ["dog"]
     assert found.boxes[0] == pytest.approx(CORNERS, abs=1e-3)
     assert found.scores[0] == pytest.approx(0.72, abs=1e-4)
 
@@ -88,7 +89,7 @@ def test_each_layout_decodes_to_the_same_detection(name, rewrite):
 @pytest.mark.parametrize("name", ["nas-raw", "rtdetr", "rfdetr", "dfine", "detr"])
 def test_families_with_no_head_still_take_the_tuned_path(name, caplog):
     outputs, settings = DOG_AT_72[name]
-    assert detect(outputs, groups={"pet": ["cat", "dog"]}, **settings).labels == ["pet"]
+    assert detect(outputs, groups={"pet": ["cat", "dog"]}, **settings).labels.tolist() == ["pet"]
     assert "plain path" not in caplog.text
 
 
@@ -96,7 +97,7 @@ def test_families_with_no_head_still_take_the_tuned_path(name, caplog):
 def test_a_family_that_ranks_pairs_reports_two_classes_for_one_box(rewrite):
     logits = rows(5, [logit(0.4), logit(0.7), -9], fill=-9)
     found = detect({"dets": rows(5, FRACTIONS), "labels": logits}, rewrite=rewrite)
-    assert (found.labels, found.scores.round(3).tolist()) == (
+    assert (found.labels.tolist(), found.scores.round(3).tolist()) == (
         ["dog", "cat"],
         pytest.approx([0.7, 0.4]),
     )
@@ -106,15 +107,15 @@ def test_merged_classes_do_not_leave_one_object_twice():
     logits = np.float32([[[logit(0.4), -9, -9], [-9, logit(0.7), -9]]])
     outputs = {"dets": [[FRACTIONS] * 2], "labels": logits}
     assert len(detect(outputs)) == 2
-    assert detect(outputs, groups={"pet": ["cat", "dog"]}).labels == ["pet"]
+    assert detect(outputs, groups={"pet": ["cat", "dog"]}).labels.tolist() == ["pet"]
 
 
 def test_91_unnamed_classes_are_cocos_own_numbers():
     logits = np.full((1, 1, 91), -9.0)
     logits[..., 18] = 2
     outputs = {"dets": rows(1, FRACTIONS), "labels": logits}
-    assert detect(outputs, names=None).labels == ["dog"]
-    assert detect(outputs, names=None, aggregate_labels=True).labels == ["animal"]
+    assert detect(outputs, names=None).labels.tolist() == ["dog"]
+    assert detect(outputs, names=None, aggregate_labels=True).labels.tolist() == ["animal"]
 
 
 def test_flat_rows_go_to_their_own_image():
@@ -122,8 +123,9 @@ def test_flat_rows_go_to_their_own_image():
     network = graphs.constant_outputs({"output": flat}, input_shape=(2, 3, 64, 64), names=NAMES)
     detector = Detector(graphs.save(network, "model.onnx"), device="cpu")
     with detector, detector.predictor() as predictor:
-        found = predictor.detect([BLANK] * 2, detector.options)
-    assert [one.labels for one in found] == [["dog"], ["bird"]]
+        frames = [Frame("", 0, None, *BLANK.shape[1::-1], 0, BLANK)] * 2
+        found = [one.detections for one in predictor.detect(frames, detector.settings.detection)]
+    assert [one.labels.tolist() for one in found] == [["dog"], ["bird"]]
     assert len(detect({"output": np.zeros((0, 7))})) == 0
 
 
@@ -192,7 +194,7 @@ def test_unknown_classes_need_labels():
     outputs = DOG_AT_72["v7-end2end"][0]
     with pytest.raises(ModelError, match="--labels"):
         detect(outputs, names=None)
-    assert detect(outputs, names=None, labels=["a", "b"]).labels == ["b"]
+    assert detect(outputs, names=None, labels=["a", "b"]).labels.tolist() == ["b"]
 
 
 @pytest.mark.parametrize("per_cell", [1, 3])
@@ -297,7 +299,7 @@ def test_metadata_that_cannot_be_true_is_named_and_can_be_overruled(settings):
     outputs = {"out": columns([*CENTRED, 0, 0.9, 0])}
     with pytest.raises(ModelError, match=r"looks like v8 with 3 classes\. .*--family v8 ignores"):
         detect(outputs, **settings)
-    assert detect(outputs, family="v8", **settings).labels == ["1"]
+    assert detect(outputs, family="v8", **settings).labels.tolist() == ["1"]
 
 
 def test_an_angle_is_not_taken_for_a_class_when_there_is_no_graph_to_read():
@@ -314,4 +316,4 @@ def test_a_transformer_keeps_its_dynamic_batch():
     }
     network = graphs.constant_outputs(outputs, input_shape=("batch", 3, 64, 64), names=NAMES)
     with Detector(graphs.save(network, "model.onnx"), device="cpu", batch=2) as detector:
-        assert (detector(BLANK).labels, "tuned" in repr(detector)) == (["dog"], True)
+        assert (detector(BLANK).labels.tolist(), "tuned" in repr(detector)) == (["dog"], True)

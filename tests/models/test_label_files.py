@@ -54,19 +54,20 @@ def test_one_short_name_in_utf_16_without_a_mark(encoding):
     assert read("cat".encode(encoding)) == ("cat",)
 
 
-def test_a_legacy_encoding_is_read_with_a_notice(caplog):
-    assert read(FORMS["plain.txt"].encode("cp1252")) == NAMES
-    assert "Windows-1252" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("человек", "cp1251"), ("café", "cp1252"), ("自転車", "shift_jis")]
+)
+def test_another_encoding_is_refused_and_not_guessed(name, encoding):
+    with pytest.raises(ModelError, match="line 2 is not UTF-8 text, so save it as UTF-8"):
+        read(f"cat\r\n{name}".encode(encoding))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("end", ["", "\r\n\x1a"])
 @pytest.mark.parametrize(
     "names", [("å", "ä", "ö"), ("œuf", "bœuf"), ("€5", "€10"), ("BMW", "café"), ("x1", "bß")]
 )
-def test_a_short_file_is_not_misread(names, end, encoding, caplog):
-    assert read(("\r\n".join(names) + end).encode(encoding)) == names
-    assert bool(caplog.text) == (encoding == "cp1252")
+def test_a_short_file_is_not_misread(names, end):
+    assert read(("\r\n".join(names) + end).encode()) == names
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_names_that_look_like_syntax_are_kept(names):
     ("name", "content", "cause"),
     [
         ("a.txt", "", "it is empty"),
-        ("a.txt", b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01", "not text"),
+        ("a.txt", b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01", "not UTF-8 text"),
         ("a.txt", "0 a\n2 c\n", "index 1 is missing"),
         ("a.txt", "0 a\n0 b\n1 c\n", "index 0 appears twice"),
         ("a.txt", "0 a\n1 b\nc\n", '"c" is not'),

@@ -5,27 +5,28 @@ import pytest
 
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models import coco
-from yolo_rocm.models.labels import resolve_labels, select_classes
-from yolo_rocm.options import Options
+from yolo_rocm.models.labels import resolve_labels
+from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.settings.model import ModelSettings
 
 
 def resolve(names, **options):
-    return resolve_labels(Options(**options), len(names), names)
+    return resolve_labels(ModelSettings(**options), len(names), names)
 
 
 def test_where_names_come_from_in_order():
-    unset = Options()
+    unset = ModelSettings()
     assert resolve_labels(unset, 2, None).names == ("0", "1")
     assert resolve_labels(unset, 80, None).names == coco.NAMES
     Path("coco-labels.txt").write_text("a\nb\n")
     assert resolve_labels(unset, 2, None).names == ("a", "b")
     assert resolve_labels(unset, 2, ("c", "d")).names == ("c", "d")
-    assert resolve_labels(Options(labels=("e", "f")), 2, ("c", "d")).names == ("e", "f")
+    assert resolve_labels(ModelSettings(labels=("e", "f")), 2, ("c", "d")).names == ("e", "f")
 
 
 def test_a_wrong_count_gives_both_numbers():
     with pytest.raises(ModelError, match=r"has 2 names, but the model has 80 classes"):
-        resolve_labels(Options(labels=("a", "b")), 80, None)
+        resolve_labels(ModelSettings(labels=("a", "b")), 80, None)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 
 from yolo_rocm.errors import ModelError
 from yolo_rocm.models.mxr_model import Sidecar, read_sidecar
-from yolo_rocm.types import Labels, ModelSpec, Normalisation
+from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.types import Labels, Normalisation
 
 PROGRAM = b"a compiled program"
 SHA256 = hashlib.sha256(PROGRAM).hexdigest()

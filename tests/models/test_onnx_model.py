@@ -11,7 +11,7 @@ from onnx import TensorProto
 import yolo_rocm
 from tests.support import graphs, scenes
 from tests.support.cli import detections, error_of, run
-from yolo_rocm.cache import state_folder
+from yolo_rocm.system.cache import state_folder
 
 
 def test_retrained_weights_under_the_same_name_are_not_stale(model, photo):
@@ -30,7 +30,7 @@ def test_a_change_to_the_rewrite_invalidates_the_cache(model, photo):
         return {path.read_bytes() for path in state_folder().rglob("graph.onnx")}
 
     before = cached_graphs()
-    source = Path("yolo_rocm/models/rewrite.py")
+    source = Path("yolo_rocm/models/graph/rewrite.py")
     source.write_text(source.read_text().replace("yolo_rocm_candidates", "edited_output"))
     (new_graph,) = cached_graphs() - before
     assert b"edited_output" in new_graph

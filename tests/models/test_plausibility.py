@@ -9,7 +9,7 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from tests.support import graphs, variants
 from tests.support.checks import assert_same, reference
 from tests.support.cli import detections, error_of, run
-from yolo_rocm.models.graph import floats, ints
+from yolo_rocm.models.graph.builder import floats, ints
 
 LOOSELY = {"min_iou": 0.7, "score_within": 0.3}
 

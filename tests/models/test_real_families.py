@@ -11,8 +11,8 @@ from tests.support.checks import assert_alike, assert_same, reference, rows
 from tests.support.cli import error_of, run
 from yolo_rocm import Detector
 from yolo_rocm.errors import ModelError
-from yolo_rocm.models.graph import Builder
-from yolo_rocm.models.inspect import examine, with_score_threshold
+from yolo_rocm.models.graph.builder import Builder
+from yolo_rocm.models.graph.inspect import examine, with_score_threshold
 
 REFERENCED = [
     "yolov8n",
@@ -87,9 +87,12 @@ def test_the_paths_agree_when_classes_merge(detect, name):
 @pytest.mark.parametrize("name", ["yolo26n-end2end", "yolov8n-nms-320"])
 def test_the_rewrite_lets_classes_merge_despite_built_in_postprocessing(detect, name):
     alone, merged = detect(name), detect(name, aggregate_labels=True)
-    assert merged.labels.count("person") == alone.labels.count("person")
-    assert merged.labels.count("vehicle") == 1
-    assert merged.scores[merged.labels.index("vehicle")] > alone.scores[alone.labels.index("bus")]
+    assert merged.labels.tolist().count("person") == alone.labels.tolist().count("person")
+    assert merged.labels.tolist().count("vehicle") == 1
+    assert (
+        merged.scores[merged.labels.tolist().index("vehicle")]
+        > alone.scores[alone.labels.tolist().index("bus")]
+    )
     with pytest.raises(ModelError, match="no scores to sum"):
         detect(name, aggregate_labels=True, rewrite=False)
 
@@ -141,7 +144,7 @@ def test_another_kind_of_detector_is_refused(data):
 def test_a_built_in_threshold_above_the_default_gets_a_notice(data, caplog):
     model = with_score_threshold(onnx.load(data / "models/yolov8n-nms-320.onnx"), 0.8)
     with Detector(graphs.save(model, "m.onnx"), device="cpu", rewrite=False) as detector:
-        assert detector(data / "photos/bus.jpg").labels == ["person", "bus"]
+        assert detector(data / "photos/bus.jpg").labels.tolist() == ["person", "bus"]
     assert "only scores above 0.8" in caplog.text
 
 

@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 
 from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
-from yolo_rocm.outputs.dataset.pictures import Thumbnail
+from yolo_rocm.outputs.dataset.samples import Thumbnail
 from yolo_rocm.types import Detections, Frame, Result
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")

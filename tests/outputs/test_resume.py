@@ -14,9 +14,9 @@ from filelock import FileLock
 from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm.errors import OutputError
-from yolo_rocm.options import Options, Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.settings.outputs import OutputSettings, Shard, StageSettings
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
 RESULTS = {"jsonl": "out.jsonl", "parquet": "out.parquet", "yolo": "out"}
@@ -306,10 +306,17 @@ def test_a_video_that_is_listed_twice_is_done_once():
     assert [row["frame"] for row in stored("jsonl")] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("given", [{"track": True}, {"output": Path("out")}, {"blur": ["red"]}])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"stages": StageSettings(track=True)},
+        {"output": Path("out")},
+        {"stages": StageSettings(blur=["red"])},
+    ],
+)
 def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
     results = Path("out.jsonl")
-    state = ResumeState(Options(format="jsonl", **given), results)
+    state = ResumeState(OutputSettings(format="jsonl", **given), results)
     with state.starting_afresh({"precision": "fp32"}):
         results.write_text("a camera's row\n")
     state.protect_camera_rows()

@@ -15,10 +15,10 @@ from pycocotools.cocoeval import COCOeval
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.sources import single_source
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.outputs.sinks import open_sink
+from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.types import Detections, Frame, Labels, Masks, Result
 from yolo_rocm.vision.track import Tracker
 
@@ -48,7 +48,7 @@ def written(form, task, found=None):
     ]
     path = Path(f"out.{form}")
     model = SimpleNamespace(labels=Labels(found.names), spec=SimpleNamespace(task=task))
-    options = Options(format=form, results=path)
+    options = OutputSettings(format=form, results=path)
     guard = RunGuard(options, None, has_one_source=False)
     with open_sink(options, model, OutputPaths([], False, []), guard, {}, True) as (sink, _):
         for result in results:

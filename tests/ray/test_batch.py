@@ -11,9 +11,9 @@ import pytest
 
 from tests.support import scenes
 from yolo_rocm import BatchDetector, Detector, YoloRocmError
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.parquet import schema_for
 from yolo_rocm.ray.model_files import pack
+from yolo_rocm.settings.detector import DetectorSettings
 
 
 def test_importing_the_package_loads_neither_ray_nor_pyarrow():
@@ -44,9 +44,9 @@ def test_packed_model_files_need_none_of_the_originals(model, photo):
     Path("names.txt").write_text("a\nb\nc\n")
     scenes.save(scenes.two_squares(), "samples/one.png")
     given = {"model": model, "labels": "names.txt", "calibrate": "samples", "precision": "int8"}
-    packed = pack(Options.parse(device="cpu", **given))
+    packed = pack(DetectorSettings.parse(device="cpu", **given))
     for path in (model, Path("names.txt"), Path("samples/one.png")):
         path.unlink()
     with packed.unpacked() as options:
-        detector = Detector.from_options(options)
-    assert detector(photo).labels == ["a", "c"]
+        detector = Detector.open(options)
+    assert detector(photo).labels.tolist() == ["a", "c"]

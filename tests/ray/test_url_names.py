@@ -8,10 +8,10 @@ from tests.inputs.test_earlier_names import KEY, RELEASED
 from tests.ray.test_dataset import SETTINGS, table
 from yolo_rocm import YoloRocmError
 from yolo_rocm.inputs.credentials import untagged
-from yolo_rocm.options import Shard
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.job import _sources_of, _unfinished
+from yolo_rocm.settings.outputs import Shard
 
 URLS = [f"http://host/s/hunter{number}/a.jpg" for number in range(3)]
 

@@ -11,10 +11,10 @@ import pytest
 
 from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
 from yolo_rocm.errors import InputError
-from yolo_rocm.options import ServerOptions
 from yolo_rocm.serve import frigate
 from yolo_rocm.serve.frigate import TensorReader
-from yolo_rocm.serve.worker import Answer
+from yolo_rocm.serve.service import Answer
+from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.types import Detections
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -28,13 +28,13 @@ def read(reader, tensor):
 @pytest.mark.parametrize("image", [NOISE, NOISE % 2, NOISE * 0], ids=["lit", "dark", "black"])
 def test_every_form_gives_back_the_same_pixels(image, order):
     for form in itertools.product(LAYOUTS, DTYPES):
-        reader = TensorReader(ServerOptions(zmq="ipc://unused", zmq_channel_order=order))
+        reader = TensorReader(ServerSettings(zmq="ipc://unused", zmq_channel_order=order))
         assert np.array_equal(read(reader, tensor_of(image, *form, order)), image), form
 
 
 @pytest.mark.parametrize("dtype", ["float", "float_denorm"])
 def test_a_frame_that_fits_both_ranges_keeps_the_range(dtype):
-    reader = TensorReader(ServerOptions(zmq="ipc://unused"))
+    reader = TensorReader(ServerSettings(zmq="ipc://unused"))
     for image in (NOISE, NOISE % 2, NOISE % 2 * 255, NOISE * 0, NOISE % 2, NOISE):
         assert np.array_equal(read(reader, tensor_of(image, dtype=dtype)), image)
 
@@ -42,7 +42,7 @@ def test_a_frame_that_fits_both_ranges_keeps_the_range(dtype):
 def test_a_given_range_is_obeyed():
     ones = np.ones((1, 8, 8, 3), np.float32)
     unit, full = (
-        TensorReader(ServerOptions(zmq="ipc://unused", zmq_range=text)) for text in ("1", "255")
+        TensorReader(ServerSettings(zmq="ipc://unused", zmq_range=text)) for text in ("1", "255")
     )
     assert read(unit, ones).min() == 255
     assert read(full, ones * 0.9).max() == 1
@@ -54,7 +54,7 @@ def test_a_given_range_is_obeyed():
 def test_values_that_are_not_pixels_are_refused(value):
     with pytest.raises(InputError, match="outside 0 to 255"):
         read(
-            TensorReader(ServerOptions(zmq="ipc://unused")),
+            TensorReader(ServerSettings(zmq="ipc://unused")),
             np.full((1, 8, 8, 3), value, np.float32),
         )
 
@@ -95,7 +95,7 @@ def test_only_so_many_clients_are_remembered():
     answers = []
     request = [memoryview(b'{"model_request": true, "model_name": "a.onnx"}')]
     with closing(
-        frigate.Protocol([served("a", "a.mxr")], ServerOptions(zmq="ipc://unused"))
+        frigate.Protocol([served("a", "a.mxr")], ServerSettings(zmq="ipc://unused"))
     ) as handler:
         for number in range(2 * frigate.MAX_CLIENTS):
             handler.handle(b"%d" % number, request, answers.extend)

@@ -241,4 +241,6 @@ def test_every_format_of_a_real_photo(data, yolov8n):
             found = client(real).detect(file.read_bytes())
             boxes = [[one[name] for name in ("x_min", "y_min", "x_max", "y_max")] for one in found]
             assert any(box == pytest.approx(upright.boxes[0], abs=12) for box in boxes), file.name
-            assert [one["label"] for one in found] == local(file.read_bytes()).labels, file.name
+            assert [one["label"] for one in found] == local(file.read_bytes()).labels.tolist(), (
+                file.name
+            )

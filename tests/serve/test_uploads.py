@@ -15,9 +15,10 @@ from onnx import TensorProto, helper
 from tests.support import graphs, scenes
 from tests.support.frigate import Frigate, serving_zmq, tensor_of
 from yolo_rocm.errors import ModelError
-from yolo_rocm.options import Options, ServerOptions
 from yolo_rocm.serve.service import Services
 from yolo_rocm.serve.uploads import Uploads, check_self_contained
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.server import ServerSettings
 
 SQUARES = tensor_of(scenes.two_squares())
 
@@ -73,7 +74,7 @@ def test_refused_uploads_leave_nothing_behind(server, model):
 def test_the_oldest_upload_is_dropped_at_the_limit(monkeypatch):
     monkeypatch.setattr("yolo_rocm.serve.uploads.MAX_UPLOADS", 2)
     models = {"a.onnx": variant(-7.0), "b.onnx": variant(-6.9), "c.onnx": variant(-6.8)}
-    with closing(Services(Options(device="cpu"), ServerOptions())) as services:
+    with closing(Services(DetectorSettings.parse(device="cpu"), ServerSettings())) as services:
         uploads = Uploads(services, threading.Event())
         for name, data in models.items():
             uploads.add(name, data, time.monotonic())
@@ -88,7 +89,7 @@ def test_a_users_own_models_in_the_uploads_folder_are_kept():
     mine = {f"mine-{number}.onnx" for number in range(10)}
     for name in mine:
         (folder / name).write_bytes(b"mine")
-    with closing(Services(Options(device="cpu"), ServerOptions())) as services:
+    with closing(Services(DetectorSettings.parse(device="cpu"), ServerSettings())) as services:
         Uploads(services, threading.Event()).add("a.onnx", variant(-7.0), time.monotonic())
     assert stored() > mine
 

@@ -8,7 +8,7 @@ import time
 
 from click.testing import CliRunner
 
-from yolo_rocm.cli import main
+from yolo_rocm.cli.commands import main
 
 
 def run(*arguments, status=0, stdin=None):

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from yolo_rocm.watch.delivery import Delivery, StorageSettings
+from yolo_rocm.watch.delivery import Delivery
+from yolo_rocm.watch.schema import StorageSettings
 
 FOLDER = Path("store")
 
@@ -20,7 +21,9 @@ def events(count):
 
 
 def delivering(mqtt=None, webhooks=(), cameras=(), folder=FOLDER, **limits):
-    storage = StorageSettings(Path(folder), **limits)
+    storage = StorageSettings.model_construct(
+        folder=Path(folder), **limits
+    )  # Also below the limits.
     delivery = Delivery(storage, mqtt, webhooks, lambda: list(cameras))
     delivery.start()
     return closing(delivery)

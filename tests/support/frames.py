@@ -1,7 +1,8 @@
 """Video frames as a scaling decoder gives them, and a way to detect in them."""
 
-from yolo_rocm.executor import ThreadExecutor
-from yolo_rocm.types import Frame, Plan
+from yolo_rocm.models.spec import Plan
+from yolo_rocm.runtime.executor import ThreadExecutor
+from yolo_rocm.types import Frame
 from yolo_rocm.vision.yuv import to_nv12
 
 
@@ -14,7 +15,7 @@ def nv12_frame(image, matrix="bt709", is_full_range=False):
 
 def frame_detector(detector, stack, batch):
     """A function from frames to their detections. `stack` closes its sessions."""
-    executor = ThreadExecutor(detector.model, detector.options)
+    executor = ThreadExecutor(detector.model)
     stack.callback(executor.close)
     plan = Plan(detector.model.spec.size, batch)
-    return lambda frames: [r.detections for r in executor.detect(plan, frames, detector.options)]
+    return lambda frames: [r.detections for r in executor.detect(plan, frames, detector.settings)]

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from yolo_rocm.models.graph import Builder, floats, ints
+from yolo_rocm.models.graph.builder import Builder, floats, ints
 from yolo_rocm.models.layouts import cells
 
 NAMES = ("red", "green", "blue")

@@ -1,17 +1,16 @@
 """Scenes with labelled people, and how many of those --blur hides."""
 
 import json
-from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from tests.support import mot, scenes
-from yolo_rocm.options import HIDING_SCORE, Options
-from yolo_rocm.outputs.hiding import LookAhead
-from yolo_rocm.types import Cover, Detections, Frame, Result, Source
-from yolo_rocm.vision.blur import covered
+from yolo_rocm.settings.detection import DetectionSettings, View
+from yolo_rocm.stages.hide import CLOSER_VIEWS, COVERS, HIDING_SCORE, OWN_VIEWS, Hide
+from yolo_rocm.types import Detections, Frame, Labels, Result, Source
+from yolo_rocm.vision.blur import Cover, covered
 
 WHOLLY = 0.99
 HEAD = 0.2
@@ -35,10 +34,16 @@ def results_of(folder, every=1):
         own = rows[(rows[:, 0] == index) & (rows[:, 6] > HIDING_SCORE)].astype(np.float32)
         boxes = own[:, 2:6].clip(0, (width, height) * 2)
         found = Detections(boxes, own[:, 6], np.zeros(len(own), int), ("person",))
-        found = replace(found, _to_hide=found)[found.scores > Options.score_threshold]
         seconds = index / mot.FRAMES_PER_SECOND[folder.name]
         frame = Frame(source.name, index, seconds, width, height, 0, np.empty(0), _origin=source)
-        yield Result.of(frame, found)
+        yield answered(frame, found, found)
+
+
+def answered(frame, found, to_hide):
+    """As the detector answers `Hide`, for a picture that needs no closer view."""
+    result = Result.of(frame, found[found.scores > DetectionSettings.score_threshold])
+    result.notes = {OWN_VIEWS: [View((0, 0, frame.width, frame.height), to_hide)], CLOSER_VIEWS: []}
+    return result
 
 
 def bare_boxes(results):
@@ -47,12 +52,12 @@ def bare_boxes(results):
         corners = np.hstack(
             [result.detections.boxes[:, :2], np.ceil(result.detections.boxes[:, 2:])]
         )
-        result.covers = [Cover(box, 0) for box in corners.astype(int).tolist()]
+        result.notes[COVERS] = [Cover(box, 0) for box in corners.astype(int).tolist()]
         yield result
 
 
 def with_blur(results):
-    return LookAhead(np.array([True])).through(results)
+    return Hide(["person"], False, DetectionSettings(), Labels(("person", "dog")))(results)
 
 
 def shares(folder, method, every=1):
@@ -63,7 +68,7 @@ def shares(folder, method, every=1):
         truth = truth[np.isin(kinds, PEOPLE) & (visible > 0)]
     people, tops, picture = [], [], []
     for result in method(results_of(folder, every)):
-        mask = covered(result.covers, size)
+        mask = covered(result.notes[COVERS], size)
         picture.append(np.count_nonzero(mask) / mask.size)
         boxes = truth[truth[:, 0] == result.frame.index, 2:6]
         people += heads(mask, boxes, share=1)

@@ -2,7 +2,7 @@
 
 import click
 
-from yolo_rocm.cli import main
+from yolo_rocm.cli.commands import main
 
 
 def sections(command, parent=None, name="yolo-rocm"):

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from yolo_rocm.models.graph import Builder, floats, ints
+from yolo_rocm.models.graph.builder import Builder, floats, ints
 
 
 def with_tail(model, tail):

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from tests.support.serving import PATIENCE_SECONDS
-from yolo_rocm.options import ServerOptions
-from yolo_rocm.regions import parse_regions
+from yolo_rocm.settings.regions import parse_regions
+from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.watch.page import start_page
 from yolo_rocm.watch.status import CameraStatus
 
@@ -73,6 +73,6 @@ class State:
 @contextmanager
 def shown(state, port=0, **options):
     """Yields the page's server, with its `url`."""
-    with closing(start_page(state, ServerOptions(port=port, **options))) as server:
+    with closing(start_page(state, ServerSettings(port=port, **options))) as server:
         server.url = f"http://127.0.0.1:{server.port}/"
         yield server

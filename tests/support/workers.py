@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from yolo_rocm import child
+from yolo_rocm.system import child
 
 CPUS = ["cpu", "cpu"]
 """No --device stands for these."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import mot
 from yolo_rocm import Analytics, Detections, YoloRocmError
-from yolo_rocm.regions import Region, offsets_from_area
+from yolo_rocm.settings.regions import Region, offsets_from_area
 
 SHAPE = (600, 1000, 3)
 GATE = {"gate": (500, 100, 500, 500)}

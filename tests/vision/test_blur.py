@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from yolo_rocm.types import Cover, Detections, Masks
-from yolo_rocm.vision.blur import Candidates, Timeline, covered, hide
+from yolo_rocm.types import Detections, Masks
+from yolo_rocm.vision.blur import Candidates, Cover, Timeline, covered, hide
 
 SIZE = (400, 400)
 TRIANGLE = np.tri(200, dtype=bool)
@@ -11,7 +11,7 @@ TRIANGLE = np.tri(200, dtype=bool)
 def candidates(patch=None):
     boxes, masks = np.array([[100, 100, 300, 300]]), Masks(SIZE, np.array([[100, 100]]), (patch,))
     found = Detections(boxes, np.ones(1), np.zeros(1, int), ("person",), masks=masks)
-    return Candidates(found[:0] if patch is None else found, np.array([True]), SIZE)
+    return Candidates(found[:0] if patch is None else found, found[:0], np.array([True]), SIZE)
 
 
 @pytest.mark.parametrize("patch", [TRIANGLE, np.zeros((0, 0), bool)])

@@ -1,10 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
+from yolo_rocm.settings.detection import View
 from yolo_rocm.types import Detections
-from yolo_rocm.vision.detail import closer_windows, view, with_more_to_hide
+from yolo_rocm.vision.detail import closer_windows, in_picture
+from yolo_rocm.vision.tiles import cut_out
 
 INPUT = (640, 640)
 
@@ -16,9 +16,7 @@ def boxes(*rows):
 
 
 def added(window, *rows):
-    found = with_more_to_hide(replace(boxes(), _to_hide=boxes()), [boxes(*rows)], [window], 2000)
-    assert len(found) == 0
-    return sorted(found._to_hide.boxes.tolist())
+    return sorted(in_picture([], [View(window, boxes(*rows))], 2000).boxes.tolist())
 
 
 @pytest.mark.parametrize("size", [(1, 1), (480, 640), (432, 768), (800, 600)])
@@ -48,7 +46,7 @@ def test_only_a_picture_that_may_be_360_degrees_is_viewed_across_its_seam(width,
 
 
 def test_a_view_across_the_seam_goes_on_at_the_left():
-    assert view(np.arange(12).reshape(2, 6), (4, 1, 8, 2)).tolist() == [[10, 11, 6, 7]]
+    assert cut_out(np.arange(12).reshape(2, 6), (4, 1, 8, 2)).tolist() == [[10, 11, 6, 7]]
 
 
 def test_a_box_across_the_seam_is_hidden_at_both_edges():

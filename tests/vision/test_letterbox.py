@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from yolo_rocm.options import LETTERBOXES
+from yolo_rocm.settings.model import LETTERBOXES
 from yolo_rocm.vision.letterbox import letterbox
 
 sides = st.integers(40, 700)

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
-from yolo_rocm.options import LETTERBOXES
+from yolo_rocm.settings.model import LETTERBOXES
 from yolo_rocm.types import Masks
 from yolo_rocm.vision.letterbox import Placement, letterbox
-from yolo_rocm.vision.masks import build_masks, encode_masks, outline
+from yolo_rocm.vision.masks import build_masks, outline
 
 WHOLE = Placement((128, 192), 0, 0, 2, 2)
 
@@ -51,7 +51,7 @@ def test_no_boxes_and_empty_boxes(boxes):
 
 def assert_as_pycocotools(masks):
     expected = coco_mask.encode(np.asfortranarray(masks[0], np.uint8))
-    assert encode_masks(masks) == [expected | {"counts": expected["counts"].decode()}]
+    assert masks.to_rle() == [expected | {"counts": expected["counts"].decode()}]
 
 
 def test_rle_of_random_patches_equals_pycocotools():
@@ -69,7 +69,7 @@ def test_rle_of_long_runs_equals_pycocotools():
 
 def test_rle_does_not_build_the_full_size_mask():
     masks = Masks((400_000, 400_000), np.array([(0, 2)]), (np.ones((3, 1), bool),))
-    assert encode_masks(masks)[0]["counts"].startswith("23")
+    assert masks.to_rle()[0]["counts"].startswith("23")
 
 
 def placed(patch):

@@ -5,9 +5,9 @@ from onnx import helper
 
 from tests.support import graphs
 from yolo_rocm.engines.onnxruntime import open_on_cpu
-from yolo_rocm.models.graph import cut_at, replace_all
-from yolo_rocm.models.inspect import examine
-from yolo_rocm.models.rewrite import Recipe, rewrite
+from yolo_rocm.models.graph.builder import cut_at, replace_all
+from yolo_rocm.models.graph.inspect import examine
+from yolo_rocm.models.graph.rewrite import Recipe, rewrite
 from yolo_rocm.types import Normalisation, Nv12
 from yolo_rocm.vision.letterbox import letterbox, letterbox_nv12, needs_no_resizing
 from yolo_rocm.vision.yuv import COLOUR_SPACES, as_bgr, nv12_slot_shape, to_nv12

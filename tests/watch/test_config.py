@@ -1,12 +1,17 @@
+import json
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import cv2
 import pytest
+import yaml
+from click.testing import CliRunner
+from jsonschema import Draft202012Validator
 
 from tests.support import scenes, videos
 from tests.support.cameras import free_port
 from tests.support.cli import error_of, run
+from yolo_rocm.cli.commands import main
 from yolo_rocm.errors import SettingError
 from yolo_rocm.watch.config import read_config
 
@@ -24,9 +29,43 @@ def read(text, **settings):
     return read_config(save(text, **settings))
 
 
-def test_the_documented_file_is_read(monkeypatch):
+def documented():
     page = (Path(__file__).parents[2] / "docs/watch.md").read_text()
-    text = page.partition("## The file")[2].split("```")[1].removeprefix("yaml")
+    return page.partition("## The file")[2].split("```")[1].removeprefix("yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        (documented(), True),
+        (f"{DOOR}    fps: ${{FPS}}\n    classes: car\n    ignore: [0, 0, 1, 1]\npage: false", True),
+        (DOOR + "mqtt: {host: a, username: b, password: 123}\nwebhooks: [http://a]", True),
+        (DOOR + "    zone: {}", False),
+        (DOOR + "    fps: 500", False),
+        (DOOR + "mqtt: {port: 1}", False),
+        (DOOR + "webhooks: [{url: http://a, types: [crossed]}]", False),
+    ],
+    ids=range(7),
+)
+def test_an_editor_gets_a_schema(text, is_valid):
+    schema = json.loads(run("watch", "--schema").stdout)
+    Draft202012Validator.check_schema(schema)
+    assert Draft202012Validator(schema).is_valid(yaml.safe_load(text)) == is_valid
+
+
+def test_another_encoding_is_refused():
+    with pytest.raises(SettingError, match="line 2 is not UTF-8"):
+        read(DOOR.replace("door:", "дверь:"), encoding="cp1251")
+
+
+def test_aliases_that_multiply_are_refused():
+    lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+    with pytest.raises(SettingError, match="fewer aliases"):
+        read("\n".join(["a0: &a0 x", *lines]))
+
+
+def test_the_documented_file_is_read(monkeypatch):
+    text = documented()
     for name in ("DOOR_PASSWORD", "MQTT_PASSWORD", "HOOK_TOKEN"):
         monkeypatch.setenv(name, "abc")
     config = read(text, name="etc/watch.yaml")
@@ -34,7 +73,7 @@ def test_the_documented_file_is_read(monkeypatch):
     assert [(c.name, c.threshold) for c in door.classes] == [("person", 0.4), ("vehicle", 0.5)]
     assert [region.kind for region in door.regions] == ["line", "zone", "ignored area"]
     assert (door.fps, door.motion) == (10, True)
-    assert (config.options.imgsz, config.options.decoder) == ((320, 320), "auto")
+    assert (config.settings.model.imgsz, config.settings.reading.decoder) == ((320, 320), "auto")
     assert (config.mqtt.port, config.mqtt.password) == (1883, "abc")
     assert config.webhooks[0].headers == {"Authorization": "Bearer abc"}
     assert config.storage.folder == Path("etc/watch-data")
@@ -64,7 +103,7 @@ def test_cameras_share_settings_through_an_anchor():
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_a_file_from_windows(encoding):
     text = DOOR.replace("door:", "Haustür:").replace("\n", "\r\n")
     assert read(text, encoding=encoding).cameras[0].name == "Haustür"
@@ -146,6 +185,14 @@ def test_an_unknown_class_is_named_with_its_line(model, more, error):
     message = error_of("watch", "--check", save(f"{DOOR}{more}model: {model}"), status=2)
     assert error in message
     assert 'Did you mean "green"' in message
+
+
+@pytest.mark.parametrize(
+    "setting", ["family: v99", "labels: [a]", "precision: bf16", "batch: 999", "decoder: none"]
+)
+def test_a_setting_that_the_model_refuses_is_named_with_its_line(model, setting):
+    config = save(f"{DOOR}model: {model}\ndevice: cpu\n{setting}")
+    assert "watch.yaml:6: " in CliRunner().invoke(main, ["watch", "--check", str(config)]).stderr
 
 
 def test_check_draws_the_cameras_that_work_and_fails_for_the_others(model):

@@ -7,16 +7,17 @@ import pytest
 from tests.support.deliveries import delivering, logged, receiving
 from tests.support.mosquitto import Mosquitto, wait_for
 from yolo_rocm.errors import OutputError
-from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
+from yolo_rocm.watch.schema import MqttSettings, WebhookSettings
 
 PROJECT = Path(__file__).parents[2]
 LOG_FOR_EVER = f"""
 import sys, time
 sys.path.insert(0, {str(PROJECT)!r})
 from tests.support.deliveries import delivering, events
-from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
+from yolo_rocm.watch.schema import MqttSettings, WebhookSettings
 
-mqtt, webhook = MqttSettings("127.0.0.1", int(sys.argv[1])), WebhookSettings(sys.argv[2])
+mqtt = MqttSettings(host="127.0.0.1", port=int(sys.argv[1]))
+webhook = WebhookSettings(url=sys.argv[2])
 with delivering(mqtt, [webhook]) as delivery:
     while True:
         print(delivery.log(events(1))[0]["id"], flush=True)
@@ -43,8 +44,8 @@ def test_a_kill_loses_no_logged_event_and_leaves_the_will():
                     child.kill()
                 confirmed += child.stdout.read().split()
             wait_for(lambda: heard.last("yolo-rocm/availability") == b"offline")
-        mqtt = MqttSettings(broker.host, broker.port)
-        with delivering(mqtt, [WebhookSettings(hook.url)]) as delivery:
+        mqtt = MqttSettings(host=broker.host, port=broker.port)
+        with delivering(mqtt, [WebhookSettings(url=hook.url)]) as delivery:
             records = logged()
             assert set(confirmed) <= {record["id"] for record in records}
             assert delivery.totals("door") == {("gate", "person", "in"): len(records)}

@@ -3,7 +3,7 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from yolo_rocm.regions import parse_regions
+from yolo_rocm.settings.regions import parse_regions
 from yolo_rocm.watch.discovery import Topics, device_config, slug
 from yolo_rocm.watch.status import CameraStatus
 

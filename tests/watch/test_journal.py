@@ -19,7 +19,7 @@ from tests.support.deliveries import (
 from tests.support.mosquitto import wait_for
 from yolo_rocm.errors import OutputError
 from yolo_rocm.watch import journal
-from yolo_rocm.watch.delivery import WebhookSettings
+from yolo_rocm.watch.schema import WebhookSettings
 
 GATE = ("gate", "person", "in")
 
@@ -65,7 +65,7 @@ def test_a_restart_keeps_totals_recent_events_and_open_objects():
 
 def test_midnight_and_a_clock_that_steps_back_keep_the_order_and_each_days_totals(calendar):
     with receiving(lambda _: 503) as hook:
-        webhooks, sent = [WebhookSettings(hook.url)], []
+        webhooks, sent = [WebhookSettings(url=hook.url)], []
         with delivering(webhooks=webhooks) as delivery:
             for step, before in [(0, {}), (1, {}), (-1, {GATE: 2})]:
                 calendar.now += timedelta(step)
@@ -104,7 +104,7 @@ def test_the_size_limit_keeps_totals_and_open_objects():
 
 
 def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later():
-    with receiving() as hook, delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
+    with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         sent = delivery.log(events(2))
         with files_limited_to(log_files()[0].stat().st_size + 30):
             sent += delivery.log(events(2)) + delivery.log(events(1))
@@ -117,7 +117,7 @@ def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later()
 
 def test_a_stop_on_a_full_disk_loses_no_event():
     with receiving(lambda _: 503) as hook:
-        webhooks = [WebhookSettings(hook.url)]
+        webhooks = [WebhookSettings(url=hook.url)]
         with ExitStack() as disk, delivering(webhooks=webhooks) as delivery:
             sent = delivery.log(events(100))
             disk.enter_context(files_limited_to(log_files()[0].stat().st_size))
@@ -180,7 +180,7 @@ def test_what_a_full_disk_loses_during_a_run_is_counted(monkeypatch):
 @pytest.mark.parametrize("is_running", [True, False])
 def test_deleting_the_log_loses_no_later_event(is_running):
     with receiving() as hook:
-        webhooks = [WebhookSettings(hook.url)]
+        webhooks = [WebhookSettings(url=hook.url)]
         with delivering(webhooks=webhooks) as delivery:
             sent = delivery.log(events(3))
             wait_for(lambda: hook.took == sent)

@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.deliveries import delivering, event, events, problem, receiving
 from tests.support.mosquitto import Mosquitto, wait_for, without_mqtt_5
-from yolo_rocm.regions import parse_regions
+from yolo_rocm.settings.regions import parse_regions
 from yolo_rocm.watch import mqtt
-from yolo_rocm.watch.delivery import MqttSettings, WebhookSettings
+from yolo_rocm.watch.schema import MqttSettings, WebhookSettings
 from yolo_rocm.watch.status import CameraStatus
 
 DOOR = CameraStatus(
@@ -30,7 +30,7 @@ def broker():
 
 
 def settings(broker, **more):
-    return MqttSettings(broker.host, broker.port, **more)
+    return MqttSettings.model_construct(host=broker.host, port=broker.port, **more)
 
 
 def retained(broker):
@@ -86,7 +86,7 @@ def test_a_hanging_broker_holds_up_nothing(broker, monkeypatch):
     heard = broker.listen()
     with (
         receiving() as hook,
-        delivering(settings(broker), [WebhookSettings(hook.url)], [DOOR]) as delivery,
+        delivering(settings(broker), [WebhookSettings(url=hook.url)], [DOOR]) as delivery,
     ):
         wait_for(lambda: heard.last(SERVICE))
         broker.process.send_signal(signal.SIGSTOP)
@@ -160,7 +160,7 @@ def test_tls_and_passwords(caplog):
             ({"ca_file": "missing.pem"}, 'Cannot read "missing.pem"'),
             ({"ca_file": None, "tls": False}, "TLS"),
         ]:
-            with delivering(replace(good, **mistake)) as delivery:
+            with delivering(good.model_copy(update=mistake)) as delivery:
                 sent += delivery.log(events(1))
                 assert cause in wait_for(lambda: problem(delivery))
         with delivering(good):
@@ -194,7 +194,7 @@ def test_a_broker_without_mqtt_5_gets_everything_once(broker, caplog):
     heard = broker.listen()
     with (
         without_mqtt_5(broker) as port,
-        delivering(MqttSettings(broker.host, port), cameras=[DOOR]) as delivery,
+        delivering(MqttSettings(host=broker.host, port=port), cameras=[DOOR]) as delivery,
     ):
         sent = delivery.log(events(3))
         wait_for(lambda: heard.last(SERVICE))

@@ -11,7 +11,7 @@ from selenium.webdriver.common.actions.pointer_input import PointerInput
 from tests.support import browsers
 from tests.support.servers import serving
 from tests.support.watch_state import State, jpeg, shown
-from yolo_rocm.regions import parse_regions
+from yolo_rocm.settings.regions import parse_regions
 
 pytestmark = pytest.mark.services
 

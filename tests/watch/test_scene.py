@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from yolo_rocm.regions import parse_regions
-from yolo_rocm.types import Detections, Frame
+from yolo_rocm.settings.regions import parse_regions
+from yolo_rocm.types import Detections, Frame, Result
 from yolo_rocm.watch.scene import Scene
 
 PARKED, ELSEWHERE = (120, 20, 160, 60), (20, 20, 60, 60)
@@ -25,7 +25,9 @@ class Rig:
         for index in range(5 * start, 5 * end):
             image = np.full((100 * scale, 200 * scale, 3), index // 5 % 256, np.uint8)
             head = "yard", index, index / 5, 200 * scale, 100 * scale, 0, image
-            records += self.scene.update(Frame(*head, wall_time=START + index / 5), found)
+            records += self.scene.update(
+                Result.of(Frame(*head, wall_time=START + index / 5), found)
+            )
         return records
 
     def second_shown(self, record):

@@ -136,6 +136,27 @@ def test_a_gpu_that_hangs_or_dies_is_replaced_and_empties_no_scene(model, clip):
 
 
 @pytest.mark.services
+def test_the_cpu_stands_in_only_until_the_gpu_is_back(model, clip):
+    def wait_for_workers(count):
+        wait_until(lambda: len(workers_of(process.pid)) == count)
+        watch.camera("door")
+
+    watch = Watch(model, {"door": {"url": clip, "classes": "red"}}, device="auto")
+    path = f"{FAKE_GPU}:{os.environ.get('PYTHONPATH', '')}"
+    with watch.running(PYTHONPATH=path, FAKE_GPU=Path.cwd()) as process:
+        wait_for_workers(1)
+        Path("broken").touch()
+        os.kill(*workers_of(process.pid), signal.SIGABRT)
+        wait_until(lambda: "on cpu" in watch.log())
+        assert "Answering from the CPU until the GPU is ready" in watch.log()
+        watch.camera("door")
+        Path("broken").unlink()
+        wait_until(lambda: watch.log().count("on rocm:0 (Fake GPU)") == 2)
+        wait_for_workers(1)
+    assert watch.happenings() == [("door", "appear", "red")]
+
+
+@pytest.mark.services
 def test_a_second_service_is_refused_and_a_removed_camera_is_closed(model, clip):
     watch = Watch(model, {"old": {"url": clip, "classes": "red"}})
     with watch.running():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.deliveries import FOLDER, delivering, event, problem, receiving
-from yolo_rocm.watch.delivery import WebhookSettings
+from yolo_rocm.watch.schema import WebhookSettings
 
 STORE = FOLDER / "snapshots"
 
@@ -51,7 +51,7 @@ def test_only_stored_names_can_be_read():
 def test_at_the_size_limit_those_of_undelivered_events_go_last():
     with (
         receiving(lambda _: 503) as hook,
-        delivering(webhooks=[WebhookSettings(hook.url)], snapshot_megabytes=0.003) as delivery,
+        delivering(webhooks=[WebhookSettings(url=hook.url)], snapshot_megabytes=0.003) as delivery,
     ):
         delivery.log([event(snapshot="1.jpg")])
         for name in "1234":

@@ -22,10 +22,10 @@ from tests.support.mosquitto import wait_for
 from yolo_rocm.errors import OutputError
 from yolo_rocm.watch import delivery as delivery_module
 from yolo_rocm.watch import journal
-from yolo_rocm.watch.delivery import WebhookSettings
+from yolo_rocm.watch.schema import WebhookSettings
 
 DAY = 86400
-TO_1970 = -time.time() / DAY + 1
+TO_1970 = 1 - int(time.time() / DAY)
 FOREIGN = [
     "snapshots/2024/break-in.jpg",
     "snapshots/door/2024-01-01/120000-1.jpg",
@@ -154,7 +154,7 @@ def test_a_snapshot_that_the_user_changed_or_copied_is_theirs(clock):
 
 @pytest.mark.parametrize("name", ["summary.json", "cursors.json", "inventory.jsonl"])
 def test_a_users_file_with_the_name_of_our_state_is_named_and_kept(name):
-    with receiving() as hook, delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
+    with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         mine = put(name, b'{"format": 1, "mine": true}')
         sight(delivery, "a.jpg")
     with pytest.raises(OutputError, match=f"{name}.*your own file"):
@@ -163,7 +163,7 @@ def test_a_users_file_with_the_name_of_our_state_is_named_and_kept(name):
 
 
 @pytest.mark.parametrize("is_running", [True, False])
-@pytest.mark.parametrize("jumps", [[40], [-40], [40, -40], [-40, 40], [TO_1970, -TO_1970]], ids=str)
+@pytest.mark.parametrize("jumps", [[40], [-40], [40, -40], [-40, 40], [TO_1970, -TO_1970]])
 def test_a_jump_of_the_date_deletes_nothing_and_the_limits_still_apply(clock, jumps, is_running):
     sent = []
     for number, days in enumerate(jumps):
@@ -195,7 +195,7 @@ def test_the_limits_apply_during_a_run(clock):
 
 def test_age_spares_undelivered_events_and_their_snapshots(clock):
     with receiving() as hook:
-        webhooks = [WebhookSettings(hook.url)]
+        webhooks = [WebhookSettings(url=hook.url)]
         with delivering(webhooks=webhooks) as delivery:
             delivered = sight(delivery, "delivered.jpg")
             wait_for(lambda: hook.took)
@@ -245,6 +245,6 @@ def test_older_snapshots_than_the_log_age_out_and_a_users_beside_them_do_not(clo
 
 
 def test_a_new_folder_is_private():
-    with receiving() as hook, delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
+    with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         sight(delivery, "door/today/1.jpg")
     assert open_to_others(FOLDER) == set()

@@ -13,13 +13,15 @@ from tests.support.deliveries import (
     receiving,
 )
 from tests.support.mosquitto import wait_for
-from yolo_rocm.watch.delivery import WebhookSettings
+from yolo_rocm.watch.schema import WebhookSettings
 
 
 def test_it_gets_its_types_with_its_headers_and_login():
     with receiving() as hook:
         url = hook.url.replace("://", "://me:p#w@")
-        with delivering(webhooks=[WebhookSettings(url, {"X-Key": "k"}, ["leave"])]) as delivery:
+        with delivering(
+            webhooks=[WebhookSettings(url=url, headers={"X-Key": "k"}, types=["leave"])]
+        ) as delivery:
             sent = delivery.log([event(), event(type="leave", source="Tür"), event()])
     ((_, headers),) = hook.requests
     assert hook.took == [sent[1]]
@@ -31,7 +33,7 @@ def test_it_gets_its_types_with_its_headers_and_login():
 def test_a_hanging_one_holds_up_nothing_and_catches_up():
     release = threading.Event()
     with receiving(lambda _: release.wait(30) and 200) as slow, receiving() as quick:
-        webhooks = [WebhookSettings(slow.url, timeout=30), WebhookSettings(quick.url)]
+        webhooks = [WebhookSettings(url=slow.url, timeout=30), WebhookSettings(url=quick.url)]
         with delivering(webhooks=webhooks) as delivery:
             sent = delivery.log(events(30))
             wait_for(lambda: quick.took == sent)
@@ -43,7 +45,7 @@ def test_a_hanging_one_holds_up_nothing_and_catches_up():
 def test_a_timeout_is_a_problem():
     release = threading.Event()
     with receiving(lambda _: release.wait(30) and 200) as hook:
-        with delivering(webhooks=[WebhookSettings(hook.url, timeout=0.05)]) as delivery:
+        with delivering(webhooks=[WebhookSettings(url=hook.url, timeout=0.1)]) as delivery:
             delivery.log(events(2))
             wait_for(lambda: "timed out" in problem(delivery))
         release.set()
@@ -53,7 +55,7 @@ def test_a_timeout_is_a_problem():
 def test_events_wait_and_are_reported_while_the_server_is_wrong(status, caplog):
     with (
         receiving(lambda _: status) as hook,
-        delivering(webhooks=[WebhookSettings(hook.url)]) as delivery,
+        delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery,
     ):
         sent = delivery.log(events(3))
         wait_for(lambda: problem(delivery))
@@ -67,7 +69,7 @@ def test_events_wait_and_are_reported_while_the_server_is_wrong(status, caplog):
 def test_an_event_that_is_refused_is_dropped_and_reported_and_the_rest_follow():
     with (
         receiving(lambda record: 200 if record["track_id"] else 422) as hook,
-        delivering(webhooks=[WebhookSettings(hook.url)]) as delivery,
+        delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery,
     ):
         sent = delivery.log(events(3))
         wait_for(lambda: hook.took == sent[1:])
@@ -77,7 +79,7 @@ def test_an_event_that_is_refused_is_dropped_and_reported_and_the_rest_follow():
 def test_what_the_size_limit_drops_is_counted():
     with (
         receiving(lambda _: 503) as hook,
-        delivering(webhooks=[WebhookSettings(hook.url)], event_megabytes=0.003) as delivery,
+        delivering(webhooks=[WebhookSettings(url=hook.url)], event_megabytes=0.003) as delivery,
     ):
         sent = [record for _ in range(30) for record in delivery.log(events(2))]
         wait_for(lambda: "dropped" in problem(delivery))
@@ -90,21 +92,23 @@ def test_what_the_size_limit_drops_is_counted():
 
 def test_a_damaged_line_costs_one_event_and_a_corrected_url_gets_the_rest():
     with receiving(lambda _: 404) as hook:
-        with delivering(webhooks=[WebhookSettings(f"{hook.url}-typo")]) as delivery:
+        with delivering(webhooks=[WebhookSettings(url=f"{hook.url}-typo")]) as delivery:
             sent = delivery.log(events(3))
         (path,) = log_files()
         path.write_bytes(path.read_bytes().replace(b'"track_id": 1', b"\0\xff"))
         hook.answer = lambda _: 200
-        with delivering(webhooks=[WebhookSettings(hook.url)]) as delivery:
+        with delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
             wait_for(lambda: hook.took == sent[::2])
             wait_for(lambda: "1 events were dropped" in problem(delivery))
 
 
 def test_a_new_one_gets_no_history_and_an_old_one_no_repeats():
     with receiving() as old, receiving() as new:
-        with delivering(webhooks=[WebhookSettings(old.url)]) as delivery:
+        with delivering(webhooks=[WebhookSettings(url=old.url)]) as delivery:
             before = delivery.log(events(2))
-        with delivering(webhooks=[WebhookSettings(new.url), WebhookSettings(old.url)]) as delivery:
+        with delivering(
+            webhooks=[WebhookSettings(url=new.url), WebhookSettings(url=old.url)]
+        ) as delivery:
             after = delivery.log(events(1))
     assert (old.took, new.took) == (before + after, after)
 
@@ -114,7 +118,7 @@ def test_no_secret_is_shown_or_stored(header, caplog):
     caplog.set_level(logging.DEBUG)
     with receiving(lambda _: 403) as hook:
         url = hook.url.replace("://", "://s3cret:s3cret/@") + "/s3cret?x=s3cret"
-        settings = WebhookSettings(url, {"X-Key": header})
+        settings = WebhookSettings.model_construct(url=url, headers={"X-Key": header})
         with delivering(webhooks=[settings]) as delivery:
             delivery.log(events(1))
             wait_for(lambda: problem(delivery))

@@ -9,8 +9,8 @@ import numpy as np
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.models.calibration import evenly_spread
-from yolo_rocm.options import Options
-from yolo_rocm.progress import slow_step
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system.progress import slow_step
 from yolo_rocm.types import Array
 from yolo_rocm.vision.boxes import iou
 
@@ -21,7 +21,7 @@ SCORE_LEEWAY = 0.1
 """A match may be this far under the threshold, so that a borderline score is no difference."""
 _MAX_IMAGES = 32
 
-Scorer = Callable[[Options], float]
+Scorer = Callable[[DetectorSettings], float]
 """Gives the AP of those settings on labelled images. It must be picklable."""
 
 
@@ -54,12 +54,14 @@ class _Found(NamedTuple):
 class Judge:
     """Runs the reference once. It can then be pickled, to measure others in their processes."""
 
-    def __init__(self, options: Options, files: Sequence[Path], scorer: Scorer | None) -> None:
+    def __init__(
+        self, settings: DetectorSettings, files: Sequence[Path], scorer: Scorer | None
+    ) -> None:
         self._files, self._scorer = evenly_spread(files, _MAX_IMAGES), scorer
-        options = replace(options, device="cpu", precision=None, calibrate=None, quantise=None)
-        with slow_step("Running the reference"), Detector.from_options(options) as detector:
+        settings = replace(settings, model=settings.model.on_cpu())
+        with slow_step("Running the reference"), Detector.open(settings) as detector:
             self._expected, precision = self._detect(detector), detector.model.spec.precision
-            ap = scorer(options) if scorer else None
+            ap = scorer(settings) if scorer else None
         objects = sum(int(found.is_reported.sum()) for found in self._expected)
         self.reference = Reference(precision, len(self._files), objects, ap)
 
@@ -68,22 +70,23 @@ class Judge:
         matched = [m for a, b in pairs for m in (*_are_matched(a, b), *_are_matched(b, a))]
         agreement = float(np.mean(matched)) if matched else None
         if self._scorer and self.reference.ap is not None:
-            ap = self._scorer(detector.options)
+            ap = self._scorer(detector.settings)
             return Accuracy(agreement, ap, self.reference.ap - ap > LARGEST_AP_LOSS)
         return Accuracy(agreement, None, agreement is not None and agreement < LEAST_AGREEMENT)
 
     def _detect(self, detector: Detector) -> list[_Found]:
-        options = detector.options
-        threshold = options.score_threshold
-        lower = max(threshold - SCORE_LEEWAY, threshold / 2)
-        detector.options = replace(options, score_threshold=lower)
+        settings = detector.settings
+        threshold = settings.detection.score_threshold
+        detector.settings = settings.but(
+            score_threshold=max(threshold - SCORE_LEEWAY, threshold / 2)
+        )
         try:
             return [
                 _Found(found.boxes, found.class_ids, found.scores >= threshold)
                 for found in map(detector, self._files)
             ]
         finally:
-            detector.options = options
+            detector.settings = settings
 
 
 def _are_matched(ours: _Found, theirs: _Found) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from yolo_rocm.detector import Detector
 from yolo_rocm.engines.session import HipGraph, hip_graph_of
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.predictor import Predictor
+from yolo_rocm.runtime.predictor import Predictor
 from yolo_rocm.types import ImageLike
 
 STAGES = ("decode", "preprocess", "inference", "postprocess", "end_to_end")
@@ -59,7 +59,7 @@ def sample_jpeg() -> bytes:
 def _measure(
     predictor: Predictor, detector: Detector, image: ImageLike, runs: int | None, seconds: float
 ) -> Report:
-    model, options = detector.model, detector.options
+    model, settings = detector.model, detector.settings.detection
     image_size = read_image(image, sys.maxsize).shape[:2]
 
     def one_frame() -> list[float]:
@@ -70,7 +70,7 @@ def _measure(
         prepared = time.perf_counter()
         outputs = predictor.session.run()
         inferred = time.perf_counter()
-        predictor.postprocess(outputs, placement, options)
+        predictor.postprocess(outputs, placement, settings)
         marks = [start, decoded, prepared, inferred, time.perf_counter()]
         return [b - a for a, b in itertools.pairwise(marks)] + [marks[-1] - start]
 

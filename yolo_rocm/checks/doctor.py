@@ -1,6 +1,5 @@
 """`doctor`: tries each engine, and turns the outcomes and the machine's facts into findings."""
 
-import grp
 import logging
 import os
 import re
@@ -34,6 +33,7 @@ from yolo_rocm.engines.rocm import (
 )
 from yolo_rocm.errors import pip_command
 from yolo_rocm.inputs.vaapi import NodeTrial, render_nodes, try_node
+from yolo_rocm.system.host import group_name
 
 log = logging.getLogger(__name__)
 
@@ -163,15 +163,8 @@ def _denied(paths: list[str], gid: int, in_container: bool) -> Finding:
     elif in_container:  # Group names map to other numbers on the host.
         fix = f"Start the container with `--group-add {gid}`."
     else:
-        fix = f"Run `sudo usermod -aG {_group_name(gid)} $USER`, and log in again."
+        fix = f"Run `sudo usermod -aG {group_name(gid)} $USER`, and log in again."
     return Finding(f"You may not open {', '.join(paths)}.", fix)
-
-
-def _group_name(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
 
 
 def _kernel_findings(kind: str, choice: Choice) -> list[Finding]:

@@ -8,7 +8,6 @@ right answer comes from ONNX's evaluator, which is written in NumPy.
 import hashlib
 import os
 import shlex
-import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +20,6 @@ from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 import numpy as np
 
-from yolo_rocm import child
 from yolo_rocm.checks.accuracy import Accuracy, Judge, Reference
 from yolo_rocm.checks.benchmark import Report, benchmark
 from yolo_rocm.checks.machine import Hardware, Software, read_hardware, read_software
@@ -33,12 +31,14 @@ from yolo_rocm.engines.session import Engine, Graph, HipGraph, hip_graph_of
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError
 from yolo_rocm.models.agreement import disagreements
 from yolo_rocm.models.calibration import find_samples
+from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.models.onnx_model import OnnxModel
-from yolo_rocm.options import Options
-from yolo_rocm.progress import Tick, slow_step
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system import child
+from yolo_rocm.system.progress import Tick, slow_step
+from yolo_rocm.system.signals import cause_of_death
 from yolo_rocm.types import Array
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -99,7 +99,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Ranking:
     model: str
     rows: list[Row]
     flags: str | None
@@ -114,31 +114,31 @@ def try_engine(device: str, seconds: float) -> Trial:
 
 
 def compare(
-    options: Options,
+    settings: DetectorSettings,
     calibrate: Path | None,
     image: bytes,
     runs: int | None,
     seconds: float,
-    new_judge: Callable[[Options], Judge] | None = None,
-) -> Comparison:
-    """A `device` or `precision` in the options narrows it. `calibrate` adds rows for int8."""
-    path = locate_model(options.model)
-    options = replace(options, model=path)
+    new_judge: Callable[[DetectorSettings], Judge] | None = None,
+) -> Ranking:
+    """A `device` or `precision` in the settings narrows it. `calibrate` adds rows for int8."""
+    path = locate_model(settings.model.model)
+    settings = settings.but(model=path)
     if is_mxr(path):
         raise SettingError(
             f'"{path}" is compiled for one device and precision.', "Give --compare the ONNX file."
         )
-    stored = _stored_precision(options, calibrate)
-    if stored != "fp32" and options.precision is None:
-        options = replace(options, precision=stored)
-    devices = _COMPARED_DEVICES if options.device == "auto" else [options.device]
-    judge = new_judge(options) if new_judge else None
+    stored = _stored_precision(settings, calibrate)
+    if stored != "fp32" and settings.model.precision is None:
+        settings = settings.but(precision=stored)
+    devices = _COMPARED_DEVICES if settings.model.device == "auto" else [settings.model.device]
+    judge = new_judge(settings) if new_judge else None
     measure = partial(_measure, image, runs, judge)
-    rows = [row for d in devices for row in _rows(d, options, calibrate, measure, seconds)]
+    rows = [row for d in devices for row in _rows(d, settings, calibrate, measure, seconds)]
     best = fastest_correct(rows)
-    flags = flags_of(best, calibrate, options.quantise) if best else None
+    flags = flags_of(best, calibrate) if best else None
     reference = judge.reference if judge else None
-    return Comparison(path.name, rows, flags, read_hardware(), read_software(), reference)
+    return Ranking(path.name, rows, flags, read_hardware(), read_software(), reference)
 
 
 def fastest_correct(rows: list[Row]) -> Row | None:
@@ -183,43 +183,43 @@ def try_in_child(
         return Trial(device, "hung", f"It gave no answer in {seconds:g} s.")
     if not outcome.returned:
         status, line = outcome.status, outcome.last_error_line[:400].rstrip(".")
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        cause = cause_of_death(status)
         return Trial(device, "aborted", f"Its process died ({cause}){': ' * bool(line)}{line}.")
     if isinstance(error := outcome.value, YoloRocmError):
         return Trial(device, "failed", error.message, error.hint)
     return cast("Value", outcome.value)
 
 
-def _stored_precision(options: Options, samples: Path | None) -> str:
+def _stored_precision(settings: DetectorSettings, samples: Path | None) -> str:
     """The file's own precision. A mistake that would fail every row is raised here instead."""
-    wanted, on_cpu = options.precision, replace(options, device="cpu")
+    wanted, on_cpu = settings.model.precision, settings.but(device="cpu")
     if samples is not None:
         find_samples(samples)
-    with Detector.from_options(replace(on_cpu, precision=None, quantise=None)) as detector:
+    with Detector.open(on_cpu.but(precision=None)) as detector:
         stored = detector.model.spec.precision
     if wanted == "int8" or (wanted and samples) or (wanted and stored != "fp32"):
-        Detector.from_options(replace(on_cpu, calibrate=samples)).close()
+        Detector.open(on_cpu.but(calibrate=samples)).close()
     return stored
 
 
 def _rows(
     device: str,
-    options: Options,
+    settings: DetectorSettings,
     calibrate: Path | None,
-    measure: Callable[[Options], Row],
+    measure: Callable[[DetectorSettings], Row],
     seconds: float,
 ) -> Iterator[Row]:
-    opening = partial(_precisions, device, automatic=options.device == "auto")
+    opening = partial(_precisions, device, automatic=settings.model.device == "auto")
     offered = try_in_child(device, opening, min(seconds, _SECONDS_TO_OPEN))
     if isinstance(offered, Trial):
         status: Status = "unavailable" if offered.status == "failed" else offered.status
         yield Row(device, None, status, f"{offered.detail} {offered.hint}".strip())
         return
     precisions = [p for p in offered if p != "int8" or calibrate is not None]
-    for precision in [options.precision] if options.precision else precisions:
+    for precision in [settings.model.precision] if settings.model.precision else precisions:
         # `_measure` checks the results itself, even those of a cached program.
-        own = replace(options, device=device, precision=precision, verify=False)
-        own = replace(own, calibrate=calibrate) if precision == "int8" else own
+        own = settings.but(device=device, precision=precision, verify=False)
+        own = own.but(calibrate=calibrate) if precision == "int8" else own
         with slow_step(f"Measuring {device} in {precision}") as tick:
             row = try_in_child(device, partial(measure, own), seconds, tick)
         if isinstance(row, Trial):
@@ -231,8 +231,10 @@ def _precisions(device: str, automatic: bool) -> tuple[str, ...]:
     return open_engine(device, conserve_cpu=False, automatic=automatic).precisions
 
 
-def _measure(image: bytes, runs: int | None, judge: Judge | None, options: Options) -> Row:
-    with Detector.from_options(options) as detector:
+def _measure(
+    image: bytes, runs: int | None, judge: Judge | None, settings: DetectorSettings
+) -> Row:
+    with Detector.open(settings) as detector:
         model = detector.model
         assert isinstance(model, OnnxModel)
         # First, because it overwrites the input, whose padding a predictor writes only once.
@@ -241,14 +243,20 @@ def _measure(image: bytes, runs: int | None, judge: Judge | None, options: Optio
         report = benchmark(detector, image, runs)
         accuracy = judge.measure(detector) if judge and not problems else None
     status: Status = "wrong" if problems else "ok"
-    return Row(options.device, options.precision, status, "; ".join(problems), report, accuracy)
+    return Row(
+        settings.model.device,
+        settings.model.precision,
+        status,
+        "; ".join(problems),
+        report,
+        accuracy,
+    )
 
 
-def flags_of(row: Row, calibrate: Path | None, quantise: str | None) -> str:
+def flags_of(row: Row, calibrate: Path | None) -> str:
     flags = f"--device {row.device} --precision {row.precision}"
     if row.precision == "int8" and calibrate is not None:
         flags += f" --calibrate {shlex.quote(str(calibrate))}"
-        flags += f" --quantise {quantise}" if quantise else ""
     return flags
 
 
@@ -293,7 +301,7 @@ def try_tiny_graph(engine: Engine, folder: Path) -> tuple[str | None, HipGraph |
 
 
 def tiny_graph(half: bool = False) -> "onnx.ModelProto":
-    from yolo_rocm.models.rewrite import Recipe, rewrite
+    from yolo_rocm.models.graph.rewrite import Recipe, rewrite
 
     return rewrite(_network(), _INFO, Recipe(_SIZE, half="fp16" if half else None))
 
@@ -301,7 +309,7 @@ def tiny_graph(half: bool = False) -> "onnx.ModelProto":
 def _network() -> "onnx.ModelProto":
     from onnx import helper
 
-    from yolo_rocm.models.graph import Builder, floats, ints
+    from yolo_rocm.models.graph.builder import Builder, floats, ints
 
     empty = helper.make_graph([], "tiny", [], [])
     model = helper.make_model(empty, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm import __version__
-from yolo_rocm.cache import state_folder
 from yolo_rocm.engines import gpus
 from yolo_rocm.engines.gpus import ROOT, access, read_text
 from yolo_rocm.engines.rocm import (
@@ -22,8 +21,9 @@ from yolo_rocm.engines.rocm import (
     migraphx_install,
     torch_install,
 )
-from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import reason
+from yolo_rocm.system.cache import state_folder
+from yolo_rocm.system.host import available_cores
 
 _AMD = "0x1002"
 _GPU_CLASSES = ("0x03", "0x12")

@@ -15,22 +15,25 @@ from yolo_rocm.errors import InputError, ModelError, SettingError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.agreement import problems
-from yolo_rocm.models.checkpoint import exports_called
 from yolo_rocm.models.families import FAMILIES
+from yolo_rocm.models.fetch.checkpoint import exports_called
+from yolo_rocm.models.fetch.locate import locate_model, places_for
 from yolo_rocm.models.layouts import RawOutputs
-from yolo_rocm.models.locate import locate_model, places_for
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
-from yolo_rocm.options import Options
+from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.outputs.drawing_paths import check_image_suffix
 from yolo_rocm.outputs.drawings import encode_image
 from yolo_rocm.outputs.marks import Origin
 from yolo_rocm.outputs.overwrite import Guard, fingerprint
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.predictor import Predictor, check_thresholds
-from yolo_rocm.storage import sha256
-from yolo_rocm.types import Array, Detections, Image, ModelSpec, Plan, Source
+from yolo_rocm.runtime.predictor import Predictor, check_detection
+from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import ModelSettings
+from yolo_rocm.system.files import sha256
+from yolo_rocm.types import Array, Detections, Image, Source
 from yolo_rocm.vision.boxes import area, iou, polygon_iou, upright_boxes
 from yolo_rocm.vision.draw import draw
 from yolo_rocm.vision.sample_image import sample_image
@@ -143,7 +146,7 @@ Viewer = Callable[[str, Image, Prediction, Unmatched], None]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Verification:
     subject: str
     reference: str
     images: int
@@ -153,13 +156,17 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Verdict:
-    comparison: Comparison
+    verification: Verification
     blame: str | None
     """A key of FIXES, or None if it passed."""
 
 
 def judge(
-    subject: Model, source: Path, options: Options, images: Images, viewer: Viewer | None = None
+    subject: Model,
+    source: Path,
+    settings: DetectorSettings,
+    images: Images,
+    viewer: Viewer | None = None,
 ) -> Verdict:
     """`source` is the ONNX file behind `subject`."""
     file, spec = OnnxFile(source, subject.spec.family), subject.spec
@@ -167,7 +174,7 @@ def judge(
     custom = dict(vars(spec.normalisation))
     if file.info.input_dtype == "uint8":  # Such a graph scales its pixels itself.
         custom = {"channel_order": custom["channel_order"]}
-    exact = Options(
+    exact = ModelSettings(
         precision=stored,
         imgsz=spec.size,
         batch=subject.fixed_batch,
@@ -176,23 +183,23 @@ def judge(
         **custom,
     )
     on_cpu = OnnxModel(file, subject.labels, open_engine("cpu", conserve_cpu=True), exact)
-    reference = _untouched(file, on_cpu, exact, options) or on_cpu
+    reference = _untouched(file, on_cpu, exact, settings) or on_cpu
 
     def differs(model: Model) -> bool:
-        return bool(_compare(model, reference, on_cpu, images(), options).problems)
+        return bool(_compare(model, reference, on_cpu, images(), settings).problems)
 
-    comparison = _compare(subject, reference, on_cpu, images(), options, viewer)
-    if not comparison.problems:
-        return Verdict(comparison, None)
+    verification = _compare(subject, reference, on_cpu, images(), settings, viewer)
+    if not verification.problems:
+        return Verdict(verification, None)
     if is_mxr(subject.files[0]):
-        return Verdict(comparison, "program")
+        return Verdict(verification, "program")
     if spec.tuned and differs(on_cpu):
-        return Verdict(comparison, "rewrite")
+        return Verdict(verification, "rewrite")
     if spec.precision == stored:
-        return Verdict(comparison, "device")
+        return Verdict(verification, "device")
     log.info("Trying %s on the same device, to tell it from the precision.", stored)
     on_device = OnnxModel(file, subject.labels, subject.engine, exact)
-    return Verdict(comparison, "device" if differs(on_device) else "precision")
+    return Verdict(verification, "device" if differs(on_device) else "precision")
 
 
 def source_of(model: Path, given: str | None) -> Path | None:
@@ -273,11 +280,13 @@ class Differences:
         self._guards[name].write(self._targets[name], encode_image(self._targets[name], image))
 
 
-def _untouched(file: OnnxFile, on_cpu: Model, exact: Options, options: Options) -> Model | None:
+def _untouched(
+    file: OnnxFile, on_cpu: Model, exact: ModelSettings, settings: DetectorSettings
+) -> Model | None:
     try:
         plain = replace(exact, rewrite=False, batch=None)
         model = OnnxModel(file, on_cpu.labels, on_cpu.engine, plain)
-        check_thresholds(options, model.spec)
+        check_detection(settings.detection, model)
     except ModelError as error:
         log.warning(
             "Comparing with the rewritten graph on the CPU, as the untouched one cannot run "
@@ -293,21 +302,21 @@ def _compare(
     reference: Model,
     on_cpu: Model,
     images: Iterable[tuple[str, Image]],
-    options: Options,
+    settings: DetectorSettings,
     viewer: Viewer | None = None,
-) -> Comparison:
+) -> Verification:
     """Checks detections against `reference`, and raw tensors against the same graph `on_cpu`."""
     tolerance = _tolerance_for(subject.spec)
     tally, count = MatchCounts(tolerance), 0
     with ExitStack() as stack:
-        ours, theirs = (_predictor(stack, model, options) for model in (subject, reference))
+        ours, theirs = (_predictor(stack, model, settings) for model in (subject, reference))
         batch = len(ours.session.input)
         with closing(on_cpu.open(Plan(subject.spec.size, batch))) as session:
             found = problems(ours.session, session, subject.spec, subject.labels)
         for name, image in images:
             count += 1
-            seen = _predict(ours, subject.spec, image, options, tolerance)
-            expected = _predict(theirs, reference.spec, image, options, tolerance)
+            seen = _predict(ours, subject.spec, image, settings.detection, tolerance)
+            expected = _predict(theirs, reference.spec, image, settings.detection, tolerance)
             if seen is None or expected is None:
                 tally.nan = True
                 continue
@@ -315,7 +324,7 @@ def _compare(
             if viewer:
                 viewer(name, image, seen, unmatched)
     found = list(dict.fromkeys(tally.problems() + found))
-    return Comparison(subject.description, reference.description, count, tally, found)
+    return Verification(subject.description, reference.description, count, tally, found)
 
 
 def _tolerance_for(spec: ModelSpec) -> Tolerance:
@@ -326,29 +335,33 @@ def _tolerance_for(spec: ModelSpec) -> Tolerance:
     return tolerance
 
 
-def _predictor(stack: ExitStack, model: Model, options: Options) -> Predictor:
+def _predictor(stack: ExitStack, model: Model, settings: DetectorSettings) -> Predictor:
     session = stack.enter_context(
         closing(model.open(Plan(model.spec.size, model.fixed_batch or 1)))
     )
-    return Predictor(session, model.spec, model.labels, options.letterbox)
+    return Predictor(session, model.spec, model.labels, settings.model.letterbox)
 
 
 def _predict(
-    predictor: Predictor, spec: ModelSpec, image: Image, options: Options, tolerance: Tolerance
+    predictor: Predictor,
+    spec: ModelSpec,
+    image: Image,
+    detection: DetectionSettings,
+    tolerance: Tolerance,
 ) -> Prediction | None:
     """None if the output holds NaN."""
     placement = predictor.preprocess(image)
     outputs = predictor.session.run()
     if not all(np.isfinite(np.asarray(output, np.float32)).all() for output in outputs):
         return None
-    threshold, family = options.score_threshold, FAMILIES[spec.family]
+    threshold, family = detection.score_threshold, FAMILIES[spec.family]
     lenient = replace(
-        options,
+        detection,
         score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
         nms_threshold=1,
-        max_detections=max(_MAX_CANDIDATES, options.max_detections),
+        max_detections=max(_MAX_CANDIDATES, detection.max_detections),
     )
-    reported = predictor.postprocess(outputs, placement, options)
+    reported = predictor.postprocess(outputs, placement, detection)
     candidates = predictor.postprocess(outputs, placement, lenient)
     score_cutoff = candidates.scores[-1] if len(candidates) >= _MAX_CANDIDATES else 0
     if not (spec.tuned or family.layout.has_class_scores):

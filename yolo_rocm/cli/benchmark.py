@@ -12,14 +12,15 @@ import click
 from yolo_rocm.checks.benchmark import Report, sample_jpeg
 from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
-from yolo_rocm.cli.options import FloatRange, detector_options, json_option, quiet_option
+from yolo_rocm.cli.options import FloatRange, detector_options, json_option, option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.models.calibration import find_samples, image_files
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import format_size
+from yolo_rocm.system.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -27,28 +28,22 @@ log = logging.getLogger(__name__)
 @click.command(cls=Command)
 @click.argument("image", required=False)
 @detector_options
-@click.option(
-    "--runs", type=click.IntRange(min=1), help="Frames to time. Default: as many as fit in 5 s."
-)
-@click.option(
+@option("--runs", "Frames to time. Default: as many as fit in 5 s.", type=click.IntRange(min=1))
+@option(
     "--compare",
+    "Time and check every engine and precision here, and print the flags to use.",
     "compares",
-    is_flag=True,
-    help="Time and check every engine and precision here, and print the flags to use.",
 )
-@click.option(
-    "--annotations",
+@option(
+    "--annotations PATH",
+    "Labelled images, as `eval` takes them, on which --compare scores each row's AP.",
     type=click.Path(exists=True, path_type=Path),
-    metavar="PATH",
-    help="Labelled images, as `eval` takes them, on which --compare scores each row's AP.",
 )
-@click.option(
-    "--timeout",
+@option(
+    "--timeout SECONDS",
+    "How long one row of --compare may take, compile included, before it counts as hung.",
     type=FloatRange(min=0, min_open=True),
     default=1200,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long one row of --compare may take, compile included, before it counts as hung.",
 )
 @json_option
 @quiet_option
@@ -60,7 +55,7 @@ def benchmark(
     timeout: float,
     as_json: bool,
     quiet: bool,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Time each stage on IMAGE, or on a built-in 1080p JPEG.
 
@@ -69,15 +64,15 @@ def benchmark(
     """
     if annotations and not compares:
         raise SettingError("--annotations is only for --compare.", "Add it, or use `eval`.")
-    calibrate = settings.pop("calibrate") if compares else None
-    options = Options.parse(**settings)
-    options.require_one_device("benchmark")
+    calibrate = flags.pop("calibrate") if compares else None
+    settings = DetectorSettings.parse(**flags)
+    settings.model.require_one_device("benchmark")
     folder = Path(image) if image and os.path.isdir(image) else None
     if folder and not compares:
         raise InputError(f'"{folder}" is a folder.', "Give one image, or add --compare.")
     files = image_files(folder) if folder else [Path(image)] if image is not None else []
     if files:
-        read_image(files[0], options.max_pixels)  # Fail before a slow compile.
+        read_image(files[0], settings.reading.max_pixels)  # Fail before a slow compile.
     data = files[0].read_bytes() if files else sample_jpeg()
     if compares:
         from yolo_rocm.cli.compare import run_comparison  # Late, so that others start sooner.
@@ -85,11 +80,11 @@ def benchmark(
         if calibrate and not folder:
             files += find_samples(calibrate).files
         found, text = run_comparison(
-            options, calibrate, folder, files, annotations, data, runs, timeout
+            settings, calibrate, folder, files, annotations, data, runs, timeout
         )
         say(json.dumps(public(asdict(found)), indent=2) if as_json else text)
         click.get_current_context().exit(0 if found.flags else FAILED)
-    with Detector.from_options(options) as detector:
+    with Detector.open(settings) as detector:
         report = measure(detector, data, runs)
     say(json.dumps(asdict(report), indent=2) if as_json else _table(report))
     log.info("For the fastest engine and precision here, run `benchmark FOLDER --compare`.")

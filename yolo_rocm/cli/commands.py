@@ -5,8 +5,8 @@ from importlib import import_module
 import click
 
 from yolo_rocm import __version__
-from yolo_rocm.cli import exiting_when_interrupted
 from yolo_rocm.cli.terminal import Group
+from yolo_rocm.system.signals import exit_as_interrupted, on_first_interrupt
 
 _COMMANDS = {
     "detect": ("detect", "detect"),
@@ -31,7 +31,7 @@ class _LazyGroup(Group):
         if cmd_name not in _COMMANDS:
             return None
         module, function = _COMMANDS[cmd_name]
-        with exiting_when_interrupted():
+        with on_first_interrupt(exit_as_interrupted):
             command: click.Command = getattr(import_module(f"{__package__}.{module}"), function)
         return command
 

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from yolo_rocm.checks.accuracy import Judge, Reference, Scorer
 from yolo_rocm.checks.engines import (
-    Comparison,
+    Ranking,
     Row,
     compare,
     fastest_correct,
@@ -16,11 +15,11 @@ from yolo_rocm.checks.engines import (
     is_clearly_worse,
 )
 from yolo_rocm.errors import require
-from yolo_rocm.models.locate import locate_model
+from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.models.onnx_model import OnnxFile
-from yolo_rocm.options import Options
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ _FEW_OBJECTS = 50
 
 
 def run_comparison(
-    options: Options,
+    settings: DetectorSettings,
     calibrate: Path | None,
     folder: Path | None,
     files: list[Path],
@@ -36,32 +35,36 @@ def run_comparison(
     image: bytes,
     runs: int | None,
     timeout: float,
-) -> tuple[Comparison, str]:
-    """The comparison, and its text. Accuracy is measured on `files` and `annotations`."""
+) -> tuple[Ranking, str]:
+    """The ranking, and its text. Accuracy is measured on `files` and `annotations`."""
     scorer: Scorer | None = None
     if annotations:
         require("hotcoco")
         from yolo_rocm.eval.run import box_ap
 
         scorer = partial(box_ap, annotations)
-    options = replace(options, model=(model := locate_model(options.model)))
-    if folder and not calibrate and _can_try_int8(model, options):
+    settings = settings.but(model=(model := locate_model(settings.model.model)))
+    if folder and not calibrate and _can_try_int8(model, settings):
         calibrate = folder
     judge = partial(Judge, files=files, scorer=scorer) if files or scorer else None
-    found = compare(options, calibrate, image, runs, timeout, judge)
+    found = compare(settings, calibrate, image, runs, timeout, judge)
     if not judge:
         log.info("To measure accuracy and try int8, give a folder of your own images.")
-    return found, "\n".join(map(printable, _lines(found, calibrate, options.quantise)))
+    return found, "\n".join(map(printable, _lines(found, calibrate)))
 
 
-def _can_try_int8(model: Path, options: Options) -> bool:
-    if is_mxr(model) or options.precision not in (None, "int8") or not options.rewrite:
+def _can_try_int8(model: Path, settings: DetectorSettings) -> bool:
+    if (
+        is_mxr(model)
+        or settings.model.precision not in (None, "int8")
+        or not settings.model.rewrite
+    ):
         return False
-    info = OnnxFile(model, options.family).info
+    info = OnnxFile(model, settings.model.family).info
     return info.precision == "fp32" and not info.rewrite_obstacle
 
 
-def _lines(found: Comparison, calibrate: Path | None, quantise: str | None) -> Iterator[str]:
+def _lines(found: Ranking, calibrate: Path | None) -> Iterator[str]:
     reference = found.reference
     titles = f"{'inference ms':>13}{'end to end ms':>15}{'fps':>9}{'CPU ms':>9}"
     if reference:
@@ -80,7 +83,7 @@ def _lines(found: Comparison, calibrate: Path | None, quantise: str | None) -> I
             yield f"Every row is clearly less accurate than {reference.precision} on cpu."
         elif fastest is not best:
             ratio = _milliseconds(best) / _milliseconds(fastest)
-            flags = flags_of(fastest, calibrate, quantise)
+            flags = flags_of(fastest, calibrate)
             yield f"{ratio:.2f} times as fast, but clearly less accurate: {flags}"
     yield f"Fastest with right results: {found.flags}"
 

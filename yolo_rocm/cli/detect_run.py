@@ -1,9 +1,10 @@
-"""One run of `detect` on this machine: hands each result to the writers that were asked for."""
+"""One run of `detect` on this machine: lists its stages, and hands each result to the writers."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,93 +17,163 @@ from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
 from yolo_rocm.detector import Detector
-from yolo_rocm.options import STDOUT
 from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.events import EventWriter
 from yolo_rocm.outputs.ledger import Ledger
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.outputs.resume import ResumeState, Settings, run_settings
+from yolo_rocm.outputs.resume import ResumeState, StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
-from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.settings.outputs import STDOUT, OutputSettings
+from yolo_rocm.stages.count import Count
+from yolo_rocm.stages.hide import Hide
+from yolo_rocm.stages.ignore import Ignore
+from yolo_rocm.stages.motion import Motion
+from yolo_rocm.stages.near_miss import NearMisses
+from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.track import Track
+from yolo_rocm.system.pipeline import Pipeline
+from yolo_rocm.system.text import printable
 from yolo_rocm.types import Image, Result, Source, is_url
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.dataset.writer import DatasetWriter
 
-_SHAPING_OPTIONS = ("format", "every", "track", "shard", "output", "crops", "blur")
+
+_NEAR_MISS_SHARE = 0.6
+"""A data set's near misses are sought down to this share of the threshold."""
 
 
 class Run:
     """From the inputs to the results and the pictures."""
 
-    def __init__(self, detector: Detector, inputs: Inputs, timed: bool, quiet: bool) -> None:
-        self._detector, self._inputs, self._timed, self._quiet = detector, inputs, timed, quiet
-        self._options = options = detector.options
-        self._is_stdout_taken = options.print0 or STDOUT in (options.events, options.counts)
-        is_text = options.format == "text" and not self._is_stdout_taken
-        self._is_text_on_stdout = is_text and not options.results
-        self._state = ResumeState.of(options)
-        self._guard, labels = inputs.guard, detector.model.labels
-        self._drawings = DrawingWriter(options, inputs.paths, self._guard, labels, self._announce)
-        self._empty = EmptyInputs(detector, names_images=not inputs.is_one_image)
-        self._sorter = Sorter(options, inputs.paths)
+    def __init__(
+        self, detector: Detector, inputs: Inputs, outputs: OutputSettings, timed: bool, quiet: bool
+    ) -> None:
+        self._detector, self._inputs, self._outputs = detector, inputs, outputs
+        self._timed, self._quiet, self._guard = timed, quiet, inputs.guard
+        is_stdout_taken = outputs.print0 or STDOUT in (outputs.events, outputs.counts)
+        is_text = outputs.format == "text"
+        self._is_text_on_stdout = is_text and not (is_stdout_taken or outputs.results)
+        self._is_silent = not outputs.format or (
+            not outputs.results and (is_stdout_taken or (is_text and quiet))
+        )
+        self._state = ResumeState.of(outputs)
+        every = detector.settings.reading.every
+        self._drawings = DrawingWriter(outputs, inputs.paths, self._guard, every, self._announce)
+        expects_empty = outputs.only_matches or outputs.print0 or outputs.sort or outputs.dataset
+        self._tells_of_empty = is_text and not (quiet or expects_empty)
+        ignores = len(outputs.stages.counted) < len(outputs.stages.regions)
+        self._empty = EmptyInputs(detector, not inputs.is_one_image, ignores)
+        self._sorter = Sorter(outputs, inputs.paths)
+        self._stages = list(self._stages_before_counting())
         self._dataset: DatasetWriter | None = None
         self._has_camera = False
         self.tally = Tally()
 
+    def _stages_before_counting(self) -> Iterator[ResultStage]:
+        wanted, model = self._outputs.stages, self._detector.model
+        detection, labels = self._detector.settings.detection, model.labels
+        if wanted.motion:
+            yield Motion(wanted.regions)
+        if self._outputs.dataset:
+            yield NearMisses(detection, labels, _NEAR_MISS_SHARE)
+        elif self._tells_of_empty:
+            yield NearMisses(detection, labels)
+        if wanted.regions:
+            yield Ignore(wanted.regions)
+        if wanted.track:
+            yield Track(detection.class_thresholds(labels))
+        if wanted.blur:
+            yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
+
     def execute(self) -> None:
-        detector, inputs, drawings = self._detector, self._inputs, self._drawings
-        settings = _settings(detector, inputs, self._state) if self._state else {}
-        several, is_complete = inputs.only_source is None, False
-        guard = self._guard
-        opened = open_sink(self._options, detector.model, inputs.paths, guard, settings, several)
-        is_silent = self._is_text_on_stdout and self._quiet
-        is_silent |= self._is_stdout_taken and not self._options.results
-        is_silent |= not self._options.has_results
-        carries_on = self._options.resume and self._state and self._state.holds_results()
-        if not carries_on:
-            check_earlier_files(self._options, inputs, detector.names, None)
+        detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
+        stored = self._stored_settings(state) if state else {}
+        several = inputs.only_source is None
+        opened = open_sink(outputs, detector.model, inputs.paths, self._guard, stored, several)
+        check = partial(
+            check_earlier_files, outputs, detector.settings.reading, inputs, detector.names
+        )
+        if not (carries_on := outputs.resume and state and state.holds_results()):
+            check(None)
         with (
             self._adding_to_dataset(),
-            nullcontext((None, None)) if is_silent else opened as (sink, ledger),
+            nullcontext((None, None)) if self._is_silent else opened as (sink, ledger),
         ):
             if carries_on:
-                check_earlier_files(self._options, inputs, detector.names, ledger)
-            with ExitStack() as stack:
-                events = None
-                if self._options.finds_events and not inputs.is_one_image:
-                    events = stack.enter_context(closing(EventWriter(self._options, guard)))
-                if not inputs.is_one_image:
-                    stack.callback(self.tally.summarise)
-                stack.callback(self._empty.close)
-                stack.callback(lambda: self._sorter.close(is_complete))
-                stack.callback(drawings.close)
-                self._show_progress(stack, ledger)
-                sources = map(self._sorter.checked, self._sources(ledger))
-                observe = events.add if events else None
-                options = self._options
-                if self._dataset:
-                    options, observe = self._dataset.detection_options, self._dataset.without_weak
-                run = detector.run(sources, options, inputs.image_count, drawings, observe)
-                for result in drawings.finishing_videos(stack.enter_context(closing(run))):
-                    self._deliver(result, sink, ledger)
-                    if events:
-                        events.write()
-                is_complete = True
+                check(ledger)
+            self._write_all(sink, ledger)
             if ledger:
                 ledger.finish()
-        if self._state and sink and sink.has_started:
-            self._state.finish()
+        if state and sink and sink.has_started:
+            state.finish()
+
+    def _write_all(self, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
+        inputs, outputs, drawings, stages = (
+            self._inputs,
+            self._outputs,
+            self._drawings,
+            self._stages,
+        )
+        events, is_complete = None, False
+        with ExitStack() as stack:
+            if outputs.finds_events and not inputs.is_one_image:
+                events = stack.enter_context(closing(EventWriter(outputs, self._guard)))
+                count = Count(outputs.stages.regions, events.add, bool(outputs.output))
+                stages.append(stack.enter_context(closing(count)))
+            if self._dataset:
+                stages.append(self._dataset)
+            if outputs.output or outputs.crops:
+                stages.append(drawings)
+            if not inputs.is_one_image:
+                stack.callback(self.tally.summarise)
+            stack.callback(self._empty.close)
+            stack.callback(lambda: self._sorter.close(is_complete))
+            stack.callback(drawings.close)
+            self._show_progress(stack, ledger)
+            sources = map(self._sorter.checked, self._sources(ledger))
+            run = self._detector.run(sources, stages, inputs.image_count)
+            for result in drawings.finishing_videos(stack.enter_context(closing(run))):
+                self._deliver(result, sink, ledger)
+                if events:
+                    events.write()
+            is_complete = True
+
+    def _stored_settings(self, state: ResumeState) -> StoredSettings:
+        detector, inputs, outputs = self._detector, self._inputs, self._outputs
+        settings, decoder = detector.settings, detector.settings.reading.wanted_decoder
+        are_relative = any(not (os.path.isabs(text) or is_url(text)) for text in inputs.arguments)  # noqa: PTH117
+        working_folder = os.path.relpath(Path.cwd(), state.results.resolve().parent)
+        stored = run_settings(
+            detector.model,
+            settings,
+            outputs,
+            **{name: getattr(outputs, name) for name in ("format", "shard", "output", "crops")},
+            every=settings.reading.every,
+            track=outputs.stages.track,
+            blur=outputs.stages.blur,
+            video_at_its_own_aspect=detector.model.resizable,
+            decoder=None if decoder == "software" else decoder,
+            solid=outputs.stages.solid or None,
+            keep_audio=outputs.keep_audio or None,
+            no_boxes=None if outputs.boxes else True,
+            # Rows name their inputs as they were given, so the names must keep their meaning.
+            start_of_relative_paths=working_folder if are_relative else None,
+            input_root=inputs.paths.root if outputs.format == "yolo" else None,
+        )
+        return (
+            stored | {"precision": settings.model.precision} if detector.may_fall_back else stored
+        )
 
     @contextmanager
     def _adding_to_dataset(self) -> Iterator[None]:
-        if self._options.dataset is None:
+        if self._outputs.dataset is None:
             yield
             return
         from yolo_rocm.outputs.dataset.writer import open_dataset
 
-        with open_dataset(self._options, self._detector.model, self._inputs.paths) as self._dataset:
+        settings, model = self._detector.settings, self._detector.model
+        with open_dataset(self._outputs, settings, model, self._inputs.paths) as self._dataset:
             yield
 
     def _sources(self, ledger: Ledger | None) -> Iterator[Source]:
@@ -115,7 +186,9 @@ class Run:
             stack.enter_context(progress_bar(self.tally))
             if self._inputs.can_be_read_twice:
                 pipeline = stack.enter_context(Pipeline())
-                self.tally.count_ahead(pipeline, self._sources(ledger), self._options.every)
+                self.tally.count_ahead(
+                    pipeline, self._sources(ledger), self._detector.settings.reading.every
+                )
 
     def _deliver(self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
         if result.error is None:
@@ -125,13 +198,13 @@ class Run:
         if result.error is not None:
             show_error(result.error)
         self._sorter.add(result)
-        has_row = bool(result.error or result.detections or not self._options.only_matches)
+        has_row = bool(result.error or result.detections or not self._outputs.only_matches)
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result, has_row)
             self._drawings.save(drawn)
         if sink and has_row:
             sink.write(result)
-        if self._options.finds_near_miss:
+        if self._tells_of_empty:
             self._empty.add(result)
         self.tally.add(result)
         if not ledger:
@@ -157,26 +230,6 @@ class Run:
     def _announce(self, path: Path) -> None:
         if self._is_text_on_stdout and not self._quiet:
             say(f'Written "{printable(str(path))}"')
-
-
-def _settings(detector: Detector, inputs: Inputs, state: ResumeState) -> Settings:
-    options = detector.options
-    are_relative = any(not (os.path.isabs(text) or is_url(text)) for text in inputs.arguments)  # noqa: PTH117
-    working_folder = os.path.relpath(Path.cwd(), state.results.resolve().parent)
-    settings = run_settings(
-        detector.model,
-        options,
-        **{name: getattr(options, name) for name in _SHAPING_OPTIONS},
-        video_at_its_own_aspect=detector.model.resizable,
-        decoder=None if options.wanted_decoder == "software" else options.wanted_decoder,
-        solid=options.solid or None,
-        keep_audio=options.keep_audio or None,
-        no_boxes=None if options.boxes else True,
-        # Rows name their inputs as they were given, so the names must keep their meaning.
-        start_of_relative_paths=working_folder if are_relative else None,
-        input_root=inputs.paths.root if options.format == "yolo" else None,
-    )
-    return settings | {"precision": options.precision} if detector.may_fall_back else settings
 
 
 def _timing_line(detector: Detector, image: Image) -> str:

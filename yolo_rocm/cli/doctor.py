@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from yolo_rocm.checks.machine import public
-from yolo_rocm.cli.options import FloatRange, json_option, quiet_option
+from yolo_rocm.cli.options import FloatRange, json_option, option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.system.text import printable
 
 if TYPE_CHECKING:
     from yolo_rocm.checks.doctor import Diagnosis
@@ -19,13 +19,11 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Command)
-@click.option(
-    "--timeout",
+@option(
+    "--timeout SECONDS",
+    "How long an engine may take before it counts as hung.",
     type=FloatRange(min=0, min_open=True),
     default=120,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long an engine may take before it counts as hung.",
 )
 @json_option
 @quiet_option

@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass
 
 from yolo_rocm.detector import Detector
-from yolo_rocm.models.labels import class_thresholds
-from yolo_rocm.types import NearMiss, Result, Source
+from yolo_rocm.stages.near_miss import NearMiss, near_miss
+from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ class EmptyInputs:
     They go to stderr, because programs take each line of stdout for a detection.
     """
 
-    def __init__(self, detector: Detector, names_images: bool) -> None:
+    def __init__(self, detector: Detector, names_images: bool, ignores: bool) -> None:
+        self._ignores = ignores
         self._detector, self._names_images = detector, names_images
         self._running: dict[Source, _Input] = {}
         self._count = 0
@@ -44,11 +45,11 @@ class EmptyInputs:
             return
         found = result.detections
         if result.frame.time is None:
-            self._report(_Input(result.source, 0, found._near_miss, bool(len(found))))
+            self._report(_Input(result.source, 0, near_miss(result), bool(len(found))))
             return
         video = self._running.setdefault(result.origin, _Input(result.source))
         video.frames += 1
-        video.best = _better(video.best, found._near_miss)
+        video.best = _better(video.best, near_miss(result))
         video.has_detections |= bool(len(found))
 
     def close(self) -> None:
@@ -69,16 +70,16 @@ class EmptyInputs:
             self._say(f' in "{done.name}"' * self._names_images, done.best)
 
     def _say(self, where: str, best: NearMiss | None) -> None:
-        options, model = self._detector.options, self._detector.model
-        among = " among --classes" * bool(options.classes)
-        if not all(region.is_counted for region in options.regions):
+        settings, model = self._detector.settings.detection, self._detector.model
+        among = " among --classes" * bool(settings.classes)
+        if self._ignores:
             # The best score may be that of an ignored object.
             log.info("Nothing detected%s outside --ignore.", where)
             return
         if best is not None:
             score = f"{best.score:.3f}" if best.score >= 0.001 else f"{best.score:.1g}"
-            limits = class_thresholds(model.labels, options.score_threshold, options.thresholds)
-            flag = "its threshold" if options.thresholds else "--score-threshold"
+            limits = settings.class_thresholds(model.labels)
+            flag = "its threshold" if settings.thresholds else "--score-threshold"
             why = (
                 f"The best score{among} was {score} ({model.labels.names[best.class_id]}), "
                 f"and {flag} is {limits[best.class_id]:g}."

@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from typing import Any
 import click
 
 from yolo_rocm.cli.options import (
+    PATH,
     FloatRange,
-    Function,
     fast_option,
     json_option,
+    option,
     overwrite_option,
     quiet_option,
     shared_model_options,
@@ -42,10 +43,10 @@ from yolo_rocm.eval.run import (
     points_of,
     read_dataset,
 )
-from yolo_rocm.models.locate import named_files
-from yolo_rocm.options import Options
+from yolo_rocm.models.fetch.locate import named_files
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.storage import check_writable
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system.files import check_writable
 from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)
@@ -61,16 +62,11 @@ _THRESHOLD_HELP = {
 
 def _with_scoring_thresholds(command: click.Command) -> click.Command:
     """Neither `detect`'s defaults nor variables that were set for it may move a score."""
-    for option in command.params:
-        if isinstance(option, click.Option) and option.name in _THRESHOLD_HELP:
-            option.help = _THRESHOLD_HELP[option.name]
-            option.default = option.envvar = None
-            option.show_default = option.show_envvar = False
+    for one in command.params:
+        if isinstance(one, click.Option) and one.name in _THRESHOLD_HELP:
+            one.help, one.default, one.envvar = _THRESHOLD_HELP[one.name], None, None
+            one.show_default = one.show_envvar = False
     return command
-
-
-def _path_option(flag: str, metavar: str, text: str) -> Callable[[Function], Function]:
-    return click.option(flag, type=click.Path(path_type=Path), metavar=metavar, help=text)
 
 
 @dataclass(frozen=True)
@@ -95,10 +91,10 @@ class _Outputs:
             check_can_plot(self.confusion_matrix, MATRIX_SUFFIXES)
 
     def check_paths(self, detector: Detector, dataset: Dataset, guard: Guard) -> None:
-        options = detector.options
-        inputs = [*dataset.files, *detector.model.files, *named_files(options.model)]
+        settings = detector.settings
+        inputs = [*dataset.files, *detector.model.files, *named_files(settings.model.model)]
         inputs += [sample.path for sample in dataset.samples]
-        inputs += [options.labels] if isinstance(options.labels, Path) else []
+        inputs += [settings.model.labels] if isinstance(settings.model.labels, Path) else []
         paths = [path for path in (self.plot, self.save_thresholds, self.confusion_matrix) if path]
         if self.misses:
             misses.check_folder(self.misses, dataset)
@@ -114,41 +110,40 @@ class _Outputs:
 @_with_scoring_thresholds
 @click.command("eval", cls=Command)
 @click.argument("annotations", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--images",
+@option(
+    "--images DIR",
+    "The folder of images. Default: found from ANNOTATIONS.",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The folder of images. Default: found from ANNOTATIONS.",
 )
-@click.option("--split", metavar="NAME", help="The part of the data set to score. Default: val.")
+@option("--split NAME", "The part of the data set to score. Default: val.")
 @twinned(
-    "--model",
+    "--model MODEL",
+    "A model, as for detect. Repeat it to compare accuracy and speed.",
     "models",
     type=unsplit_text(),
     multiple=True,
-    metavar="MODEL",
-    help="A model, as for detect. Repeat it to compare accuracy and speed.",
 )
 @shared_model_options
 @fast_option
-@_path_option("--plot", "FILE", "Draw precision and recall, as .png, .svg, .pdf or .jpg.")
-@_path_option(
-    "--save-thresholds", "FILE", "Write each class's best threshold, for `detect --thresholds`."
+@option("--plot FILE", "Draw precision and recall, as .png, .svg, .pdf or .jpg.", type=PATH)
+@option(
+    "--save-thresholds FILE",
+    "Write each class's best threshold, for `detect --thresholds`.",
+    type=PATH,
 )
-@click.option("--confusions", is_flag=True, help="Also print the commonest mistakes.")
-@_path_option(
-    "--confusion-matrix", "FILE", "Write the confusion matrix, as .csv, .png, .svg, .pdf or .jpg."
+@option("--confusions", "Also print the commonest mistakes.")
+@option(
+    "--confusion-matrix FILE",
+    "Write the confusion matrix, as .csv, .png, .svg, .pdf or .jpg.",
+    type=PATH,
 )
-@_path_option("--misses", "DIR", f"Draw the {misses.PICTURES} images with the most mistakes.")
-@click.option(
-    "--confusion-threshold",
+@option("--misses DIR", f"Draw the {misses.PICTURES} images with the most mistakes.", type=PATH)
+@option(
+    "--confusion-threshold SCORE",
+    "Count confusions and misses above this score. Default: the one with the best F1.",
     type=FloatRange(0, 1),
-    metavar="SCORE",
-    help="Count confusions and misses above this score. Default: the one with the best F1.",
 )
-@click.option(
-    "--no-baseline", is_flag=True, help="When merging classes, skip the unmerged run to compare."
-)
+@option("--no-baseline", "When merging classes, skip the unmerged run to compare.")
 @overwrite_option
 @json_option
 @quiet_option
@@ -159,9 +154,10 @@ def evaluate(
     models: tuple[str, ...],
     confusion_threshold: float | None,
     no_baseline: bool,
+    overwrite: bool,
     as_json: bool,
     quiet: bool,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Score a model on labelled images, or compare several.
 
@@ -169,22 +165,22 @@ def evaluate(
     """
     require("hotcoco")
     models = tuple(dict.fromkeys(models))
-    outputs = _Outputs(**{name: settings.pop(name) for name in _Outputs.__annotations__})
+    outputs = _Outputs(**{name: flags.pop(name) for name in _Outputs.__annotations__})
     outputs.check_formats(len(models))
-    threshold = settings.pop("score_threshold")
-    options = Options.parse(model=models[0] if models else None, **settings)
+    threshold = flags.pop("score_threshold")
+    settings = DetectorSettings.parse(model=models[0] if models else None, **flags)
     read = cache(partial(read_dataset, annotations, images, split))
     if len(models) > 1:
         read(None)  # So that a bad data set is one error, and not one for each model.
-        entries = [_entry(replace(options, model=one), threshold, read, quiet) for one in models]
+        entries = [_entry(settings.but(model=one), threshold, read, quiet) for one in models]
         comparison = compare(entries)
         document = comparison.as_json(confusion_threshold) if as_json else None
         say(json.dumps(document, indent=2) if as_json else comparison.as_text())
         sys.exit(FAILED if any(one.report is None or one.report.failures for one in entries) else 0)
 
-    with open_for_scoring(options, threshold) as detector:
+    with open_for_scoring(settings, threshold) as detector:
         dataset = read(points_of(detector.model))
-        guard = Guard.of_names((annotations, images, split or "val"), options.overwrite)
+        guard = Guard.of_names((annotations, images, split or "val"), overwrite)
         outputs.check_paths(detector, dataset, guard)
         evaluation = Evaluation(detector, dataset)
         report = _run(evaluation, dataset, quiet)
@@ -206,12 +202,15 @@ def _run(evaluation: Evaluation, dataset: Dataset, quiet: bool) -> Report:
 
 
 def _entry(
-    options: Options, threshold: float | None, read: Callable[[int | None], Dataset], quiet: bool
+    settings: DetectorSettings,
+    threshold: float | None,
+    read: Callable[[int | None], Dataset],
+    quiet: bool,
 ) -> Entry:
     """Whatever goes wrong with one model, the others keep their rows."""
-    name = str(options.model)
+    name = str(settings.model.model)
     try:
-        with open_for_scoring(options, threshold) as detector:
+        with open_for_scoring(settings, threshold) as detector:
             dataset = read(points_of(detector.model))
             report = _run(Evaluation(detector, dataset), dataset, quiet)
             return Entry(name, report, measure_speed(detector, report))
@@ -240,7 +239,7 @@ def _write(
         save_matrix(confusion(), outputs.confusion_matrix, guard)
         log.info('Written "%s"', outputs.confusion_matrix)
     if outputs.misses:
-        max_pixels = report.options.max_pixels
+        max_pixels = report.settings.reading.max_pixels
         if count := misses.save_pictures(confusion(), outputs.misses, guard, max_pixels):
             log.info('Written the worst %d of the images to "%s"', count, outputs.misses)
         else:
@@ -266,7 +265,7 @@ def _save_thresholds(report: Report, path: Path, guard: Guard) -> None:
             FEWEST_OBJECTS,
             len(classes) - saved - few,
         )
-    if report.options.agnostic_nms:
+    if report.settings.detection.agnostic_nms:
         log.warning("Warning: with --agnostic-nms, one class's threshold moves the others' recall.")
     if saved:
         log.info("Give detect the same model options, and --thresholds %s", shlex.quote(str(path)))

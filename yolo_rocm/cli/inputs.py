@@ -15,10 +15,10 @@ from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.earlier_names import shard_name
 from yolo_rocm.inputs.frames import probed
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
-from yolo_rocm.models.locate import named_files
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
@@ -30,24 +30,35 @@ _READING_AHEAD = (
 )
 
 
+def only_source_of(arguments: tuple[str, ...], lists: tuple[str, ...]) -> Source | None:
+    """The input, if there is just one."""
+    if not arguments and not lists:
+        raise click.UsageError("Give an image, a video, a folder, a URL, or --list.")
+    is_one = len(arguments) == 1 and not lists and STDIN not in arguments
+    return single_source(arguments[0]) if is_one else None
+
+
 class Inputs:
-    def __init__(self, arguments: tuple[str, ...], lists: tuple[str, ...], options: Options):
-        if not arguments and not lists:
-            raise click.UsageError("Give an image, a video, a folder, a URL, or --list.")
+    def __init__(
+        self,
+        arguments: tuple[str, ...],
+        lists: tuple[str, ...],
+        only_source: Source | None,
+        outputs: OutputSettings,
+        also_read: list[Path],
+    ) -> None:
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
-        self._shard = options.shard
+        self._shard = outputs.shard
         self._pipes = {name: _read(name) for name in self._lists if _is_pipe(name)}
-        self._waits_for_pipes = not options.resume
+        self._waits_for_pipes = not outputs.resume
         self._ended_pipes: set[str] = set()
         self._has_told_ignored = False
-        protected = [Path(name) for name in lists if name] + named_files(options.model)
-        protected += [f for f in (options.labels, options.thresholds_file) if isinstance(f, Path)]
+        protected = [Path(name) for name in lists if name] + also_read
         self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
-        is_one = len(self.arguments) == 1 and not self._lists
-        self.only_source = single_source(self.arguments[0]) if is_one else None
+        self.only_source = only_source
         self.image_count = None if self._lists else few_images(self.arguments)
-        self.guard = RunGuard(options, self, has_one_source=self.only_source is not None)
+        self.guard = RunGuard(outputs, self, has_one_source=self.only_source is not None)
 
     @property
     def is_one_image(self) -> bool:
@@ -80,13 +91,13 @@ class Inputs:
             self._pipes[name] = iter(list(self._pipes[name]))
             self._ended_pipes.add(name)
 
-    def may_have_camera(self, options: Options) -> bool:
+    def may_have_camera(self, settings: ReadingSettings) -> bool:
         """Asks the first few http(s) URLs what they serve. One that fails may be a camera."""
         probes = 0
         for source in map(single_source, chain(self.arguments, self._lines_ahead(1))):
             if source and source.kind == "web" and (probes := probes + 1) <= _MOST_PROBES:
                 try:
-                    source = probed(source, options)
+                    source = probed(source, settings)
                 except InputError:
                     return True
             if source and source.kind == "live":

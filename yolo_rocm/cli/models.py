@@ -4,15 +4,15 @@ import json
 
 import click
 
-from yolo_rocm import cache
-from yolo_rocm.cli.options import family_option, json_option
+from yolo_rocm.cli.options import family_option, json_option, option
 from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
-from yolo_rocm.models import catalogue, checkpoint, hub
-from yolo_rocm.models.hub import is_hub_address, parse_hub_address
+from yolo_rocm.models.fetch import catalogue, checkpoint, hub
+from yolo_rocm.models.fetch.hub import is_hub_address, parse_hub_address
+from yolo_rocm.models.fetch.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
 from yolo_rocm.models.load import summarise
-from yolo_rocm.models.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.system import cache
+from yolo_rocm.system.text import printable
 
 _NAMES_SHOWN = 8
 
@@ -75,11 +75,10 @@ def inspect(model: str, family: str | None, as_json: bool) -> None:
 
 
 @models.command()
-@click.option(
+@option(
     "--all",
+    "Remove downloads and all else, except what is in use or a stopped run needs.",
     "everything",
-    is_flag=True,
-    help="Remove downloads and all else, except what is in use or a stopped run needs.",
 )
 def clean(everything: bool) -> None:
     """Remove cached graphs and compiled programs. Your own files are never touched."""

@@ -1,4 +1,4 @@
-"""The options that several commands share. Each has the name of a field of `Options`."""
+"""The options that several commands share. Each has the name of a field in `settings`."""
 
 import math
 from collections.abc import Callable
@@ -7,18 +7,12 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_rocm.options import (
-    CHANNEL_ORDERS,
-    DECODERS,
-    FORMATS,
-    INT8_SCOPES,
-    LETTERBOXES,
-    LINKS,
-    PRECISIONS,
-    Options,
-)
-from yolo_rocm.predictor import DEFAULT_NMS_THRESHOLD
+from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSettings
+from yolo_rocm.settings.model import CHANNEL_ORDERS, LETTERBOXES, PRECISIONS
+from yolo_rocm.settings.outputs import FORMATS, LINKS
+from yolo_rocm.settings.reading import DECODERS, ReadingSettings
 
+PATH = click.Path(path_type=Path)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -31,10 +25,22 @@ class FloatRange(click.FloatRange):
         return number
 
 
-def twinned(flag: str, *names: str, **settings: Any) -> Callable[[Function], Function]:
+def option(usage: str, text: str, *names: str, **more: Any) -> Callable[[Function], Function]:
+    """`usage` is as in --help. With no value there and no type, it is a switch."""
+    flag, _, metavar = usage.partition(" ")
+    if metavar or "type" in more:
+        more |= {"metavar": metavar or None, "show_default": "default" in more}
+    elif names and flag.startswith("--no-"):
+        more |= {"flag_value": False, "default": True}
+    else:
+        more["is_flag"] = True
+    return click.option(flag, *names, help=text, **more)
+
+
+def twinned(usage: str, text: str, *names: str, **more: Any) -> Callable[[Function], Function]:
     """An option that a YOLO_ROCM_* variable can also set."""
-    variable = "YOLO_ROCM_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+    variable = "YOLO_ROCM_" + usage.split()[0].removeprefix("--").replace("-", "_").upper()
+    return option(usage, text, *names, envvar=variable, show_envvar=True, **more)
 
 
 def _together(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
@@ -83,165 +89,127 @@ def _named(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> di
     return named
 
 
-quiet_option = click.option(
-    "--quiet", is_flag=True, help="Print no detections or notices. Errors still show."
-)
-overwrite_option = click.option(
+quiet_option = option("--quiet", "Print no detections or notices. Errors still show.")
+overwrite_option = option(
     "--overwrite",
-    is_flag=True,
-    help="Also replace files that yolo-rocm did not write, that have changed since, or that came "
+    "Also replace files that yolo-rocm did not write, that have changed since, or that came "
     "from other inputs.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+json_option = option("--json", "Print one JSON object.", "as_json")
 fast_option = twinned(
     "--fast",
-    is_flag=True,
-    help="Trade next to no accuracy for time: run photos at their own aspect ratio, and "
+    "Trade next to no accuracy for time: run photos at their own aspect ratio, and "
     "decode photos and video at reduced size. It moves scores.",
 )
 
 family_option = twinned(
-    "--family",
-    metavar="NAME",
-    help="What the model is, such as v8, v5, end2end or yolox. Default: told from the file.",
+    "--family NAME",
+    "What the model is, such as v8, v5, end2end or yolox. Default: told from the file.",
 )
 
 program_options = _together(
     family_option,
-    click.option(
-        "--mean",
-        metavar="A,B,C",
-        help="Subtracted from pixels in 0 to 1, in the model's channel order. "
-        "Default: the family's.",
+    option(
+        "--mean A,B,C",
+        "Subtracted from pixels in 0 to 1, in the model's channel order. Default: the family's.",
     ),
-    click.option("--std", metavar="A,B,C", help="What pixels are then divided by."),
-    click.option(
+    option("--std A,B,C", "What pixels are then divided by."),
+    option(
         "--channel-order",
+        "The order that the model takes. Default: the family's.",
         type=click.Choice(CHANNEL_ORDERS, case_sensitive=False),
-        help="The order that the model takes. Default: the family's.",
     ),
     twinned(
-        "--device",
-        default="auto",
-        show_default=True,
-        metavar="NAME",
-        help="auto, rocm[:N] (MIGraphX), torch[:N], vulkan, openvino, cpu (ONNX Runtime), "
+        "--device NAME",
+        "auto, rocm[:N] (MIGraphX), torch[:N], vulkan, openvino, cpu (ONNX Runtime), "
         "or ref (MIGraphX's slow CPU reference). A named device never falls back. "
         "detect and eval also take several GPUs: rocm:all, torch:all or a list such as rocm:0,2.",
+        default="auto",
     ),
     twinned(
         "--precision",
+        "Default: fp16 on rocm and torch, bf16 on openvino if the CPU has it, else fp32.",
         type=click.Choice(PRECISIONS),
-        help="Default: fp16 on rocm and torch, bf16 on openvino if the CPU has it, else fp32.",
     ),
-    click.option(
-        "--calibrate",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Sample images that set the ranges of --precision int8.",
-    ),
-    click.option(
-        "--quantise",
-        type=click.Choice(INT8_SCOPES),
-        help="What --precision int8 converts. Default: backbone on cpu and openvino, where it is "
-        "faster, and convolutions on rocm.",
-    ),
-    click.option(
-        "--no-verify",
-        "verify",
-        flag_value=False,
-        default=True,
-        help="Skip the first run's check of the engine against the CPU.",
-    ),
+    option("--calibrate DIR", "Sample images that set the ranges of --precision int8.", type=PATH),
+    option("--no-verify", "Skip the first run's check of the engine against the CPU.", "verify"),
     twinned(
-        "--imgsz",
-        metavar="SIZE",
-        help="Input size: 640, or HEIGHTxWIDTH such as 384x640. Default: the model's own.",
+        "--imgsz SIZE",
+        "Input size: 640, or HEIGHTxWIDTH such as 384x640. Default: the model's own.",
     ),
     twinned(
         "--batch",
+        "Frames per run of the model. Default: 8 for many files on a GPU, otherwise 1.",
         type=int,
-        help="Frames per run of the model. Default: 8 for many files on a GPU, otherwise 1.",
     ),
-    click.option(
+    option(
         "--no-rewrite",
+        "Run the untouched graph, and decode on the host (the plain path).",
         "rewrite",
-        flag_value=False,
-        default=True,
-        help="Run the untouched graph, and decode on the host (the plain path).",
     ),
     twinned(
-        "--labels",
-        metavar="FILE",
-        help="Class names: plain, numbered, YAML or JSON. Default: the model's own.",
+        "--labels FILE", "Class names: plain, numbered, YAML or JSON. Default: the model's own."
     ),
     twinned(
         "--aggregate-labels",
-        is_flag=True,
-        help='Sum the scores of same-named labels and drop "other". '
+        'Sum the scores of same-named labels and drop "other". '
         "With no label file, group COCO's classes as person, vehicle and animal.",
     ),
-    click.option(
-        "--group",
+    option(
+        "--group NAME=A,B",
+        "Merge classes under a name. Repeatable. Other classes stay as they are.",
         "groups",
         multiple=True,
-        metavar="NAME=A,B",
         callback=_groups,
-        help="Merge classes under a name. Repeatable. Other classes stay as they are.",
     ),
 )
 
 shared_model_options = _together(
     program_options,
-    twinned("--conserve-cpu", is_flag=True, help="Wait for the device by blocking, not spinning."),
-    click.option(
+    twinned("--conserve-cpu", "Wait for the device by blocking, not spinning."),
+    option(
         "--letterbox",
+        "How the image is fitted into the input. Default: as the model was trained.",
         type=click.Choice(LETTERBOXES),
-        help="How the image is fitted into the input. Default: as the model was trained.",
     ),
     twinned(
         "--score-threshold",
+        "Report scores above this.",
         type=float,
-        default=Options.score_threshold,
-        show_default=True,
-        help="Report scores above this.",
+        default=DetectionSettings.score_threshold,
     ),
     twinned(
         "--nms-threshold",
-        type=float,
-        help="The IoU above which the weaker of two boxes is dropped. "
+        "The IoU above which the weaker of two boxes is dropped. "
         f"Default: {DEFAULT_NMS_THRESHOLD}, or no NMS for a model that needs none.",
+        type=float,
     ),
-    click.option("--agnostic-nms", is_flag=True, help="Let NMS cross classes."),
+    option("--agnostic-nms", "Let NMS cross classes."),
     twinned(
-        "--classes",
+        "--classes A,B",
+        "Report only these names or ids. Repeatable.",
         type=unsplit_text(),
         multiple=True,
-        metavar="A,B",
         callback=_comma_list,
-        help="Report only these names or ids. Repeatable.",
     ),
-    click.option(
+    option(
         "--max-detections",
+        "The most to report for one image.",
         type=int,
-        default=Options.max_detections,
-        show_default=True,
-        help="The most to report for one image.",
+        default=DetectionSettings.max_detections,
     ),
     twinned(
         "--max-pixels",
+        "Refuse a larger image from its header.",
         type=click.IntRange(min=1),
-        default=Options.max_pixels,
-        show_default=True,
-        help="Refuse a larger image from its header.",
+        default=ReadingSettings.max_pixels,
     ),
 )
 
 detector_options = _together(
     twinned(
-        "--model",
-        metavar="MODEL",
-        help="A .onnx, .pt or .mxr file, a name from `models list`, or hf://owner/repo/file.onnx. "
+        "--model MODEL",
+        "A .onnx, .pt or .mxr file, a name from `models list`, or hf://owner/repo/file.onnx. "
         "Default: ./yolov8n.mxr if it exists, otherwise the default model.",
     ),
     shared_model_options,
@@ -250,174 +218,131 @@ detector_options = _together(
 source_options = _together(
     fast_option,
     twinned(
-        "--thresholds",
-        type=unsplit_text(),
-        multiple=True,
-        metavar="A=S,B=S|FILE",
-        callback=lambda _, __, given: given or None,
-        help="Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
+        "--thresholds A=S,B=S|FILE",
+        "Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
         "`eval --save-thresholds`. Other classes keep --score-threshold. The file also gives "
         "the default --nms-threshold. Repeatable, and a later score for a class wins.",
+        type=unsplit_text(),
+        multiple=True,
+        callback=lambda _, __, given: given or None,
     ),
-    click.option(
-        "--list",
+    option(
+        "--list FILE",
+        "Read sources from a file, one per line, or from stdin with -.",
         "lists",
         multiple=True,
-        metavar="FILE",
-        help="Read sources from a file, one per line, or from stdin with -.",
     ),
-    click.option(
-        "--every",
-        type=int,
-        default=1,
-        metavar="N",
-        help="Take every Nth frame of a video or camera.",
-    ),
-    click.option(
-        "--fast-decode", is_flag=True, help="Decode large JPEGs at reduced size. It moves scores."
-    ),
+    option("--every N", "Take every Nth frame of a video or camera.", type=int, default=1),
+    option("--fast-decode", "Decode large JPEGs at reduced size. It moves scores."),
     twinned(
         "--decoder",
-        type=click.Choice(DECODERS),
-        help="What decodes video: the CPU, or the GPU through ffmpeg and VAAPI. "
+        "What decodes video: the CPU, or the GPU through ffmpeg and VAAPI. "
         "A named one never falls back. Default: software, or auto with --fast.",
+        type=click.Choice(DECODERS),
     ),
-    click.option(
-        "--timeout",
+    option(
+        "--timeout SECONDS",
+        "How long a server or camera may stay silent.",
         type=float,
-        default=Options.timeout,
-        show_default=True,
-        metavar="SECONDS",
-        help="How long a server or camera may stay silent.",
+        default=ReadingSettings.timeout,
     ),
-    click.option(
-        "--retry-for",
-        type=FloatRange(min=0),
-        metavar="SECONDS",
-        help="How long to keep reconnecting to a camera. "
+    option(
+        "--retry-for SECONDS",
+        "How long to keep reconnecting to a camera. "
         "Default: for ever if it has worked, and not at all if it has not.",
+        type=FloatRange(min=0),
     ),
-    click.option("--track", is_flag=True, help="Follow objects from frame to frame, with ids."),
-    click.option(
-        "--tile", is_flag=True, help="Also look at overlapping tiles, to find small objects."
-    ),
-    click.option(
+    option("--track", "Follow objects from frame to frame, with ids."),
+    option("--tile", "Also look at overlapping tiles, to find small objects."),
+    option(
         "--tile-overlap",
+        "The share of a tile that its neighbour also covers.",
         type=float,
-        default=Options.tile_overlap,
-        show_default=True,
-        help="The share of a tile that its neighbour also covers.",
+        default=DetectionSettings.tile_overlap,
     ),
 )
 
 output_options = _together(
     twinned(
         "--format",
+        "Default: what the name in --results implies, otherwise text.",
         type=click.Choice(FORMATS),
-        help="Default: what the name in --results implies, otherwise text.",
     ),
-    click.option(
-        "--results", metavar="PATH", help="The results file, or a folder for yolo. Default: stdout."
-    ),
-    click.option(
-        "--output",
-        metavar="PATH",
-        help="The drawn image or video, or a folder that mirrors the input. "
+    option("--results PATH", "The results file, or a folder for yolo. Default: stdout."),
+    option(
+        "--output PATH",
+        "The drawn image or video, or a folder that mirrors the input. "
         "Default: output.jpg for one image in text format.",
     ),
-    click.option("--no-output", is_flag=True, help="Write no drawn output."),
-    click.option(
-        "--crops",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Save each detection as a JPEG, in a folder per class.",
-    ),
-    click.option(
-        "--blur",
+    option("--no-output", "Write no drawn output."),
+    option("--crops DIR", "Save each detection as a JPEG, in a folder per class.", type=PATH),
+    option(
+        "--blur A,B",
+        "Blur these classes in the drawn output and the crops. Repeatable.",
         multiple=True,
-        metavar="A,B",
         callback=_comma_list,
-        help="Blur these classes in the drawn output and the crops. Repeatable.",
     ),
-    click.option(
-        "--keep-audio", is_flag=True, help="Keep a video's sound, which --blur otherwise drops."
-    ),
-    click.option("--solid", is_flag=True, help="Fill what --blur hides with black."),
-    click.option(
-        "--no-boxes", "boxes", flag_value=False, default=True, help="Draw nothing: only blur."
-    ),
-    click.option("--hide-labels", is_flag=True, help="Draw boxes with no text."),
-    click.option("--hide-scores", is_flag=True, help="Draw labels with no scores."),
-    click.option(
-        "--line-width", type=int, metavar="PIXELS", help="Of boxes. Default: to suit the image."
-    ),
-    click.option(
+    option("--keep-audio", "Keep a video's sound, which --blur otherwise drops."),
+    option("--solid", "Fill what --blur hides with black."),
+    option("--no-boxes", "Draw nothing: only blur.", "boxes"),
+    option("--hide-labels", "Draw boxes with no text."),
+    option("--hide-scores", "Draw labels with no scores."),
+    option("--line-width PIXELS", "Of boxes. Default: to suit the image.", type=int),
+    option(
         "--only-matches",
-        is_flag=True,
-        help="Leave images and frames with no detections out of the results and drawings.",
+        "Leave images and frames with no detections out of the results and drawings.",
     ),
-    click.option(
+    option(
         "--print0",
-        is_flag=True,
-        help="Print only the paths of inputs with detections, each ending in NUL, for xargs -0.",
+        "Print only the paths of inputs with detections, each ending in NUL, for xargs -0.",
     ),
-    click.option(
-        "--sort",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help='Copy each input into a folder for each label in it, or into "empty".',
+    option(
+        "--sort DIR",
+        'Copy each input into a folder for each label in it, or into "empty".',
+        type=PATH,
     ),
-    click.option("--link", type=click.Choice(LINKS), help="Let --sort make links, not copies."),
-    click.option(
-        "--dataset",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Write a model-labelled data set to train on, or add to one.",
+    option("--link", "Let --sort make links, not copies.", type=click.Choice(LINKS)),
+    option(
+        "--dataset DIR", "Write a model-labelled data set to train on, or add to one.", type=PATH
     ),
-    click.option("--dataset-format", type=click.Choice(("yolo", "coco")), help="Default: yolo."),
+    option("--dataset-format", "Default: yolo.", type=click.Choice(("yolo", "coco"))),
 )
 
 event_options = _together(
-    click.option(
-        "--line",
+    option(
+        "--line NAME=X1,Y1,X2,Y2",
+        "Count what crosses a line, in pixels or fractions. For a line drawn from top to "
+        "bottom, left to right is in. Repeatable.",
         "lines",
         multiple=True,
-        metavar="NAME=X1,Y1,X2,Y2",
         callback=_named,
-        help="Count what crosses a line, in pixels or fractions. For a line drawn from top to "
-        "bottom, left to right is in. Repeatable.",
     ),
-    click.option(
-        "--zone",
+    option(
+        "--zone NAME=X1,Y1,X2,Y2,...",
+        "Count what enters a polygon, or a rectangle given by two corners. Repeatable.",
         "zones",
         multiple=True,
-        metavar="NAME=X1,Y1,X2,Y2,...",
         callback=_named,
-        help="Count what enters a polygon, or a rectangle given by two corners. Repeatable.",
     ),
-    click.option(
-        "--ignore",
+    option(
+        "--ignore X1,Y1,X2,Y2,...",
+        "Drop detections whose bottom centre is in this area. Repeatable.",
         multiple=True,
-        metavar="X1,Y1,X2,Y2,...",
-        help="Drop detections whose bottom centre is in this area. Repeatable.",
     ),
-    click.option(
-        "--events",
-        type=click.Path(path_type=Path),
-        metavar="PATH",
-        help="Write events as JSON lines. - puts them on stdout, in place of the detections.",
+    option(
+        "--events PATH",
+        "Write events as JSON lines. - puts them on stdout, in place of the detections.",
+        type=PATH,
     ),
-    click.option(
-        "--counts",
-        type=click.Path(path_type=Path),
-        metavar="PATH",
-        help="Write counts by line, zone and class as CSV. - is stdout, as for --events.",
+    option(
+        "--counts PATH",
+        "Write counts by line, zone and class as CSV. - is stdout, as for --events.",
+        type=PATH,
     ),
-    click.option(
-        "--interval",
+    option(
+        "--interval SECONDS",
+        "The time that a row of --counts covers. Default: a whole file, or 60 for a camera.",
         type=FloatRange(min=0.01, max=1e9),
-        metavar="SECONDS",
-        help="The time that a row of --counts covers. Default: a whole file, or 60 for a camera.",
     ),
-    click.option("--motion", is_flag=True, help="Skip the network while nothing moves."),
+    option("--motion", "Skip the network while nothing moves."),
 )

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from yolo_rocm import progress
 from yolo_rocm.errors import InputError
-from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.system import progress
+from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Tally:
             return
         self.frames += 1
         self._dropped += result.frame.dropped
-        self._labels.update(result.detections.labels)
+        self._labels.update(result.detections.labels.tolist())
 
     def add_counts(self, frames: int, failures: int, labels: Counter[str], seconds: float) -> None:
         """For a part done elsewhere in `seconds`. The time before the first part is start-up."""

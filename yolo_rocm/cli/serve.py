@@ -12,12 +12,13 @@ from typing import Any
 
 import click
 
-from yolo_rocm.cli.options import FloatRange, quiet_option, shared_model_options, twinned
-from yolo_rocm.cli.terminal import Command, allow_to_stop
+from yolo_rocm.cli.options import FloatRange, option, quiet_option, shared_model_options, twinned
+from yolo_rocm.cli.terminal import Command
 from yolo_rocm.errors import YoloRocmError, pip_command
-from yolo_rocm.models.locate import locate_model
-from yolo_rocm.options import Options, ServerOptions
-from yolo_rocm.serve.api_key import api_key
+from yolo_rocm.models.fetch.locate import locate_model
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.server import ServerSettings, api_key
+from yolo_rocm.system.signals import allow_to_stop
 
 log = logging.getLogger(__name__)
 
@@ -28,83 +29,69 @@ _SPARE_SECONDS = 5
 
 
 @click.command(cls=Command, context_settings={"default_map": {"max_pixels": _MAX_PIXELS}})
-@click.option(
-    "--model",
+@option(
+    "--model [NAME=]MODEL",
+    "A model to serve, under its file's stem or NAME. Repeatable; the first is the default. "
+    "Default: YOLO_ROCM_MODEL, or the default model.",
     "models",
     multiple=True,
-    metavar="[NAME=]MODEL",
-    help="A model to serve, under its file's stem or NAME. Repeatable; the first is the default. "
-    "Default: YOLO_ROCM_MODEL, or the default model.",
 )
-@twinned("--host", default=ServerOptions.host, show_default=True, help="0.0.0.0 for the network.")
-@twinned("--port", type=click.IntRange(0, 65535), default=ServerOptions.port, show_default=True)
-@twinned("--api-key", metavar="KEY", help="What HTTP clients must send. Best set by its variable.")
-@twinned("--zmq", metavar="ENDPOINT", help="Also answer Frigate, such as on tcp://127.0.0.1:5555.")
-@click.option(
-    "--zmq-uploads",
+@twinned("--host", "0.0.0.0 for the network.", default=ServerSettings.host, type=str)
+@twinned(
+    "--port", "0 takes a free one.", type=click.IntRange(0, 65535), default=ServerSettings.port
+)
+@twinned("--api-key KEY", "What HTTP clients must send. Best set by its variable.")
+@twinned("--zmq ENDPOINT", "Also answer Frigate, such as on tcp://127.0.0.1:5555.")
+@option(
+    "--zmq-uploads MB",
+    "Take ONNX models up to this size from Frigate. 0 takes none.",
     type=click.IntRange(0, 2000),
     default=0,
-    metavar="MB",
-    help="Take ONNX models up to this size from Frigate. Default: take none.",
 )
-@click.option(
+@option(
     "--zmq-range",
+    "The largest value in Frigate's float tensors.",
     type=click.Choice(["auto", "1", "255"]),
     default="auto",
-    show_default=True,
-    help="The largest value in Frigate's float tensors.",
 )
-@click.option(
+@option(
     "--zmq-channel-order",
+    "Frigate's input_pixel_format.",
     type=click.Choice(["rgb", "bgr"]),
     default="rgb",
-    show_default=True,
-    help="Frigate's input_pixel_format.",
 )
-@click.option(
-    "--deadline",
+@option(
+    "--deadline SECONDS",
+    "After this, a silent worker is restarted, and a waiting request is refused.",
     type=_POSITIVE,
-    default=ServerOptions.deadline,
-    show_default=True,
-    metavar="SECONDS",
-    help="After this, a silent worker is restarted, and a waiting request is refused.",
+    default=ServerSettings.deadline,
 )
-@click.option(
+@option(
     "--queue",
+    "How many requests may wait for each model.",
     type=click.IntRange(min=1),
-    default=ServerOptions.queue,
-    show_default=True,
-    help="How many requests may wait for each model.",
+    default=ServerSettings.queue,
 )
-@click.option(
-    "--max-body",
+@option("--max-body MB", "The largest request.", type=_POSITIVE, default=ServerSettings.max_body)
+@option(
+    "--client-timeout SECONDS",
+    "How long a client may take to send a request.",
     type=_POSITIVE,
-    default=ServerOptions.max_body,
-    show_default=True,
-    metavar="MB",
-    help="The largest request.",
-)
-@click.option(
-    "--client-timeout",
-    type=_POSITIVE,
-    default=ServerOptions.client_timeout,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a client may take to send a request.",
+    default=ServerSettings.client_timeout,
 )
 @shared_model_options
 @quiet_option
-def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
+def serve(models: tuple[str, ...], quiet: bool, **flags: Any) -> None:
     """Be a detector for Frigate, Blue Iris, Home Assistant and other HTTP clients."""
-    server = ServerOptions(**{own.name: settings.pop(own.name) for own in fields(ServerOptions)})
-    options = Options.parse(**settings)
-    options.require_one_device("serve")
+    server = ServerSettings(**{own.name: flags.pop(own.name) for own in fields(ServerSettings)})
+    settings = DetectorSettings.parse(**flags)
+    settings.model.require_one_device("serve")
     api_key(server.api_key, "--api-key")  # click takes an empty variable for an unset one.
     try:
-        from yolo_rocm.serve.http_server import HttpServer
         from yolo_rocm.serve.routes import Routes
         from yolo_rocm.serve.service import Services
         from yolo_rocm.serve.zmq_server import ZmqServer
+        from yolo_rocm.web.server import HttpServer
     except ModuleNotFoundError as error:
         raise YoloRocmError(
             f"serve needs {error.name}, which is not installed.",
@@ -113,7 +100,7 @@ def serve(models: tuple[str, ...], quiet: bool, **settings: Any) -> None:
 
     wanted = [_named(text) for text in models or [os.environ.get("YOLO_ROCM_MODEL") or None]]
     allow_to_stop(2 * server.deadline + _SPARE_SECONDS)
-    with closing(Services(options, server)) as services, _closing_together() as listeners:
+    with closing(Services(settings, server)) as services, _closing_together() as listeners:
         started = [services.add(name, path) for name, path in wanted]
         listeners.append(HttpServer(Routes(services), server).close)
         if server.zmq:

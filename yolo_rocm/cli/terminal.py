@@ -1,30 +1,28 @@
-"""Notices, errors, signals and exit statuses, the same for every command."""
+"""Notices, errors and exit statuses, the same for every command."""
 
 import copy
 import logging
 import os
 import re
-import signal
 import sys
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePath
-from threading import Thread
 from typing import Any
 
 import click
 from PIL import Image as Pillow
 
-from yolo_rocm import progress
-from yolo_rocm.cli import INTERRUPTED
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
 from yolo_rocm.inputs.credentials import redact, untagged
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.pipeline import has_running_threads
-from yolo_rocm.storage import writing
+from yolo_rocm.system import progress
+from yolo_rocm.system.files import writing
+from yolo_rocm.system.pipeline import has_running_threads
+from yolo_rocm.system.signals import INTERRUPTED, stop_when_asked
+from yolo_rocm.system.stdout import abandon_stdout, reserve_stdout_for_results
+from yolo_rocm.system.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +33,6 @@ _DEBUG = "yolo_rocm.debug"
 _REPEATS = "yolo_rocm.repeats"
 _URL = re.compile(r"""[A-Za-z][A-Za-z0-9+.-]+://\S*[^\s"'.,:)>\]]""")
 _SECRET_FLAGS = ("--api-key",)
-
-_grace_seconds = 5.0
 
 
 def say(line: str) -> None:
@@ -101,8 +97,7 @@ class Command(click.Command):
                 self._report_repeats(ctx.meta.get(_REPEATS, {}))
                 super().invoke(ctx)
         except BrokenPipeError:
-            # The reader has gone. Python would complain again when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            abandon_stdout()
             ctx.exit(FAILED)
         except (click.ClickException, click.exceptions.Exit):
             raise
@@ -210,15 +205,9 @@ def _live_progress(step: progress.Step) -> Iterator[progress.Tick]:
         yield lambda done_bytes: display.update(task, completed=done_bytes)
 
 
-def allow_to_stop(seconds: float) -> None:
-    """How long a clean exit may take, for a command that has work to drain."""
-    global _grace_seconds
-    _grace_seconds = seconds
-
-
 def run_as_process(command: Callable[[], None]) -> None:
-    _reserve_stdout_for_results()
-    _stop_when_asked()
+    reserve_stdout_for_results()
+    stop_when_asked()
     try:
         command()
     except SystemExit as stop:
@@ -228,33 +217,3 @@ def run_as_process(command: Callable[[], None]) -> None:
         raise
     except Exception:  # With --debug.
         sys.exit(_without_urls(_without_secrets(traceback.format_exc().rstrip(), sys.argv)))
-
-
-def _reserve_stdout_for_results() -> None:
-    """Some MIGraphX releases print warnings on stdout. From here on, those go to stderr."""
-    if sys.stdout is None or sys.stderr is None:
-        return
-    results = os.dup(1)
-    os.dup2(2, 1)
-    # A label may not fit the locale's encoding.
-    sys.stdout = os.fdopen(results, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
-
-
-def _stop_when_asked() -> None:
-    """Makes SIGTERM and SIGHUP act as Ctrl-C, and forces an exit if the clean one hangs.
-
-    Python's handlers cannot run while the main thread is inside a library's long call.
-    """
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, signal.default_int_handler)
-    receiver, sender = os.pipe()
-    os.set_blocking(sender, False)
-    signal.set_wakeup_fd(sender)
-
-    def watch() -> None:
-        os.read(receiver, 1)
-        time.sleep(_grace_seconds)
-        os._exit(INTERRUPTED)
-
-    Thread(target=watch, daemon=True).start()

@@ -3,7 +3,7 @@
 import functools
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +18,27 @@ from yolo_rocm.checks.verify import (
     read_all,
     source_of,
 )
-from yolo_rocm.cli.options import detector_options, json_option, overwrite_option, quiet_option
+from yolo_rocm.cli.options import (
+    PATH,
+    detector_options,
+    json_option,
+    option,
+    overwrite_option,
+    quiet_option,
+)
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import ModelError
-from yolo_rocm.models.locate import locate_model, named_files
-from yolo_rocm.options import Options
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.models.fetch.locate import locate_model, named_files
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system.text import printable
 
 
 @click.command(cls=Command)
 @click.argument("images", nargs=-1)
 @detector_options
-@click.option("--source", metavar="ONNX", help="The file that a .mxr was compiled from.")
-@click.option(
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="PATH",
-    help="Draw the differences: an image, or a folder for several.",
-)
+@option("--source ONNX", "The file that a .mxr was compiled from.")
+@option("--output PATH", "Draw the differences: an image, or a folder for several.", type=PATH)
 @overwrite_option
 @json_option
 @quiet_option
@@ -44,19 +46,20 @@ def verify(
     images: tuple[str, ...],
     source: str | None,
     output: Path | None,
+    overwrite: bool,
     as_json: bool,
     quiet: bool,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Compare this device, precision and rewrite with the untouched fp32 graph on the CPU.
 
     IMAGES are files, folders or globs. With none, a built-in picture is used.
     It exits 1 if they differ by more than the tolerance, and says what is to blame.
     """
-    options = Options.parse(**settings)
-    options.require_one_device("verify")
+    settings = DetectorSettings.parse(**flags)
+    settings.model.require_one_device("verify")
     sources = image_sources(images)
-    model = locate_model(options.model)
+    model = locate_model(settings.model.model)
     onnx = source_of(model, source)
     if onnx is None:
         if as_json:
@@ -65,36 +68,35 @@ def verify(
             f'"{model}" is unverified: there is no ONNX file to compare it with.',
             "Give the one that it was compiled from with --source.",
         )
-    protected = [model, onnx, *named_files(options.model, source)]
-    overwrite = options.overwrite
+    protected = [model, onnx, *named_files(settings.model.model, source)]
     viewer = Differences(output, images, sources, protected, overwrite).draw if output else None
-    pictures = functools.partial(read_all, sources, options.max_pixels)
+    pictures = functools.partial(read_all, sources, settings.reading.max_pixels)
     # A wrong program is what this is here to study, so it must be allowed to load.
-    with Detector.from_options(replace(options, model=model, verify=False)) as detector:
-        verdict = judge(detector.model, onnx, options, pictures, viewer)
+    with Detector.open(settings.but(model=model, verify=False)) as detector:
+        verdict = judge(detector.model, onnx, settings, pictures, viewer)
     say(json.dumps(_facts(verdict), indent=2) if as_json else _report(verdict))
     if verdict.blame:
         sys.exit(FAILED)
 
 
 def _facts(verdict: Verdict) -> dict[str, Any]:
-    facts = asdict(verdict.comparison)
+    facts = asdict(verdict.verification)
     status = "failed" if verdict.blame else "passed"
     head = {"passed": not verdict.blame, "status": status, "blame": verdict.blame}
     return {**head, **facts.pop("tally"), **facts}
 
 
 def _report(verdict: Verdict) -> str:
-    comparison = verdict.comparison
-    tally, tolerance = comparison.tally, comparison.tally.tolerance
+    verification = verdict.verification
+    tally, tolerance = verification.tally, verification.tally.tolerance
     worst_iou, worst_score = (
         "none" if value is None else f"{value:.4f}"
         for value in (tally.worst_iou, tally.worst_score_difference)
     )
     rows = {
-        "Checked": comparison.subject,
-        "Against": comparison.reference,
-        "Images": f"{comparison.images}, and the raw tensors of the built-in picture",
+        "Checked": verification.subject,
+        "Against": verification.reference,
+        "Images": f"{verification.images}, and the raw tensors of the built-in picture",
         "Detections": f"{tally.matched} matched, {tally.missed} missed, {tally.extra} extra, "
         f"{tally.inexact} inexact (at most {tolerance.outlier_share:.0%} of these three together)",
         "Worst IoU": f"{worst_iou} (inexact below {tolerance.min_iou})",
@@ -104,7 +106,7 @@ def _report(verdict: Verdict) -> str:
     lines = [printable(f"{name:<13}{text}") for name, text in rows.items()]
     if verdict.blame is None:
         return "\n".join([*lines, "", "Passed."])
-    failure = f"Failed: {'; '.join(comparison.problems)}."
+    failure = f"Failed: {'; '.join(verification.problems)}."
     return "\n".join(
         [*lines, "", failure, f"The {verdict.blame} is to blame. {FIXES[verdict.blame]}"]
     )

@@ -1,5 +1,6 @@
 """yolo-rocm watch"""
 
+import json
 import logging
 from contextlib import suppress
 from importlib.util import find_spec
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from yolo_rocm.cli.options import overwrite_option, quiet_option
-from yolo_rocm.cli.terminal import FAILED, Command, allow_to_stop, say, show_error
-from yolo_rocm.errors import SettingError, YoloRocmError, pip_command
+from yolo_rocm.cli.options import option, overwrite_option, quiet_option
+from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
+from yolo_rocm.errors import SettingError, YoloRocmError, pip_command, require
+from yolo_rocm.system.signals import allow_to_stop
 
 if TYPE_CHECKING:
     from yolo_rocm.watch.config import Config
@@ -18,35 +20,46 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 20
+_EXTRA = "pydantic paho-mqtt aiohttp prometheus-client"
 
 
 @click.command(cls=Command)
-@click.argument("config_file", metavar="CONFIG.yaml", type=Path)
-@click.option(
+@click.argument("config_file", metavar="CONFIG.yaml", type=Path, required=False)
+@option(
     "--check",
+    "Check the file, the model and each camera, draw its zones on a still, and stop.",
     "is_check",
-    is_flag=True,
-    help="Check the file, the model and each camera, draw its zones on a still, and stop.",
 )
-@click.option(
-    "--output",
+@option(
+    "--output FOLDER",
+    "Where --check puts its stills. Default: check/ in the storage folder.",
     type=Path,
-    metavar="FOLDER",
-    help="Where --check puts its stills. Default: check/ in the storage folder.",
 )
+@option("--schema", "Print the file's JSON Schema, for an editor.")
 @overwrite_option
 @quiet_option
 def watch(
-    config_file: Path, is_check: bool, output: Path | None, overwrite: bool, quiet: bool
+    config_file: Path | None,
+    is_check: bool,
+    output: Path | None,
+    schema: bool,
+    overwrite: bool,
+    quiet: bool,
 ) -> None:
     """Watch cameras, and send their events to MQTT, webhooks and a log.
 
     docs/watch.md describes the file.
     """
+    require("pydantic", "watch needs the extra yolo-rocm[watch]", _EXTRA)
     from yolo_rocm.watch.check import check
     from yolo_rocm.watch.config import read_config
+    from yolo_rocm.watch.schema import json_schema
     from yolo_rocm.watch.service import Service
 
+    if schema:
+        return say(json.dumps(json_schema(), indent=1))
+    if config_file is None:
+        raise click.UsageError("Give a CONFIG.yaml. docs/watch.md has an example.")
     if output and not is_check:
         raise SettingError("--output is only for --check.", 'Set "folder" under "storage".')
     if overwrite and not is_check:
@@ -75,7 +88,7 @@ def _require_extra(config: "Config") -> None:
         (config.page, "page", ["aiohttp", "prometheus_client"]),
     ):
         if setting and not all(map(find_spec, modules)):
-            command = pip_command("install", "paho-mqtt", "aiohttp", "prometheus-client")
+            command = pip_command("install", *_EXTRA.split())
             raise YoloRocmError(
                 f'"{key}" needs the extra yolo-rocm[watch], which is not installed.',
                 f'Set "{key}: false", or install it with: {command}',

@@ -20,7 +20,7 @@ from yolo_rocm.engines.rocm import (
 )
 from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, SettingError, reason
-from yolo_rocm.options import listed_indexes, names_several
+from yolo_rocm.settings.model import listed_indexes, names_several
 
 if TYPE_CHECKING:
     from yolo_rocm.engines.torch.engine import TorchEngine

@@ -7,10 +7,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from yolo_rocm.cache import Facts
-from yolo_rocm.engines.session import Engine, Graph, available_cores
+from yolo_rocm.engines.session import Engine, Graph
 from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, reason
+from yolo_rocm.system.cache import Facts
+from yolo_rocm.system.host import available_cores
 from yolo_rocm.types import Array
 
 SAFE_WEIGHT = 64

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from yolo_rocm.cache import Facts
 from yolo_rocm.engines.onnxruntime import SAFE_WEIGHT
-from yolo_rocm.engines.session import Engine, Graph, Session, available_cores
+from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
+from yolo_rocm.system.cache import Facts
+from yolo_rocm.system.host import available_cores
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)

@@ -1,16 +1,14 @@
 """What every engine offers."""
 
 import functools
-import math
-import os
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from yolo_rocm.cache import Facts
 from yolo_rocm.engines.verdicts import check_once, engines_digest
+from yolo_rocm.system.cache import Facts
 from yolo_rocm.types import Array
 
 _MAX_CPU_SESSIONS = 16
@@ -126,18 +124,3 @@ class Engine:
         """Batches spread the host's cost per run. Two sessions overlap input with compute."""
         self.is_gpu, self.default_precision = True, default_precision
         self.bulk_sessions, self.bulk_batch = 2, 8
-
-
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The affinity mask, capped by a container's CPU limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(cores or 1, _quota(cgroup))))
-
-
-def _quota(cgroup: Path) -> float:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # No limit is written as "max" or -1.
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            if quota > 0:
-                return quota / period
-    return math.inf

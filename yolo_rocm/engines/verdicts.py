@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from yolo_rocm import cache
 from yolo_rocm.errors import DeviceError
+from yolo_rocm.system import cache
 
 _FAILURE_SECONDS = 24 * 3600
 _RETRY_VARIABLES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")

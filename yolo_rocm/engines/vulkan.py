@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.cache import Facts
 from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime, session_options
 from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.engines.verdicts import variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
+from yolo_rocm.system.cache import Facts
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)

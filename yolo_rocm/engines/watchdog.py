@@ -6,7 +6,6 @@ when its time is up.
 
 import atexit
 import os
-import signal
 import threading
 import time
 import weakref
@@ -18,6 +17,7 @@ from typing import Any, TypeVar
 
 from yolo_rocm.engines.session import Session, hip_graph_of
 from yolo_rocm.errors import DeviceError, SettingError
+from yolo_rocm.system.signals import exit_within
 from yolo_rocm.types import Array
 
 Value = TypeVar("Value")
@@ -150,7 +150,6 @@ def _is_hung() -> bool:
 
 @atexit.register
 def _limit_exit_time() -> None:
-    """The libraries' clean-up, which follows Python's, waits for the GPU. SIGALRM ends that."""
+    """The libraries' clean-up, which follows Python's, waits for the GPU."""
     if _is_hung():
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_EXIT_SECONDS)
+        exit_within(_EXIT_SECONDS)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from yolo_rocm.errors import InputError
 from yolo_rocm.eval.dataset import Dataset
 from yolo_rocm.models import coco
-from yolo_rocm.models.labels import select_classes
+from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.types import Labels
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from yolo_rocm.eval.confusion import find_confusion
 from yolo_rocm.eval.report import Report, aligned, by_shape
 from yolo_rocm.eval.scores import Scores, Shape, score_images
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.options import Options
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.system.text import printable
 
 _TIMED_RUNS = 20
 _SPEED = (
@@ -46,12 +46,12 @@ class Entry:
 
 def measure_speed(detector: Detector, report: Report) -> Speed:
     """Not at the scoring threshold, whose thousands of weak boxes would slow NMS and masks."""
-    threshold = max(Options.score_threshold, report.options.score_threshold)
-    detector.options = replace(report.options, score_threshold=threshold)
+    threshold = max(DetectionSettings.score_threshold, report.settings.detection.score_threshold)
+    detector.settings = report.settings.but(score_threshold=threshold)
     seconds = []
     for run in range(_TIMED_RUNS):
         path = report.images[run * len(report.images) // _TIMED_RUNS].path
-        pixels = read_image(path, report.options.max_pixels)
+        pixels = read_image(path, report.settings.reading.max_pixels)
         detector(pixels)  # An image of a new shape may open a session.
         start = time.perf_counter()
         detector(pixels)
@@ -86,7 +86,7 @@ class Comparison:
         details = [
             f"{entry.name} failed: {entry.error}"
             if entry.report is None
-            else f"{entry.report.model}, {entry.report.settings}"
+            else f"{entry.report.model}, {entry.report.thresholds_used}"
             for entry in self.entries
         ]
         speed = [_SPEED] * any(entry.speed for entry in self.entries)
@@ -129,7 +129,7 @@ def compare(entries: Sequence[Entry]) -> Comparison:
             "These rows cannot be compared: the models share no labelled class in images that "
             "all of them scored. Each is scored on its own."
         ]
-    if len(lowest := {report.options.score_threshold for report in every}) > 1:
+    if len(lowest := {report.settings.detection.score_threshold for report in every}) > 1:
         notes.append(
             "AP is not comparable, as a graph drops its own low scores. To make it so, give "
             f"--score-threshold {max(lowest):g}."
@@ -185,6 +185,6 @@ def _rescored(
     images = [image.only(wanted) for image in images]
     if not any(image.truth for image in images):
         return {}
-    names, lowest = report.matching.names, report.options.score_threshold
+    names, lowest = report.matching.names, report.settings.detection.score_threshold
     scores = {shape: score_images(images, names, shape, lowest) for shape in shapes}
     return {shape: found for shape, found in scores.items() if found}

@@ -11,10 +11,10 @@ import numpy as np
 from yolo_rocm.eval.dataset import box_corners
 from yolo_rocm.eval.report import PLOT_SUFFIXES, Report, aligned, saved_figure, short_name
 from yolo_rocm.eval.scores import EvalImage, oriented_box
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import printable
 from yolo_rocm.outputs.text import csv_text, safe_cell
+from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.system.text import printable
 from yolo_rocm.types import Array
 from yolo_rocm.vision.boxes import corners_of, polygon_areas, shared_areas, upright_boxes
 
@@ -92,8 +92,8 @@ def find_confusion(report: Report, threshold: float | None) -> Confusion:
     """By default at the best F1, or at `detect`'s threshold if nothing is ever found."""
     if threshold is None:
         best = report.box_scores.best_f1
-        threshold = best.threshold if best else Options.score_threshold
-    threshold = max(threshold, report.options.score_threshold)
+        threshold = best.threshold if best else DetectionSettings.score_threshold
+    threshold = max(threshold, report.settings.detection.score_threshold)
     is_oriented = report.box_shape == "oriented"
     outcomes = {image: _outcomes(image, threshold, is_oriented) for image in report.images}
     return Confusion(threshold, report.matching.names, outcomes)

@@ -10,11 +10,11 @@ from yolo_rocm.errors import OutputError
 from yolo_rocm.eval.confusion import Confusion, Kind, Outcome
 from yolo_rocm.eval.dataset import Dataset
 from yolo_rocm.inputs.images import read_image
-from yolo_rocm.options import Style
 from yolo_rocm.outputs.drawings import encode_image
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import check_writable_folder, writing
+from yolo_rocm.settings.outputs import Style
+from yolo_rocm.system.files import check_writable_folder, writing
+from yolo_rocm.system.text import printable
 from yolo_rocm.types import Array, Detections, Image
 from yolo_rocm.vision.boxes import upright_boxes
 from yolo_rocm.vision.draw import Colour, draw

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len
 
-from yolo_rocm import thresholds
 from yolo_rocm.errors import InputError, SettingError, require
 from yolo_rocm.eval.classes import Matching
 from yolo_rocm.eval.scores import RECALLS, ClassScore, EvalImage, Scores, Shape
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.settings import thresholds
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.system.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 @dataclass(frozen=True)
 class Report:
     model: str
-    options: Options
+    settings: DetectorSettings
     images: list[EvalImage]
     """Those that were scored."""
     failures: list[InputError]
@@ -45,10 +45,10 @@ class Report:
     without_merging: dict[Shape, Scores] | None = None
 
     @property
-    def settings(self) -> str:
-        iou = self.options.nms_threshold
+    def thresholds_used(self) -> str:
+        iou = self.settings.detection.nms_threshold
         nms = "" if iou is None else f", NMS at IoU {iou:g}"
-        return f"score above {self.options.score_threshold:g}{nms}"
+        return f"score above {self.settings.detection.score_threshold:g}{nms}"
 
     @property
     def box_shape(self) -> Shape:
@@ -72,8 +72,8 @@ class Report:
         """What `detect --thresholds` reads, and what it was measured with."""
         return {
             "model": self.model,
-            "score_threshold": self.options.score_threshold,
-            "nms_threshold": self.options.nms_threshold,
+            "score_threshold": self.settings.detection.score_threshold,
+            "nms_threshold": self.settings.detection.nms_threshold,
             "format": thresholds.FORMAT,
             "thresholds": self.best_thresholds,
         }
@@ -117,12 +117,12 @@ def _headline(score: Scores | ClassScore) -> dict[str, Any]:
 
 
 def as_text(report: Report) -> str:
-    iou = report.options.nms_threshold
+    iou = report.settings.detection.nms_threshold
     failed = f", and {len(report.failures):,} failed and left out" if report.failures else ""
     lines = [
         f"Model     {printable(report.model)}",
         f"Images    {len(report.images):,} scored{failed}",
-        f"Settings  {report.settings}",
+        f"Settings  {report.thresholds_used}",
     ]
     baselines = report.without_merging or {}
     for shape, scores in report.scores.items():

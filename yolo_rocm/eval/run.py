@@ -31,9 +31,9 @@ from yolo_rocm.models.labels import class_names
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile
-from yolo_rocm.options import Options
-from yolo_rocm.types import ModelSpec, Result
-from yolo_rocm.vision.masks import encode_masks
+from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)
 
@@ -45,20 +45,20 @@ NMS_THRESHOLD = 0.7
 
 
 @contextmanager
-def open_for_scoring(options: Options, score: float | None) -> Iterator[Detector]:
+def open_for_scoring(settings: DetectorSettings, score: float | None) -> Iterator[Detector]:
     """A detector whose unset thresholds are those that published figures use."""
-    iou = options.nms_threshold
+    iou = settings.detection.nms_threshold
     # The defaults depend on the model, so it is loaded with a threshold that suits any.
-    options = replace(options, score_threshold=1 if score is None else score)
-    with Detector.from_options(options) as detector:
+    settings = settings.but(score_threshold=1 if score is None else score)
+    with Detector.open(settings) as detector:
         spec = detector.model.spec
         if score is None:
             score = max(SCORE_THRESHOLD, spec.built_in_score)
             if score > SCORE_THRESHOLD:
                 log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
-        if iou is None and (FAMILIES[spec.family].needs_nms or options.agnostic_nms):
+        if iou is None and (FAMILIES[spec.family].needs_nms or settings.detection.agnostic_nms):
             iou = min(NMS_THRESHOLD, spec.built_in_iou)
-        detector.options = replace(options, score_threshold=score, nms_threshold=iou)
+        detector.settings = settings.but(score_threshold=score, nms_threshold=iou)
         yield detector
 
 
@@ -94,8 +94,8 @@ class Evaluation:
     def __init__(self, detector: Detector, dataset: Dataset) -> None:
         """`detector` comes from `open_for_scoring`."""
         self._detector, self._dataset, model = detector, dataset, detector.model
-        unmerged_names = _unmerged_names(model, detector.options)
-        classes = detector.options.classes
+        unmerged_names = _unmerged_names(model, detector.settings)
+        classes = detector.settings.detection.classes
         self._matching = match_classes(dataset, model.labels, unmerged_names, classes)
         self._shapes = _shapes(model.spec, dataset, self._matching)
 
@@ -105,7 +105,7 @@ class Evaluation:
             _warn_of_crowding(images, shape)
         return Report(
             self._detector.model.description,
-            self._detector.options,
+            self._detector.settings,
             images,
             [*self._dataset.failures, *failures],
             self._matching,
@@ -122,9 +122,9 @@ class Evaluation:
             return report
         log.info("Running again without merging, to compare. --no-baseline skips this.")
         members = tuple(self._matching.of_class_id)
-        options = replace(self._detector.options, model=model.files[0], classes=members)
-        options = replace(options, aggregate_labels=False, groups=None)
-        with Detector.from_options(options) as detector:
+        settings = self._detector.settings.but(model=model.files[0], classes=members)
+        settings = settings.but(aggregate_labels=False, groups=None)
+        with Detector.open(settings) as detector:
             images, _ = self._detect(detector, observe)
         if len(images) != len(report.images):
             raise InputError("The images changed between the two runs.", "Run it again.")
@@ -161,7 +161,7 @@ class Evaluation:
         return images, failures
 
     def _score(self, images: Sequence[EvalImage]) -> dict[Shape, Scores]:
-        names, lowest = self._matching.names, self._detector.options.score_threshold
+        names, lowest = self._matching.names, self._detector.settings.detection.score_threshold
         scores = {}
         for shape in self._shapes:
             if found := score_images(images, names, shape, lowest):
@@ -171,9 +171,9 @@ class Evaluation:
         return scores
 
 
-def box_ap(annotations: Path, options: Options) -> float:
+def box_ap(annotations: Path, settings: DetectorSettings) -> float:
     """The boxes' AP50-95 as `eval` gives it, but an image that cannot be scored is an error."""
-    with open_for_scoring(options, None) as detector:
+    with open_for_scoring(settings, None) as detector:
         dataset = read_dataset(annotations, model_points=points_of(detector.model))
         report = Evaluation(detector, dataset).run(lambda _: None)
     if report.failures:
@@ -220,7 +220,7 @@ def _eval_image(
     found, classes = found[classes >= 0], classes[classes >= 0]
     boxes = found.boxes.astype(float)
     boxes[:, 2:] -= boxes[:, :2]
-    masks = None if found.masks is None else encode_masks(found.masks)
+    masks = None if found.masks is None else found.masks.to_rle()
     return EvalImage(
         sample.path,
         size,
@@ -305,7 +305,7 @@ def _warn_of_crowding(images: Sequence[EvalImage], shape: Shape) -> None:
         )
 
 
-def _unmerged_names(model: Model, options: Options) -> list[Sequence[str]]:
+def _unmerged_names(model: Model, settings: DetectorSettings) -> list[Sequence[str]]:
     """What the classes were called before they merged: in any label file, then in the model."""
     if not model.labels.groups:
         return []
@@ -314,8 +314,8 @@ def _unmerged_names(model: Model, options: Options) -> list[Sequence[str]]:
         sidecar = read_sidecar(path)
         own, saved = None, sidecar.class_names if sidecar else None
     else:
-        own = saved = OnnxFile(path, options.family).info.names
-    namings: list[Sequence[str]] = [class_names(options.labels, count, saved)]
+        own = saved = OnnxFile(path, settings.model.family).info.names
+    namings: list[Sequence[str]] = [class_names(settings.model.labels, count, saved)]
     if own := own or (coco.NAMES if count == len(coco.NAMES) else None):
         namings.append(own)
     return namings

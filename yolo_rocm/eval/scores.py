@@ -11,8 +11,7 @@ import numpy as np
 
 from yolo_rocm.errors import require
 from yolo_rocm.eval.dataset import Annotation
-from yolo_rocm.types import Array, Size
-from yolo_rocm.vision.masks import Rle
+from yolo_rocm.types import Array, Rle, Size
 
 Shape = Literal["boxes", "oriented", "masks", "keypoints"]
 COCO_POINTS = 17

@@ -11,9 +11,10 @@ import numpy as np
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, box_around, is_same_split
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, expand, read_path_list
+from yolo_rocm.inputs.sources import expand, read_path_list
+from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES
 from yolo_rocm.models.label_files import names_from, read_labels
-from yolo_rocm.storage import text_encoding
+from yolo_rocm.system.text import decode_text
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
@@ -96,14 +97,13 @@ def label_files(folder: Path) -> Iterator[Path]:
 
 def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
     try:
-        data = path.read_bytes()
-        text = data.decode(text_encoding(data), errors="replace")
-    except OSError as error:
+        text = decode_text(path.read_bytes())
+    except (OSError, ValueError) as error:
         raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
     annotations = []
     for number, line in enumerate(text.splitlines(), start=1):
         try:
-            if fields := line.partition("#")[0].strip("\x1a\ufeff").split():
+            if fields := line.partition("#")[0].split():
                 annotations.append(_annotation(np.array(fields, float), form))
         except ValueError as error:
             raise InputError(
@@ -119,8 +119,7 @@ def _load_yaml(
     import yaml
 
     try:
-        data = path.read_bytes()
-        text = data.decode(text_encoding(data)).expandtabs(2)
+        text = decode_text(path.read_bytes()).expandtabs(2)
         # BaseLoader builds only strings, so a class called "no" keeps its spelling.
         document = yaml.load(text, Loader=yaml.BaseLoader)
         if not isinstance(document, dict):

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 import av
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.frames import Task
+from yolo_rocm.inputs.frames import Gate, Task
 from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture, decode_without_delay
 from yolo_rocm.inputs.video import (
     cause_of,
@@ -21,10 +21,9 @@ from yolo_rocm.inputs.video import (
     open_video,
     video_stream,
 )
-from yolo_rocm.options import Options
-from yolo_rocm.pipeline import Pipeline
+from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import Result, Source
-from yolo_rocm.vision.motion import MotionDetector
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +36,10 @@ _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for
 
 class Camera:
     def __init__(
-        self, source: Source, options: Options, input_side: int, stopped: threading.Event
+        self, source: Source, settings: ReadingSettings, input_side: int, stopped: threading.Event
     ) -> None:
         self._source = source
-        self._options = options
+        self._settings = settings
         self._input_side = input_side
         self._stopped = stopped
         self._is_recording = False
@@ -78,11 +77,11 @@ class Camera:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _one_connection(self) -> Iterator[Picture]:
-        cause, options, side = "it ended", self._options, self._input_side
-        with open_video(self._source, options.timeout) as container, ExitStack() as stack:
-            stream = video_stream(container, self._source, options.max_pixels)
+        cause, settings, side = "it ended", self._settings, self._input_side
+        with open_video(self._source, settings.timeout) as container, ExitStack() as stack:
+            stream = video_stream(container, self._source, settings.max_pixels)
             decode_without_delay(stream.codec_context)
-            decoder = open_decoder(stream, self._source, options, side)
+            decoder = open_decoder(stream, self._source, settings, side)
             stack.enter_context(closing(decoder))
             is_timed = container.format.name not in _UNTIMED_FORMATS
             offset = None
@@ -98,7 +97,7 @@ class Camera:
                     self._next_index += 1
                     rate = frame_rate(stream)
                     index = self._next_index - 1
-                    yield Picture(frame, index, seconds, rate, side, options, time.time())
+                    yield Picture(frame, index, seconds, rate, side, settings, time.time())
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (
@@ -141,18 +140,21 @@ class Camera:
 
 class Cameras:
     def __init__(
-        self, pipeline: Pipeline, sources: Sequence[Source], options: Options, input_side: int
+        self,
+        pipeline: Pipeline,
+        sources: Sequence[Source],
+        settings: ReadingSettings,
+        input_side: int,
+        gate: Gate,
     ) -> None:
-        self._options, self._input_side = options, input_side
+        self._settings, self._input_side = settings, input_side
         self._stopped = pipeline.stopped
         self._changed = pipeline.condition()
         # A replaced frame keeps its place in the dictionary, so every camera gets its turn.
         self._newest: dict[Source, Picture] = {}
         self._endings: list[tuple[Source, BaseException]] = []
         self._accounted: Counter[Source] = Counter()
-        self._motion = {
-            source: MotionDetector(options.regions) for source in sources if options.motion
-        }
+        self._gate = gate
         self._watching = len(sources)
         for source in sources:
             pipeline.spawn(functools.partial(self._watch, source))
@@ -179,18 +181,18 @@ class Cameras:
             return [self._task(source) for source in list(self._newest)[:limit]]
 
     def _task(self, source: Source) -> Task:
-        picture = self._newest.pop(source).checked_for_motion(self._motion.get(source))
-        number = picture.index // self._options.every
+        picture = self._newest.pop(source)
+        number = picture.index // self._settings.every
         dropped = number - self._accounted[source]
         self._accounted[source] = number + 1
-        return functools.partial(picture.to_frame, source, dropped)
+        return functools.partial(picture.to_frame, source, self._gate(source, picture), dropped)
 
     def _watch(self, source: Source) -> None:
-        options = self._options
-        camera = Camera(source, options, self._input_side, self._stopped)
+        settings = self._settings
+        camera = Camera(source, settings, self._input_side, self._stopped)
         try:
-            for picture in camera.pictures(options.retry_for):
-                if picture.index % options.every == 0:
+            for picture in camera.pictures(settings.retry_for):
+                if picture.index % settings.every == 0:
                     with self._changed:
                         self._newest[source] = picture
                         self._changed.notify_all()

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from yolo_rocm.cache import state_folder
 from yolo_rocm.inputs.url_parts import HIDDEN, is_known, shown_tail
-from yolo_rocm.storage import replacing
+from yolo_rocm.system.cache import state_folder
+from yolo_rocm.system.files import replacing
 from yolo_rocm.types import Source, is_url
 
 KEY_FILE = "url.key"

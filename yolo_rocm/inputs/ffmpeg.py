@@ -3,11 +3,9 @@
 Packets go in and frames come out over pipes, in NUT, so ffmpeg never sees a path or a URL.
 """
 
-import fcntl
 import os
 import queue
 import re
-import signal
 import subprocess
 import threading
 from contextlib import suppress
@@ -17,8 +15,9 @@ from typing import Any
 
 import av
 
-from yolo_rocm.child import Program
 from yolo_rocm.errors import reason
+from yolo_rocm.system.child import Program
+from yolo_rocm.system.signals import cause_of_death
 from yolo_rocm.types import Size
 
 PIPE_FORMATS = {"yuv420p": "nv12", "yuvj420p": "nv12", "yuv420p10le": "yuv420p10le"}
@@ -87,8 +86,7 @@ class Ffmpeg:
             self._program = Program(command(node, pixel_format, sizes))
         except OSError as error:
             raise FfmpegError(f"ffmpeg does not start: {reason(error)}") from None
-        with suppress(OSError):  # Fewer reads for each frame, if the user's quota allows it.
-            fcntl.fcntl(self._program.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._program.widen_stdout(_PIPE_BYTES)
         self._threads = [
             threading.Thread(target=work, name="yolo-rocm-ffmpeg", daemon=True)
             for work in (self._keep_log, self._write, self._read)
@@ -126,7 +124,7 @@ class Ffmpeg:
         if status == 0 and self._is_finished:
             return None
         if status < 0:
-            raise FfmpegError(f"ffmpeg died ({signal.strsignal(-status)})")
+            raise FfmpegError(f"ffmpeg died ({cause_of_death(status)})")
         self._threads[0].join(_EXIT_SECONDS)
         # The first lines have the cause, and the rest its consequences.
         lines = _LOG_PREFIX.sub("", self._log.decode(errors="replace")).splitlines()[:2]

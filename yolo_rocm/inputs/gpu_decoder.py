@@ -18,7 +18,7 @@ import av
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.ffmpeg import PIPE_FORMATS, Ffmpeg, FfmpegError
 from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay
-from yolo_rocm.options import Options
+from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Size
 
 log = logging.getLogger(__name__)
@@ -55,12 +55,12 @@ class GpuDecoder:
         self,
         stream: av.VideoStream,
         name: str,
-        options: Options,
+        settings: ReadingSettings,
         input_side: int,
         node: str,
         pixel_aspect: Callable[[], float],
     ) -> None:
-        self._stream, self._name, self._options, self._node = stream, name, options, node
+        self._stream, self._name, self._settings, self._node = stream, name, settings, node
         self._input_side, self._pixel_aspect = input_side, pixel_aspect
         self._codec, self._extradata = stream.codec_context.name, stream.codec_context.extradata
         decode_without_delay(stream.codec_context)
@@ -187,9 +187,9 @@ class GpuDecoder:
     def _start(self) -> None:
         frame, geometry = self._model
         sizes: list[Size | None] = []
-        if not self._options.tile:
+        if self._settings.may_reduce:
             sizes.append(geometry.reduced_size(self._input_side))
-        if self._options.tile or self._options.needs_pictures:
+        if self._settings.full_size >= FullSize.OFTEN:
             sizes.append(None)
         extradata = next(iter(self._kept.values())).extradata
         pixel_format = PIPE_FORMATS[frame.format.name]
@@ -204,7 +204,7 @@ class GpuDecoder:
         while (
             packets[-1] is None or ffmpeg.has_output or self._count - self._count_done > _MAX_AHEAD
         ):
-            if (frames := ffmpeg.receive(self._options.timeout)) is None:
+            if (frames := ffmpeg.receive(self._settings.timeout)) is None:
                 return
             tag = frames[0].pts or 0
             if tag <= self._received_tag:
@@ -223,9 +223,9 @@ class GpuDecoder:
                 self._is_announced = True
                 log.info('Decoding "%s" with VAAPI on %s.', self._name, self._node)
             if self._delivers(coded := self._kept[tag]):
-                has_full = self._options.tile or self._options.needs_pictures
+                has_full = self._settings.full_size >= FullSize.OFTEN
                 again = partial(_decode_again, self._codec, self._kept, tag)
-                small = None if self._options.tile else frames[0]
+                small = frames[0] if self._settings.may_reduce else None
                 full = frames[-1] if has_full else again
                 yield Decoded(full, geometry, coded.time, small, is_from_gpu=True)
 
@@ -270,7 +270,7 @@ class GpuDecoder:
         return [*self._kept.values()]
 
     def _give_up(self, cause: str) -> None:
-        refuse(self._name, self._options, cause)
+        refuse(self._name, self._settings, cause)
         self._has_given_up = True
 
 
@@ -284,9 +284,9 @@ def obstacle(stream: av.VideoStream) -> str | None:
     return None
 
 
-def refuse(name: str, options: Options, cause: str) -> None:
+def refuse(name: str, settings: ReadingSettings, cause: str) -> None:
     """Only `auto` goes on, in software."""
-    if options.wanted_decoder != "auto":
+    if settings.wanted_decoder != "auto":
         raise InputError(f'VAAPI cannot decode "{name}": {cause}.', "Use --decoder software.")
     log.warning('Decoding "%s" in software: %s.', name, cause)
 

@@ -19,9 +19,9 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from yolo_rocm.errors import InputError, pip_command, reason
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
-from yolo_rocm.inputs.memory import check_memory, is_out_of_memory, memory_error
 from yolo_rocm.inputs.tiff import TiffLayout, tiff_layout
-from yolo_rocm.options import Options
+from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.system.memory import check_memory, is_out_of_memory, memory_error
 from yolo_rocm.types import Array, Image, ImageLike, Size
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,9 @@ _TURNED = (5, 6, 7, 8)
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
-def read_image(source: ImageLike, max_pixels: int = Options.max_pixels, name: str = "") -> Image:
+def read_image(
+    source: ImageLike, max_pixels: int = ReadingSettings.max_pixels, name: str = ""
+) -> Image:
     return read_reduced(source, None, max_pixels, name)[0]
 
 

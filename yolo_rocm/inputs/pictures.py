@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.depth import to_eight_bits
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
-from yolo_rocm.inputs.memory import within_memory
-from yolo_rocm.options import Options
-from yolo_rocm.types import ColourMatrix, Frame, Image, Nv12, Result, Size, Source
-from yolo_rocm.vision.motion import SAMPLED_SIDE, MotionDetector
+from yolo_rocm.settings.reading import FullSize, ReadingSettings
+from yolo_rocm.system.memory import attempt
+from yolo_rocm.types import ColourMatrix, Detections, Frame, Image, Nv12, Result, Size, Source
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _MATRICES: dict[int, ColourMatrix] = {
@@ -99,38 +99,35 @@ class Picture:
     seconds: float
     frames_per_second: float
     input_side: int
-    options: Options
+    settings: ReadingSettings
     wall_time: float | None = None
-    is_unchanged: bool = False
 
-    def checked_for_motion(self, motion: MotionDetector | None) -> Self:
-        """Marked as unchanged if the network need not see it. Call it in order."""
-        if motion is None:
-            return self
+    def grey(self, long_side: int) -> Image:
+        """A quick, upright sample."""
         geometry, frame = self.decoded.geometry, self.decoded.small or self.decoded.full
-        size = geometry.reduced_size(SAMPLED_SIDE)
-        frame = frame() if callable(frame) else frame
-        grey = geometry.upright(_to_grey(frame, _reformatter("grey"), size, "POINT"))
-        is_needed = motion.needs_network(grey, geometry.upright_size, self.seconds)
-        return replace(self, is_unchanged=not is_needed)
+        frame, size = frame() if callable(frame) else frame, geometry.reduced_size(long_side)
+        return geometry.upright(_to_grey(frame, _reformatter("grey"), size, "POINT"))
 
-    def to_frame(self, source: Source, dropped: int = 0) -> Frame | Result:
-        return within_memory(source, lambda: self._frame(source, dropped))
+    def to_frame(
+        self, source: Source, found: Detections | None = None, dropped: int = 0
+    ) -> Frame | Result:
+        """A result if it fails, or if `found` stands in for the network's detections."""
+        made = attempt(lambda: self._frame(source, found, dropped), f'"{source.name}"')
+        return Result.failed(source, made) if isinstance(made, InputError) else made
 
-    def _frame(self, source: Source, dropped: int) -> Frame | Result:
-        decoded, geometry = self.decoded, self.decoded.geometry
+    def _frame(self, source: Source, found: Detections | None, dropped: int) -> Frame | Result:
+        decoded, geometry, settings = self.decoded, self.decoded.geometry, self.settings
         height, width = geometry.upright_size
         full_size = _FullSize(decoded.full, geometry, decoded.is_from_gpu)
         head = source.name, self.index, self.seconds, width, height, dropped
         frame = Frame(*head, full_size, self.frames_per_second, source, wall_time=self.wall_time)
-        if self.is_unchanged:
-            return Result.unchanged(frame)
-        if self.options.tile or not (self.options.fast or decoded.small):
+        if found is not None:
+            return Result.of(frame, found)
+        if not (settings.may_reduce and (settings.fast or decoded.small)):
             return replace(frame, _pixels=full_size())
         size = geometry.reduced_size(self.input_side)
         reduced = _reduced(decoded.small or full_size.frame(), geometry, size)
-        # --blur looks for detail in the full size, whatever the results are taken from.
-        pixels = full_size() if self.options.blur else frame._pixels
+        pixels = full_size() if settings.full_size >= FullSize.ALWAYS else full_size
         return replace(frame, _pixels=pixels, _reduced=reduced)
 
 

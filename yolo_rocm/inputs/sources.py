@@ -3,6 +3,7 @@
 import codecs
 import glob
 import io
+import json
 import os
 import re
 import sys
@@ -14,9 +15,7 @@ from pathlib import Path
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.credentials import UrlSource, display_name, escape_login, redact
 from yolo_rocm.inputs.images import looks_like_image
-from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from yolo_rocm.inputs.suffixes import VIDEO_SUFFIXES as VIDEO_SUFFIXES
-from yolo_rocm.storage import text_encoding
+from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
@@ -155,7 +154,7 @@ def _url_source(text: str) -> Source:
 
 
 def _kind_by_suffix(path: str) -> SourceKind | None:
-    suffix = path[path.rfind(".") :].lower()
+    suffix = suffix_of(path)
     return "image" if suffix in IMAGE_SUFFIXES else "video" if suffix in VIDEO_SUFFIXES else None
 
 
@@ -190,11 +189,9 @@ def read_path_list(name: str) -> Iterator[str]:
 
 def _lines(file: io.BufferedIOBase) -> Iterator[str]:
     chunk = file.read1(65536)
-    # Only a byte order mark counts: NULs may separate names, which need not be valid UTF-8.
-    encoding = text_encoding(chunk[:2], ("utf-16",), default=sys.getfilesystemencoding())
-    errors = "replace" if encoding == "utf-16" else "surrogateescape"
-    decoder = codecs.getincrementaldecoder(encoding)(errors)
-    chunk = chunk.removeprefix(codecs.BOM_UTF8) or chunk
+    # Three bytes can show only a byte order mark. With more, NULs between names look like UTF-16.
+    encoding = json.detect_encoding(chunk[:3].ljust(3))
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")  # Names are any bytes.
     rest = ""
     while chunk:
         text = rest + decoder.decode(chunk)

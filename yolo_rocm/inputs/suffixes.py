@@ -9,3 +9,7 @@ VIDEO_SUFFIXES = frozenset(
     ".ts .mts .m2ts .m2t .trp .tod .mpg .mpeg .mpe .m1v .m2v .mod .vob .vro .mxf .dv .rm .rmvb "
     ".dav .h264 .264 .avc .h265 .265 .hevc .mjpeg .mjpg .y4m .ivf".split()
 )
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()

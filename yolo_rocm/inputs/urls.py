@@ -77,7 +77,7 @@ def _image_bytes(response: _Response, start: bytes, url: str) -> bytes:
 
 @contextmanager
 def _get(url: str, timeout_seconds: float) -> Iterator[_Response]:
-    from yolo_rocm.download import REQUEST_ERRORS, body_length, describe, get
+    from yolo_rocm.system.download import REQUEST_ERRORS, body_length, describe, get
 
     address, user, password = split_login(url)
     login = (unquote(user), unquote(password)) if user or password else None

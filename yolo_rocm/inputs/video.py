@@ -13,11 +13,11 @@ from av.container import InputContainer
 from yolo_rocm.errors import DeviceError, InputError
 from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
-from yolo_rocm.inputs.memory import memory_error
 from yolo_rocm.inputs.pictures import Decoded, Decoder, Geometry, Picture
 from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
 from yolo_rocm.inputs.vaapi import find_node
-from yolo_rocm.options import Options
+from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.system.memory import memory_error
 from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
@@ -49,21 +49,23 @@ class SoftwareDecoder:
 
 
 def open_decoder(
-    stream: av.VideoStream, source: Source, options: Options, input_side: int
+    stream: av.VideoStream, source: Source, settings: ReadingSettings, input_side: int
 ) -> Decoder:
-    if options.wanted_decoder == "software":
+    if settings.wanted_decoder == "software":
         return SoftwareDecoder(stream)
     try:
         node = find_node()
     except DeviceError as error:
-        if options.wanted_decoder != "auto":
+        if settings.wanted_decoder != "auto":
             raise
         log.info("Decoding in software. %s", error.message, extra={"once": True})
         return SoftwareDecoder(stream)
     if cause := obstacle(stream):
-        refuse(source.name, options, cause)
+        refuse(source.name, settings, cause)
         return SoftwareDecoder(stream)
-    return GpuDecoder(stream, source.name, options, input_side, node, partial(pixel_aspect, stream))
+    return GpuDecoder(
+        stream, source.name, settings, input_side, node, partial(pixel_aspect, stream)
+    )
 
 
 def open_video(source: Source, timeout_seconds: float) -> InputContainer:
@@ -144,17 +146,17 @@ def count_frames(source: Source) -> int:
         return stream.frames or round((container.duration or 0) / av.time_base * frame_rate(stream))
 
 
-def read_video(source: Source, options: Options, input_side: int) -> Iterator[Picture]:
+def read_video(source: Source, settings: ReadingSettings, input_side: int) -> Iterator[Picture]:
     """Every good frame that is wanted, and then an error if any part was damaged or missing."""
 
     def is_wanted(index: int) -> bool:
-        return index >= source.first_frame and index % options.every == 0
+        return index >= source.first_frame and index % settings.every == 0
 
-    with open_video(source, options.timeout) as container, ExitStack() as stack:
-        stream = video_stream(container, source, options.max_pixels)
+    with open_video(source, settings.timeout) as container, ExitStack() as stack:
+        stream = video_stream(container, source, settings.max_pixels)
         stream.thread_type = "AUTO"
-        decoder = stack.enter_context(closing(open_decoder(stream, source, options, input_side)))
-        skips = options.fast and (options.every > 1 or source.first_frame > 0)
+        decoder = stack.enter_context(closing(open_decoder(stream, source, settings, input_side)))
+        skips = settings.fast and (settings.every > 1 or source.first_frame > 0)
         if skips and isinstance(decoder, SoftwareDecoder) and can_skip(stream):
             decoder = SparseDecoder(decoder, stream, is_wanted)
         rate, offset, index = frame_rate(stream), -start_seconds(container), 0
@@ -171,7 +173,7 @@ def read_video(source: Source, options: Options, input_side: int) -> Iterator[Pi
                     offset = seconds + 1 / rate - frame.time
                 seconds = frame.time + offset
             if is_wanted(index):
-                yield Picture(frame, index, seconds, rate, input_side, options)
+                yield Picture(frame, index, seconds, rate, input_side, settings)
             index += 1
         if _NO_MEMORY in problems:
             raise memory_error(f'"{source.name}"')

@@ -9,7 +9,8 @@ import numpy as np
 from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
-from yolo_rocm.types import Array, Image, Labels, ModelSpec, Nv12
+from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.types import Array, Image, Labels, Nv12
 from yolo_rocm.vision.boxes import area, iou
 from yolo_rocm.vision.letterbox import fill_plain_input
 from yolo_rocm.vision.sample_image import sample_image

@@ -16,16 +16,16 @@ from yolo_rocm.errors import InputError, ModelError
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.inputs.sources import expand
 from yolo_rocm.models.info import ModelInfo
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.progress import slow_step
-from yolo_rocm.storage import sha256
+from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.system.files import sha256
+from yolo_rocm.system.progress import slow_step
 from yolo_rocm.types import Array
 from yolo_rocm.vision.letterbox import letterbox
 
 if TYPE_CHECKING:
     import onnx
 
-    from yolo_rocm.models.rewrite import Recipe
+    from yolo_rocm.models.graph.rewrite import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -78,32 +78,32 @@ def find_samples(folder: Path) -> CalibrationSet:
         raise InputError(f'Cannot read "{error.filename}".', "Check its permissions.") from error
 
 
-def int8_scope(options: Options, engine: Engine) -> str | None:
-    """What --calibrate quantises on this engine, as a value of --quantise."""
-    if options.calibrate is None:
+def int8_scope(settings: ModelSettings, engine: Engine) -> str | None:
+    """What --calibrate quantises on this engine: "backbone" or "convolutions"."""
+    if settings.calibrate is None:
         return None
     is_cpu = engine.device in ("cpu", "openvino")
-    if options.quantise == "backbone" and not is_cpu:
+    if settings.int8_scope == "backbone" and not is_cpu:
         raise ModelError(
-            f"{engine.description} cannot run int8 with --quantise backbone.",
-            "Use --device cpu or openvino, or start a new run with --quantise convolutions.",
+            f"{engine.description} cannot run the int8 of the earlier results, which is a CPU's.",
+            "Use --device cpu or openvino, or start a new run.",
         )
-    return options.quantise or ("backbone" if is_cpu else "convolutions")
+    return settings.int8_scope or ("backbone" if is_cpu else "convolutions")
 
 
-def choose_quantisation(options: Options, engine: Engine) -> Quantisation | None:
-    if options.calibrate is None:
+def choose_quantisation(settings: ModelSettings, engine: Engine) -> Quantisation | None:
+    if settings.calibrate is None:
         return None
-    is_backbone = int8_scope(options, engine) == "backbone"
+    is_backbone = int8_scope(settings, engine) == "backbone"
     fuses_activations = is_backbone and engine.device == "openvino"
-    return Quantisation(find_samples(options.calibrate), is_backbone, fuses_activations)
+    return Quantisation(find_samples(settings.calibrate), is_backbone, fuses_activations)
 
 
 def rewrite_in_int8(
     original: "onnx.ModelProto", info: ModelInfo, recipe: "Recipe", how: Quantisation
 ) -> "onnx.ModelProto":
-    from yolo_rocm.models.quantise import backbone_nodes, quantise_backbone
-    from yolo_rocm.models.rewrite import Recipe, rewrite
+    from yolo_rocm.models.graph.quantise import backbone_nodes, quantise_backbone
+    from yolo_rocm.models.graph.rewrite import Recipe, rewrite
 
     head = [name for names in info.head.tensors.values() for name in names] if info.head else []
     if not how.is_backbone:
@@ -121,8 +121,8 @@ def _measure_peaks(
     model: "onnx.ModelProto", head: list[str], info: ModelInfo, samples: CalibrationSet
 ) -> dict[str, float]:
     """The range of each convolution's input, by the name of its output."""
-    from yolo_rocm.models.graph import Builder
-    from yolo_rocm.models.precision import quantised_inputs
+    from yolo_rocm.models.graph.builder import Builder
+    from yolo_rocm.models.graph.precision import quantised_inputs
 
     inputs, op = quantised_inputs(model.graph, head), Builder(model, "range").op
     largest = [op("ReduceMax", op("Abs", tensor), keepdims=0) for tensor in inputs.values()]
@@ -137,8 +137,8 @@ def _measure_backbone(
     samples: CalibrationSet,
 ) -> tuple[dict[str, tuple[float, float]], dict[str, Array]]:
     """The range of every tensor around `nodes`, and the channel means of convolutions' inputs."""
-    from yolo_rocm.models.graph import Builder, copy_of
-    from yolo_rocm.models.quantise import activations
+    from yolo_rocm.models.graph.builder import Builder, copy_of
+    from yolo_rocm.models.graph.quantise import activations
 
     model = copy_of(original)
     op = Builder(model, "range").op
@@ -161,7 +161,7 @@ def _observe(
     model: "onnx.ModelProto", probes: list[str], info: ModelInfo, samples: CalibrationSet
 ) -> dict[str, Array]:
     """Each probed tensor's values, with a row for each image. It cuts `model` at the probes."""
-    from yolo_rocm.models.graph import cut_at
+    from yolo_rocm.models.graph.builder import cut_at
 
     if not probes:
         raise ModelError("This model has no convolutions to run in int8.", "Use --precision fp16.")

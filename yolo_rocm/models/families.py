@@ -12,7 +12,8 @@ from yolo_rocm.errors import SettingError
 from yolo_rocm.models import layouts
 from yolo_rocm.models.label_files import names_from
 from yolo_rocm.models.layouts import Layout, anchor_counts, grid_axis
-from yolo_rocm.types import TASK_OF_SUFFIX, Array, Normalisation, Size
+from yolo_rocm.models.spec import TASK_OF_SUFFIX
+from yolo_rocm.types import Array, Normalisation, Size
 
 FAMILY_KEY = "yolo_rocm_family"
 """The metadata key under which a graph that we assembled names its family."""

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from yolo_rocm.models.families import FAMILIES, Family
-from yolo_rocm.types import STRIDE, ModelSpec, Normalisation, Size
+from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.types import STRIDE, Normalisation, Size
 from yolo_rocm.vision.letterbox import input_size
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import ModelError, reason
-from yolo_rocm.storage import UNICODE_ENCODINGS, text_encoding
+from yolo_rocm.system.text import decode_text
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,6 @@ _NAME_HEADINGS = ("displayname", "name", "names", "classname", "label", "labelna
 _INDEX_HEADING = re.compile(r"(class|label|category)?(id|index|idx|number)")
 _SEPARATOR_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)  # Excel's.
 _YAML_NAMES_KEY = re.compile(r"^names\s*:", re.MULTILINE)
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
@@ -38,7 +37,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
     try:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
-        return _parse(_plain_text(data, path), path.suffix.lower())
+        return _parse(decode_text(data).replace("\xa0", " "), path.suffix.lower())
     except (ValueError, SyntaxError, RecursionError, csv.Error) as error:
         raise ModelError(f'"{path}" is not a label file: {reason(error)}.', _FORMATS) from error
 
@@ -59,21 +58,6 @@ def names_from(document: Any) -> tuple[str, ...]:
             document = [item.get("name") for item in sorted(document, key=lambda c: c["id"])]
         return _cleaned(document)
     raise ValueError('it has no "names" list')
-
-
-def _plain_text(data: bytes, path: Path) -> str:
-    # DOS's end-of-file mark would make a short file look binary.
-    encoding = text_encoding(data.replace(b"\x1a", b" "), ("ascii", *UNICODE_ENCODINGS, "cp1252"))
-    try:
-        text = data.decode(encoding, errors="replace" if encoding == "cp1252" else "strict")
-    except UnicodeDecodeError as error:
-        raise ValueError("it is not text") from error
-    text = text.replace("\ufeff", "").replace("\xa0", " ").rstrip("\x1a")
-    if _CONTROL_CHARACTERS.search(text):
-        raise ValueError("it is not text")
-    if encoding == "cp1252":
-        log.warning('"%s" is not UTF-8, so it was read as Windows-1252.', path)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse(text: str, suffix: str) -> tuple[str, ...]:

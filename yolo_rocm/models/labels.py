@@ -1,19 +1,17 @@
 """Decides what each class is called, and which classes merge."""
 
-import difflib
 import logging
 import os
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from yolo_rocm.errors import ModelError, SettingError
+from yolo_rocm.errors import ModelError, SettingError, caused_by
 from yolo_rocm.models import coco
 from yolo_rocm.models.label_files import read_labels
-from yolo_rocm.options import Options
-from yolo_rocm.thresholds import Thresholds
+from yolo_rocm.settings.classes import folded, ids_called
+from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.types import Array, Groups, Labels
 
 log = logging.getLogger(__name__)
@@ -22,22 +20,26 @@ WORKING_FOLDER_LABELS = Path("coco-labels.txt")
 _DROPPED = "other"
 
 
-def resolve_labels(options: Options, class_count: int, own_names: tuple[str, ...] | None) -> Labels:
-    names = class_names(options.labels, class_count, own_names)
-    if options.labels is None and own_names:
+def resolve_labels(
+    settings: ModelSettings, class_count: int, own_names: tuple[str, ...] | None
+) -> Labels:
+    with caused_by("labels"):
+        names = class_names(settings.labels, class_count, own_names)
+    if settings.labels is None and own_names:
         report_unused_file(own_names)
-    if options.groups:
-        names = _renamed(names, options.groups)
-    elif not options.aggregate_labels:
+    if settings.groups:
+        with caused_by("groups"):
+            names = _renamed(names, settings.groups)
+    elif not settings.aggregate_labels:
         return Labels(names)
-    elif options.labels is None and (grouped := coco.grouped(names)):
+    elif settings.labels is None and (grouped := coco.grouped(names)):
         names = grouped
         log.info(
             "Grouping COCO's classes as person, vehicle and animal, and dropping the rest. "
             "Use --group or --labels for groups of your own."
         )
     groups = _groups_of(names)
-    if not options.groups and all(len(ids) == 1 for ids in groups):
+    if not settings.groups and all(len(ids) == 1 for ids in groups):
         log.warning(
             "Nothing to merge: no two classes share a name. "
             "Repeat names in the label file, or use --group NAME=a,b."
@@ -99,28 +101,10 @@ def group_matrix(groups: Groups, class_count: int) -> Array:
     return matrix
 
 
-def select_classes(labels: Labels, wanted: Iterable[str | int], option: str = "--classes") -> Array:
-    """A mask over class ids, from names or ids."""
-    reported = [group[0] for group in labels.groups] if labels.groups else range(len(labels.names))
-    choices = {class_id: labels.names[class_id] for class_id in reported}
-    mask = np.zeros(len(labels.names), bool)
-    for item in wanted:
-        mask[_ids_called(item, choices, option)] = True
-    return mask
-
-
-def class_thresholds(labels: Labels, default: float, thresholds: Thresholds | None) -> Array:
-    """The score threshold of every class id."""
-    scores = np.full(len(labels.names), default, np.float32)
-    for name, score in thresholds or ():
-        scores[select_classes(labels, [name], "--thresholds")] = score
-    return scores
-
-
 def _groups_of(names: tuple[str, ...]) -> Groups:
     members: dict[str, list[int]] = {}
     for class_id, name in enumerate(names):
-        if _key(name) != _DROPPED:
+        if folded(name) != _DROPPED:
             members.setdefault(name, []).append(class_id)
     if not members:
         raise ModelError(
@@ -135,29 +119,10 @@ def _renamed(names: tuple[str, ...], groups: Mapping[str, Sequence[str]]) -> tup
     choices = dict(enumerate(names))
     for group, members in groups.items():
         for member in [members] if isinstance(members, str) else members:
-            for class_id in _ids_called(member, choices, f"--group {group}"):
+            for class_id in ids_called(member, choices, f"--group {group}"):
                 if new_names.setdefault(class_id, group) != group:
                     raise SettingError(
                         f'"{member}" is in both the groups "{new_names[class_id]}" and "{group}".',
                         "Put each class in one group.",
                     )
     return tuple(new_names.get(class_id, name) for class_id, name in choices.items())
-
-
-def _ids_called(item: str | int, choices: dict[int, str], option: str) -> list[int]:
-    text = _key(str(item))
-    named = [class_id for class_id, name in choices.items() if _key(name) == text]
-    if named and isinstance(item, str):
-        return [class_id for class_id in named if choices[class_id] == item] or named
-    if text.isdecimal() and int(text) in choices:
-        return [int(text)]
-    known = list(dict.fromkeys(choices.values()))
-    if close := difflib.get_close_matches(text, known, n=1):
-        hint = f'Did you mean "{close[0]}"?'
-    else:
-        hint = f"The classes are: {', '.join(known[:12])}{', ...' if known[12:] else '.'}"
-    raise SettingError(f'{option}: there is no class "{item}".', hint)
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip()).casefold()

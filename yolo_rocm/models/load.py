@@ -12,94 +12,93 @@ from typing import Any
 from yolo_rocm.engines.devices import automatic_candidates, open_engine, open_migraphx
 from yolo_rocm.engines.migraphx.mxr import compiled_for, read_header
 from yolo_rocm.engines.session import Engine
-from yolo_rocm.errors import DeviceError, ModelError, SettingError
+from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.families import families_called
+from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.labels import class_names, resolve_labels
-from yolo_rocm.models.locate import locate_model
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
 from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
-from yolo_rocm.options import Options
-from yolo_rocm.storage import check_writable, replacing, sha256, writing
-from yolo_rocm.types import Labels, Plan
+from yolo_rocm.models.spec import Plan
+from yolo_rocm.settings.model import ModelSettings
+from yolo_rocm.system.files import check_writable, replacing, sha256, writing
+from yolo_rocm.types import Labels
 
 log = logging.getLogger(__name__)
 
 
-def load(options: Options) -> tuple[Model, Callable[[], Model] | None]:
-    """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later."""
-    if options.family is not None:
-        families_called(options.family)
-    is_named_device = options.device != "auto"
-    if options.model is None and is_named_device:
-        open_engine(options.device, options.conserve_cpu)  # Fail before any download.
-    path = locate_model(options.model)
-    if is_mxr(path):
-        return MxrModel(path, options), None
+def load(
+    settings: ModelSettings, quick_start: bool = False
+) -> tuple[Model, Callable[[], Model] | None]:
+    """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later.
 
-    file = OnnxFile(path, options.family)
-    labels = resolve_labels(options, file.info.class_count, file.info.names)
+    With `quick_start`, there is too little work to repay OpenVINO's slower start.
+    """
+    if settings.family is not None:
+        with caused_by("family"):
+            families_called(settings.family)
+    is_named_device = settings.device != "auto"
+    if settings.model is None and is_named_device:
+        open_engine(settings.device, settings.conserve_cpu)  # Fail before any download.
+    path = locate_model(settings.model)
+    if is_mxr(path):
+        return MxrModel(path, settings), None
+
+    file = OnnxFile(path, settings.family)
+    labels = resolve_labels(settings, file.info.class_count, file.info.names)
 
     def load_on(engine: Engine) -> Model:
-        return OnnxModel(file, labels, engine, options)
+        return OnnxModel(file, labels, engine, settings)
 
     if is_named_device:
-        return load_on(open_engine(options.device, options.conserve_cpu)), None
+        return load_on(open_engine(settings.device, settings.conserve_cpu)), None
     failures = []
     for device in automatic_candidates():
         try:
-            engine = open_engine(device, options.conserve_cpu, automatic=True)
+            engine = open_engine(device, settings.conserve_cpu, automatic=True)
         except DeviceError as error:
             failures.append(str(error))
             continue
         log.info(" ".join(["Using the GPU, because one was found that works.", *failures]))
-        same = replace(options, quantise=int8_scope(options, engine))  # A run has one quantisation.
+        same = replace(settings, int8_scope=int8_scope(settings, engine))  # A run has one kind.
         return load_on(engine), partial(_fall_back, file, labels, same)
     log.info("Using the CPU. %s", " ".join(failures))
-    return _load_on_cpu(load_on, options)
-
-
-def _fall_back(file: OnnxFile, labels: Labels, options: Options) -> Model:
-    return OnnxModel(file, labels, open_engine("cpu", options.conserve_cpu), options)
-
-
-def _load_on_cpu(
-    load_on: Callable[[Engine], Model], options: Options
-) -> tuple[Model, Callable[[], Model] | None]:
-    def on_default_engine() -> Model:
-        return load_on(open_engine("cpu", options.conserve_cpu))
-
-    if not options.quick_start and find_spec("openvino"):
+    on_onnx_runtime = partial(_fall_back, file, labels, settings)
+    if not quick_start and find_spec("openvino"):
         try:
-            return load_on(open_engine("openvino", options.conserve_cpu)), on_default_engine
+            return load_on(open_engine("openvino", settings.conserve_cpu)), on_onnx_runtime
         except DeviceError as error:
             log.warning("%s", error)
-    return on_default_engine(), None
+    return on_onnx_runtime(), None
 
 
-def export_mxr(source: Path, output: Path, options: Options) -> Model:
-    if options.device == "cpu":
+def _fall_back(file: OnnxFile, labels: Labels, settings: ModelSettings) -> Model:
+    return OnnxModel(file, labels, open_engine("cpu", settings.conserve_cpu), settings)
+
+
+def export_mxr(source: Path, output: Path, settings: ModelSettings) -> Model:
+    if settings.device == "cpu":
         raise SettingError("The CPU engine needs no compile.", "Use --device rocm or ref.")
     if not is_mxr(output):
         raise SettingError(f'"{output}" does not end in .mxr.', "Choose a name that does.")
     if is_mxr(source):
         raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
-    file = OnnxFile(source, options.family)
-    label_files = [options.labels] if isinstance(options.labels, Path) else []
+    file = OnnxFile(source, settings.family)
+    label_files = [settings.labels] if isinstance(settings.labels, Path) else []
     for path in (output, sidecar_path(output)):
         check_writable(path, file.files + label_files)
     try:
-        engine = open_migraphx(options.device.replace("auto", "rocm"), options.conserve_cpu)
+        engine = open_migraphx(settings.device.replace("auto", "rocm"), settings.conserve_cpu)
     except DeviceError as error:
         raise DeviceError(
             error.message, f"{error.hint} `detect` runs ONNX files on the CPU with no compile."
         ) from error
 
     info = file.info
-    names = class_names(options.labels, info.class_count, info.names)
-    labels = resolve_labels(options, info.class_count, info.names)
-    model = OnnxModel(file, labels, engine, options)
+    names = class_names(settings.labels, info.class_count, info.names)
+    labels = resolve_labels(settings, info.class_count, info.names)
+    model = OnnxModel(file, labels, engine, settings)
     with (
         model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,
         engine.compiled(graph) as program,
@@ -109,7 +108,7 @@ def export_mxr(source: Path, output: Path, options: Options) -> Model:
     ):
         shutil.copyfile(program, new_program)
         sidecar = Sidecar(
-            sha256(program), model.spec, names, labels, sha256(source), options.verify
+            sha256(program), model.spec, names, labels, sha256(source), settings.verify
         )
         new_sidecar.write_bytes(sidecar.to_json())
     return model

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from yolo_rocm.engines.session import Engine, Session
 from yolo_rocm.models.families import FAMILIES
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.types import STRIDE, Frame, Labels, ModelSpec, Plan, Size
+from yolo_rocm.models.spec import ModelSpec, Plan
+from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.types import STRIDE, Frame, Labels, Size
 
 _VIDEO_ASPECTS = (9 / 16, 3 / 4)
 _PHOTO_ASPECTS = (9 / 16, 2 / 3, 3 / 4)
@@ -36,6 +37,7 @@ class Model:
     resizable: bool
     """Whether it may run at another size than `spec`'s."""
     fixed_batch: int | None
+    settings: ModelSettings
 
     def open(self, plan: Plan) -> Session:
         raise NotImplementedError
@@ -63,17 +65,17 @@ class Model:
         batch = self.fixed_batch or (engine.bulk_batch if in_bulk else 1)
         return Plan(size, batch, engine.cores and max(1, engine.cores // sessions), sessions)
 
-    def input_size(self, frame: Frame, options: Options) -> Size:
+    def input_size(self, frame: Frame, is_tiled: bool = False) -> Size:
         """The smallest input that holds a frame at full scale, such as 384x640 for 16:9.
 
         Photos take the square that published scores use, except with --fast.
         """
         size, is_photo = self.spec.size, frame.time is None
-        if is_photo and not options.fast:
+        if is_photo and not self.settings.fast:
             return size
-        if not self.resizable or size[0] != size[1] or options.tile:
+        if not self.resizable or size[0] != size[1] or is_tiled:
             return size
-        if letterbox_mode(self.spec, options.letterbox).startswith("stretch"):
+        if letterbox_mode(self.spec, self.settings.letterbox).startswith("stretch"):
             return size
         long_side, sides = size[0], (frame.height, frame.width)
         for aspect in _PHOTO_ASPECTS if is_photo else _VIDEO_ASPECTS:

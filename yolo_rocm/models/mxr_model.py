@@ -19,9 +19,11 @@ from yolo_rocm.models.label_files import names_from
 from yolo_rocm.models.labels import report_unused_file, resolve_labels
 from yolo_rocm.models.model import Model
 from yolo_rocm.models.recognise import recognise
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.storage import sha256, versioned_json
-from yolo_rocm.types import Array, Labels, ModelSpec, Normalisation, Plan
+from yolo_rocm.models.spec import ModelSpec, Plan
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.system.files import sha256, versioned_json
+from yolo_rocm.types import Array, Labels, Normalisation
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
 
@@ -92,7 +94,7 @@ def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     normalisation, keypoint_shape = family.normalisation, None
     if fields["format"] >= 2:
         stored = {key: fields["normalisation"][key] for key in ("mean", "std", "channel_order")}
-        normalisation = Options.parse(**stored).normalisation(normalisation)
+        normalisation = DetectorSettings.parse(**stored).model.normalisation(normalisation)
     if family.task == "pose":
         count, values = map(int, fields["keypoint_shape"])
         keypoint_shape = count, values
@@ -109,14 +111,14 @@ def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
 
 
 class MxrModel(Model):
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, settings: ModelSettings) -> None:
         self._path = path
-        device = _device_for(path, options.device)
+        device = _device_for(path, settings.device)
         sidecar = read_sidecar(path)
         if sidecar is None:
             check_whole(path)
         try:
-            self._engine = open_migraphx(device, options.conserve_cpu)
+            self._engine = open_migraphx(device, settings.conserve_cpu)
         except DeviceError as error:
             raise DeviceError(
                 f'Cannot run "{path}". {error.message}',
@@ -127,21 +129,22 @@ class MxrModel(Model):
             session = on_failure.enter_context(closing(self._engine.open_mxr(path)))
             self._unused_sessions = [session]
             if sidecar is not None:
-                spec, labels = sidecar.spec, self._labels(sidecar, options)
+                spec, labels = sidecar.spec, self._labels(sidecar, settings)
             else:
-                spec, class_count = self._recognise(session, options.family)
-                labels = resolve_labels(options, class_count, None)
+                spec, class_count = self._recognise(session, settings.family)
+                labels = resolve_labels(settings, class_count, None)
             if not spec.tuned:
                 takes_bytes = session.input.dtype == np.uint8
-                normalisation = options.normalisation(spec.normalisation, takes_bytes)
+                normalisation = settings.normalisation(spec.normalisation, takes_bytes)
                 spec = replace(spec, normalisation=normalisation)
             files = [path, sidecar_path(path)]
             digest = sidecar.mxr_sha256 if sidecar else sha256(path)
-            super().__init__(files, digest, self._engine, spec, labels, False, len(session.input))
-            self._check_settings(options)
+            batch = len(session.input)
+            super().__init__(files, digest, self._engine, spec, labels, False, batch, settings)
+            self._check_settings(settings)
             check_groups(self.spec, self.labels)
             on_failure.pop_all()
-        if options.verify and not (sidecar and sidecar.verified):
+        if settings.verify and not (sidecar and sidecar.verified):
             log.warning(
                 '"%s" is unverified: nothing has compared it with its ONNX source. '
                 "`yolo-rocm verify --source` does, and --no-verify hides this notice.",
@@ -176,14 +179,14 @@ class MxrModel(Model):
         spec = ModelSpec(family.name, size, precision, False, family.normalisation, keypoints)
         return spec, class_count
 
-    def _labels(self, sidecar: Sidecar, options: Options) -> Labels:
+    def _labels(self, sidecar: Sidecar, settings: ModelSettings) -> Labels:
         saved = sidecar.labels
         was_aggregated = saved.groups or saved.names != sidecar.class_names
-        if was_aggregated and options.labels is None and not options.groups:
+        if was_aggregated and settings.labels is None and not settings.groups:
             log.info('Aggregating labels, as "%s" was compiled to.', self._path)
             report_unused_file(saved.names, is_compiled_in=sidecar.spec.tuned)
             return saved
-        labels = resolve_labels(options, len(saved.names), sidecar.class_names)
+        labels = resolve_labels(settings, len(saved.names), sidecar.class_names)
         if sidecar.spec.tuned and labels.groups != saved.groups:
             raise ModelError(
                 f'"{self._path}" was compiled with {"other" if saved.groups else "no"} class '
@@ -193,21 +196,21 @@ class MxrModel(Model):
             )
         return labels
 
-    def _check_settings(self, options: Options) -> None:
+    def _check_settings(self, settings: ModelSettings) -> None:
         spec = self.spec
-        if options.imgsz not in (None, spec.size):
+        if settings.imgsz not in (None, spec.size):
             fixed = f"at {format_size(spec.size)}, so --imgsz"
-        elif options.precision not in (None, spec.precision):
+        elif settings.precision not in (None, spec.precision):
             fixed = f"in {spec.precision}, so --precision"
-        elif options.calibrate:
+        elif settings.calibrate:
             fixed = "already, so --calibrate"
-        elif options.batch not in (None, self.fixed_batch):
+        elif settings.batch not in (None, self.fixed_batch):
             fixed = f"for batch {self.fixed_batch}, so --batch"
-        elif options.family and FAMILIES[spec.family] not in families_called(options.family):
+        elif settings.family and FAMILIES[spec.family] not in families_called(settings.family):
             fixed = f"as {spec.family}, so --family"
-        elif options.normalisation(spec.normalisation) != spec.normalisation:
+        elif settings.normalisation(spec.normalisation) != spec.normalisation:
             fixed = "with its normalisation, so --mean, --std and --channel-order"
-        elif spec.tuned and not options.rewrite:
+        elif spec.tuned and not settings.rewrite:
             fixed = "from a rewritten graph, so --no-rewrite"
         else:
             return

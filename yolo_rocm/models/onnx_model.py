@@ -8,19 +8,20 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from yolo_rocm import cache
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.errors import DeviceError, ModelError, SettingError, reason
+from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by, reason
 from yolo_rocm.models.agreement import problems
 from yolo_rocm.models.calibration import Quantisation, choose_quantisation, rewrite_in_int8
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.models.model import Model
-from yolo_rocm.options import Options, format_size
-from yolo_rocm.progress import slow_step
-from yolo_rocm.storage import sha256
-from yolo_rocm.types import STRIDE, Groups, Labels, ModelSpec, Normalisation, Plan
+from yolo_rocm.models.spec import ModelSpec, Plan
+from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.system import cache
+from yolo_rocm.system.files import sha256
+from yolo_rocm.system.progress import slow_step
+from yolo_rocm.types import STRIDE, Groups, Labels, Normalisation
 from yolo_rocm.vision.yuv import nv12_slot_shape
 
 log = logging.getLogger(__name__)
@@ -68,10 +69,15 @@ class OnnxFile:
             return
 
         def build(folder: Path) -> cache.Facts:
-            from yolo_rocm.models.adapt import adapt
-            from yolo_rocm.models.graph import read_onnx
-            from yolo_rocm.models.precision import convert_to_half
-            from yolo_rocm.models.rewrite import Recipe, normalise_graph, pin_side_inputs, rewrite
+            from yolo_rocm.models.graph.adapt import adapt
+            from yolo_rocm.models.graph.builder import read_onnx
+            from yolo_rocm.models.graph.precision import convert_to_half
+            from yolo_rocm.models.graph.rewrite import (
+                Recipe,
+                normalise_graph,
+                pin_side_inputs,
+                rewrite,
+            )
 
             model = read_onnx(self.path)
             pin_side_inputs(model)
@@ -100,12 +106,12 @@ class OnnxFile:
         return {"model": self.digest, "code": _code_digest(), "as": self._family, "what": what}
 
     def _list_weight_files(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.graph import weight_files
+        from yolo_rocm.models.graph.builder import weight_files
 
         return {"names": weight_files(self.path)}
 
     def _examine(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.inspect import examine
+        from yolo_rocm.models.graph.inspect import examine
 
         return asdict(examine(self.path, self._family))
 
@@ -135,8 +141,8 @@ def _code_digest() -> str:
 
 
 class OnnxModel(Model):
-    def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, options: Options):
-        self._file, self._options, info = file, options, file.info
+    def __init__(self, file: OnnxFile, labels: Labels, engine: Engine, settings: ModelSettings):
+        self._file, info = file, file.info
         self._has_checked = False
         if info.likelier_family:
             log.warning(
@@ -146,22 +152,25 @@ class OnnxModel(Model):
             )
         if findings := info.adaptation.findings:
             log.info("This model %s.", ", and ".join(findings))
-        if options.rewrite and info.rewrite_obstacle:
+        if settings.rewrite and info.rewrite_obstacle:
             log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
-        tuned = options.rewrite and not info.rewrite_obstacle
-        any_size, any_batch = _check_size_and_batch(file, options, tuned)
+        tuned = settings.rewrite and not info.rewrite_obstacle
+        any_size, any_batch = _check_size_and_batch(file, settings, tuned)
+        with caused_by("precision"):
+            precision = _choose_precision(file, engine, settings, tuned)
         spec = replace(
             info.spec(tuned),
-            size=options.imgsz or info.size,
-            precision=_choose_precision(file, engine, options, tuned),
-            normalisation=_choose_normalisation(file, options),
+            size=settings.imgsz or info.size,
+            precision=precision,
+            normalisation=_choose_normalisation(file, settings),
         )
         check_groups(spec, labels)
-        self._int8 = choose_quantisation(options, engine)
-        resizable = any_size and (options.imgsz is None or options.fast) and info.stride == STRIDE
+        with caused_by("calibrate"):
+            self._int8 = choose_quantisation(settings, engine)
+        resizable = any_size and (settings.imgsz is None or settings.fast) and info.stride == STRIDE
         digest = file.digest + (self._int8.samples.digest if self._int8 else "")
-        batch = options.batch if any_batch else info.input_shape[0]
-        super().__init__(file.files, digest, engine, spec, labels, resizable, batch)
+        batch = settings.batch if any_batch else info.input_shape[0]
+        super().__init__(file.files, digest, engine, spec, labels, resizable, batch, settings)
 
     @contextmanager
     def graph(self, plan: Plan) -> Iterator[Graph]:
@@ -176,14 +185,14 @@ class OnnxModel(Model):
             yield replace(
                 graph,
                 precision=spec.precision,
-                tune=self._options.tune,
-                check=check if self._options.verify and not is_reference else None,
+                tune=self.settings.tune,
+                check=check if self.settings.verify and not is_reference else None,
                 check_key=[self._file.digest, asdict(spec), _code_digest()],
             )
 
     def open(self, plan: Plan) -> Session:
         with self.graph(plan) as graph:
-            retries = self._options.device != "auto"
+            retries = self.settings.device != "auto"
             return self.engine.open(replace(graph, retries_failures=retries), plan.threads)
 
     def problems(self, session: Session, plan: Plan, held: Graph | None = None) -> list[str]:
@@ -221,7 +230,9 @@ class OnnxModel(Model):
         )
 
 
-def _check_size_and_batch(file: OnnxFile, options: Options, tuned: bool) -> tuple[bool, bool]:
+def _check_size_and_batch(
+    file: OnnxFile, settings: ModelSettings, tuned: bool
+) -> tuple[bool, bool]:
     """Checks --imgsz and --batch. Returns whether the size, and the batch, are free to vary."""
     info = file.info
     any_size, any_batch = info.dynamic_size, info.dynamic_batch
@@ -229,35 +240,39 @@ def _check_size_and_batch(file: OnnxFile, options: Options, tuned: bool) -> tupl
         any_size = any_batch = not info.resize_obstacle
     # Dynamic quantisation shares its ranges across a batch, which moves boxes.
     any_batch &= info.precision != "int8"
-    cause = info.resize_obstacle if options.rewrite else "--no-rewrite leaves it untouched"
+    cause = info.resize_obstacle if settings.rewrite else "--no-rewrite leaves it untouched"
     if info.head is None and info.precision != "int8":
         cause = "it was exported that way, or takes a second input"
 
-    size, own_batch = options.imgsz or info.size, info.input_shape[0]
+    size, own_batch = settings.imgsz or info.size, info.input_shape[0]
     if size != info.size and not any_size:
         raise ModelError(
             f'"{file.path}" runs only at {format_size(info.size)}, '
             f"not {format_size(size)}, because {cause}.",
             "Drop --imgsz, or export the model at that size or with dynamic=True.",
+            setting="imgsz",
         )
     if size != info.size and any(side % info.stride for side in size):
         raise ModelError(
             f'"{file.path}" cannot run at {format_size(size)}.',
             f"Give --imgsz in multiples of {info.stride}, its largest stride.",
+            setting="imgsz",
         )
-    if options.batch not in (None, own_batch) and not any_batch:
+    if settings.batch not in (None, own_batch) and not any_batch:
         raise ModelError(
-            f'"{file.path}" runs only at batch {own_batch}, because {cause}.', "Drop --batch."
+            f'"{file.path}" runs only at batch {own_batch}, because {cause}.',
+            "Drop --batch.",
+            setting="batch",
         )
     if min(size) < (least := info.family.min_reliable_side):
         log.warning("This model gives wrong boxes below --imgsz %d.", least)
     return any_size, any_batch
 
 
-def _choose_normalisation(file: OnnxFile, options: Options) -> Normalisation:
+def _choose_normalisation(file: OnnxFile, settings: ModelSettings) -> Normalisation:
     info = file.info
-    if options.mean or options.std:  # What is left out is the family's own, not a guess.
-        return options.normalisation(info.family.normalisation, info.input_dtype == "uint8")
+    if settings.mean or settings.std:  # What is left out is the family's own, not a guess.
+        return settings.normalisation(info.family.normalisation, info.input_dtype == "uint8")
     if info.unknown_input == "scale":
         other_family = f"Drop --family, as it looks like {info.likelier_family}."
         raise ModelError(
@@ -265,24 +280,24 @@ def _choose_normalisation(file: OnnxFile, options: Options) -> Normalisation:
             "and its graph does not show what it takes.",
             other_family if info.likelier_family else _GIVE_SCALE,
         )
-    if info.unknown_input and not options.channel_order:
+    if info.unknown_input and not settings.channel_order:
         raise ModelError(
             f'"{file.path}" takes pixels from 0 to 255, but its graph does not show their order.',
             "Give --channel-order rgb or bgr, as it was trained.",
         )
-    if info.input_decision and not options.channel_order:
+    if info.input_decision and not settings.channel_order:
         log.info(
             "Going by its first layers, this model takes %s. "
             "--mean, --std and --channel-order overrule that.",
             info.input_decision,
         )
-    return options.normalisation(info.normalisation)
+    return settings.normalisation(info.normalisation)
 
 
-def _choose_precision(file: OnnxFile, engine: Engine, options: Options, tuned: bool) -> str:
-    stored, wanted = file.info.precision, options.precision
+def _choose_precision(file: OnnxFile, engine: Engine, settings: ModelSettings, tuned: bool) -> str:
+    stored, wanted = file.info.precision, settings.precision
     if stored != "fp32":
-        if wanted not in (None, stored) or options.calibrate:
+        if wanted not in (None, stored) or settings.calibrate:
             raise ModelError(
                 f'"{file.path}" holds {stored} weights, so it cannot be converted to {wanted}.',
                 "Drop --precision and --calibrate, or use an fp32 export.",
@@ -293,7 +308,7 @@ def _choose_precision(file: OnnxFile, engine: Engine, options: Options, tuned: b
             f"{engine.description} cannot run {wanted}.",
             f"Use --precision {' or '.join(engine.precisions)}, or another --device.",
         )
-    if wanted == "int8" and options.calibrate is None:
+    if wanted == "int8" and settings.calibrate is None:
         raise SettingError(
             "int8 needs sample images to set its ranges.",
             "Add --calibrate with a folder of 100 or so images like those that it will see.",

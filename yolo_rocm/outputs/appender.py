@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import select
 import stat
 import sys
 import time
@@ -13,7 +12,8 @@ from typing import Protocol
 
 from yolo_rocm.outputs.marks import Mark, attach
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
+from yolo_rocm.system.stdout import abandon_stdout, check_for_a_reader, is_blocked, redirected_size
 
 _SLOW_MARK_SECONDS = 1
 
@@ -106,51 +106,20 @@ class _Stdout:
 
     def append(self, text: str) -> None:
         if not text:  # With nothing to write, a closed pipe would go unnoticed.
-            _check_for_a_reader()
+            check_for_a_reader()
             return
-        size = _redirected_size()
+        size = redirected_size()
         with writing("standard output"):
             try:
                 sys.stdout.write(text)
                 sys.stdout.flush()
             except BaseException as error:
-                if not isinstance(error, OSError) and not _is_blocked():
+                if not isinstance(error, OSError) and not is_blocked():
                     raise
                 self._closing = ""
-                _abandon_stdout(size)
+                abandon_stdout(size)
                 raise
 
     def close(self) -> None:
         if self._closing:
             self.append(self._closing)
-
-
-def _check_for_a_reader() -> None:
-    events = select.poll()
-    with suppress(OSError, ValueError):  # Not a real file.
-        events.register(sys.stdout, select.POLLERR)
-    if events.poll(0):
-        raise BrokenPipeError
-
-
-def _is_blocked() -> bool:
-    """Whether stdout is a full pipe, on which writing the rest would hang."""
-    with suppress(OSError, ValueError):
-        return not select.select([], [sys.stdout], [], 0.1)[1]
-    return False
-
-
-def _redirected_size() -> int | None:
-    """The size of the file that stdout is redirected to, if it is."""
-    with suppress(OSError, ValueError):
-        status = os.fstat(sys.stdout.fileno())
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
-    return None
-
-
-def _abandon_stdout(whole_size: int | None) -> None:
-    """Removes an incomplete record, and keeps Python from trying to flush the rest at exit."""
-    with suppress(OSError, ValueError):
-        if whole_size is not None:
-            os.ftruncate(sys.stdout.fileno(), whole_size)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.marks import read_mark
 from yolo_rocm.outputs.overwrite import RunGuard, has_content
 from yolo_rocm.outputs.paths import (
@@ -18,36 +17,17 @@ from yolo_rocm.outputs.paths import (
     renamed,
     safe_name,
 )
-from yolo_rocm.storage import check_writable, check_writable_folder, writing
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.files import writing
 from yolo_rocm.types import Frame, Source
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 WRITABLE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
-def check_drawings(options: Options, paths: OutputPaths, only_source: Source | None) -> None:
-    """Refuses what cannot be written, before any slow work."""
-    output = options.output
-    for folder in picture_folders(options):
-        check_writable_folder(folder)
-        paths.add_output_folder(folder)
-    if output is not None and not options.output_is_folder:
-        if only_source is not None and only_source.kind in ("image", "video", "live"):
-            _check_suffix(output, only_source)
-        paths.check_not_input(output)
-        check_writable(output)
-    elif output is not None and only_source is not None and only_source.is_file:
-        paths.check_not_input(output / paths.relative_path(only_source))
-
-
-def picture_folders(options: Options) -> list[Path]:
-    folders = options.crops, options.output if options.output_is_folder else None
-    return [folder for folder in folders if folder is not None]
-
-
-def check_hidden_apart(options: Options, guard: RunGuard) -> None:
+def check_hidden_apart(outputs: OutputSettings, guard: RunGuard) -> None:
     """Refuses to mix sharp pictures with hidden ones, as a folder is published whole."""
-    for folder in filter(None, (*picture_folders(options), options.sort)):
+    for folder in filter(None, (*outputs.picture_folders, outputs.sort)):
         for picture in _pictures_in(folder):
             with writing(picture):
                 mark = read_mark(picture)
@@ -62,16 +42,17 @@ def check_hidden_apart(options: Options, guard: RunGuard) -> None:
                     "put sharp ones among them.",
                     "Add the same --blur, or choose another folder.",
                 )
+            classes = ",".join(outputs.stages.blur or ())
             raise OutputError(
-                f'"{picture}" was not made with --blur {",".join(options.blur or ())}, and would '
-                "lie among the pictures that are.",
+                f'"{picture}" was not made with --blur {classes}, and would lie among the pictures '
+                "that are.",
                 f'Choose a new folder, or empty "{folder}" first.',
             )
 
 
 class DrawingPaths:
-    def __init__(self, options: Options, paths: OutputPaths) -> None:
-        self._options, self._paths = options, paths
+    def __init__(self, outputs: OutputSettings, paths: OutputPaths) -> None:
+        self._outputs, self._paths = outputs, paths
         self._cameras: dict[Source, Path] = {}
         """Each camera's relative path in this run."""
         self._crops = NumberedFiles(r"(.*?)(?:_[0-9]{6,})?_[0-9]+\.jpg")
@@ -81,10 +62,10 @@ class DrawingPaths:
             self._cameras[source] = first_unused(self._paths.relative_path(source), self._is_used)
 
     def drawing(self, source: Source) -> Path:
-        output = self._options.output
+        output = self._outputs.output
         assert output is not None
-        if not self._options.output_is_folder:
-            _check_suffix(output, source)
+        if not self._outputs.output_is_folder:
+            check_suffix(output, source)
             return output
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
         mirrored = output / self._relative_path(source)
@@ -99,8 +80,8 @@ class DrawingPaths:
         return first_unused(self.drawing(camera), lambda path: not _reserve(path))
 
     def crop(self, source: Source, frame: Frame, number: int, label: str) -> Path:
-        assert self._options.crops is not None
-        path = self._options.crops / safe_name(label) / self._relative_path(source)
+        assert self._outputs.crops is not None
+        path = self._outputs.crops / safe_name(label) / self._relative_path(source)
         index = "" if frame.time is None else f"_{frame.index:06d}"
         return renamed(path, path.name, f"{index}_{number}.jpg")
 
@@ -108,7 +89,7 @@ class DrawingPaths:
         """Those that the pictures of an image or a video may replace."""
         relative = self._relative_path(source)
         files = [file for one in self._earlier_classes for file in self._crops.of(one / relative)]
-        if self._options.output and os.path.exists(drawing := self.drawing(source)):
+        if self._outputs.output and os.path.exists(drawing := self.drawing(source)):
             files.append(drawing)
         for file in files:
             self._paths.check_not_input(file, source)
@@ -119,14 +100,14 @@ class DrawingPaths:
         return self._class_folders()
 
     def _class_folders(self) -> list[Path]:
-        return list(self._options.crops.glob("*/")) if self._options.crops else []
+        return list(self._outputs.crops.glob("*/")) if self._outputs.crops else []
 
     def _relative_path(self, source: Source) -> Path:
         return self._cameras.get(source) or self._paths.relative_path(source)
 
     def _is_used(self, relative: Path) -> bool:
         """Whether another camera, or an earlier run, has a recording or crops under this path."""
-        output, classes = self._options.output, self._class_folders()
+        output, classes = self._outputs.output, self._class_folders()
         return (
             relative in self._cameras.values()
             or (
@@ -145,7 +126,7 @@ def check_image_suffix(path: Path) -> None:
         )
 
 
-def _check_suffix(output: Path, source: Source) -> None:
+def check_suffix(output: Path, source: Source) -> None:
     if source.kind == "image":
         check_image_suffix(output)
     elif output.suffix.lower() not in VIDEO_SUFFIXES:

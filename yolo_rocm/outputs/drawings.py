@@ -1,25 +1,27 @@
-"""The pictures that a run writes: drawn images and video, blurred regions and crops."""
+"""The pictures that a run writes: drawn images and video, and crops."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 
-from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.frames import PerSequence
-from yolo_rocm.inputs.memory import check_memory, is_out_of_memory, memory_error
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.drawing_paths import DrawingPaths
-from yolo_rocm.outputs.hiding import LookAhead, hidden_classes
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.types import Array, Image, Labels, Result, Source
-from yolo_rocm.vision.blur import hide
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.settings.reading import FullSize
+from yolo_rocm.stages.count import captions
+from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.system.host import available_cores
+from yolo_rocm.system.memory import attempt, check_memory
+from yolo_rocm.system.pipeline import Pipeline
+from yolo_rocm.types import Array, Image, Result, Source
 from yolo_rocm.vision.draw import Trails, crop, draw, draw_regions
 
 if TYPE_CHECKING:
@@ -31,34 +33,36 @@ _MAX_THREADS = 8
 LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
 
 
-class DrawingWriter:
-    """Draws and encodes on several threads. Only the caller's thread writes files."""
+class DrawingWriter(ResultStage):
+    """As the last stage, it draws and encodes on several threads. Only `save` writes files."""
+
+    needs = Needs(full_size=FullSize.OFTEN)
 
     def __init__(
         self,
-        options: Options,
+        outputs: OutputSettings,
         paths: OutputPaths,
         guard: RunGuard,
-        labels: Labels,
+        every: int,
         announce: Callable[[Path], None],
     ) -> None:
-        self._options, self._paths, self._guard, self._announce = options, paths, guard, announce
-        self._targets = DrawingPaths(options, paths)
-        classes = hidden_classes(options, labels)
-        self.look_ahead = None if classes is None else LookAhead(classes)
-        """With --blur, every result must pass through it before `task`."""
+        self._outputs, self._paths, self._guard, self._announce = outputs, paths, guard, announce
+        self._targets, self._every = DrawingPaths(outputs, paths), every
         self._trails: PerSequence[Trails] = PerSequence()
         self._videos: dict[Source, tuple[Path, VideoWriter]] = {}
         self._abandoned: dict[Source, InputError | None] = {}
         """Videos that could not be written, each with its error until that is yielded."""
         self._unsaved: dict[Result, tuple[dict[Path, bytes], bytes | Image | None]] = {}
         """The encoded crops, and the encoded image or the video frame."""
-        is_wanted = options.output is not None or options.crops is not None
-        self.threads = min(available_cores(), _MAX_THREADS) if is_wanted else 0
 
-    def task(self, result: Result) -> Callable[[], Result]:
+    def __call__(self, results: Iterable[Result]) -> Iterator[Result]:
+        threads = min(available_cores(), _MAX_THREADS)
+        with Pipeline() as pipeline:
+            yield from pipeline.map(call, map(self._task, results), threads, threads)
+
+    def _task(self, result: Result) -> Callable[[], Result]:
         """Call it for each result in order. The task draws on any thread, and may fail."""
-        if result.error is not None or (self._options.only_matches and not result.detections):
+        if result.error is not None or (self._outputs.only_matches and not result.detections):
             return lambda: result
         trails, source = [], result.origin
         if source.kind == "live":
@@ -109,21 +113,20 @@ class DrawingWriter:
             self._finish_video(source, complete=False)
 
     def _draw(self, trails: list[Array], result: Result) -> None:
-        options, source = self._options, result.origin
+        outputs, source = self._outputs, result.origin
         frame, found, image = result.frame, result.detections, result.frame.image
-        if options.blur:
-            assert result.covers is not None
-            image = hide(image, result.covers, options.solid)
         crops = {}
-        if options.crops is not None:
-            for number, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True)):
+        if outputs.crops is not None:
+            for number, (box, label) in enumerate(
+                zip(found.boxes, found.labels.tolist(), strict=True)
+            ):
                 path = self._targets.crop(source, frame, number, label)
                 crops[path] = encode_image(path, crop(image, box))
         drawing: bytes | Image | None = None
-        if options.output is not None:
-            if options.boxes:
-                image = draw(image, found, trails, style=options.style)
-                draw_regions(image, options.regions, result.captions)
+        if outputs.output is not None:
+            if outputs.boxes:
+                image = draw(image, found, trails, style=outputs.style)
+                draw_regions(image, outputs.stages.regions, captions(result))
             is_still = source.kind == "image"
             drawing = encode_image(self._targets.drawing(source), image) if is_still else image
         self._unsaved[result] = crops, drawing
@@ -142,7 +145,7 @@ class DrawingWriter:
                 target = self._targets.recording(source)
                 log.info('Recording "%s" in "%s".', source.name, target)
             self._paths.check_not_input(target, source)
-            rate = (result.frame.frames_per_second or 1) / self._options.every
+            rate = (result.frame.frames_per_second or 1) / self._every
             writer = VideoWriter(target, self._guard.of(source), image, rate, self._audio(source))
             self._videos[source] = target, writer
         self._videos[source][1].write(image, result.frame.time or 0)
@@ -151,7 +154,7 @@ class DrawingWriter:
         """Where a drawn video's sound comes from."""
         if source.kind != "video":
             return None
-        if self._options.blur and not self._options.keep_audio:
+        if self._outputs.stages.blur and not self._outputs.keep_audio:
             notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
             log.info(notice, extra={"once": True})
             return None
@@ -168,19 +171,9 @@ class DrawingWriter:
 
 
 def attempted(step: Callable[[Result], object], result: Result) -> Result:
-    """Runs a step that makes an input's files. If it fails on this input, the job goes on.
-
-    Returns the result, or a failure. That holds no traceback, which would keep the step's arrays.
-    """
-    try:
-        step(result)
-    except InputError as error:
-        return result.with_error(InputError(error.message, error.hint))
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        return result.with_error(memory_error(f'"{result.source}"'))
-    return result
+    """Runs a step that makes an input's files. If it fails on this input, the job goes on."""
+    outcome = attempt(partial(step, result), f'"{result.source}"')
+    return result.with_error(outcome) if isinstance(outcome, InputError) else result
 
 
 def encode_image(path: Path, image: Image, settings: Sequence[int] = ()) -> bytes:

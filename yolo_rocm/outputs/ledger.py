@@ -18,7 +18,7 @@ import numpy as np
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import KEY_FILE, renamed_with, stored_key, untagged, user_key
 from yolo_rocm.inputs.earlier_names import stored_names
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)

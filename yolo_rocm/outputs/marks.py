@@ -15,7 +15,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from yolo_rocm.cache import state_folder
+from yolo_rocm.system.cache import state_folder
+from yolo_rocm.system.posix_files import get_attribute, set_attribute
 
 _DIGEST_LENGTH = 16
 UNFINISHED = "0" * _DIGEST_LENGTH
@@ -87,17 +88,15 @@ def attach(path: Path, mark: Mark, scratch: Path | None = None) -> bool:
 
     `scratch` is the file that is about to take its place.
     """
-    with suppress(OSError, AttributeError):  # Only Linux has setxattr.
-        os.setxattr(scratch or path, _ATTRIBUTE, str(mark).encode())
+    if set_attribute(scratch or path, _ATTRIBUTE, str(mark).encode()):
         return True
     _in_cache("REPLACE INTO marks VALUES (?, ?)", _key(path), str(mark).encode())
     return False
 
 
 def _attached_mark(path: Path) -> bytes:
-    with suppress(OSError, AttributeError):
-        return os.getxattr(path, _ATTRIBUTE)
-    return _in_cache("SELECT mark FROM marks WHERE path = ?", _key(path))
+    mark = get_attribute(path, _ATTRIBUTE)
+    return mark or _in_cache("SELECT mark FROM marks WHERE path = ?", _key(path))
 
 
 def _in_cache(statement: str, *values: bytes) -> bytes:

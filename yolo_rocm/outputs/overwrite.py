@@ -14,10 +14,10 @@ from typing import Protocol, Self
 
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import display_name, redact
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.marks import Mark, Origin, attach, is_unchanged, read_mark, with_mark
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.types import Source, is_url
 
 # What a mark has in place of its first input's hash.
@@ -133,15 +133,15 @@ class RunGuard(Guard):
     but another memory card at the same path is other inputs.
     """
 
-    def __init__(self, options: Options, inputs: InputsAhead, has_one_source: bool) -> None:
-        names = sorted({name.casefold() for name in options.blur or ()})
+    def __init__(self, outputs: OutputSettings, inputs: InputsAhead, has_one_source: bool) -> None:
+        names = sorted({name.casefold() for name in outputs.stages.blur or ()})
         self.hidden = _hash(*map(os.fsencode, names)) if names else ""
-        super().__init__(Origin(DISPOSABLE), options.overwrite)
-        if options.format != "yolo":
+        super().__init__(Origin(DISPOSABLE), outputs.overwrite)
+        if outputs.format != "yolo":
             self._kept_when_empty = ()
         self.has_result = False
         self.inputs, self._has_one_source = inputs, has_one_source
-        self._nothing_listed = self._listed = 0, _number(f"/{options.shard}")
+        self._nothing_listed = self._listed = 0, _number(f"/{outputs.shard}")
         self._first_name = ""
         self._verdicts: dict[Origin, bool] = {}
         self._latest: tuple[Source, Guard] | None = None

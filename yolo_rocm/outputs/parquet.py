@@ -1,6 +1,5 @@
 """Parquet, with a row for each jsonl object."""
 
-import errno
 import os
 import stat
 import time
@@ -17,7 +16,8 @@ from yolo_rocm.outputs.ledger import START_OVER, Ledger, Row
 from yolo_rocm.outputs.marks import Mark, seal
 from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import json_record
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.system.files import replacing, writing
+from yolo_rocm.system.posix_files import allocate, write_at
 from yolo_rocm.types import Result
 
 FORMAT = 1
@@ -117,17 +117,11 @@ class ParquetSink:
     def _reserve(self, data_bytes: int) -> None:
         if not self._is_regular:
             return
-        descriptor, start = self._file.fileno(), self._file.tell()
-        size = data_bytes + (self._groups + 2) * _FOOTER_BYTES_PER_GROUP
-        try:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(descriptor, start, size)
-        except OSError as error:
-            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
-                raise
+        start, size = self._file.tell(), data_bytes + (self._groups + 2) * _FOOTER_BYTES_PER_GROUP
+        allocate(self._file, start, size)
         # A kill leaves no footer, so until then the mark follows the reserved room.
-        end = max(start + size, os.fstat(descriptor).st_size)
-        os.pwrite(descriptor, str(Mark(self._guard.origin)).encode(), end)
+        end = max(start + size, os.fstat(self._file.fileno()).st_size)
+        write_at(self._file, end, str(Mark(self._guard.origin)).encode())
 
 
 def _row(result: Result) -> dict[str, Any]:

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from yolo_rocm.errors import OutputError, SettingError
+from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import redact, untagged
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_pattern, single_source
-from yolo_rocm.options import Options
-from yolo_rocm.storage import check_writable
+from yolo_rocm.inputs.sources import is_pattern, single_source
+from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from yolo_rocm.system.files import check_writable
 from yolo_rocm.types import Source, is_url
 
 log = logging.getLogger(__name__)
@@ -135,21 +135,6 @@ class NumberedFiles:
                 if match := self._pattern.fullmatch(name):
                     names.setdefault(match[1], []).append(name)
         return names
-
-
-def check_apart(options: Options) -> None:
-    """Refuses outputs that would replace each other."""
-    results, output, is_labels = options.results, options.output, options.format == "yolo"
-    files = [options.events, options.counts, None if options.output_is_folder else output]
-    files.append(results / "classes.txt" if results and is_labels else results)
-    folders = [options.crops, options.sort, options.dataset]
-    folders.append(output if options.output_is_folder else None)
-    taken = [path for path in (*files, *folders) if path]
-    clashes = [file for file in files if file and sum(is_inside(one, file) for one in taken) > 1]
-    if options.sort and output and os.path.realpath(output) == os.path.realpath(options.sort):
-        clashes.append(output)
-    if clashes:
-        raise SettingError(f'Two outputs would go to "{clashes[0]}".', "Give each its own path.")
 
 
 def renamed(path: Path, start: str, ending: str) -> Path:

@@ -1,27 +1,20 @@
 """A result as text lines and as a JSON object."""
 
-import re
 from datetime import datetime
 from typing import Any
 
-from yolo_rocm.convert import json_rows
-from yolo_rocm.types import Detections, Result
+from yolo_rocm.system.text import printable
+from yolo_rocm.types import Detections, Result, json_rows
 from yolo_rocm.vision.analytics import Event
 
 EVENT_FORMAT = 1
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Escapes what would start a new line or drive the terminal."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def text_lines(found: Detections) -> list[str]:
     lines = [
         f"{left:.1f} {top:.1f} {right:.1f} {bottom:.1f}: {printable(label)} {score:.3f}"
         for (left, top, right, bottom), label, score in zip(
-            found.boxes.tolist(), found.labels, found.scores.tolist(), strict=True
+            found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
         )
     ]
     if found.track_ids is None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,24 +10,27 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from yolo_rocm.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
-from yolo_rocm.storage import take_lock, versioned_json, write_file, writing
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.cache import FINISHED_SUFFIX, state_folder, trim
+from yolo_rocm.system.files import take_lock, versioned_json, write_file, writing
 from yolo_rocm.types import Source
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 """Of the whole resume state. A setting that a later release adds must be None by default."""
 
-Settings = dict[str, Any]
+StoredSettings = dict[str, Any]
 
-_STORED_OPTIONS = (
-    "letterbox", "score_threshold", "nms_threshold", "agnostic_nms", "classes", "max_detections",
-    "tile", "tile_overlap", "fast_decode", "thresholds",
+_DETECTION = (
+    "score_threshold", "nms_threshold", "agnostic_nms", "classes", "max_detections", "tile",
+    "tile_overlap", "thresholds",
 )  # fmt: skip
 _LONGEST_VALUE = 40
 _SETTINGS = "settings.json"
@@ -35,30 +39,47 @@ _LOCK = "lock"
 _OWN_FILES = ("videos.jsonl", "labels.jsonl", "[0-9]*.part", "*.partial", KEY_FILE, _SETTINGS)
 
 
-def run_settings(model: Model, options: Options, **others: object) -> Settings:
+def run_settings(
+    model: Model, settings: DetectorSettings, outputs: OutputSettings, **others: object
+) -> StoredSettings:
     """All that shapes the results, but not the device or batch, so that a run can move."""
-    spec = model.spec
-    settings = {
+    spec, stages = model.spec, outputs.stages
+    stored = {
         "model": model.digest,
         "family": spec.family,
         "imgsz": spec.size,
         "precision": spec.precision,
-        # None stands for convolutions, as in runs from before there was a choice.
-        "quantise": "backbone" if int8_scope(options, model.engine) == "backbone" else None,
+        # None stands for convolutions.
+        "quantise": "backbone" if int8_scope(settings.model, model.engine) == "backbone" else None,
         "rewrite": spec.tuned,
         **asdict(spec.normalisation),
         "labels": model.labels.names,
         "groups": model.labels.groups,
-        **{name: getattr(options, name) for name in _STORED_OPTIONS},
-        "fast": options.fast or None,
-        "ignore": [one.points for one in options.regions if not one.is_counted] or None,
-        "only_matches": options.only_matches or None,
-        "sort": options.sort,
-        "motion": options.motion or None,
+        "letterbox": settings.model.letterbox,
+        **{name: getattr(settings.detection, name) for name in _DETECTION},
+        "fast_decode": settings.reading.fast_decode,
+        "fast": settings.model.fast or None,
+        "ignore": [one.points for one in stages.regions if not one.is_counted] or None,
+        "only_matches": outputs.only_matches or None,
+        "sort": outputs.sort,
+        "motion": stages.motion or None,
         **others,
     }
-    as_stored: Settings = json.loads(json.dumps(settings, default=str))
+    as_stored: StoredSettings = json.loads(json.dumps(stored, default=str))
     return as_stored
+
+
+def matching(settings: DetectorSettings, earlier: Iterable[StoredSettings]) -> DetectorSettings:
+    """With the `earlier` results' kind of precision, where this run's engine would choose."""
+    model = settings.model
+    for stored in earlier:
+        precision = stored.get("precision")
+        if precision == "int8":
+            return settings.but(int8_scope=stored.get("quantise") or "convolutions")
+        if precision and model.device == "auto" and not model.precision:
+            log.info("Carrying on in %s, as the earlier results were made in it.", precision)
+            return settings.but(precision=precision)
+    return settings
 
 
 def check_same(
@@ -83,15 +104,15 @@ class ResumeState:
     A run without --resume leaves only a note of its settings, and leaves that in the cache.
     """
 
-    def __init__(self, options: Options, results: Path) -> None:
+    def __init__(self, outputs: OutputSettings, results: Path) -> None:
         # A link is followed, so that replacing the results does not replace the link.
         self.results = results = results.resolve() if results.is_symlink() else results
-        self._options, self._is_labels = options, options.format == "yolo"
+        self._outputs, self._is_labels = outputs, outputs.format == "yolo"
         # Tracks, drawn video and blurring cannot be continued from the middle.
-        self._restarts_videos = options.track or options.output is not None or bool(options.blur)
+        self._restarts_videos = bool(outputs.stages.track or outputs.output or outputs.stages.blur)
         if not self._is_labels:
             self._folder = results.with_name(f"{results.name}.resume")
-        elif shard := options.shard:
+        elif shard := outputs.shard:
             self._folder = results / f"{_IN_LABELS}-{shard.index}-of-{shard.count}"
         else:
             self._folder = results / _IN_LABELS
@@ -100,12 +121,12 @@ class ResumeState:
         self._finished_note = self._note.with_suffix(FINISHED_SUFFIX)
 
     @classmethod
-    def of(cls, options: Options) -> Self | None:
+    def of(cls, outputs: OutputSettings) -> Self | None:
         """None for results that go to stdout, a device or a pipe."""
-        if (path := options.results) is None:
+        if (path := outputs.results) is None:
             return None
-        is_special = options.format != "yolo" and os.path.exists(path) and not os.path.isfile(path)
-        return None if is_special else cls(options, path)
+        is_special = outputs.format != "yolo" and os.path.exists(path) and not os.path.isfile(path)
+        return None if is_special else cls(outputs, path)
 
     def files(self) -> list[Path]:
         """Where the rows are. Of a folder of labels, it is the one file that covers the run."""
@@ -114,9 +135,9 @@ class ResumeState:
         return [self.results, *sorted(self._folder.glob("[0-9]*.part"))]
 
     @contextmanager
-    def resumed(self, settings: Settings, inputs: Iterable[Source]) -> Iterator[Ledger]:
+    def resumed(self, settings: StoredSettings, inputs: Iterable[Source]) -> Iterator[Ledger]:
         """No other run can use the state until the block ends."""
-        folder, path, options = self._folder, self._folder / _SETTINGS, self._options
+        folder, path, outputs = self._folder, self._folder / _SETTINGS, self._outputs
         stored = _read(path)
         if is_new := not self.holds_results():  # There are none yet, or they were deleted.
             stored = settings
@@ -138,12 +159,12 @@ class ResumeState:
                 folder,
                 path.stat().st_mtime_ns,
                 self._restarts_videos,
-                options.track,
-                None if options.overwrite else inputs,
+                outputs.stages.track,
+                None if outputs.overwrite else inputs,
             )
 
     @contextmanager
-    def starting_afresh(self, settings: Settings) -> Iterator[None]:
+    def starting_afresh(self, settings: StoredSettings) -> Iterator[None]:
         """Open the results inside this. It forgets earlier runs, and lets a later one resume."""
         for folder in self._all_folders():
             with self._locked(folder):
@@ -155,7 +176,7 @@ class ResumeState:
             with suppress(OSError):  # This run needs no cache folder. Only a later one would.
                 note.unlink()
         yield
-        if self._options.format in ("jsonl", "parquet"):
+        if self._outputs.format in ("jsonl", "parquet"):
             with suppress(OutputError):
                 _write(self._note, settings)
 
@@ -165,25 +186,14 @@ class ResumeState:
             self._note.replace(self._finished_note)
             trim()
 
-    def earlier_precision(self) -> str | None:
-        """The precision of the rows that a resumed run would add to, if there are any."""
-        return next(filter(None, map(_precision_in, self._earlier_settings())), None)
-
-    def earlier_int8_scope(self) -> str | None:
-        """The --quantise of those rows, if they were made in int8."""
-        for settings in filter(None, map(_read, self._earlier_settings())):
-            if settings.get("precision") == "int8":
-                return settings.get("quantise") or "convolutions"
-        return None
-
-    def _earlier_settings(self) -> list[Path]:
-        if not self.holds_results():
-            return []
-        return [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
+    def earlier_settings(self) -> Iterator[StoredSettings]:
+        """Of the rows that a resumed run would add to."""
+        paths = [folder / _SETTINGS for folder in self._all_folders()] or [self._latest_note()]
+        return filter(None, map(_read, paths if self.holds_results() else ()))
 
     def record_precision(self, precision: str) -> None:
         """Call it before the first detection is written. Earlier rows must match."""
-        if not self._options.resume:
+        if not self._outputs.resume:
             with suppress(OutputError):
                 _fill_in_precision(self._note, precision)
             return
@@ -215,7 +225,7 @@ class ResumeState:
             has_rows = results.exists() and results.stat().st_size > 0
             return has_rows or any(self._folder.glob("*.part"))
 
-    def _settings_of_others(self, settings: Settings) -> Settings:
+    def _settings_of_others(self, settings: StoredSettings) -> StoredSettings:
         """The settings of another shard in the same folder, or of a run without --resume."""
         if not self._is_labels:
             stored = _read(self._latest_note())
@@ -246,13 +256,13 @@ class ResumeState:
             lock.release()
 
 
-def _write(path: Path, settings: Settings) -> None:
+def _write(path: Path, settings: StoredSettings) -> None:
     write_file(
         path, json.dumps({"format": FORMAT, "settings": settings}, indent=1).encode() + b"\n"
     )
 
 
-def _read(path: Path) -> Settings | None:
+def _read(path: Path) -> StoredSettings | None:
     if not os.path.exists(path):
         return None
     with versioned_json(path.read_bytes, f'"{path}"', FORMAT, OutputError, START_OVER) as fields:

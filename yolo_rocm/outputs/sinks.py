@@ -1,6 +1,5 @@
-"""Chooses, checks and opens the sink for a results format."""
+"""Chooses and opens the sink for a results format."""
 
-import importlib.util
 import logging
 import pickle
 import tempfile
@@ -9,57 +8,25 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Protocol
 
-from yolo_rocm.errors import OutputError, SettingError, pip_command
 from yolo_rocm.models import coco
 from yolo_rocm.models.model import Model
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.overwrite import RunGuard, has_content
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.outputs.resume import ResumeState, Settings
+from yolo_rocm.outputs.resume import ResumeState, StoredSettings
 from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
 from yolo_rocm.outputs.yolo import YoloSink
-from yolo_rocm.storage import check_writable_folder, writing
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.files import writing
 from yolo_rocm.types import Result
 
 log = logging.getLogger(__name__)
-
-_BY_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco", ".parquet": "parquet"}
-_RESUMABLE = ("jsonl", "parquet", "yolo")
 
 
 class Sink(Protocol):
     def write(self, result: Result) -> None: ...
 
     def close(self) -> None: ...
-
-
-def format_for(path: Path | None) -> str:
-    return _BY_SUFFIX.get(path.suffix.lower(), "text") if path else "text"
-
-
-def check_sink(options: Options, paths: OutputPaths) -> None:
-    """Refuses what cannot be written, before any slow work."""
-    form, path = options.format, options.results
-    if form == "parquet" and importlib.util.find_spec("pyarrow") is None:
-        raise OutputError(
-            "Parquet needs the extra yolo-rocm[parquet].",
-            f"Install it with: {pip_command('install', 'pyarrow')}",
-        )
-    if path is None:
-        if form in ("yolo", "parquet"):
-            place = "FOLDER" if form == "yolo" else "FILE"
-            raise SettingError(f"--format {form} cannot go to stdout.", f"Add --results {place}.")
-    elif form == "yolo":
-        check_writable_folder(path)
-    else:
-        paths.check_table("--results", path)
-    if options.resume and not ResumeState.of(options):
-        raise SettingError("--resume needs a file to carry on in.", "Add --results PATH.")
-    if options.resume and form not in _RESUMABLE:
-        raise SettingError(
-            f"--resume cannot carry on in the {form} format.", f"Use {', '.join(_RESUMABLE)}."
-        )
 
 
 class ResultsWriter:
@@ -107,22 +74,22 @@ class ResultsWriter:
 
 @contextmanager
 def open_sink(
-    options: Options,
+    outputs: OutputSettings,
     model: Model,
     paths: OutputPaths,
     guard: RunGuard,
-    settings: Settings,
+    settings: StoredSettings,
     names_sources: bool,
 ) -> Iterator[tuple[ResultsWriter, Ledger | None]]:
     """With --resume, the sink has read its earlier rows into the ledger."""
-    state, path, ledger, replaced = ResumeState.of(options), options.results, None, None
+    state, path, ledger, replaced = ResumeState.of(outputs), outputs.results, None, None
 
     def start() -> Sink:
         with state.starting_afresh(settings) if state and not ledger else nullcontext():
-            return _sink(options, path, model, paths, guard, ledger, names_sources)
+            return _sink(outputs, path, model, paths, guard, ledger, names_sources)
 
     with ExitStack() as stack:
-        if state and options.resume:
+        if state and outputs.resume:
             ledger = stack.enter_context(state.resumed(settings, guard.inputs.sources_ahead()))
             path = state.results
             guard.carry_on(state.files(), ledger.started_ns)
@@ -132,7 +99,7 @@ def open_sink(
 
 
 def _sink(
-    options: Options,
+    outputs: OutputSettings,
     path: Path | None,
     model: Model,
     paths: OutputPaths,
@@ -141,11 +108,11 @@ def _sink(
     names_sources: bool,
 ) -> Sink:
     names, task = model.labels.names, model.spec.task
-    match options.format, path:
+    match outputs.format, path:
         case "jsonl", _:
             return JsonlSink(path, guard, ledger)
         case "csv", _:
-            return CsvSink(path, guard, task, options.has_camera)
+            return CsvSink(path, guard, task, outputs.has_camera)
         case "coco", _:
             return CocoSink(path, guard, coco.category_ids(names))
         case "yolo", Path() as folder:
@@ -156,6 +123,6 @@ def _sink(
             if ledger:
                 return ResumableParquetSink(file, guard, task, ledger)
             guard.make_way(file)
-            return ParquetSink(file, guard, task, options.has_camera)
+            return ParquetSink(file, guard, task, outputs.has_camera)
         case _:
             return TextSink(path, guard, names_sources)

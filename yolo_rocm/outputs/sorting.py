@@ -8,49 +8,23 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from yolo_rocm.errors import InputError, OutputError, SettingError, reason
-from yolo_rocm.options import STDOUT, Options
+from yolo_rocm.errors import InputError, OutputError, reason
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import check_writable_folder, replacing, writing
-from yolo_rocm.types import Result, Source, is_url
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.files import replacing, writing
+from yolo_rocm.system.text import printable
+from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
 
 _EMPTY = "empty"
 
 
-def check_sorting(options: Options, paths: OutputPaths, arguments: list[str]) -> None:
-    """Refuses what cannot be written, before any slow work."""
-    if options.print0 and STDOUT in (options.events, options.counts):
-        raise SettingError("Two outputs would go to stdout.", "Give each its own path.")
-    if options.link and not options.sort:
-        raise SettingError("--link is only for --sort.", "Add --sort DIR, or drop it.")
-    if options.sort is None:
-        return
-    if any(map(is_url, arguments)):
-        raise SettingError("--sort takes files, and not URLs.", "Download them first.")
-    if options.blur:
-        raise SettingError(
-            "--sort copies the originals, in which --blur hides nothing.",
-            "Sort in a run of its own, and then blur the folders that you want to publish.",
-        )
-    check_writable_folder(options.sort)
-    paths.add_output_folder(options.sort)
-    if paths.holds_input_folder(options.sort):
-        raise OutputError(
-            f'"{options.sort}" holds inputs, so what is sorted into it would be read again.',
-            "Sort into a new folder, which may lie inside the input.",
-        )
-    if not options.resume and options.sort.is_dir() and any(options.sort.iterdir()):
-        log.warning('What "%s" holds already stays there, whatever this run finds.', options.sort)
-
-
 class Sorter:
     """A video goes wherever any of its frames would. Originals are only ever read."""
 
-    def __init__(self, options: Options, paths: OutputPaths) -> None:
-        self._options, self._paths = options, paths
+    def __init__(self, outputs: OutputSettings, paths: OutputPaths) -> None:
+        self._outputs, self._paths = outputs, paths
         self._source: Source | None = None
         self._labels: set[str] = set()
         self._has_failed = False
@@ -59,7 +33,7 @@ class Sorter:
 
     def checked(self, source: Source) -> Source:
         """A failure in place of a pipe, or of a URL in a list, as only a file can be sorted."""
-        if not self._options.sort or source.error:
+        if not self._outputs.sort or source.error:
             return source
         path = source.location
         if source.is_file and (os.path.isfile(path) or not os.path.exists(path)):
@@ -68,7 +42,7 @@ class Sorter:
         return Source("failed", source.name, error=error)
 
     def add(self, result: Result) -> None:
-        if not (self._options.sort or self._options.print0):
+        if not (self._outputs.sort or self._outputs.print0):
             return
         if (source := result.origin) is not self._source:
             self._finish()
@@ -76,8 +50,8 @@ class Sorter:
         if result.error is not None:
             self._has_failed = True
             return
-        new = set(result.detections.labels) - self._labels
-        if new and not self._labels and self._options.print0:
+        new = set(result.detections.labels.tolist()) - self._labels
+        if new and not self._labels and self._outputs.print0:
             self._print(source)
         self._labels |= new
         for label in sorted(new):
@@ -91,16 +65,16 @@ class Sorter:
             self._finish()
         if self._sorted:
             counts = ", ".join(f"{name} {count:,}" for name, count in self._sorted.most_common())
-            log.info('Sorted into "%s": %s.', self._options.sort, printable(counts))
+            log.info('Sorted into "%s": %s.', self._outputs.sort, printable(counts))
 
     def _finish(self) -> None:
         """Sorts an input with no labels into "empty", unless it failed or is already sorted."""
-        source, folder, self._source = self._source, self._options.sort, None
+        source, folder, self._source = self._source, self._outputs.sort, None
         if not (source and folder) or self._labels or self._has_failed:
             return
         relative = self._paths.relative_path(source)
         earlier = (label / relative for label in folder.glob("*/")) if source.first_frame else ()
-        if not (self._options.only_matches or any(map(os.path.lexists, earlier))):
+        if not (self._outputs.only_matches or any(map(os.path.lexists, earlier))):
             self._place(source, _EMPTY)
 
     def _print(self, source: Source) -> None:
@@ -115,7 +89,7 @@ class Sorter:
             sys.stdout.buffer.flush()
 
     def _place(self, source: Source, label: str) -> None:
-        if (folder := self._options.sort) is None:
+        if (folder := self._outputs.sort) is None:
             return
         original = Path(source.location)
 
@@ -130,7 +104,7 @@ class Sorter:
             # Nothing is replaced, as what is there may be a link to an original.
             if not (target := first_unused(wanted, holds_another)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                _copy_or_link(original, target, self._options.link)
+                _copy_or_link(original, target, self._outputs.link)
         self._sorted[label] += 1
 
 

@@ -13,7 +13,8 @@ from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.appender import open_appender
 from yolo_rocm.outputs.ledger import Ledger, name_key, resume_lines
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import json_record, printable, text_lines
+from yolo_rocm.outputs.records import json_record, text_lines
+from yolo_rocm.system.text import printable
 from yolo_rocm.types import Detections, Result
 
 log = logging.getLogger(__name__)

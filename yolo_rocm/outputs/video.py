@@ -17,7 +17,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
 from yolo_rocm.outputs.marks import Mark, seal
 from yolo_rocm.outputs.overwrite import LIVE, Guard
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
 from yolo_rocm.types import Image, Source
 
 log = logging.getLogger(__name__)

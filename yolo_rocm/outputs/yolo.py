@@ -22,8 +22,8 @@ from yolo_rocm.outputs.paths import (
     has_frame_files,
     renamed,
 )
-from yolo_rocm.outputs.records import printable
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
+from yolo_rocm.system.text import printable
 from yolo_rocm.types import Array, Result, Source
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline

@@ -9,14 +9,13 @@ from typing import Any
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError, YoloRocmError
 from yolo_rocm.inputs.credentials import UrlSource, display_name, redact
-from yolo_rocm.inputs.sources import VIDEO_SUFFIXES, single_source
-from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.types import Source, is_url
+from yolo_rocm.inputs.sources import single_source
+from yolo_rocm.inputs.suffixes import VIDEO_SUFFIXES, suffix_of
+from yolo_rocm.system.pipeline import Pipeline
+from yolo_rocm.types import S3, Source, is_url
 
 _DOWNLOADS = 16
 """Concurrent downloads, to hide S3's latency."""
-
-S3 = "s3://"
 
 
 class BatchDetector:
@@ -42,7 +41,7 @@ class BatchDetector:
         if cores is not None and cores < 1:
             raise SettingError(f"cores is {cores}.", "Give 1 or more.")
         self._detector = Detector(model, **options)
-        self._detector.options = replace(self._detector.options, fast_decode=fast_decode)
+        self._detector.settings = self._detector.settings.but(fast_decode=fast_decode)
         if cores:
             limit_cores(self._detector, cores)
 
@@ -75,7 +74,7 @@ def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
         ready: Iterable[Source] = sources
         if any(map(_is_on_s3, sources)):
             ready = _downloading(pipeline, sources)
-        results = detector.run(ready, detector.options)
+        results = detector.run(ready)
         return table_of(results, detector.model.spec.task)
 
 
@@ -98,10 +97,6 @@ def only_still(source: Source) -> Source:
         )
         return replace(source, kind="failed", location="", error=problem)
     return source if source.kind == "image" else replace(source, kind="image")
-
-
-def suffix_of(name: str) -> str:
-    return name[name.rfind(".") :].lower()
 
 
 def _is_on_s3(source: Source) -> bool:

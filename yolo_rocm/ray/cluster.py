@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from yolo_rocm.cache import hold, state_folder
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.engines.gpus import ROOT, access, listed_gpus, visible_name
 from yolo_rocm.engines.rocm import migraphx_install, torch_install, usable
-from yolo_rocm.engines.session import available_cores
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError, pip_command, reason
 from yolo_rocm.inputs.credentials import redact
-from yolo_rocm.storage import write_file
+from yolo_rocm.system.cache import hold, state_folder
+from yolo_rocm.system.files import write_file
+from yolo_rocm.system.host import available_cores
 
 log = logging.getLogger(__name__)
 

@@ -19,15 +19,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from yolo_rocm.cache import state_folder
 from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.inputs.credentials import KEY_FILE, redact, stored_key, tagged, user_key
 from yolo_rocm.outputs.ledger import NameSet, name_key
-from yolo_rocm.outputs.resume import Settings, check_same
+from yolo_rocm.outputs.resume import StoredSettings, check_same
 from yolo_rocm.ray import s3
-from yolo_rocm.ray.batch import S3
-from yolo_rocm.storage import versioned_json, write_file, writing
-from yolo_rocm.types import is_url
+from yolo_rocm.system.cache import state_folder
+from yolo_rocm.system.files import versioned_json, write_file, writing
+from yolo_rocm.types import S3, is_url
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,10 @@ class DataSet:
             )
         self._state()
 
-    def take_over(self, settings: Settings) -> NameSet:
+    def earlier_settings(self) -> list[StoredSettings]:
+        return [state["settings"]] if self._parts() and (state := self._state()) else []
+
+    def take_over(self, settings: StoredSettings) -> NameSet:
         """Stops earlier runs from writing, drops error rows, and returns the finished inputs."""
         if self._parts() and (state := self._state()):
             check_same(state["settings"], settings, self._folder.name, _START_OVER)

@@ -19,10 +19,10 @@ from yolo_rocm.errors import DeviceError, InputError, YoloRocmError, reason
 from yolo_rocm.inputs.credentials import UrlSource, redact, renamed_with
 from yolo_rocm.inputs.earlier_names import shard_name, stored_names
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.options import Shard
+from yolo_rocm.inputs.suffixes import suffix_of
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.ray import s3
-from yolo_rocm.ray.batch import S3, only_still, still_source, suffix_of
+from yolo_rocm.ray.batch import only_still, still_source
 from yolo_rocm.ray.cluster import Placement, place
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.model_files import ModelFiles
@@ -35,7 +35,8 @@ from yolo_rocm.ray.worker import (
     list_objects,
     pack_sources,
 )
-from yolo_rocm.types import Source, is_url
+from yolo_rocm.settings.outputs import Shard
+from yolo_rocm.types import S3, Source, is_url
 
 log = logging.getLogger(__name__)
 

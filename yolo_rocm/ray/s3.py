@@ -9,8 +9,8 @@ from pyarrow import fs
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.credentials import redact
-from yolo_rocm.inputs.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from yolo_rocm.ray.batch import S3, suffix_of
+from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from yolo_rocm.types import S3
 
 HINT = "Check the address, the AWS_* credentials and AWS_ENDPOINT_URL."
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES

@@ -21,13 +21,14 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError
-from yolo_rocm.outputs.resume import Settings, run_settings
-from yolo_rocm.progress import working_seconds
+from yolo_rocm.outputs.resume import StoredSettings, run_settings
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import limit_cores, table_for
 from yolo_rocm.ray.cluster import GPU_DEVICES, Placement, adopt_environment
 from yolo_rocm.ray.dataset import DataSet
 from yolo_rocm.ray.model_files import ModelFiles
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.system.progress import working_seconds
 from yolo_rocm.types import Source
 
 _NAMES_PER_MESSAGE = 10_000
@@ -48,7 +49,7 @@ class Baseline:
 
     device: str
     description: str
-    settings: Settings
+    settings: StoredSettings
 
 
 @dataclass(frozen=True)
@@ -155,9 +156,9 @@ def _open(assignment: Assignment) -> Detector:
     Pillow.MAX_IMAGE_PIXELS = None  # --max-pixels is the limit.
     cores = max(1, assignment.placement.cores)
     cv2.setNumThreads(cores)
-    with assignment.model_files.unpacked() as options:
+    with assignment.model_files.unpacked() as settings:
         device = own_device(assignment.device, ray.get_gpu_ids())
-        detector = Detector.from_options(replace(options, device=device))
+        detector = Detector.open(settings.but(device=device))
     limit_cores(detector, cores)
     return detector
 
@@ -176,5 +177,6 @@ def _working_gpu() -> str:
     )
 
 
-def _settings_of(detector: Detector) -> Settings:
-    return run_settings(detector.model, detector.options, max_pixels=detector.options.max_pixels)
+def _settings_of(detector: Detector) -> StoredSettings:
+    settings, max_pixels = detector.settings, detector.settings.reading.max_pixels
+    return run_settings(detector.model, settings, OutputSettings(), max_pixels=max_pixels)

@@ -16,10 +16,9 @@ import numpy as np
 
 from yolo_rocm.errors import InputError, expected
 from yolo_rocm.models.coco import are_coco_names
-from yolo_rocm.options import ServerOptions
-from yolo_rocm.serve.service import Service, Services
+from yolo_rocm.serve.service import Answer, Service, Services
 from yolo_rocm.serve.uploads import MAX_UPLOADS, Uploads
-from yolo_rocm.serve.worker import Answer
+from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.types import Array, Image
 
 log = logging.getLogger(__name__)
@@ -46,10 +45,10 @@ _LONGEST_LINE = 600
 class TensorReader:
     """One for each client, as it remembers the range of that client's floats."""
 
-    def __init__(self, options: ServerOptions) -> None:
-        self._is_rgb = options.zmq_channel_order == "rgb"
-        self._is_range_fixed = options.zmq_range != "auto"
-        self._full_scale = int(options.zmq_range) if self._is_range_fixed else 255
+    def __init__(self, settings: ServerSettings) -> None:
+        self._is_rgb = settings.zmq_channel_order == "rgb"
+        self._is_range_fixed = settings.zmq_range != "auto"
+        self._full_scale = int(settings.zmq_range) if self._is_range_fixed else 255
 
     def read(self, header: Mapping[str, Any], data: bytes | memoryview) -> Image:
         dtype = header.get("dtype")
@@ -120,8 +119,8 @@ class _Client:
 
 
 class Protocol:
-    def __init__(self, services: Services, options: ServerOptions) -> None:
-        self._services, self._options = services, options
+    def __init__(self, services: Services, settings: ServerSettings) -> None:
+        self._services, self._settings = services, settings
         self._configured = list(services)
         self._clients: OrderedDict[bytes, _Client] = OrderedDict()
         self._log = RateLimitedLog()
@@ -157,7 +156,7 @@ class Protocol:
         self._log.close()
 
     def _client(self, sender: bytes) -> _Client:
-        client = self._clients.pop(sender, None) or _Client(TensorReader(self._options))
+        client = self._clients.pop(sender, None) or _Client(TensorReader(self._settings))
         self._clients[sender] = client
         if len(self._clients) > MAX_CLIENTS:
             self._clients.popitem(last=False)
@@ -168,7 +167,7 @@ class Protocol:
 
     def _handshake(self, name: str) -> Frames:
         is_served = self._find(name) is not None
-        if not is_served and self._options.upload_bytes:
+        if not is_served and self._settings.upload_bytes:
             self._log.add(
                 f'Frigate asks for the model "{name}", which is not served. '
                 "It will see nothing unless it has that file, and uploads it now.",
@@ -188,16 +187,16 @@ class Protocol:
     def _detect(
         self, client: _Client, header: dict[str, Any], data: memoryview, respond: Respond
     ) -> None:
-        if len(data) > (limit := self._options.body_bytes):
+        if len(data) > (limit := self._settings.body_bytes):
             raise InputError(f"The tensor is over {limit / 1e6:g} MB.", "Raise --max-body.")
         image = client.tensors.read(header, data)
         if client.model_name is None:
             service = self._configured[0] if len(self._configured) == 1 else None
         else:
             service = self._find(client.model_name)
-        if service is None and client.model_name and not self._options.upload_bytes:
+        if service is None and client.model_name and not self._settings.upload_bytes:
             raise self._unknown(client.model_name)
-        if service is None or (client.model_name is None and self._options.upload_bytes):
+        if service is None or (client.model_name is None and self._settings.upload_bytes):
             # After a server restart, Frigate repeats its handshake only once a request times out.
             self._log.add("A client's model is unknown. It gets no reply, so that it asks.")
             respond([])
@@ -227,7 +226,7 @@ class Protocol:
         log.info("%s: Frigate's model section needs %s", service.name, setting)
 
     def _upload(self, name: str, data: memoryview, respond: Respond) -> None:
-        limit, arrived = self._options.upload_bytes, time.monotonic()
+        limit, arrived = self._settings.upload_bytes, time.monotonic()
 
         def refusal(error: Exception) -> Frames:
             return _upload_reply(self._log_error(error, f'The upload "{name}" was refused. '))

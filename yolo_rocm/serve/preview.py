@@ -1,14 +1,27 @@
-"""What the page draws: the picture as it was decoded, and the shapes that `draw` would add."""
+"""What a worker adds for a request: its own threshold, and the picture and shapes for the page."""
 
 from base64 import b64encode
 
 import cv2
 
-from yolo_rocm.types import Detections, Image
+from yolo_rocm.types import Detections, Image, Result
 from yolo_rocm.vision.draw import class_colour, skeleton
 from yolo_rocm.vision.masks import outline
 
+PREVIEW = "preview"
 _LONGEST_SIDE = 1600
+
+
+def as_requested(requests: list[tuple[float, bool]], results: list[Result]) -> list[Result]:
+    """Each request is a threshold, and whether it wants a preview."""
+    finished = []
+    for (threshold, wants_preview), result in zip(requests, results, strict=True):
+        if result.error is None:
+            result = result.but(detections=result.detections[result.detections.scores > threshold])
+            if wants_preview:
+                result.notes[PREVIEW] = preview(result.frame.image, result.detections)
+        finished.append(result)
+    return finished
 
 
 def preview(image: Image, found: Detections) -> dict[str, object]:

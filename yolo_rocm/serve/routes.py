@@ -14,7 +14,9 @@ from aiohttp import web
 from yolo_rocm import __version__
 from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.records import json_record
-from yolo_rocm.serve.routing import (
+from yolo_rocm.serve.service import Answer, Service, Services, UnavailableError
+from yolo_rocm.types import Frame, Result
+from yolo_rocm.web.routing import (
     Form,
     Methods,
     RefusedError,
@@ -25,9 +27,6 @@ from yolo_rocm.serve.routing import (
     metrics_handler,
     page_routes,
 )
-from yolo_rocm.serve.service import Service, Services, UnavailableError
-from yolo_rocm.serve.worker import Answer
-from yolo_rocm.types import Frame, Result
 
 _FILES = ("page.css", "page.js", "status.js", "picture.js")
 _CUSTOM = "/v1/vision/custom/"
@@ -98,7 +97,9 @@ class Routes(RouteTable):
         corners = found.boxes.round().astype(int).tolist()
         predictions = [
             {"label": label, "confidence": round(score, 5), **dict(zip(_CORNERS, box, strict=True))}
-            for label, score, box in zip(found.labels, found.scores.tolist(), corners, strict=True)
+            for label, score, box in zip(
+                found.labels.tolist(), found.scores.tolist(), corners, strict=True
+            )
         ]
         # One more would crash Frigate's detector, which is the client that sends no threshold.
         if not form.text("min_confidence"):

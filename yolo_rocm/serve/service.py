@@ -7,28 +7,32 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from yolo_rocm.detector import Detector
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
-from yolo_rocm.models.model import is_mxr
-from yolo_rocm.options import Options, ServerOptions
-from yolo_rocm.serve.worker import Answer, Ready, Request, RequestHandler
-from yolo_rocm.types import Image, Size
-from yolo_rocm.workers import Lane, State, Worker, WorkerPool
+from yolo_rocm.runtime.supervisor import STAND_IN_NOTE
+from yolo_rocm.runtime.worker import Ready, Workload
+from yolo_rocm.serve.preview import PREVIEW, as_requested
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.server import ServerSettings
+from yolo_rocm.system.workers import Lane, State, Worker
+from yolo_rocm.types import Detections, Image, Size, Source
 
 log = logging.getLogger(__name__)
 
 _LANES = 2
 """Batches in flight per worker, so that one is decoded while the other runs."""
+_GPU_BATCH = 4
 _OUTCOMES = ("ok", "bad_input", "overloaded", "not_ready", "failed")
 _BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
 _RECENT_SECONDS = 10
 _RECENT_REQUESTS = 4096
-_CPU_NOTE = "Answering from the CPU until the GPU is ready."
 
 
 class UnavailableError(YoloRocmError):
@@ -70,8 +74,22 @@ class Status:
 
 
 @dataclass(frozen=True)
+class Answer:
+    detections: Detections
+    image_size: Size
+    inference_ms: float
+    device: str
+    """The description of what answered, which is the CPU while a GPU's program compiles."""
+    is_gpu: bool = False
+    preview: dict[str, object] | None = None
+
+
+@dataclass(frozen=True)
 class _Job:
-    request: Request
+    image: bytes | Image
+    """An encoded file, or BGR pixels."""
+    threshold: float
+    wants_preview: bool
     future: "Future[Answer]" = field(default_factory=Future)
     arrived: float = field(default_factory=time.monotonic)
 
@@ -116,28 +134,26 @@ class Service:
         self,
         name: str,
         path: Path,
-        options: Options,
-        server: ServerOptions,
+        settings: DetectorSettings,
+        server: ServerSettings,
         metrics: _Metrics,
         changed: Callable[[], None],
     ) -> None:
         self.name, self.path = name, path
-        self._options = replace(options, model=path)
+        # A program's batch is fixed, so single requests get a program of their own.
+        self._settings, batch = settings.but(model=path, batch=None), settings.model.batch
         self._server, self._metrics, self._changed = server, metrics, changed
         self._restarts_counted = 0
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_REQUESTS)
         """When each of the latest answers was given, and how many seconds it took."""
         self._jobs: deque[_Job] = deque()
         self._is_closing = False
-        self._pool = WorkerPool(RequestHandler, _LANES, self._worker_changed, restarts=True)
-        self._condition = self._pool.condition
-        self._cpu_worker: Worker | None = None
-        """With `auto`, it answers while the GPU's worker compiles or keeps failing."""
         for outcome in _OUTCOMES:
             metrics.requests.labels(name, outcome)
         metrics.restarts.labels(name)
-        with self._condition:
-            self.worker = self._pool.add(name, self._options)
+        workload = Workload(server.deadline, _GPU_BATCH, batch, spare_lanes=_LANES - 1, name=name)
+        self._executor = Detector.for_service(self._settings, workload, self._note).supervisor
+        self._condition, (self.worker,) = self._executor.condition, self._executor.workers
         metrics.ready.labels(name).set_function(lambda: self._answering() is not None)
         metrics.queued.labels(name).set_function(lambda: len(self._jobs))
         self._threads = [
@@ -155,7 +171,8 @@ class Service:
         self, image: bytes | Image, threshold: float | None = None, wants_preview: bool = False
     ) -> "Future[Answer]":
         """Never blocks. It always ends: in an Answer, an InputError or an UnavailableError."""
-        job = _Job(Request(image, threshold, wants_preview))
+        default = self._settings.detection.score_threshold
+        job = _Job(image, default if threshold is None else threshold, wants_preview)
         job.future.set_running_or_notify_cancel()  # A client that leaves cannot cancel it.
         with self._condition:
             error: UnavailableError | None = self._not_ready()
@@ -171,27 +188,27 @@ class Service:
         return job.future
 
     def status(self) -> Status:
-        worker, cpu_worker, answering = self.worker, self._cpu_worker, self._answering()
-        is_on_cpu_worker = answering is not None and answering is cpu_worker
+        worker, stand_in, answering = self.worker, self._executor.stand_in, self._answering()
         ready: Ready | None = (answering or worker).status
+        note = STAND_IN_NOTE if answering and answering is stand_in else ready and ready.note
         child = answering.child if answering else None
-        error = worker.error or (cpu_worker.error if cpu_worker else None)
+        error = worker.error or (stand_in.error if stand_in else None)
         rate, median_ms = self._rate_and_median_ms()
         return Status(
             name=self.name,
             file=self.path.name,
             state=worker.state,
             answering=answering is not None,
-            note=_CPU_NOTE if is_on_cpu_worker else ready.note if ready else None,
-            device=ready.device if ready else None,
-            precision=ready.precision if ready else None,
-            input_size=ready.input_size if ready else None,
-            max_batch=ready.max_batch if ready else None,
+            note=note or None,
+            device=ready.model.engine.description if ready else None,
+            precision=ready.model.spec.precision if ready else None,
+            input_size=ready.model.spec.size if ready else None,
+            max_batch=ready.plan.batch if ready else None,
             restarts=worker.restarts,
             last_error=str(error) if error else None,
             queued=len(self._jobs),
             max_queued=self._server.queue,
-            score_threshold=self._options.score_threshold,
+            score_threshold=self._settings.detection.score_threshold,
             requests_per_second=rate,
             median_ms=median_ms,
             worker_pid=child.process.pid if child else None,
@@ -208,7 +225,7 @@ class Service:
 
     def abandon(self) -> None:
         """Stops the worker now."""
-        self._pool.close()
+        self._executor.close()
 
     def _rate_and_median_ms(self) -> tuple[float, float | None]:
         answers, now = self._recent.copy(), time.monotonic()  # Other threads append to it.
@@ -219,11 +236,11 @@ class Service:
         return len(recent) / span, 1000 * statistics.median(seconds for _, seconds in recent)
 
     def _answering(self) -> Worker | None:
-        return next((one for one in (self.worker, self._cpu_worker) if one and one.is_ready), None)
+        return next(iter(self._executor.answering()), None)
 
     def _not_ready(self) -> _NotReadyError | None:
         """None if requests may be queued: they wait for a load, but not a compile or restart."""
-        worker, loading = self.worker, (self.worker, self._cpu_worker)
+        worker, loading = self.worker, (self.worker, self._executor.stand_in)
         if self._answering() or any(one and one.state == "starting" for one in loading):
             return None
         state, error = worker.state, worker.error
@@ -237,31 +254,9 @@ class Service:
             f'The model "{self.name}" is overloaded.', "Send fewer images, or use a smaller model."
         )
 
-    def _needs_cpu_worker(self) -> bool:
-        worker = self.worker
-        is_automatic = self._options.device == "auto" and not is_mxr(self.path)
-        may_be_on_gpu = worker.status is None or worker.status.gpu is not None
-        keeps_failing = worker.state == "restarting" and worker.failed_starts > 0 and may_be_on_gpu
-        is_needed = is_automatic and (worker.state == "compiling" or keeps_failing)
-        return is_needed and self._cpu_worker is None and not self._is_closing
-
-    def _worker_changed(self, worker: Worker) -> None:
-        if worker is not self.worker or worker.is_retired:
-            return
+    def _note(self, worker: Worker) -> None:
         self._metrics.restarts.labels(self.name).inc(worker.restarts - self._restarts_counted)
         self._restarts_counted = worker.restarts
-        if self._needs_cpu_worker():
-            log.warning("%s: %s", self.name, _CPU_NOTE)
-            plain = replace(
-                self._options, precision=None, calibrate=None, quantise=None, batch=None
-            )
-            self._cpu_worker = self._pool.add(self.name, replace(plain, device="cpu"))
-        if worker.state == "ready":
-            if gpu := worker.status.gpu:  # Or `auto` would take the CPU while the GPU resets.
-                worker.options = replace(worker.options, device=gpu)
-            if self._cpu_worker is not None:
-                self._pool.retire(self._cpu_worker)
-                self._cpu_worker = None
         self._changed()
 
     def _dispatch(self) -> None:
@@ -271,14 +266,26 @@ class Service:
 
     def _run(self, lane: Lane, jobs: list[_Job]) -> None:
         self._metrics.batches.labels(self.name).observe(len(jobs))
-        requests = [job.request for job in jobs]
+        sources = [Source("image", "", content=job.image) for job in jobs]
+        # Weaker boxes never suppress stronger ones, so each request can be filtered later.
+        settings = self._settings.but(score_threshold=min(job.threshold for job in jobs))
+        finish = partial(as_requested, [(job.threshold, job.wants_preview) for job in jobs])
+        engine = lane.worker.status.model.engine
         try:
-            outcomes: list[Any] = self._pool.ask(lane, requests, self._server.deadline)
+            results, seconds = self._executor.run(lane, sources, settings, finish=finish)
         except DeviceError as error:
-            failure = UnavailableError(error.message, "It is being restarted. Try again.")
-            outcomes = [failure] * len(jobs)
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            self._finish(job, outcome)
+            for job in jobs:
+                self._finish(
+                    job, UnavailableError(error.message, "It is being restarted. Try again.")
+                )
+            return
+        for job, result in zip(jobs, results, strict=True):
+            if result.error is not None:
+                self._finish(job, result.error)
+                continue
+            found, size = result.detections, (result.frame.height, result.frame.width)
+            device, shown = (engine.description, engine.is_gpu), result.notes.get(PREVIEW)
+            self._finish(job, Answer(found, size, 1000 * seconds, *device, shown))
 
     def _take(self) -> tuple[Lane, list[_Job]] | None:
         """Blocks until there is work. None once the service has closed and drained."""
@@ -286,8 +293,8 @@ class Service:
             while self._jobs or not self._is_closing:
                 worker = self._answering()
                 seconds_left = self._refuse_stale_jobs(self._not_ready(), worker is not None)
-                if worker and self._jobs and (lane := self._pool.take_lane([worker])):
-                    count = min(len(self._jobs), worker.status.max_batch)
+                if self._jobs and (lane := self._executor.take_lane()):
+                    count = min(len(self._jobs), lane.worker.status.plan.batch)
                     return lane, [self._jobs.popleft() for _ in range(count)]
                 if self._jobs or not self._is_closing:
                     self._condition.wait(seconds_left)
@@ -318,9 +325,9 @@ class Service:
 
 
 class Services:
-    def __init__(self, options: Options, server: ServerOptions) -> None:
+    def __init__(self, settings: DetectorSettings, server: ServerSettings) -> None:
         self.metrics = _Metrics()
-        self._options, self._server = replace(options, conserve_cpu=True), server
+        self._settings, self._server = settings.but(conserve_cpu=True), server
         self._by_name: dict[str, Service] = {}
         self._lock, self._changed = threading.Lock(), threading.Event()
 
@@ -333,7 +340,7 @@ class Services:
                     f'Two models are called "{name}".', "Name them: --model NAME=FILE."
                 )
             service = Service(
-                name, path, self._options, self._server, self.metrics, self._changed.set
+                name, path, self._settings, self._server, self.metrics, self._changed.set
             )
             self._by_name = {**self._by_name, name: service}  # Readers take no lock.
         return service

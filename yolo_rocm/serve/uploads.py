@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 
-from yolo_rocm.cache import discard, hold, state_folder, trim
 from yolo_rocm.errors import ModelError
 from yolo_rocm.serve.service import Service, Services
-from yolo_rocm.storage import write_file
+from yolo_rocm.system.cache import discard, hold, state_folder, trim
+from yolo_rocm.system.files import write_file
 
 MAX_UPLOADS = 4
 _MAX_FILES = 2 * MAX_UPLOADS

@@ -3,19 +3,18 @@
 import ipaddress
 import logging
 import os
-import socket
 import stat
 import threading
 from collections import deque
-from contextlib import suppress
 from functools import partial
 
 import zmq
 
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
-from yolo_rocm.options import ServerOptions
 from yolo_rocm.serve.frigate import Frames, Protocol
 from yolo_rocm.serve.service import Services
+from yolo_rocm.settings.server import ServerSettings
+from yolo_rocm.system.posix_files import is_socket_abandoned
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +26,18 @@ _LONGEST_ENVELOPE = 4
 
 
 class ZmqServer:
-    def __init__(self, services: Services, options: ServerOptions) -> None:
+    def __init__(self, services: Services, settings: ServerSettings) -> None:
         self._context = zmq.Context()
         self._router = self._context.socket(zmq.ROUTER)
         self._router.linger = _LINGER_MS
         self._router.rcvhwm = _UNREAD_PER_CLIENT
-        self._router.maxmsgsize = max(options.body_bytes, options.upload_bytes)
+        self._router.maxmsgsize = max(settings.body_bytes, settings.upload_bytes)
         try:
-            self.endpoint = bind(self._router, options.zmq or "")
+            self.endpoint = bind(self._router, settings.zmq or "")
         except BaseException:
             self._context.destroy()
             raise
-        self._protocol = Protocol(services, options)
+        self._protocol = Protocol(services, settings)
         # Only one thread may use the socket, so others queue their replies and wake it.
         self._outbox: deque[tuple[Frames, Frames]] = deque()
         self._wakeup, self._wakeup_lock = os.eventfd(0, os.EFD_CLOEXEC), threading.Lock()
@@ -142,15 +141,10 @@ def _check_vacant(path: str) -> None:
         return
     if not stat.S_ISSOCK(mode):
         raise YoloRocmError(f'"{path}" exists, and is not a socket.', "Give --zmq another path.")
-    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-        probe.setblocking(False)
-        try:
-            probe.connect(path)
-        except ConnectionRefusedError:
-            return
-    raise YoloRocmError(
-        f'The socket "{path}" is in use.', "Stop the other server, or give --zmq another path."
-    )
+    if not is_socket_abandoned(path):
+        raise YoloRocmError(
+            f'The socket "{path}" is in use.', "Stop the other server, or give --zmq another path."
+        )
 
 
 def _is_loopback(bound: str) -> bool:

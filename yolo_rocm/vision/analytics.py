@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from yolo_rocm.errors import SettingError
-from yolo_rocm.regions import (
+from yolo_rocm.settings.regions import (
     Coordinates,
     Region,
     anchors,
@@ -28,6 +28,7 @@ from yolo_rocm.vision.track import (
     LOST_SECONDS,
     STILL_DISTANCE,
     STILL_SECONDS,
+    Tracked,
     Tracker,
 )
 
@@ -166,9 +167,10 @@ class Analytics:
             found = found[found.track_ids >= 0]
         assert found.track_ids is not None
         track_ids, points = found.track_ids.tolist(), anchors(found.boxes, self._size)
-        events += self._end_lost(found._open_tracks, set(track_ids))
+        open_tracks = found.open_tracks if isinstance(found, Tracked) else None
+        events += self._end_lost(open_tracks, set(track_ids))
         steps = []
-        for row, (track_id, label) in enumerate(zip(track_ids, found.labels, strict=True)):
+        for row, (track_id, label) in enumerate(zip(track_ids, found.labels.tolist(), strict=True)):
             one = self._objects.setdefault(track_id, _Object(track_id))
             one.votes[label] += float(found.scores[row])
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:

@@ -8,11 +8,12 @@ Unlike in tracking, many boxes may link to one: identities do not matter.
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from yolo_rocm.types import Array, Cover, Detections, Image, Size
+from yolo_rocm.types import Array, Detections, Image, Size
 from yolo_rocm.vision.boxes import area, iou
 
 HOLD_SECONDS = 1.0
@@ -43,11 +44,20 @@ _LEAST_CELL_PIXELS = 8
 _LATER, _EARLIER = 0, 1
 
 
+class Cover(NamedTuple):
+    """What --blur hides, in pixels: a box, and a margin around it."""
+
+    box: list[int]
+    margin: int
+
+
 class Candidates:
     """One frame's boxes. They are in picture heights, as a camera's size may change."""
 
-    def __init__(self, found: Detections, hidden_classes: Array, size: Size) -> None:
-        parts = [found] if found._to_hide is None else [found, found._to_hide]
+    def __init__(
+        self, found: Detections, unreported: Detections, hidden_classes: Array, size: Size
+    ) -> None:
+        parts = found, unreported
         self.size, self.time = size, 0.0
         self.boxes = np.concatenate([part.boxes for part in parts]).astype(float) / size[0]
         self.is_hidden_class = hidden_classes[np.concatenate([part.class_ids for part in parts])]

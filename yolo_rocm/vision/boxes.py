@@ -6,7 +6,7 @@ An upright box is left, top, right and bottom in the last axis. The other axes b
 import cv2
 import numpy as np
 
-from yolo_rocm.regions import cross
+from yolo_rocm.settings.regions import cross
 from yolo_rocm.types import Array
 
 _CLASS_OFFSET = 1e7

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolo_rocm.options import HIDING_IOU
-from yolo_rocm.types import Array, Detections, Image, Size
+from yolo_rocm.settings.detection import View
+from yolo_rocm.types import Array, Detections, Size, Window
 from yolo_rocm.vision.boxes import nms
-from yolo_rocm.vision.tiles import Window, tile_windows
+from yolo_rocm.vision.tiles import tile_windows
 
+HIDING_IOU = 0.7
 _HARMLESS_SHRINK = 1.25
 """A picture that shrinks by no more than this, to fit the input, gets no tiles."""
 _LARGEST_STEP = 2.5
@@ -45,23 +46,23 @@ def closer_windows(image_size: Size, input_size: Size) -> list[Window]:
     return windows
 
 
-def view(image: Image, window: Window) -> Image:
+def in_picture(own: Sequence[View], closer: Sequence[View], width: int) -> Detections:
+    """All that the frame's `own` runs and the `closer` ones found, in the picture's coordinates."""
+    parts = [_moved(found, *window[:2]) for window, found in own]
+    if closer:
+        placed = [_moved(_credible(found, window), *window[:2]) for window, found in closer]
+        more = _joined([*placed, *(_moved(part, -width, 0) for part in placed)])
+        # A box across the seam is now at both edges. Each stays whole, to keep its margin.
+        more = more[(more.boxes[:, 0] < width) & (more.boxes[:, 2] > 0)]
+        parts.append(more[nms(more.boxes, more.scores, more.class_ids, HIDING_IOU)])
+    return _joined(parts)
+
+
+def _credible(part: Detections, window: Window) -> Detections:
     left, top, right, bottom = window
-    rows, beyond = image[top:bottom], right - image.shape[1]
-    return np.hstack([rows[:, left:], rows[:, :beyond]]) if beyond > 0 else rows[:, left:right]
-
-
-def with_more_to_hide(
-    found: Detections, closer: Sequence[Detections], windows: Sequence[Window], width: int
-) -> Detections:
-    """Adds what each window held, in its own coordinates, and reports none of it."""
-    assert found._to_hide is not None
-    placed = [_placed(part, window) for part, window in zip(closer, windows, strict=True)]
-    more = _joined([*placed, *(_moved(part, -width, 0) for part in placed)])
-    # A box across the seam is now at both edges. Each stays whole, to keep its margin.
-    more = more[(more.boxes[:, 0] < width) & (more.boxes[:, 2] > 0)]
-    more = more[nms(more.boxes, more.scores, more.class_ids, HIDING_IOU)]
-    return replace(found, _to_hide=_joined([found._to_hide, more]))
+    longer_sides = (part.boxes[:, 2:] - part.boxes[:, :2]).max(axis=1)
+    is_small = longer_sides <= _LARGE_SHARE * max(right - left, bottom - top)
+    return part[is_small | (part.scores > _LARGE_SCORE)]
 
 
 def _across_the_seam(window: Window, width: int) -> Window:
@@ -69,13 +70,6 @@ def _across_the_seam(window: Window, width: int) -> Window:
     _, top, side, bottom = window
     left = width - side // 2
     return left, top, left + side, bottom
-
-
-def _placed(part: Detections, window: Window) -> Detections:
-    left, top, right, bottom = window
-    longer_sides = (part.boxes[:, 2:] - part.boxes[:, :2]).max(axis=1)
-    is_small = longer_sides <= _LARGE_SHARE * max(right - left, bottom - top)
-    return _moved(part[is_small | (part.scores > _LARGE_SCORE)], left, top)
 
 
 def _moved(part: Detections, x: int, y: int) -> Detections:

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
-from yolo_rocm.options import Style
-from yolo_rocm.regions import Region
+from yolo_rocm.settings.outputs import Style
+from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Array, Detections, Image, Masks, Size
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def draw(
     thickness = int(style.line_width or thickness)
     corners = detections.boxes.round().astype(int).tolist()
     colours = [ink or class_colour(class_id) for class_id in detections.class_ids.tolist()]
-    labels = detections.labels
+    labels = detections.labels.tolist()
 
     worst_first = range(len(detections) - 1, -1, -1)  # So that the best ends up on top.
     if detections.masks is not None:

@@ -1,23 +1,20 @@
-"""Tells which frames of a video need the network, and fills in results for the others."""
+"""Tells which frames of a video need the network."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
-from statistics import median_high
 
 import cv2
 import numpy as np
 
-from yolo_rocm.errors import InputError
-from yolo_rocm.regions import Region
-from yolo_rocm.types import Array, Detections, Result, Size
+from yolo_rocm.settings.regions import Region
+from yolo_rocm.types import Array, Size
 
 SAMPLED_SIDE = 640
 _SAMPLES_PER_CELL = 4
 """Along each side. Averaging them removes sensor noise."""
 _LEAST_CHANGE = 12
 _LEAST_CELLS = 3
-_RUNS_AT_REST = 3
+RUNS_AT_REST = 3
 """How many frames the network sees of a scene that has come to rest."""
 _RECHECK_SECONDS = 5.0
 
@@ -41,7 +38,7 @@ class MotionDetector:
         changed = cv2.absdiff(cells, self._reference) > _LEAST_CHANGE
         if np.count_nonzero(changed & self._watched) >= _LEAST_CELLS:
             self._reference, self._runs = cells, 0
-        if self._runs >= _RUNS_AT_REST and seconds - self._ran_at < _RECHECK_SECONDS:
+        if self._runs >= RUNS_AT_REST and seconds - self._ran_at < _RECHECK_SECONDS:
             return False
         self._runs, self._ran_at = self._runs + 1, seconds
         return True
@@ -52,32 +49,3 @@ class MotionDetector:
             corners = region.in_pixels(size) * np.divide(shape, size)[::-1]
             cv2.fillPoly(watched, [corners.round().astype(np.int32)], (0,))
         return watched.astype(bool)
-
-
-class StillScene:
-    """What the network found in its last few runs."""
-
-    def __init__(self) -> None:
-        self._recent: deque[Detections] = deque(maxlen=_RUNS_AT_REST)
-
-    def fill_in(self, result: Result) -> Result:
-        """Takes each result in order. A skipped frame gets earlier detections."""
-        if result.error is not None:
-            self.forget()
-        elif not result.is_unchanged:
-            self._recent.append(result.detections)
-        elif self._recent:
-            return Result.of(result.frame, self._typical())
-        else:
-            cause = "It shows the same as earlier frames, which failed."
-            return Result.failed_on(result.frame, InputError(cause, "See their errors."))
-        return result
-
-    def forget(self) -> None:
-        self._recent.clear()
-
-    def _typical(self) -> Detections:
-        """The latest run with the median total score, so that a flicker is not repeated."""
-        totals = [float(found.scores.sum()) for found in self._recent]
-        by_total = dict(zip(totals, self._recent, strict=True))
-        return by_total[median_high(totals)]

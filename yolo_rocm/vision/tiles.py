@@ -7,7 +7,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from yolo_rocm.types import Array, Detections, Masks, Size
+from yolo_rocm.types import Array, Detections, Image, Masks, Size, Window
 from yolo_rocm.vision.boxes import (
     area,
     corners_of,
@@ -19,9 +19,6 @@ from yolo_rocm.vision.boxes import (
     shared_areas,
     upright_boxes,
 )
-
-Window = tuple[int, int, int, int]
-"""Left, top, right, bottom."""
 
 _EDGE_SHARE = 0.008
 """A box this close to a seam, as a share of the tile's side, may be cut by it."""
@@ -47,6 +44,13 @@ def tile_windows(image_size: Size, tile_size: Size, overlap: float) -> list[Wind
         for left, right in spans(width, tile_size[1])
     ]
     return [(0, 0, width, height), *tiles] if len(tiles) > 1 else tiles
+
+
+def cut_out(image: Image, window: Window) -> Image:
+    """A window that passes the right edge goes on at the left."""
+    left, top, right, bottom = window
+    rows, beyond = image[top:bottom], right - image.shape[1]
+    return np.hstack([rows[:, left:], rows[:, :beyond]]) if beyond > 0 else rows[:, left:right]
 
 
 def merge_tiles(
@@ -78,9 +82,6 @@ def merge_tiles(
 
     groups = [*complete[:, None], *_group_pieces(np.array(pieces, np.intp), seen, views, classes)]
     objects = _join_pieces(seen, groups, views, image_size)
-    if hidden := [part._to_hide for part in found if part._to_hide is not None]:
-        origins = np.repeat(np.array(windows, np.float32)[:, :2], list(map(len, hidden)), axis=0)
-        objects = replace(objects, _to_hide=_concatenate(hidden, origins, image_size))
     return objects[_nms(objects, iou_threshold, agnostic)]
 
 
@@ -97,7 +98,6 @@ def enlarge(found: Detections, reduced: Size, full: Size) -> Detections:
         masks=None if masks is None else _enlarge_masks(masks, scale, full),
         keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
         polygons=None if polygons is None else (polygons * scale).astype(np.float32),
-        _to_hide=None if found._to_hide is None else enlarge(found._to_hide, reduced, full),
     )
 
 

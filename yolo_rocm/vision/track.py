@@ -12,7 +12,8 @@ seconds. All noise is a fraction of the box's size, so the four numbers share on
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,12 @@ _TRACK = np.dtype(
 )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Tracked(Detections):
+    open_tracks: frozenset[int] = frozenset()
+    """The ids that the tracker may yet report, those of hidden objects too."""
+
+
 class Tracker:
     """Gives each object in one video an id.
 
@@ -108,8 +115,9 @@ class Tracker:
         if time is not None and last is not None and time > last:
             elapsed = time - last
         ids = self.step(found.boxes, found.scores, found.class_ids, elapsed)
-        open_tracks = frozenset(self._tracks["id"].tolist())
-        return replace(found, track_ids=ids, _open_tracks=open_tracks)[ids >= 0]
+        fields: dict[str, Any] = vars(found) | {"track_ids": ids}
+        fields["open_tracks"] = frozenset(self._tracks["id"].tolist())
+        return Tracked(**fields)[ids >= 0]
 
     # The members below are for this package's own use.
 

@@ -10,8 +10,9 @@ from functools import partial
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.stages.motion import Motion
+from yolo_rocm.stages.stage import ResultStage
 from yolo_rocm.types import Frame, Labels, Result
-from yolo_rocm.vision.motion import MotionDetector, StillScene
 from yolo_rocm.watch.config import CameraConfig
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.scene import LastSeen, Scene, jpeg
@@ -35,8 +36,7 @@ class WatchedCamera:
         self._offered_at = self._failed_at = 0.0
         self._result_at = time.monotonic()
         self._results_at: deque[float] = deque(maxlen=20)
-        self._motion: MotionDetector | None = None
-        self._still = StillScene()
+        self._motion = Motion(config.regions)
         self._is_closed = False
 
     def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:
@@ -46,6 +46,10 @@ class WatchedCamera:
         self._scene = Scene(config.name, config.regions, self.thresholds, self._longest_gap, save)
         self._scene.restore(left, seen)
 
+    @property
+    def stages(self) -> list[ResultStage]:
+        return [self._motion, *self._scene.stages]
+
     def note_picture(self) -> None:
         self._offered_at = time.monotonic()
 
@@ -53,13 +57,15 @@ class WatchedCamera:
         self._failure, self._failed_at = cause, time.monotonic()
 
     def prepare(self, picture: Picture) -> Frame | Result:
-        if self.config.motion and (self._is_stale() or self._failure or not self._motion):
-            self._motion = MotionDetector(self.config.regions)
-            self._still.forget()
-        return picture.checked_for_motion(self._motion).to_frame(self.config.source)
+        if self._is_stale() or self._failure:
+            self._motion = Motion(self.config.regions)
+        source = self.config.source
+        return picture.to_frame(
+            source, self._motion.stand_in(source, picture) if self.config.motion else None
+        )
 
     def receive(self, result: Result) -> None:
-        if (result := self._still.fill_in(result)).error:
+        if (result := self._motion.apply(result)).error:
             return self.fail(str(result.error))
         frame = result.frame
         if time.time() - (frame.wall_time or 0) > self._longest_gap:
@@ -69,7 +75,7 @@ class WatchedCamera:
                 return
             if self._is_stale():
                 self._results_at.clear()
-            records = self._delivery.log(self._scene.update(frame, result.detections))
+            records = self._delivery.log(self._scene.update(result))
             before, occupancy = self._status, self._scene.occupancy()
             self._results_at.append(time.monotonic())
             seconds = self._results_at[-1] - self._results_at[0]

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +11,10 @@ import cv2
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, YoloRocmError
-from yolo_rocm.options import Options
 from yolo_rocm.outputs.marks import Origin
 from yolo_rocm.outputs.overwrite import DISPOSABLE, Guard
-from yolo_rocm.storage import writing
+from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.system.files import writing
 from yolo_rocm.types import Result
 from yolo_rocm.vision.draw import draw_regions
 from yolo_rocm.watch.config import CameraConfig, Config
@@ -27,20 +26,20 @@ def check(config: Config, folder: Path, overwrite: bool) -> Iterator[str | YoloR
     """Yields a line or an error for each camera. Raises for a bad model or an unknown class."""
     guard = Guard(Origin(DISPOSABLE), overwrite)
     guard.check(*(folder / f"{camera.name}.jpg" for camera in config.cameras))
-    with config.locating_model_errors(), Detector.from_options(config.options) as detector:
+    with config.locating_model_errors(), Detector.open(config.settings) as detector:
         model = detector.model
     for camera in config.cameras:
         camera.thresholds(model.labels)
-    options = replace(with_decoder_chosen(config.options), needs_pictures=True)
+    settings = with_decoder_chosen(config.settings).reading
     with writing(folder):
         make_folder(folder)
     with ThreadPoolExecutor(len(config.cameras)) as pool:
-        still = partial(_still, options, max(model.spec.size), folder, guard)
+        still = partial(_still, settings, max(model.spec.size), folder, guard)
         yield from pool.map(still, config.cameras)
 
 
 def _still(
-    options: Options, side: int, folder: Path, guard: Guard, camera: CameraConfig
+    settings: ReadingSettings, side: int, folder: Path, guard: Guard, camera: CameraConfig
 ) -> str | YoloRocmError:
     stopped, causes = threading.Event(), []
 
@@ -48,7 +47,7 @@ def _still(
         causes.append(cause)
         stopped.set()
 
-    with closing(pictures(camera, options, side, stopped, give_up)) as feed:
+    with closing(pictures(camera, settings, side, stopped, give_up)) as feed:
         if (picture := next(feed, None)) is None:
             return InputError(causes[0])
         if isinstance(frame := picture.to_frame(camera.source), Result):

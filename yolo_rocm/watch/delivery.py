@@ -3,57 +3,26 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import split_login
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
 from yolo_rocm.watch.claim import claim
 from yolo_rocm.watch.folder import lock, make_folder
 from yolo_rocm.watch.inventory import Inventory
 from yolo_rocm.watch.journal import Journal
 from yolo_rocm.watch.log_file import number
 from yolo_rocm.watch.outbox import Cursors, Outbox, Sender
+from yolo_rocm.watch.schema import MqttSettings, StorageSettings, WebhookSettings
 from yolo_rocm.watch.snapshots import Snapshots
 from yolo_rocm.watch.status import CameraStatus, Record
 
 _SECONDS_TO_CLOSE = 2.0
 _SECONDS_BETWEEN_SNAPSHOT_CHECKS = 60
 _MQTT_KEY = "MQTT"
-
-
-@dataclass(frozen=True)
-class MqttSettings:
-    host: str
-    port: int = 1883
-    username: str | None = field(default=None, repr=False)
-    password: str | None = field(default=None, repr=False)
-    tls: bool = False
-    ca_file: Path | str | None = None
-    topic: str = "yolo-rocm"
-    discovery: str | None = "homeassistant"
-
-
-@dataclass(frozen=True)
-class WebhookSettings:
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    types: Collection[str] | None = None
-    """The types of event that it gets. None is all."""
-    timeout: float = 10
-
-
-@dataclass(frozen=True)
-class StorageSettings:
-    folder: Path
-    event_days: float = 30
-    event_megabytes: float = 500
-    snapshot_days: float = 7
-    snapshot_megabytes: float = 1000
 
 
 class Delivery:

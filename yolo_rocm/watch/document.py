@@ -1,189 +1,83 @@
-"""Reads YAML so that each value knows its line, and is text until a type is asked for.
+"""Reads YAML into pydantic models, and reports each mistake with its line.
 
-So a camera called `no` or `1.10`, and the password `007`, keep their spelling.
+Values are text until a model asks for a type, so a camera called `no` or `1.10`, and the password
+`007`, keep their spelling.
 """
 
 import difflib
-import math
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from yolo_rocm.errors import SettingError, YoloRocmError, reason
-from yolo_rocm.storage import UNICODE_ENCODINGS, text_encoding
+from yolo_rocm.system.text import decode_text
 
 MAX_BYTES = 1_000_000
+_MAPPING_HINT = 'Write indented lines like "NAME: ...", with a space after the colon and no dash.'
+_MAX_VALUES = 200_000
+"""Aliases of aliases multiply."""
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _QUOTE_IT = 'Put a value in quotes if it starts with a symbol, or holds ": " or " #".'
 
+Section = TypeVar("Section", bound=BaseModel)
 
-@dataclass(frozen=True)
-class Value:
+
+@dataclass(eq=False)
+class Place:
+    """A value, and where it stands in the file."""
+
     file: Path
     line: int
     key: str
-    node: yaml.Node
+    written: str = field(default="", repr=False)
+    """As typed, before variables are filled in. Only this may be shown."""
+    value: Any = field(default="", repr=False)
+    children: dict[str | int, "Place"] = field(default_factory=dict, repr=False)
 
-    def error(self, message: str, hint: str) -> SettingError:
-        return SettingError(f"{self.file}:{self.line}: {message}", hint)
+    def at(self, *keys: str | int) -> "Place":
+        """A key that is absent is passed over, as a model may have made one value into a list."""
+        place = self
+        for key in keys:
+            place = place.children.get(key, place)
+        return place
+
+    def error(
+        self, message: str, hint: str, kind: type[YoloRocmError] = SettingError
+    ) -> YoloRocmError:
+        if "${" in self.written:
+            message = message.replace(self.value, self.written)
+        return kind(f"{self.file}:{self.line}: {message}", hint)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Prefixes an error in the block with this value's line, and hides variables' values."""
         try:
             yield
         except YoloRocmError as error:
-            message = error.message
-            if self.is_text and "${" in self.node.value:
-                message = message.replace(self.text(), self.node.value)
-            raise type(error)(f"{self.file}:{self.line}: {message}", error.hint) from None
+            raise self.at(error.setting).error(error.message, error.hint, type(error)) from None
 
-    @property
-    def is_text(self) -> bool:
-        return isinstance(self.node, yaml.ScalarNode)
-
-    @property
-    def is_list(self) -> bool:
-        return isinstance(self.node, yaml.SequenceNode)
-
-    @property
-    def is_mapping(self) -> bool:
-        return isinstance(self.node, yaml.MappingNode)
-
-    @property
-    def is_empty(self) -> bool:
-        node = self.node
-        is_plain = isinstance(node, yaml.ScalarNode) and not node.style
-        return is_plain and node.value in ("", "~", "null")
-
-    @property
-    def is_off(self) -> bool:
-        return self.is_text and _BOOLEANS.get(self.node.value.lower()) is False
-
-    def text(self, is_url: bool = False) -> str:
-        """With each ${NAME} replaced. In a URL's login or query, its value is escaped."""
-        if not self.is_text:
-            raise self.error(f'"{self.key}" takes one value.', _QUOTE_IT)
-        if self.is_empty or not self.node.value.strip():
-            raise self.error(f'"{self.key}" has no value.', f"Give one. {_QUOTE_IT}")
-
-        def substitute(match: re.Match[str]) -> str:
-            if match[0] == "$${":
-                return "${"
-            if not (match[2] and match[1].isidentifier()):
-                raise self.error(
-                    f'"{self.key}" has a "${{" that starts no variable.',
-                    'Write ${NAME}, or "$${" for the characters themselves.',
-                )
-            if not (value := os.environ.get(match[1])):
-                raise self.error(
-                    f"The variable {match[1]} is {'not set' if value is None else 'empty'}.",
-                    f"Set it in the environment: export {match[1]}=...",
-                )
-            before, after = match.string[: match.start()], match.string[match.end() :]
-            is_in_login = "://" in before and "@" in after
-            is_escaped = is_url and (is_in_login or "?" in before)
-            return quote(value, safe=":", errors="surrogateescape") if is_escaped else value
-
-        return _VARIABLE.sub(substitute, self.node.value)
-
-    def number(self, low: float, high: float) -> float:
-        text, number = self.text(), math.nan
-        with suppress(ValueError):
-            number = float(text)
-        if not low <= number <= high:
-            raise self._wrong(f"Give a number from {low:,.10g} to {high:,.10g}.")
-        return number
-
-    def integer(self, low: int, high: int) -> int:
-        if (number := self.number(low, high)) % 1:
-            raise self._wrong("Give a whole number.")
-        return int(number)
-
-    def boolean(self) -> bool:
-        if (answer := _BOOLEANS.get(self.text().lower())) is None:
-            raise self._wrong("Give true or false.")
-        return answer
-
-    def choice(self, choices: Collection[str]) -> str:
-        if (text := self.text()) not in choices:
-            raise self._wrong(f"Use {', '.join(choices)}.")
-        return text
-
-    def path(self) -> Path:
-        """A relative one starts at the file's folder."""
-        return self.file.parent / os.path.expanduser(self.text())  # noqa: PTH111
-
-    def items(self) -> list[Self]:
-        """A list's items. Any other value counts as a list of one, unless it is empty."""
-        if not self.is_list:
-            return [] if self.is_empty else [self]
-        return [self._child(self.key, node, node) for node in self.node.value]
-
-    def entries(self, known: Collection[str] = (), needed: Collection[str] = ()) -> dict[str, Self]:
-        """A mapping's values by key. With no `known` keys, any key is allowed."""
-        if not (self.is_mapping or self.is_empty):
-            example = f"{next(iter(known), 'NAME')}: ..."
-            raise self.error(
-                f'"{self.key}" must hold keys and values.',
-                f'Write indented lines like "{example}", with a space after the colon and no dash.',
-            )
-        entries: dict[str, Self] = {}
-        for key, node in self.node.value if self.is_mapping else ():
-            entry = self._child(key.value, key, node)
-            if not isinstance(key, yaml.ScalarNode):
-                raise entry.error("A key must be plain text.", _QUOTE_IT)
-            if first := entries.get(entry.key):
-                raise entry.error(
-                    f'"{entry.key}" is already on line {first.line}.', "Remove or rename one."
-                )
-            if known and entry.key not in (*known, "<<"):
-                raise self._unknown(entry, known)
-            entries[entry.key] = entry
-        if merged := entries.pop("<<", None):
-            for other in merged.items():
-                start, end = other.node.start_mark.index, other.node.end_mark.index
-                if start <= self.node.start_mark.index < end:
-                    raise merged.error(f'"{self.key}" includes itself.', 'Remove the "<<".')
-                entries = other.entries(known) | entries
-        if missing := [key for key in needed if key not in entries]:
-            raise self.error(f'"{self.key}" has no "{missing[0]}".', f'Add "{missing[0]}: ...".')
-        return entries
-
-    def _child(self, key: str, place: yaml.Node, node: yaml.Node) -> Self:
-        child = replace(self, line=place.start_mark.line + 1, key=key, node=node)
-        if not node.tag.startswith("tag:yaml.org,2002:"):
-            raise child.error(
-                f'The value of "{key}" starts with "!".',
-                "Put it in quotes. For a secret, write ${NAME} and set that variable.",
-            )
-        return child
-
-    def _unknown(self, entry: Self, known: Collection[str]) -> SettingError:
-        key = re.split(r"[:=\s]", entry.key)[0]  # The rest could be a password.
-        hint = f"Check its indentation. The keys here are: {', '.join(known)}."
-        if key != entry.key and key in known:
-            hint = "Put a colon and a space after the key."
-        elif close := difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7):
-            hint = f'Did you mean "{close[0]}"?'
-        return entry.error(f'"{self.key}" has no setting "{key}".', hint)
-
-    def _wrong(self, hint: str) -> SettingError:
-        return self.error(f'"{self.key}" cannot be "{self.node.value[:40]}".', hint)
+    def validated(self, model: type[Section]) -> Section:
+        try:
+            return model.model_validate(self.value, context=self.file.parent)
+        except ValidationError as error:  # Its own text quotes values, which may be secret.
+            raise _explained(self, error.errors()[0]) from None
 
 
-def read_document(path: Path) -> Value:
+def read_document(path: Path) -> Place:
     text = _read_text(path)
     try:
-        node = yaml.compose(text, yaml.BaseLoader)
+        if (node := yaml.compose(text, yaml.BaseLoader)) is None:
+            raise SettingError(f"{path}:1: The file is empty.", "docs/watch.md has an example.")
+        place = Place(path, node.start_mark.line + 1, path.name)
+        return _filled(place, node, (), iter(range(1, _MAX_VALUES)))
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, text, error) from None  # PyYAML's text may hold a secret.
     except yaml.reader.ReaderError as error:
@@ -191,9 +85,101 @@ def read_document(path: Path) -> Value:
         raise SettingError(f"{path}:{line}: This is not text.", "Save it as UTF-8.") from None
     except RecursionError:
         raise SettingError(f"{path}:1: It is nested too deeply.", "See docs/watch.md.") from None
-    if node is None:
-        raise SettingError(f"{path}:1: The file is empty.", "docs/watch.md has an example.")
-    return Value(path, node.start_mark.line + 1, path.name, node)
+
+
+def unknown_key(key: str, known: Collection[str]) -> SettingError:
+    name = re.split(r"[:=\s]", key)[0]  # The rest could be a password.
+    hint = f"Check its indentation. The keys here are: {', '.join(known)}."
+    if name != key and name in known:
+        hint = "Put a colon and a space after the key."
+    elif close := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7):
+        hint = f'Did you mean "{close[0]}"?'
+    return SettingError(f'There is no setting "{name}" here.', hint, setting=key)
+
+
+def _filled(
+    place: Place, node: yaml.Node, above: tuple[yaml.Node, ...], budget: Iterator[int]
+) -> Place:
+    def child(key: str, start: yaml.Node, value: yaml.Node) -> Place:
+        if value in (*above, node):
+            raise place.error(f'"{place.key}" includes itself.', "Remove the alias.")
+        return _filled(
+            Place(place.file, start.start_mark.line + 1, key), value, (*above, node), budget
+        )
+
+    if not next(budget, 0):
+        raise place.error(f"There are over {_MAX_VALUES:,} values.", "Use fewer aliases.")
+    if not node.tag.startswith("tag:yaml.org,2002:"):
+        hint = "Put it in quotes. For a secret, write ${NAME} and set that variable."
+        raise place.error(f'The value of "{place.key}" starts with "!".', hint)
+    if isinstance(node, yaml.ScalarNode):
+        text = "" if not node.style and node.value in ("~", "null") else node.value
+        place.value, place.written = _with_variables(place, text), text
+    elif isinstance(node, yaml.SequenceNode):
+        place.children = {n: child(place.key, item, item) for n, item in enumerate(node.value)}
+        place.value = [one.value for one in place.children.values()]
+    else:
+        place.children = _merged(child(key.value, key, value) for key, value in node.value)
+        place.value = {key: one.value for key, one in place.children.items()}
+    return place
+
+
+def _merged(entries: Iterable[Place]) -> dict[str | int, Place]:
+    merged: dict[str | int, Place] = {}
+    for entry in entries:
+        if not isinstance(entry.key, str):
+            raise entry.error("A key must be plain text.", _QUOTE_IT)
+        if (first := merged.setdefault(entry.key, entry)) is not entry:
+            hint = "Remove or rename one."
+            raise entry.error(f'"{entry.key}" is already on line {first.line}.', hint)
+    if shared := merged.pop("<<", None):
+        for other in shared.children.values() if isinstance(shared.value, list) else [shared]:
+            if not isinstance(other.value, dict):
+                raise other.error('"<<" takes keys and values.', 'Give it like "<<: *NAME".')
+            merged = other.children | merged
+    return merged
+
+
+def _with_variables(place: Place, text: str) -> str:
+    """With each ${NAME} replaced. In a URL's login or query, its value is escaped."""
+
+    def substitute(match: re.Match[str]) -> str:
+        if match[0] == "$${":
+            return "${"
+        if not (match[2] and match[1].isidentifier()):
+            raise place.error(
+                f'"{place.key}" has a "${{" that starts no variable.',
+                'Write ${NAME}, or "$${" for the characters themselves.',
+            )
+        if not (value := os.environ.get(match[1])):
+            raise place.error(
+                f"The variable {match[1]} is {'not set' if value is None else 'empty'}.",
+                f"Set it in the environment: export {match[1]}=...",
+            )
+        before, after = text[: match.start()], text[match.end() :]
+        is_in_login = "://" in before and "@" in after
+        is_escaped = place.key in ("url", "webhooks") and (is_in_login or "?" in before)
+        return quote(value, safe=":", errors="surrogateescape") if is_escaped else value
+
+    return _VARIABLE.sub(substitute, text)
+
+
+def _explained(document: Place, problem: ErrorDetails) -> YoloRocmError:
+    place, kind, given = document.at(*problem["loc"]), problem["type"], problem["input"]
+    subject = f'"{place.key}"'
+    if isinstance(error := problem.get("ctx", {}).get("error"), YoloRocmError):
+        return place.at(error.setting).error(error.message, error.hint)
+    if kind == "missing":
+        key = problem["loc"][-1]
+        return place.error(f'{subject} has no "{key}".', f'Add "{key}: ...".')
+    if kind in ("dict_type", "model_type"):
+        return place.error(f"{subject} must hold keys and values.", _MAPPING_HINT)
+    if not isinstance(given, str):
+        return place.error(f"{subject} takes one value.", _QUOTE_IT)
+    if not given.strip():
+        return place.error(f"{subject} has no value.", f"Give one. {_QUOTE_IT}")
+    hint = "Give true or false." if kind == "bool_parsing" else problem["msg"].rstrip(".") + "."
+    return place.error(f'{subject} cannot be "{place.written[:40]}".', hint)
 
 
 def _read_text(path: Path) -> str:
@@ -204,13 +190,10 @@ def _read_text(path: Path) -> str:
         raise SettingError(f'Cannot read "{path}": {reason(error)}.', "Check the path.") from error
     if len(data) > MAX_BYTES:
         raise SettingError(f'"{path}" is larger than 1 MB.', "Give the YAML file: docs/watch.md.")
-    data = data.rstrip(b"\x1a")  # DOS's end-of-file mark.
-    try:
-        text = data.decode(text_encoding(data, (*UNICODE_ENCODINGS, "cp1252")))
-    except UnicodeDecodeError:
-        raise SettingError(f'"{path}" is not text.', "Save it as UTF-8.") from None
-    # Text that is copied from a web page is often indented with no-break spaces.
-    return re.sub("\r\n?", "\n", text).replace("\ufeff", "").replace("\xa0", " ")
+    try:  # Text that is copied from a web page is often indented with no-break spaces.
+        return decode_text(data).replace("\xa0", " ")
+    except ValueError as error:
+        raise SettingError(f'Cannot read "{path}": {reason(error)}.') from None
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> SettingError:

@@ -12,7 +12,8 @@ from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.inputs.vaapi import find_node
 from yolo_rocm.inputs.video import read_video
-from yolo_rocm.options import Options
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.types import Source
 from yolo_rocm.watch.config import CameraConfig
 
@@ -23,29 +24,29 @@ _OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "time
 """Replaces `detect`'s hints, which name flags and URL escapes that do not apply here."""
 
 
-def with_decoder_chosen(options: Options) -> Options:
+def with_decoder_chosen(settings: DetectorSettings) -> DetectorSettings:
     """Resolves `decoder: auto` now, so that the notice is not repeated at each connection."""
-    if options.decoder == "software":
-        return options
+    if settings.reading.decoder == "software":
+        return settings
     try:
         find_node()
     except DeviceError as error:
-        if options.decoder != "auto":
+        if settings.reading.decoder != "auto":
             raise
         log.info("Decoding in software. %s", error.message)
-        return replace(options, decoder="software")
-    return options
+        return settings.but(decoder="software")
+    return settings
 
 
 def pictures(
     camera: CameraConfig,
-    options: Options,
+    settings: ReadingSettings,
     input_side: int,
     stopped: threading.Event,
     report: Callable[[str], None],
 ) -> Generator[Picture, None, None]:
     """At most `camera.fps` a second. `report` is called with the cause of each failure."""
-    options = replace(options, timeout=camera.timeout)
+    settings = replace(settings, timeout=camera.timeout)
     source, period = camera.source, 1 / camera.fps
 
     def note_outage(error: InputError) -> None:
@@ -53,9 +54,9 @@ def pictures(
 
     while not stopped.is_set():
         if source.kind == "live":
-            every = Camera(source, options, input_side, stopped).pictures(math.inf, note_outage)
+            every = Camera(source, settings, input_side, stopped).pictures(math.inf, note_outage)
         else:
-            every = _looping_video(source, options, input_side, stopped)
+            every = _looping_video(source, settings, input_side, stopped)
         due = -math.inf
         try:
             for picture in every:
@@ -68,12 +69,12 @@ def pictures(
 
 
 def _looping_video(
-    source: Source, options: Options, input_side: int, stopped: threading.Event
+    source: Source, settings: ReadingSettings, input_side: int, stopped: threading.Event
 ) -> Iterator[Picture]:
     began, end, count = time.monotonic(), 0.0, 0
     while True:
         start = end
-        for picture in read_video(source, options, input_side):
+        for picture in read_video(source, settings, input_side):
             seconds = start + picture.seconds
             if stopped.wait(began + seconds - time.monotonic()):
                 return

@@ -1,6 +1,5 @@
 """Writes in the storage folder, for its owner alone and never over someone else's file."""
 
-import fcntl
 import json
 import os
 import stat
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.storage import replacing, versioned_json, writing
+from yolo_rocm.system.files import replacing, versioned_json, writing
+from yolo_rocm.system.posix_files import open_private, try_lock
 
 STATE_FORMAT = 1
 MOVE_IT = 'If it is your own file, move it, or set another "folder" under "storage".'
@@ -39,10 +39,6 @@ def make_private(path: Path) -> None:
             path.chmod(mode & 0o700)
 
 
-def open_private(path: Path, mode: str) -> IO[bytes]:
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600))
-
-
 @contextmanager
 def replacing_privately(path: Path, scratch: Path, durable: bool = False) -> Iterator[Path]:
     make_private(path)  # The new file takes the old one's mode.
@@ -52,18 +48,15 @@ def replacing_privately(path: Path, scratch: Path, durable: bool = False) -> Ite
 
 
 def lock(folder: Path) -> IO[bytes]:
-    """Held until it is closed. `filelock` would empty a user's file of the same name."""
+    """Held until it is closed."""
     with writing(folder / "lock"):
-        file = open_private(folder / "lock", "ab")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            raise OutputError(
-                f'Another yolo-rocm watch is using "{folder}".',
-                "Stop it, or give this one a folder of its own.",
-            ) from None
-    return file
+        if try_lock(file := open_private(folder / "lock", "ab")):
+            return file
+    file.close()
+    raise OutputError(
+        f'Another yolo-rocm watch is using "{folder}".',
+        "Stop it, or give this one a folder of its own.",
+    )
 
 
 def reading_state(path: Path, hint: str) -> AbstractContextManager[dict[str, Any]]:

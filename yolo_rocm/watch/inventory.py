@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.storage import versioned_json, writing
+from yolo_rocm.system.files import versioned_json, writing
+from yolo_rocm.system.posix_files import open_private
 from yolo_rocm.watch.folder import (
     MOVE_IT,
     STATE_FORMAT,
@@ -26,7 +27,6 @@ from yolo_rocm.watch.folder import (
     is_plain_file,
     is_state,
     make_folder,
-    open_private,
     save_state,
 )
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
 from yolo_rocm.watch.folder import encode, make_private, reading_state, save_state
 from yolo_rocm.watch.inventory import Inventory
 from yolo_rocm.watch.log_file import LogFile, find_logs, number, parse

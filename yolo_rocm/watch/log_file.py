@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from yolo_rocm.watch.folder import is_plain_file, open_private
+from yolo_rocm.system.posix_files import open_private, sync_folder
+from yolo_rocm.watch.folder import is_plain_file
 from yolo_rocm.watch.inventory import Inventory
 from yolo_rocm.watch.status import Record
 
@@ -48,7 +49,7 @@ class LogFile:
         while os.path.lexists(path := folder / f"{stem}.jsonl"):
             stem += "+"  # Someone else's file has that name.
         open_private(path, "xb").close()
-        _sync_folder(folder)
+        sync_folder(folder)
         return cls(path, day, first)
 
     def records(self, offset: int = 0) -> Iterator[tuple[Record, int]]:
@@ -98,13 +99,3 @@ def find_logs(inventory: Inventory) -> list[LogFile]:
                 if is_listed or first in (file.first, file.first + 1):
                     found.append(file)
     return sorted(found, key=lambda file: (file.first, file.size))
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes a new file's name survive a power cut, where the file system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

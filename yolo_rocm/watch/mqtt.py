@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
@@ -19,10 +19,8 @@ from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.watch.discovery import Topics, device_config, state, with_removals
 from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.outbox import Outbox, Sender
+from yolo_rocm.watch.schema import MqttSettings
 from yolo_rocm.watch.status import CameraStatus
-
-if TYPE_CHECKING:
-    from yolo_rocm.watch.delivery import MqttSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +41,7 @@ class _Connection:
     """One MQTT session. Each attempt gets a new one, so that paho resends nothing itself."""
 
     def __init__(
-        self, settings: "MqttSettings", is_v5: bool, will: str, wake: Callable[[], None]
+        self, settings: MqttSettings, is_v5: bool, will: str, wake: Callable[[], None]
     ) -> None:
         self.received: deque[MQTTMessage] = deque()
         self._is_v5, self._wake = is_v5, wake
@@ -152,7 +150,7 @@ def _disable_nagle(_: Client, __: Any, stream: Any) -> None:
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def _tls_context(settings: "MqttSettings") -> ssl.SSLContext:
+def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=settings.ca_file)
     except OSError as error:
@@ -164,7 +162,7 @@ def _tls_context(settings: "MqttSettings") -> ssl.SSLContext:
 class MqttSender(Sender):
     def __init__(
         self,
-        settings: "MqttSettings",
+        settings: MqttSettings,
         outbox: Outbox,
         cameras: Callable[[], list[CameraStatus]],
         snapshots: Mapping[str, bytes],

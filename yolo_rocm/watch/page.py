@@ -19,10 +19,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from yolo_rocm.errors import OutputError, SettingError, YoloRocmError
-from yolo_rocm.options import ServerOptions
-from yolo_rocm.regions import Kind, Region
-from yolo_rocm.serve.http_server import HttpServer
-from yolo_rocm.serve.routing import (
+from yolo_rocm.settings.regions import Region
+from yolo_rocm.settings.server import ServerSettings
+from yolo_rocm.watch.config import REGION_KEYS
+from yolo_rocm.watch.folder import reading_state, save_state
+from yolo_rocm.watch.schema import check_name
+from yolo_rocm.watch.status import CameraStatus, WatchState
+from yolo_rocm.web.routing import (
     RefusedError,
     Request,
     RouteTable,
@@ -32,24 +35,21 @@ from yolo_rocm.serve.routing import (
     page_routes,
     response,
 )
-from yolo_rocm.watch.config import check_name
-from yolo_rocm.watch.folder import reading_state, save_state
-from yolo_rocm.watch.status import CameraStatus, WatchState
+from yolo_rocm.web.server import HttpServer
 
 log = logging.getLogger(__name__)
 
 _FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")
-_CONFIG_KEYS: dict[str, Kind] = {"lines": "line", "zones": "zone", "ignore": "ignored area"}
 _PICTURES_AT_ONCE = 2
 """However many pages are open, the other cores are left to detection."""
 
 
-def start_private_page(state: WatchState, options: ServerOptions, folder: Path) -> HttpServer:
+def start_private_page(state: WatchState, settings: ServerSettings, folder: Path) -> HttpServer:
     """With no key configured, it uses the folder's own, and prints a link that holds it."""
-    if options.api_key is not None:
-        return start_page(state, options)
+    if settings.api_key is not None:
+        return start_page(state, settings)
     key = _stored_key(folder / "key.json")
-    server = start_page(state, replace(options, api_key=key))
+    server = start_page(state, replace(settings, api_key=key))
     # A browser does not send what follows "#", so no proxy logs the key.
     log.info("Open the page at %s/#key=%s", server.local_url, quote(key))
     return server
@@ -69,10 +69,10 @@ def _stored_key(path: Path) -> str:
     return key
 
 
-def start_page(state: WatchState, options: ServerOptions) -> HttpServer:
+def start_page(state: WatchState, settings: ServerSettings) -> HttpServer:
     """The server listens until it is closed."""
     try:
-        return HttpServer(_Routes(state), options)
+        return HttpServer(_Routes(state), settings)
     except YoloRocmError as error:
         hint = 'Under "page", give a free "port", and a "host" that is this machine.'
         raise YoloRocmError(error.message, hint) from error
@@ -176,15 +176,15 @@ async def _region_yaml(request: Request) -> web.Response:
     """The config's text for a shape drawn on the page, once the config's own rules accept it."""
     request.check_key()
     key, name, given = request.query("key"), request.query("name"), request.query("points")
-    if key not in _CONFIG_KEYS:
-        hint = f"Use one of: {', '.join(_CONFIG_KEYS)}."
+    if key not in REGION_KEYS:
+        hint = f"Use one of: {', '.join(REGION_KEYS)}."
         raise RefusedError(HTTPStatus.BAD_REQUEST, "There is no such kind of region.", hint)
     try:
         name = "" if key == "ignore" else check_name(name)
     except SettingError as error:
         raise RefusedError(HTTPStatus.BAD_REQUEST, error.message, error.hint) from None
     try:
-        region = Region.parse(_CONFIG_KEYS[key], name, given)
+        region = Region.parse(REGION_KEYS[key], name, given)
     except SettingError as error:  # Its hint is about typed numbers.
         raise RefusedError(HTTPStatus.BAD_REQUEST, error.message) from None
     numbers = [int(one) if one.is_integer() else one for point in region.points for one in point]

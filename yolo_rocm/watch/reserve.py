@@ -6,7 +6,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from yolo_rocm.watch.folder import STATE_FORMAT, encode, is_state, open_private
+from yolo_rocm.system.posix_files import allocate, open_private, write_at
+from yolo_rocm.watch.folder import STATE_FORMAT, encode, is_state
 
 RESERVE_BYTES = 4_000_000
 _SHARE_OF_FREE_SPACE = 0.25
@@ -53,7 +54,7 @@ class Reserve:
                 with open_private(self._path, "ab") as file:
                     file.write(b"" if size else _HEAD)
                     file.flush()
-                    os.posix_fallocate(file.fileno(), 0, wanted)
+                    allocate(file, 0, wanted)
 
     def loss(self) -> tuple[int, int]:
         """How many events the last run lost, and the number that its next one would have had."""
@@ -77,7 +78,7 @@ class Reserve:
     def _overwrite(self, offset: int, data: bytes) -> int:
         """Returns how many bytes it wrote."""
         with open_private(self._path, "r+b") as file:
-            count = os.pwrite(file.fileno(), data, offset)
+            count = write_at(file, offset, data)
             os.fsync(file.fileno())
         return count
 

@@ -20,12 +20,14 @@ import numpy as np
 
 from yolo_rocm.errors import YoloRocmError
 from yolo_rocm.outputs.records import event_record, iso_time
-from yolo_rocm.regions import Region
-from yolo_rocm.types import Detections, Frame, Size
-from yolo_rocm.vision.analytics import Analytics, Event, without_ignored
+from yolo_rocm.settings.regions import Region
+from yolo_rocm.stages.count import Count, Footage
+from yolo_rocm.stages.ignore import Ignore
+from yolo_rocm.stages.track import Track
+from yolo_rocm.types import Detections, Frame, Result, Size
+from yolo_rocm.vision.analytics import Event
 from yolo_rocm.vision.boxes import iou
 from yolo_rocm.vision.draw import draw
-from yolo_rocm.vision.track import Tracker
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
@@ -127,17 +129,16 @@ class Scene:
         zones = [region.name for region in self._regions if region.kind == "zone"]
         return {zone: dict(self._analytics.occupancy(zone or None)) for zone in ("", *zones)}
 
-    def update(self, frame: Frame, found: Detections) -> list[Record]:
+    def update(self, result: Result) -> list[Record]:
+        frame = result.frame
         seconds, size = _seconds(frame), (frame.height, frame.width)
         self._known_at = frame.wall_time or 0
         records = [] if self._continues(frame) else self.interrupt()
         if self.latest is None:
             self._resumed = seconds
         elapsed = seconds - _seconds(self.latest[0]) if self.latest else 0
-        found = found[np.isin(found.class_ids, self._classes)]
-        found = self._tracker.update(without_ignored(found, self._regions, size), seconds)
+        found, events = self._follow(result)
         self.latest = frame, found
-        events = self._analytics.update(found, size, seconds, frame.index)
         assert found.track_ids is not None
         appearing = {event.track_id: event for event in events if event.type == "appear"}
         for row, number in enumerate(found.track_ids.tolist()):
@@ -166,7 +167,8 @@ class Scene:
         """Frames have stopped. Returns the crossings that were waiting to be confirmed."""
         if self.latest is None:
             return []
-        crossings = [event for event in self._analytics.close() if event.type == "cross"]
+        self._count.close()
+        crossings = [event for event in self._events if event.type == "cross"]
         records = [one for event in crossings for one in self._records(event, self.latest[0])]
         for one in self._objects.values():
             self._save(one, -math.inf)
@@ -200,8 +202,18 @@ class Scene:
         return is_next and (frame.height, frame.width) == (last.height, last.width)
 
     def _start_tracking(self) -> None:
-        self._analytics = Analytics.of(self._regions)
-        self._tracker = Tracker(score_threshold=self._thresholds)
+        self._count = Count(self._regions, self._take_events)
+        self.stages = [Ignore(self._regions), Track(self._thresholds), self._count]
+
+    def _follow(self, result: Result) -> tuple[Detections, list[Event]]:
+        found = result.detections
+        result = result.but(detections=found[np.isin(found.class_ids, self._classes)])
+        for stage in self.stages:
+            result = stage.apply(result)
+        return result.detections, self._events
+
+    def _take_events(self, footage: Footage, events: list[Event]) -> None:
+        self._analytics, self._events = footage.analytics, events
 
     def _identify(self, event: Event, seen: LastSeen) -> _Object:
         def overlap(one: _Object) -> float:

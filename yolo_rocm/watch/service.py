@@ -9,8 +9,8 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from yolo_rocm.errors import OutputError, YoloRocmError
-from yolo_rocm.pipeline import Pipeline
-from yolo_rocm.vision.track import LOW_SCORE
+from yolo_rocm.stages.stage import with_needs
+from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
 from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
@@ -30,7 +30,7 @@ class Service:
     """Also implements `WatchState`, for the page."""
 
     def __init__(self, config: Config) -> None:
-        self._config = replace(config, options=with_decoder_chosen(config.options))
+        self._config = replace(config, settings=with_decoder_chosen(config.settings))
         self._cameras: dict[str, WatchedCamera] = {}
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._last_seen_file = config.storage.folder / "last-seen.json"
@@ -45,9 +45,9 @@ class Service:
             delivery = Delivery(config.storage, config.mqtt, config.webhooks, self.cameras, names)
             self._delivery = stack.enter_context(closing(delivery))
             with config.locating_model_errors():
-                scheduler = Scheduler(config.options, len(config.cameras))
+                scheduler = Scheduler(config.settings, len(config.cameras))
                 self._scheduler = stack.enter_context(closing(scheduler))
-                model = scheduler.wait_for_model()
+                model = scheduler.detector.model
             cameras = [WatchedCamera(camera, model.labels) for camera in config.cameras]
             self._cameras = {camera.config.name: camera for camera in cameras}
             self._restore(delivery)
@@ -61,9 +61,8 @@ class Service:
             delivery.start()  # Last, so that a start that fails leaves the broker as it was.
             self._pipeline = stack.enter_context(Pipeline())
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
-            # Weak detections are kept if they continue a track.
-            options = replace(config.options.detecting_down_to(LOW_SCORE), classes=wanted)
-            scheduler.start(options, self._spawn)
+            stages = [stage for camera in cameras for stage in camera.stages]
+            scheduler.start(with_needs(config.settings.but(classes=wanted), stages), self._spawn)
             for camera in cameras:
                 self._spawn(partial(self._read, camera, max(model.spec.size)))
             log.info('Events and snapshots go to "%s".', config.storage.folder)
@@ -99,8 +98,8 @@ class Service:
         self._pipeline.spawn(run)
 
     def _read(self, camera: WatchedCamera, input_side: int) -> None:
-        options, stopped = self._config.options, self._pipeline.stopped
-        for picture in pictures(camera.config, options, input_side, stopped, camera.fail):
+        settings, stopped = self._config.settings.reading, self._pipeline.stopped
+        for picture in pictures(camera.config, settings, input_side, stopped, camera.fail):
             camera.note_picture()
             self._scheduler.offer(camera, picture)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.storage import writing
+from yolo_rocm.system.files import writing
 from yolo_rocm.watch.folder import replacing_privately
 from yolo_rocm.watch.inventory import Inventory, is_inside
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from yolo_rocm.regions import Region
+from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Size
 
 Record = dict[str, Any]

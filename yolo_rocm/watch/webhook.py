@@ -1,19 +1,16 @@
 """Posts each event to a URL."""
 
 import time
-from typing import TYPE_CHECKING
 
 import httpx2
 
-from yolo_rocm.download import REQUEST_ERRORS, describe, post
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import escape_login
+from yolo_rocm.system.download import REQUEST_ERRORS, describe, post
 from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.outbox import Outbox, Sender
+from yolo_rocm.watch.schema import WebhookSettings
 from yolo_rocm.watch.status import Record
-
-if TYPE_CHECKING:
-    from yolo_rocm.watch.delivery import WebhookSettings
 
 # These refuse one event, which must not hold up the rest. Any other status is about the address,
 # the login or the server, and the event waits for that to be put right.
@@ -22,7 +19,7 @@ _SECONDS_BEFORE_A_SECOND_TRY = 0.25
 
 
 class WebhookSender(Sender):
-    def __init__(self, settings: "WebhookSettings", outbox: Outbox) -> None:
+    def __init__(self, settings: WebhookSettings, outbox: Outbox) -> None:
         super().__init__(outbox)
         self._settings = settings
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support import graphs, scenes
 from tests.support.checks import assert_same
 from tests.support.cli import detections, error_of, run
-from yolo_rocm.models.graph import Builder
+from yolo_rocm.models.graph.builder import Builder
 
 pytestmark = pytest.mark.migraphx
 CHECKING = "Checking the compiled program"

@@ -7,9 +7,9 @@ import pytest
 from tests.emulator.counters import totals_in
 from tests.support import graphs, scenes
 from tests.support.cli import error_of, records, run, start, wait_until
-from yolo_rocm import progress
-from yolo_rocm.cache import state_folder
 from yolo_rocm.engines.migraphx import engine
+from yolo_rocm.system import progress
+from yolo_rocm.system.cache import state_folder
 
 pytestmark = pytest.mark.migraphx
 

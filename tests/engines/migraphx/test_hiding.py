@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import hidden, scenes, videos
 from tests.support.cli import run
-from yolo_rocm.executor import ThreadExecutor
+from yolo_rocm.runtime.executor import ThreadExecutor
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
 

@@ -60,6 +60,6 @@ def test_frames_that_need_resizing_go_as_bgr_and_keep_their_place(detect_on):
 @pytest.mark.amd
 def test_the_check_covers_the_conversion(detect_on, monkeypatch, tmp_path):
     monkeypatch.setenv("YOLO_ROCM_CACHE", str(tmp_path / "own-cache"))
-    monkeypatch.setattr("yolo_rocm.models.rewrite.COLOUR_SPACES", yuv.COLOUR_SPACES[::-1])
+    monkeypatch.setattr("yolo_rocm.models.graph.rewrite.COLOUR_SPACES", yuv.COLOUR_SPACES[::-1])
     with pytest.raises(DeviceError, match="gives wrong results"):
         detect_on("rocm")(mixed_cameras())

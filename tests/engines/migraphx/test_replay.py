@@ -16,8 +16,8 @@ from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.sessions import open_session
 from yolo_rocm.engines.session import Graph, HipGraph
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.models.graph import floats
-from yolo_rocm.storage import sha256
+from yolo_rocm.models.graph.builder import floats
+from yolo_rocm.system.files import sha256
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
 WHOLE_WORKGROUPS, WITH_A_TAIL, UNDER_A_WORKGROUP = 4096, 2049, 61

@@ -12,8 +12,8 @@ from tests.support.checks import assert_same
 from tests.support.cli import detections, error_of, run
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.engines.session import Graph
-from yolo_rocm.models.graph import ints
-from yolo_rocm.models.rewrite import normalise_graph
+from yolo_rocm.models.graph.builder import ints
+from yolo_rocm.models.graph.rewrite import normalise_graph
 
 FP32 = {"min_iou": 0.999, "score_within": 1e-3}
 FP16 = {"min_iou": 0.95, "score_within": 0.05}  # ref truncates to fp16 where a GPU rounds.

@@ -15,11 +15,11 @@ from tests.support.checks import assert_alike
 from tests.support.cli import error_of, run, start
 from tests.support.emulated import FP16, assert_gpu_agrees, on_gpu
 from yolo_rocm import Detector
-from yolo_rocm.cache import state_folder
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.mxr import compiled_for
 from yolo_rocm.engines.migraphx.sessions import open_session
 from yolo_rocm.errors import DeviceError
+from yolo_rocm.system.cache import state_folder
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
 IN_FP16 = {"pixels": 0.1, "score_within": 0.005}
@@ -52,7 +52,7 @@ def test_each_frame_gives_its_own_results(model):
     with on_the_gpu(model) as gpu:
         for box in (scenes.RED_BOX, scenes.BLUE_BOX):
             found = gpu(scenes.squares((box, (0, 255, 0))))
-            assert found.labels == ["green"]
+            assert found.labels.tolist() == ["green"]
             assert found.boxes[0] == pytest.approx(box, abs=0.1)
 
 
@@ -130,9 +130,9 @@ def test_nan_from_the_gpu_is_an_error(model, photo, monkeypatch):
 def use_the_second_gpu(model, photo, conserve_cpu):
     with on_the_gpu(model, device="rocm:1", conserve_cpu=conserve_cpu) as gpu:
         assert "rocm:1 (Emulated GPU, gfx1100" in repr(gpu)
-        assert gpu(photo).labels == ["red", "blue"]
+        assert gpu(photo).labels.tolist() == ["red", "blue"]
         with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(gpu, photo).result().labels == ["red", "blue"]
+            assert pool.submit(gpu, photo).result().labels.tolist() == ["red", "blue"]
         assert count("kernels_on_gpu_0") == 0
         waits = counts_during(lambda: gpu(photo), "spinning_waits", "blocking_waits")
     return [kind for kind, number in waits.items() if number]

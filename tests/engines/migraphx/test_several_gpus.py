@@ -13,11 +13,11 @@ from tests.support import graphs, scenes
 from tests.support.cli import run
 from tests.support.emulated import FP16, assert_gpu_agrees, on_gpu
 from tests.support.workers import is_running
-from yolo_rocm.cache import state_folder
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine
 from yolo_rocm.models.load import load
-from yolo_rocm.options import Options
-from yolo_rocm.types import Plan
+from yolo_rocm.models.spec import Plan
+from yolo_rocm.settings.model import ModelSettings
+from yolo_rocm.system.cache import state_folder
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
 TARGETS = "gfx1100,gfx1100,gfx90a"
@@ -99,7 +99,7 @@ def test_a_lack_of_gpus_is_an_error(device, variables, error):
 
 
 def gpus_that_check(model, indexes):
-    loaded, _ = load(Options(model=model, device="rocm:0"))
+    loaded, _ = load(ModelSettings(model=model, device="rocm:0"))
     checked = []
     with loaded.graph(Plan(loaded.spec.size)) as graph:
         for index in indexes:

@@ -15,7 +15,7 @@ from yolo_rocm import Detector
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.models.onnx_model import OnnxFile
-from yolo_rocm.types import ModelSpec
+from yolo_rocm.models.spec import ModelSpec
 
 pytestmark = pytest.mark.engines
 

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.engines
 
 @pytest.fixture
 def lock(torch):
-    from yolo_rocm.engines.torch.engine import ReadWriteLock
+    from yolo_rocm.engines.locks import ReadWriteLock
 
     return ReadWriteLock()
 

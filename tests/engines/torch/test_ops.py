@@ -10,7 +10,7 @@ from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Graph
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.models.graph import floats, ints
+from yolo_rocm.models.graph.builder import floats, ints
 
 pytestmark = pytest.mark.engines
 

@@ -7,10 +7,10 @@ import os
 import time
 from pathlib import Path
 
-from yolo_rocm import progress
 from yolo_rocm.engines import devices
 from yolo_rocm.engines.onnxruntime import CpuEngine
 from yolo_rocm.errors import DeviceError
+from yolo_rocm.system import progress
 
 STATES = Path(os.environ["FAKE_GPU"])
 

@@ -4,15 +4,13 @@ import logging
 import mmap
 import os
 import re
-import signal
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from ctypes import c_size_t
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from yolo_rocm import child
 from yolo_rocm.engines.gpus import visible_name
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.library import migraphx
@@ -25,13 +23,15 @@ from yolo_rocm.engines.migraphx.locate import (
 from yolo_rocm.engines.session import Graph
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds, no_answer
 from yolo_rocm.errors import DeviceError, YoloRocmError
-from yolo_rocm.progress import Tick, slow_step
+from yolo_rocm.system import child
+from yolo_rocm.system.host import session_cpu_seconds
+from yolo_rocm.system.progress import Tick, slow_step
+from yolo_rocm.system.signals import KILLED, STOP_SIGNALS, cause_of_death
 
 log = logging.getLogger(__name__)
 
 _IDLE_CPU_SHARE = 0.005
 """A compile that uses less of one core than this has hung. A blocked wait still uses a little."""
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SKIP_SEARCH = "MIGRAPHX_SKIP_BENCHMARKING"
 
 
@@ -72,28 +72,18 @@ def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
 
 def _hang_watch(tick: Tick) -> Callable[[int], None]:
     """Raises once the compile stops using CPU. It benchmarks kernels, so the GPU can hang it."""
-    seconds, polls, cpu_ticks = OPENING_PATIENCE * hang_seconds(), 0, 0
+    seconds, polls, cpu_seconds = OPENING_PATIENCE * hang_seconds(), 0, 0.0
 
     def watch(pid: int) -> None:
-        nonlocal polls, cpu_ticks
+        nonlocal polls, cpu_seconds
         tick(0)
         polls += 1  # Not the clock, so that time spent suspended (Ctrl-Z) is left out.
         if polls % round(seconds / child.POLL_SECONDS) == 0:
-            before, cpu_ticks = cpu_ticks, _cpu_ticks_of_session(pid)
-            if cpu_ticks - before < _IDLE_CPU_SHARE * seconds * os.sysconf("SC_CLK_TCK"):
+            before, cpu_seconds = cpu_seconds, session_cpu_seconds(pid)
+            if cpu_seconds - before < _IDLE_CPU_SHARE * seconds:
                 raise no_answer(seconds)
 
     return watch
-
-
-def _cpu_ticks_of_session(leader: int) -> int:
-    """The CPU time of the compiling child and its kernel compilers."""
-    ticks = 0
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
-            fields = (path / "stat").read_bytes().rpartition(b")")[2].split()
-            ticks += sum(map(int, fields[11:15])) if int(fields[3]) == leader else 0
-    return ticks
 
 
 def _only_gpu(index: int | None) -> dict[str, str]:
@@ -140,18 +130,18 @@ def _failure(outcome: child.Outcome) -> YoloRocmError:
     message = re.sub(r"^.*Error: (\S+:\d+: \S+: )?", "", message)[:400]  # The C++ location.
     detail = f": {message.rstrip('.')}" if message else ""
     # Such as when a service stops. This is not a DeviceError, so it is not cached as a failure.
-    if -status in _STOP_SIGNALS:
+    if -status in STOP_SIGNALS:
         return YoloRocmError(
-            f"The compile was stopped ({signal.strsignal(-status)}).", "Run it again."
+            f"The compile was stopped ({cause_of_death(status)}).", "Run it again."
         )
-    if status == -signal.SIGKILL:
+    if status == KILLED:
         return DeviceError(
             "The compile was killed, which usually means that memory ran out.",
             "Free some memory, or set MIGRAPHX_GPU_COMPILE_PARALLEL=1.",
         )
     if status < 0:
         return DeviceError(
-            f"MIGraphX aborted while compiling ({signal.strsignal(-status)}){detail}.",
+            f"MIGraphX aborted while compiling ({cause_of_death(status)}){detail}.",
             "Try again with MIGRAPHX_DISABLE_MLIR=1 set, or with --precision fp32.",
         )
     return DeviceError(

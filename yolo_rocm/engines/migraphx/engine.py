@@ -3,12 +3,11 @@
 import functools
 import logging
 import os
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from yolo_rocm import cache
-from yolo_rocm.child import scratch_folder
 from yolo_rocm.engines.gpus import VISIBILITY_VARIABLES
 from yolo_rocm.engines.migraphx.compiler import compile_graph
 from yolo_rocm.engines.migraphx.hip import HipDevice
@@ -21,7 +20,9 @@ from yolo_rocm.engines.session import Engine, Graph, Session
 from yolo_rocm.engines.verdicts import check_once, entry_or_failure, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, ModelError
-from yolo_rocm.options import PRECISIONS
+from yolo_rocm.settings.model import PRECISIONS
+from yolo_rocm.system import cache
+from yolo_rocm.system.child import scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ class MigraphxEngine(Engine):
         if self._gpu:
             visible = map(os.environ.get, VISIBILITY_VARIABLES)
             key["gpu"] = [self._gpu.name, self._gpu.index, *visible]
-            key["driver"] = os.uname().release
+            key["driver"] = platform.release()
         check_once(key, run_check, self.device, retries)
 
     def open_mxr(self, path: Path) -> Session:

@@ -10,15 +10,16 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
-from yolo_rocm.cache import Facts
 from yolo_rocm.engines.locks import ReadWriteLock
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
 from yolo_rocm.engines.migraphx.replay import obstacle
-from yolo_rocm.engines.session import Engine, Graph, HipGraph, Session, available_cores
+from yolo_rocm.engines.session import Engine, Graph, HipGraph, Session
 from yolo_rocm.engines.torch.program import Program
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, reason
+from yolo_rocm.system.cache import Facts
+from yolo_rocm.system.host import available_cores
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)

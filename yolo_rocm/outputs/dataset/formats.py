@@ -15,7 +15,7 @@ from yolo_rocm.errors import ModelError, OutputError, reason
 from yolo_rocm.models.label_files import read_labels
 from yolo_rocm.outputs.dataset.state import SPLITS
 from yolo_rocm.outputs.yolo import label_lines
-from yolo_rocm.storage import replacing, write_file, writing
+from yolo_rocm.system.files import replacing, write_file, writing
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
@@ -96,7 +96,7 @@ def coco_annotations(result: Result) -> list[_Entry]:
     """Without ids, and with the class's name for its category."""
     found, size = result.detections, (result.frame.height, result.frame.width)
     entries = []
-    for row, label in enumerate(found.labels):
+    for row, label in enumerate(found.labels.tolist()):
         left, top, right, bottom = found.boxes[row].tolist()
         box = [round(side, 2) for side in (left, top, right - left, bottom - top)]
         entry: _Entry = {"category_id": label, "bbox": box, "iscrowd": 0}

@@ -6,7 +6,7 @@ from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.dataset.state import FORMAT
-from yolo_rocm.storage import write_file
+from yolo_rocm.system.files import write_file
 
 
 def read_provenance(path: Path, labellers: list[Any]) -> dict[str, Any]:

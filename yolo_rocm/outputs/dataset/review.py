@@ -8,7 +8,7 @@ from sqlite3 import Row
 
 from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.text import csv_text, safe_cell
-from yolo_rocm.storage import replacing, writing
+from yolo_rocm.system.files import replacing, writing
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,7 @@ from sqlite3 import Row
 import numpy as np
 
 from yolo_rocm.errors import InputError, OutputError, reason
-from yolo_rocm.models.labels import class_thresholds, select_classes
 from yolo_rocm.models.model import Model
-from yolo_rocm.options import Options
-from yolo_rocm.outputs.dataset.checks import NOT_A_FILE, STATE_FILE
 from yolo_rocm.outputs.dataset.formats import (
     Schema,
     coco_annotations,
@@ -28,54 +25,67 @@ from yolo_rocm.outputs.dataset.formats import (
     yolo_labels,
 )
 from yolo_rocm.outputs.dataset.metadata import without_metadata
-from yolo_rocm.outputs.dataset.pictures import Thumbnail, picture_file
 from yolo_rocm.outputs.dataset.provenance import add_labeller, read_provenance
 from yolo_rocm.outputs.dataset.review import write_review
+from yolo_rocm.outputs.dataset.samples import Thumbnail, picture_file
 from yolo_rocm.outputs.dataset.state import SAMPLES, SPLITS, State, rebalance, split_of
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
-from yolo_rocm.outputs.records import printable
+from yolo_rocm.outputs.plan import DATASET_STATE, NOT_A_FILE
 from yolo_rocm.outputs.resume import run_settings
-from yolo_rocm.storage import sha256, write_file, writing
-from yolo_rocm.types import Detections, NearMiss, Result, Source
+from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.settings.reading import FullSize
+from yolo_rocm.stages.near_miss import NearMiss, near_miss
+from yolo_rocm.stages.stage import Needs, ResultStage
+from yolo_rocm.system.files import sha256, write_file, writing
+from yolo_rocm.system.text import printable
+from yolo_rocm.types import Detections, Result, Source
 
 log = logging.getLogger(__name__)
 
 _LONGEST_STEM = 40
-_NEAR_MISS_SHARE = 0.6
-"""Near misses are sought down to this share of the threshold."""
 _UNRECORDED = ("model", "labels", "groups", "classes", "precision", "rewrite", "quantise", "sort")
 
 
 @contextmanager
-def open_dataset(options: Options, model: Model, paths: OutputPaths) -> Iterator["DatasetWriter"]:
+def open_dataset(
+    outputs: OutputSettings, settings: DetectorSettings, model: Model, paths: OutputPaths
+) -> Iterator["DatasetWriter"]:
     """The data set is completed only if the block ends well. Otherwise the next run does it."""
-    assert options.dataset is not None
-    path = options.dataset / STATE_FILE
+    assert outputs.dataset is not None
+    path = outputs.dataset / DATASET_STATE
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with closing(State(path)) as state:
-        writer = DatasetWriter(options.dataset, state, options, model, paths)
+        writer = DatasetWriter(outputs.dataset, state, outputs, settings, model, paths)
         yield writer
         writer.finish()
 
 
-class DatasetWriter:
+class DatasetWriter(ResultStage):
     """A sample's files are staged, then recorded, then moved into place."""
 
+    needs = Needs(full_size=FullSize.OFTEN)
+
     def __init__(
-        self, folder: Path, state: State, options: Options, model: Model, paths: OutputPaths
+        self,
+        folder: Path,
+        state: State,
+        outputs: OutputSettings,
+        settings: DetectorSettings,
+        model: Model,
+        paths: OutputPaths,
     ) -> None:
-        self._folder, self._state, self._options, self._paths = folder, state, options, paths
-        self._staged = folder / STATE_FILE.parent / "staged"
-        self._schema = schema = _schema(options, model)
+        self._folder, self._state, self._outputs, self._paths = folder, state, outputs, paths
+        self._staged = folder / DATASET_STATE.parent / "staged"
+        self._schema = schema = _schema(outputs, settings.detection, model)
         ids = {name: number for number, name in enumerate(schema.classes)}
         self._compact_ids = np.array([ids.get(name, -1) for name in model.labels.names])
-        self._thresholds = class_thresholds(
-            model.labels, options.score_threshold, options.thresholds
-        )
-        self.detection_options = _with_near_misses(options)
-        self._labeller = _labeller(options, model)
+        self._thresholds = settings.detection.class_thresholds(model.labels)
+        self._labeller = _labeller(outputs, settings, model)
         self._video: tuple[Source, str] | None = None
         self._added = self._repeats = 0
         self._check_schema()
@@ -99,23 +109,10 @@ class DatasetWriter:
             except InputError as error:
                 yield Source("failed", source.name, error=error)
                 continue
-            if row is None or not self._options.skips_labelled:
+            if row is None or not self._outputs.is_only_dataset:
                 yield source
             elif not row["is_done"]:  # Repeat the last frame, so that `add` sees the video end.
                 yield replace(source, first_frame=max(row["last_frame"], 0))
-
-    def without_weak(self, result: Result) -> Result:
-        """Undoes the lower threshold of `detection_options`, and notes the best near miss."""
-        if result.error is not None:
-            return result
-        found = result.detections
-        if self.detection_options.score_threshold == self._options.score_threshold:
-            return result
-        is_strong = found.scores > self._thresholds[found.class_ids]
-        if weak := found[~is_strong]:
-            miss = NearMiss(float(weak.scores[0]), int(weak.class_ids[0]))
-            return Result.of(result.frame, replace(found[is_strong], _near_miss=miss))
-        return result
 
     def add(self, result: Result) -> None:
         source, is_video = result.origin, result.origin.kind == "video"
@@ -131,7 +128,7 @@ class DatasetWriter:
             return
         split = row["split"] if row else split_of(digest)
         last_saved = row["last_saved"] if row else None
-        is_wanted = bool(result.detections) or not self._options.only_matches
+        is_wanted = bool(result.detections) or not self._outputs.only_matches
         if is_wanted and is_video:
             thumbnail = Thumbnail.of(result)
             is_wanted = not (last_saved and thumbnail.repeats(Thumbnail.from_bytes(last_saved)))
@@ -258,7 +255,7 @@ class DatasetWriter:
         self._state.run(
             "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
             *(name, digest, source, frame.width, frame.height, len(found), coco),
-            *self._least_certain(found),
+            *self._least_certain(found, near_miss(result)),
         )
 
     def _shown_path(self, source: Source) -> str:
@@ -268,11 +265,11 @@ class DatasetWriter:
         is_private = relative.parts[0] == ABSOLUTE_FOLDER or home.name in relative.parts
         return relative.name if is_private or is_above_homes else str(relative)
 
-    def _least_certain(self, found: Detections) -> tuple[object, ...]:
+    def _least_certain(self, found: Detections, miss: NearMiss | None) -> tuple[object, ...]:
         """For the score nearest to its threshold: their ratio, a reason, the score, its label."""
         labelled = zip(found.scores.tolist(), found.class_ids.tolist(), strict=True)
         candidates = [("weakest label", *one) for one in labelled]
-        candidates += [("near miss", *found._near_miss)] if found._near_miss else []
+        candidates += [("near miss", *miss)] if miss else []
         ratios = []
         for why, score, class_id in candidates:
             low, high = sorted([score, float(self._thresholds[class_id])])
@@ -355,30 +352,24 @@ class DatasetWriter:
             )
 
 
-def _with_near_misses(options: Options) -> Options:
-    """Lowers the threshold, except with tiles or class thresholds, where labels would change."""
-    options = replace(options, finds_near_miss=True, needs_pictures=True)
-    if options.tile or options.thresholds:
-        return options
-    return options.detecting_down_to(options.score_threshold * _NEAR_MISS_SHARE)
-
-
-def _schema(options: Options, model: Model) -> Schema:
+def _schema(outputs: OutputSettings, detection: DetectionSettings, model: Model) -> Schema:
     labels, spec = model.labels, model.spec
     ids = [group[0] for group in labels.groups] if labels.groups else range(len(labels.names))
-    is_wanted = select_classes(labels, options.classes or ids)
+    is_wanted = select_classes(labels, detection.classes or ids)
     classes = list(dict.fromkeys(labels.names[number] for number in ids if is_wanted[number]))
     points = spec.keypoint_shape[0] if spec.keypoint_shape else None
-    return Schema(options.dataset_format or "yolo", spec.task, classes, points)
+    return Schema(outputs.dataset_format or "yolo", spec.task, classes, points)
 
 
-def _labeller(options: Options, model: Model) -> dict[str, object]:
+def _labeller(
+    outputs: OutputSettings, settings: DetectorSettings, model: Model
+) -> dict[str, object]:
     """The engine's own choices are left out, as they can change during and between runs."""
-    settings = run_settings(model, options, every=options.every, group=options.groups or None)
-    settings = {key: value for key, value in settings.items() if key not in _UNRECORDED}
-    settings |= {"precision": options.precision, "aggregate_labels": options.aggregate_labels}
-    file = model.files[0]
-    given = {key: value for key, value in settings.items() if value is not None}
+    asked, every, file = settings.model, settings.reading.every, model.files[0]
+    stored = run_settings(model, settings, outputs, every=every, group=asked.groups or None)
+    stored = {key: value for key, value in stored.items() if key not in _UNRECORDED}
+    stored |= {"precision": asked.precision, "aggregate_labels": asked.aggregate_labels}
+    given = {key: value for key, value in stored.items() if value is not None}
     return {"model": file.name, "sha256": sha256(file), "settings": given}
 
 

@@ -1,0 +1,1 @@
+"""Turns what `--model` names into a file: by finding, downloading or exporting it."""

@@ -1,0 +1,1 @@
+"""Each feature as a stage, which takes `Result`s in order and gives `Result`s."""

@@ -1,0 +1,186 @@
+"""--blur: delays each frame until later ones are known, and then hides its objects.
+
+Later stages and writers get only the hidden picture.
+"""
+
+import logging
+import sys
+import tempfile
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from yolo_rocm.errors import ModelError, SettingError, YoloRocmError
+from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.settings.detection import DetectionSettings, Query
+from yolo_rocm.settings.reading import FullSize
+from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.system.files import writing
+from yolo_rocm.types import Image, Labels, Result, Source
+from yolo_rocm.vision.blur import HOLD_SECONDS, Candidates, Cover, Timeline, hide
+from yolo_rocm.vision.detail import HIDING_IOU, closer_windows, in_picture
+
+log = logging.getLogger(__name__)
+
+HIDING_SCORE = 0.05
+OWN_VIEWS, CLOSER_VIEWS, COVERS = "to hide", "to hide, seen closer", "covers"
+MAX_WAITING_BYTES = 800_000_000
+"""In memory, for all cameras together: a second of 4K at 30 frames a second. More go to disk."""
+_NO_PIXELS: Image = np.empty((0, 0, 3), np.uint8)
+_STALLED_SECONDS = 3 * HOLD_SECONDS
+_SLOW_NOTICE = (
+    "--blur also looks at large pictures in tiles, to find what is small in them. "
+    "That takes many times as long."
+)
+
+
+class _FrameFile:
+    """Keeps pixels in a file that has no name, so nothing of them outlasts the run."""
+
+    def __init__(self) -> None:
+        self._end = 0
+        self._free_offsets: defaultdict[int, list[int]] = defaultdict(list)
+        """By their length in bytes."""
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.raw.close)  # Not its buffer, which may fail to flush again.
+        return file
+
+    def put(self, image: Image) -> int:
+        """Returns the offset."""
+        free = self._free_offsets[image.nbytes]
+        offset = free.pop() if free else self._end
+        self._end = max(self._end, offset + image.nbytes)
+        with writing(f"{tempfile.gettempdir()} ($TMPDIR)"):
+            self._file.seek(offset)
+            self._file.write(np.ascontiguousarray(image).data)
+            self._file.flush()
+        return offset
+
+    def take(self, offset: int, height: int, width: int) -> Image:
+        self._file.seek(offset)
+        content = self._file.read(height * width * 3)
+        self._free_offsets[len(content)].append(offset)
+        return np.frombuffer(content, np.uint8).reshape(height, width, 3)
+
+
+class _Waiting(NamedTuple):
+    result: Result
+    place: tuple[Timeline, Candidates] | None = None
+    """None for an image or a failure, which is delayed only to keep the order."""
+    nbytes: int = 0
+    offset: int | None = None
+    """Of its pixels, if they are on disk."""
+
+
+class Hide(ResultStage):
+    def __init__(
+        self,
+        names: Sequence[str],
+        solid: bool,
+        settings: DetectionSettings,
+        labels: Labels,
+        built_in_score: float = 0,
+    ) -> None:
+        self._classes, self._solid = select_classes(labels, names, "--blur"), solid
+        if settings.classes and (self._classes & ~select_classes(labels, settings.classes)).any():
+            raise SettingError(
+                "--classes leaves out a class in --blur, which would stay visible.",
+                "Add it to --classes.",
+            )
+        if built_in_score > HIDING_SCORE:
+            raise ModelError(
+                f"This graph drops scores below {built_in_score:g}, so --blur would leave small "
+                "and half-covered objects visible.",
+                "Drop --no-rewrite if you passed it, or export without NMS.",
+            )
+        everything = DetectionSettings(
+            min(settings.lowest_threshold, HIDING_SCORE),
+            nms_threshold=HIDING_IOU,
+            classes=tuple(names),
+            max_detections=sys.maxsize,
+            boxes_only=True,
+        )
+        queries = Query(OWN_VIEWS, everything), Query(CLOSER_VIEWS, everything, closer_windows)
+        self.needs = Needs(queries=queries, full_size=FullSize.ALWAYS, holds_frames=True)
+        self._timelines: PerSequence[Timeline] = PerSequence()
+        self._waiting: deque[_Waiting] = deque()
+        self._bytes, self._on_disk = 0, _FrameFile()
+        self._arrivals: defaultdict[Source, deque[float]] = defaultdict(lambda: deque(maxlen=2))
+        """When each camera's last two frames came."""
+
+    def __call__(self, results: Iterable[Result]) -> Iterator[Result]:
+        try:
+            for result in results:
+                self._add(result)
+                while self._waiting and self._is_ready(result):
+                    yield self._release()
+        except YoloRocmError:  # The results from before the error come first.
+            yield from self._release_all()
+            raise
+        yield from self._release_all()
+
+    def _add(self, result: Result) -> None:
+        if result.error is not None:
+            self._waiting.append(_Waiting(result))
+            return
+        frame = result.frame
+        if closer := result.notes[CLOSER_VIEWS]:
+            log.info(_SLOW_NOTICE, extra={"once": True})
+        unreported = in_picture(result.notes[OWN_VIEWS], closer, frame.width)
+        size = frame.height, frame.width
+        candidates = Candidates(result.detections, unreported, self._classes, size)
+        if frame.time is None:
+            self._waiting.append(_Waiting(self._hidden(result, candidates.alone())))
+            return
+        timeline = self._timelines.get(result.origin, Timeline)
+        timeline.add(candidates, frame.time)
+        if result.origin.kind == "live" and frame.wall_time is not None:
+            self._arrivals[result.origin].append(frame.wall_time)
+        if self._bytes + frame.nbytes <= MAX_WAITING_BYTES:
+            self._bytes += frame.nbytes
+            self._waiting.append(_Waiting(result, (timeline, candidates), frame.nbytes))
+        else:
+            offset = self._on_disk.put(frame.image)
+            emptied = result.but(replace(frame, _pixels=_NO_PIXELS))
+            self._waiting.append(_Waiting(emptied, (timeline, candidates), offset=offset))
+
+    def _is_ready(self, newest: Result) -> bool:
+        """Whether the oldest result has nothing more to wait for."""
+        oldest, place, *_ = self._waiting[0]
+        if place is None or place[0].now - place[1].time >= HOLD_SECONDS:
+            return True
+        if newest.origin is oldest.origin:
+            return False
+        if oldest.origin.kind != "live":  # Its video has ended.
+            return True
+        # A camera that has stopped must not hold up the others. Cameras take turns, and a turn may
+        # be slow, so it has stopped only if another has had two turns since.
+        own, others = self._arrivals.get(oldest.origin), self._arrivals.get(newest.origin)
+        if not own or not others or len(others) < 2:
+            return False
+        return others[0] > own[-1] and others[1] - own[-1] > _STALLED_SECONDS
+
+    def _release_all(self) -> Iterator[Result]:
+        while self._waiting:
+            yield self._release()
+
+    def _release(self) -> Result:
+        result, place, nbytes, offset = self._waiting.popleft()
+        self._bytes -= nbytes
+        if offset is not None:
+            size = result.frame.height, result.frame.width
+            result = result.but(replace(result.frame, _pixels=self._on_disk.take(offset, *size)))
+        return result if place is None else self._hidden(result, place[0].covers(place[1]))
+
+    def _hidden(self, result: Result, covers: list[Cover]) -> Result:
+        """The work is left to the thread that asks for the picture."""
+        frame, result.notes[COVERS] = result.frame, covers
+        return result.but(replace(frame, _pixels=lambda: hide(frame.image, covers, self._solid)))

@@ -1,0 +1,21 @@
+"""--track: gives each object an id, in each video, camera or folder of frames."""
+
+from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.types import Array, Result
+from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
+
+
+class Track(ResultStage):
+    needs = Needs(lowest_score=LOW_SCORE)
+
+    def __init__(self, thresholds: Array) -> None:
+        """A detection that is not above its class's threshold can only continue a track."""
+        self._thresholds = thresholds
+        self._trackers: PerSequence[Tracker] = PerSequence()
+
+    def apply(self, result: Result) -> Result:
+        if result.error is not None:
+            return result
+        rate = result.frame.frames_per_second or STILLS_PER_SECOND
+        tracker = self._trackers.get(result.origin, lambda: Tracker(rate, self._thresholds))
+        return result.but(detections=tracker.update(result.detections, result.frame.time))

@@ -1,0 +1,1 @@
+"""The HTTP server, keys and page parts that `serve` and `watch` share."""
