@@ -125,7 +125,7 @@ class Detector:
             timeout=timeout,
             retry_for=retry_for,
             decoder=decoder,
-            full_size=max(self.settings.reading.full_size, FullSize.OFTEN),
+            full_size=FullSize.OFTEN,
         )
         stages: list[ResultStage] = [Motion()] if motion else []
         if track:

@@ -128,6 +128,12 @@ def test_cameras_are_summed_up_when_the_run_ends(detector, caplog):
     assert len(caplog.messages) == 2
 
 
+def test_drawings_beside_a_data_set_are_announced(photo):
+    assert (
+        run("detect", photo, "--dataset", "set", "--output", "a.png").stdout == 'Written "a.png"\n'
+    )
+
+
 def test_a_large_folder_does_not_flood_the_terminal():
     for number in range(23):
         scenes.save(FAINT if number in (0, 21) else scenes.squares(), f"in/{number:02}.png")

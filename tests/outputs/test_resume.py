@@ -15,7 +15,8 @@ from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm.errors import OutputError
 from yolo_rocm.outputs.ledger import NameSet, name_key
-from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.resume import ResumeState, matching
+from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings, Shard, StageSettings
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
@@ -322,3 +323,8 @@ def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
     state.protect_camera_rows()
     with pytest.raises(OutputError, match="no record"), state.resumed({"precision": "fp32"}, []):
         pass
+
+
+@pytest.mark.parametrize(("stored", "pinned"), [("bf16", "bf16"), ("its own precision", None)])
+def test_auto_carries_on_in_a_precision_that_can_be_asked_for(stored, pinned):
+    assert matching(DetectorSettings(), [{"precision": stored}]).model.precision == pinned

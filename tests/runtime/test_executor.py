@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ from yolo_rocm import Detector
 from yolo_rocm.engines.onnxruntime import CpuEngine
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.models import load
+from yolo_rocm.serve.service import Services
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.system.host import available_cores
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model", "shared_cache")
@@ -134,3 +138,16 @@ def test_shards_that_share_a_folder_share_a_precision(first_choice):
     run(*command("yolo"), "--shard", "0/2")
     first_choice.error = None
     assert "fp32, tuned path) on first choice" in run(*command("yolo"), "--shard", "1/2").stderr
+
+
+def test_a_service_outlives_its_working_folder(model, photo, monkeypatch):
+    path, image, folder = Path(model).absolute(), photo.read_bytes(), Path("gone").absolute()
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    with closing(
+        Services(DetectorSettings.parse(device="cpu"), ServerSettings(deadline=60))
+    ) as served:
+        service = served.add("squares", path)
+        assert len(service.submit(image).result(60).detections) == 2
+        folder.rmdir()
+        assert len(service.submit(image).result(60).detections) == 2

@@ -27,6 +27,7 @@ from yolo_rocm.outputs.plan import allowing_for_cameras, check_outputs, check_ta
 from yolo_rocm.outputs.resume import ResumeState, matching
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.system.signals import allow_to_stop
 
 _BLUR_STOP_SECONDS = 30
@@ -67,7 +68,8 @@ def detect(
         sources, ray = (ray, *sources), ""
     results, only_source = flags["results"], only_source_of(sources, lists)
     outputs = plan_outputs(flags, only_source, on_ray=ray is not None)
-    settings = DetectorSettings.parse(resume=outputs.resume, **flags)
+    full_size = FullSize.OFTEN if outputs.dataset else FullSize.RARELY
+    settings = DetectorSettings.parse(resume=outputs.resume, full_size=full_size, **flags)
     if timed:
         settings.model.require_one_device("--benchmark")
     read = [*named_files(settings.model.model), *map(Path, flags["thresholds"] or ())]

@@ -24,7 +24,7 @@ from yolo_rocm.outputs.resume import ResumeState, StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
-from yolo_rocm.stages.count import Count
+from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.hide import Hide
 from yolo_rocm.stages.ignore import Ignore
 from yolo_rocm.stages.motion import Motion
@@ -34,6 +34,7 @@ from yolo_rocm.stages.track import Track
 from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Image, Result, Source, is_url
+from yolo_rocm.vision.analytics import Event
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.dataset.writer import DatasetWriter
@@ -52,7 +53,7 @@ class Run:
         self._detector, self._inputs, self._outputs = detector, inputs, outputs
         self._timed, self._quiet, self._guard = timed, quiet, inputs.guard
         is_stdout_taken = outputs.print0 or STDOUT in (outputs.events, outputs.counts)
-        is_text = outputs.format == "text"
+        is_text = outputs.format in ("text", None)
         self._is_text_on_stdout = is_text and not (is_stdout_taken or outputs.results)
         self._is_silent = not outputs.format or (
             not outputs.results and (is_stdout_taken or (is_text and quiet))
@@ -65,26 +66,31 @@ class Run:
         ignores = len(outputs.stages.counted) < len(outputs.stages.regions)
         self._empty = EmptyInputs(detector, not inputs.is_one_image, ignores)
         self._sorter = Sorter(outputs, inputs.paths)
-        self._stages = list(self._stages_before_counting())
+        self._events: EventWriter | None = None
+        self._count = Count(outputs.stages.regions, self._report, bool(outputs.output))
+        self._finds_events = outputs.finds_events and not inputs.is_one_image
+        self._stages = list(self._list_stages())
         self._dataset: DatasetWriter | None = None
         self._has_camera = False
         self.tally = Tally()
 
-    def _stages_before_counting(self) -> Iterator[ResultStage]:
-        wanted, model = self._outputs.stages, self._detector.model
+    def _list_stages(self) -> Iterator[ResultStage]:
+        outputs, wanted, model = self._outputs, self._outputs.stages, self._detector.model
         detection, labels = self._detector.settings.detection, model.labels
         if wanted.motion:
             yield Motion(wanted.regions)
-        if self._outputs.dataset:
-            yield NearMisses(detection, labels, _NEAR_MISS_SHARE)
-        elif self._tells_of_empty:
-            yield NearMisses(detection, labels)
+        if outputs.dataset or self._tells_of_empty:
+            yield NearMisses(detection, labels, _NEAR_MISS_SHARE if outputs.dataset else 1)
         if wanted.regions:
             yield Ignore(wanted.regions)
         if wanted.track:
             yield Track(detection.class_thresholds(labels))
         if wanted.blur:
             yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
+        if self._finds_events:
+            yield self._count
+        if outputs.output or outputs.crops:
+            yield self._drawings
 
     def execute(self) -> None:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
@@ -109,22 +115,11 @@ class Run:
             state.finish()
 
     def _write_all(self, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
-        inputs, outputs, drawings, stages = (
-            self._inputs,
-            self._outputs,
-            self._drawings,
-            self._stages,
-        )
-        events, is_complete = None, False
+        inputs, drawings, is_complete = self._inputs, self._drawings, False
         with ExitStack() as stack:
-            if outputs.finds_events and not inputs.is_one_image:
-                events = stack.enter_context(closing(EventWriter(outputs, self._guard)))
-                count = Count(outputs.stages.regions, events.add, bool(outputs.output))
-                stages.append(stack.enter_context(closing(count)))
-            if self._dataset:
-                stages.append(self._dataset)
-            if outputs.output or outputs.crops:
-                stages.append(drawings)
+            if self._finds_events:
+                self._events = stack.enter_context(closing(EventWriter(self._outputs, self._guard)))
+                stack.callback(self._count.close)
             if not inputs.is_one_image:
                 stack.callback(self.tally.summarise)
             stack.callback(self._empty.close)
@@ -132,12 +127,16 @@ class Run:
             stack.callback(drawings.close)
             self._show_progress(stack, ledger)
             sources = map(self._sorter.checked, self._sources(ledger))
-            run = self._detector.run(sources, stages, inputs.image_count)
+            run = self._detector.run(sources, self._stages, inputs.image_count)
             for result in drawings.finishing_videos(stack.enter_context(closing(run))):
                 self._deliver(result, sink, ledger)
-                if events:
-                    events.write()
+                if self._events:
+                    self._events.write()
             is_complete = True
+
+    def _report(self, footage: Footage, events: list[Event]) -> None:
+        assert self._events, "Its files open only once every output has been checked."
+        self._events.add(footage, events)
 
     def _stored_settings(self, state: ResumeState) -> StoredSettings:
         detector, inputs, outputs = self._detector, self._inputs, self._outputs
@@ -161,9 +160,9 @@ class Run:
             start_of_relative_paths=working_folder if are_relative else None,
             input_root=inputs.paths.root if outputs.format == "yolo" else None,
         )
-        return (
-            stored | {"precision": settings.model.precision} if detector.may_fall_back else stored
-        )
+        if detector.may_fall_back:
+            stored["precision"] = settings.model.precision
+        return stored
 
     @contextmanager
     def _adding_to_dataset(self) -> Iterator[None]:
@@ -185,9 +184,9 @@ class Run:
         if sys.stderr.isatty() and not self._quiet and not self._inputs.is_one_image:
             stack.enter_context(progress_bar(self.tally))
             if self._inputs.can_be_read_twice:
-                pipeline = stack.enter_context(Pipeline())
+                every = self._detector.settings.reading.every
                 self.tally.count_ahead(
-                    pipeline, self._sources(ledger), self._detector.settings.reading.every
+                    stack.enter_context(Pipeline()), self._sources(ledger), every
                 )
 
     def _deliver(self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None) -> None:

@@ -85,8 +85,40 @@ class Decoder:
             found = self._plain(self._family.layout.read(raw), threshold)
         return found._replace(class_ids=self._reported_ids[found.class_ids.astype(np.intp)])
 
+    def best(self, window: Sequence[float], wanted: Array | None) -> Candidates:
+        """The best candidate, if any, that the latest call would have given with no threshold.
+
+        Its box must reach into `window`, and its class be in `wanted`, a mask over class ids.
+        """
+        corners, scores, extras, class_ids = self._latest
+        allowed = None if wanted is None else wanted[self._reported_ids]
+        if class_ids is not None:
+            ids = np.atleast_2d(class_ids)
+            if allowed is not None:
+                scores = scores * allowed.take(ids.astype(np.intp), mode="clip")
+            best = scores.max(axis=0)
+        elif allowed is None:
+            best = scores.max(axis=0)
+        else:  # A box is reported only under its best classes, and the first wins a tie.
+            best, first = scores[allowed].max(axis=0), allowed.argmax()
+            is_ahead = np.vstack([scores[:first] >= best, scores[first:] > best])
+            best *= is_ahead.sum(axis=0, dtype=np.uint16) < self._ranks
+        is_inside = np.minimum(corners[2], window[2]) > np.maximum(corners[0], window[0])
+        is_inside &= np.minimum(corners[3], window[3]) > np.maximum(corners[1], window[1])
+        best *= is_inside
+        if not best.size or best[column := best.argmax()] <= 0:
+            return Candidates(corners.T[:0], best[:0], self._reported_ids[:0], extras.T[:0])
+        is_best = scores[:, column] == best[column]
+        if class_ids is not None:
+            row = int(ids[is_best.argmax(), column])
+        else:
+            row = int((is_best if allowed is None else is_best & allowed).argmax())
+        one = [column]
+        return Candidates(corners.T[one], best[one], self._reported_ids[[row]], extras.T[one])
+
     def _tuned(self, table: Array, threshold: float) -> Candidates:
         end = 4 + 2 * self._ranks
+        self._latest = Predictions(table[:4], table[4:end:2], table[end:], table[5:end:2])
         survivors = table.take((table[4] > threshold).nonzero()[0], axis=1)
         if self._ranks == 1:
             return Candidates(survivors[:4].T, survivors[4], survivors[5], survivors[6:].T)
@@ -103,11 +135,9 @@ class Decoder:
         corners, scores, extras, named_ids = predictions
         if self._matrix is not None:
             scores = self._matrix @ scores
+        self._latest = predictions._replace(scores=scores)
         columns = np.flatnonzero(scores.max(axis=0) > threshold)
-        if self._ranks == 1:  # Sorting would take most of the time at a low threshold.
-            best_first = scores[:, columns].argmax(axis=0)[None]
-        else:
-            best_first = np.argsort(-scores[:, columns], axis=0, kind="stable")[: self._ranks]
+        best_first = np.argsort(-scores[:, columns], axis=0, kind="stable")[: self._ranks]
         ranks, places = (scores[best_first, columns] > threshold).nonzero()
         rows, columns = best_first[ranks, places], columns[places]
         class_ids = rows if named_ids is None else named_ids[columns]

@@ -32,36 +32,18 @@ _OWN_PATH = "Give each its own path."
 
 def plan_outputs(flags: dict[str, Any], only_source: Source | None, on_ray: bool) -> OutputSettings:
     """Takes the flags for stages and outputs out of `flags`, and fills in what they leave open."""
-    take = flags.pop
-    results, output, form = take("results"), take("output"), take("format")
-    path = None if results in (None, "-", str(_DEV_STDOUT)) or on_ray else Path(results)
-    if not form and (results or not flags["dataset"]):
-        form = "parquet" if on_ray else _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")
-    is_one_image = only_source is not None and only_source.kind == "image"
-    if is_one_image and form == "text" and not any(map(flags.get, ("print0", "sort", "dataset"))):
-        output = output or _DEFAULT_OUTPUT
-    output = None if take("no_output") else output
-    is_folder = output and (
-        output.endswith("/") or os.path.isdir(output) or not Path(output).suffix
-    )
-    tables: dict[str, Any] = {
-        name: STDOUT for name in ("events", "counts") if flags[name] == _DEV_STDOUT
-    }
-    regions = parse_regions(take("lines"), take("zones"), take("ignore"))
-    counts = flags["events"] or flags["counts"] or any(one.is_counted for one in regions)
-    resolved = {
-        "stages": StageSettings(
-            take("motion"), regions, take("track") or bool(counts), take("blur"), take("solid")
-        ),
-        "format": form,
-        "results": path,
-        "shard": None if (shard := take("shard")) is None else Shard.parse(shard),
-        "output": Path(output) if output else None,
-        "output_is_folder": bool(output and (is_folder or only_source is None)),
-        "style": Style(not take("hide_labels"), not take("hide_scores"), take("line_width")),
-    }
-    given = {one.name: take(one.name) for one in fields(OutputSettings) if one.name in flags}
-    outputs = OutputSettings(**given | resolved | tables)
+    regions = parse_regions(*map(flags.pop, ("lines", "zones", "ignore")))
+    is_counting = bool(flags["events"] or flags["counts"]) or any(r.is_counted for r in regions)
+    track, blur, solid = flags.pop("track") or is_counting, flags.pop("blur"), flags.pop("solid")
+    flags["stages"] = StageSettings(flags.pop("motion"), regions, track, blur, solid)
+    labels, scores = not flags.pop("hide_labels"), not flags.pop("hide_scores")
+    flags["style"] = Style(labels, scores, flags.pop("line_width"))
+    flags["shard"] = None if flags["shard"] is None else Shard.parse(flags["shard"])
+    flags |= {name: STDOUT for name in ("events", "counts") if flags[name] == _DEV_STDOUT}
+    flags |= _results(flags["results"], flags["format"], bool(flags["dataset"]), on_ray)
+    flags |= _drawings(flags, None if on_ray else only_source)
+    names = flags.keys() & {one.name for one in fields(OutputSettings)}
+    outputs = OutputSettings(**{name: flags.pop(name) for name in names})
     _check_dataset_flags(outputs, on_ray)
     # A data set carries on by itself.
     return replace(outputs, resume=False) if outputs.dataset else outputs
@@ -120,6 +102,26 @@ def allowing_for_cameras(outputs: OutputSettings, has_camera: Callable[[], bool]
             '"%s" may hold a camera\'s results, so these go to "%s".', outputs.results, path
         )
     return replace(outputs, results=path, has_camera=True)
+
+
+def _results(
+    given: str | None, form: str | None, has_dataset: bool, on_ray: bool
+) -> dict[str, Any]:
+    path = None if on_ray or given is None or given in ("-", str(_DEV_STDOUT)) else Path(given)
+    if not form and (given or not has_dataset):
+        form = "parquet" if on_ray else _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")
+    return {"results": path, "format": form}
+
+
+def _drawings(flags: dict[str, Any], only_source: Source | None) -> dict[str, Any]:
+    output, is_one_image = flags["output"], only_source and only_source.kind == "image"
+    has_other_aim = flags["print0"] or flags["sort"] or flags["dataset"]
+    if is_one_image and flags["format"] == "text" and not (output or has_other_aim):
+        output = _DEFAULT_OUTPUT
+    if flags.pop("no_output") or not output:
+        return {"output": None}
+    names_a_folder = output.endswith("/") or os.path.isdir(output) or not Path(output).suffix
+    return {"output": Path(output), "output_is_folder": names_a_folder or only_source is None}
 
 
 def _check_flags(outputs: OutputSettings, only_source: Source | None) -> None:

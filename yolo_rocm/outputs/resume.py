@@ -16,6 +16,7 @@ from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.settings.model import PRECISIONS
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.system.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.system.files import take_lock, versioned_json, write_file, writing
@@ -76,7 +77,7 @@ def matching(settings: DetectorSettings, earlier: Iterable[StoredSettings]) -> D
         precision = stored.get("precision")
         if precision == "int8":
             return settings.but(int8_scope=stored.get("quantise") or "convolutions")
-        if precision and model.device == "auto" and not model.precision:
+        if precision in PRECISIONS and model.device == "auto" and not model.precision:
             log.info("Carrying on in %s, as the earlier results were made in it.", precision)
             return settings.but(precision=precision)
     return settings

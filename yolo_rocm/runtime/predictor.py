@@ -122,19 +122,12 @@ class Predictor:
     ) -> Result:
         """Notes the answer to each query, from the frame's own `runs` or from more."""
         frame = result.frame
-        for query in settings.queries:
-            answers, name = runs, query.name
-            if query.windows:
-                windows, name = (
-                    query.windows((frame.height, frame.width), self._spec.size),
-                    _REPORTED,
-                )
-                answers = (
-                    self._detect_in_windows(frame.image, windows, query.settings) if windows else {}
-                )
-            result.notes[query.name] = [
-                View(at, one[name]) for at, one in answers.items() if name in one
-            ]
+        for name, own_settings, windows_in, _ in settings.queries:
+            views = [View(window, run[name]) for window, run in runs.items() if name in run]
+            if windows_in and (windows := windows_in((frame.height, frame.width), self._spec.size)):
+                more = self._detect_in_windows(frame.image, windows, own_settings)
+                views = [View(window, run[_REPORTED]) for window, run in more.items()]
+            result.notes[name] = views
         return result
 
     def _detect_in_windows(
@@ -168,8 +161,10 @@ class Predictor:
             try:
                 one = {_REPORTED: self.postprocess(outputs, placement, settings, slot)}
                 for query in settings.queries:
-                    if not (query.windows or (query.only_if_empty and one[_REPORTED])):
+                    if not (query.windows or query.best_if_empty):
                         one[query.name] = self.postprocess(outputs, placement, query.settings, slot)
+                    elif query.best_if_empty and not one[_REPORTED]:
+                        one[query.name] = self._best(placement, query.settings)
                 found.append(one)
             except (DeviceError, ModelError) as error:
                 found.append(error)
@@ -242,9 +237,7 @@ class Predictor:
             usable &= scores > self._thresholds(settings)[class_ids]
         rows = usable.nonzero()[0]
 
-        if settings.max_detections == 1 and len(rows):
-            order = scores[rows].argmax(keepdims=True)
-        elif (iou := self._nms_threshold(settings)) is None:
+        if (iou := self._nms_threshold(settings)) is None:
             order = np.argsort(-scores[rows], kind="stable")
         else:
             classes = None if settings.agnostic_nms else class_ids[rows]
@@ -266,6 +259,12 @@ class Predictor:
             masks = build_masks(extras[rows], prototypes, found.boxes, placement, self._spec.size)
             return replace(found, masks=masks)
         return found
+
+    def _best(self, placement: Placement, settings: DetectionSettings) -> Detections:
+        """Of the output that was last decoded. Decoding all of it again would take much longer."""
+        wanted = self._class_mask(settings.classes) if settings.classes else None
+        boxes, scores, class_ids, _ = self._decode.best(placement.window, wanted)
+        return Detections(placement.to_source(boxes), scores, class_ids, self._labels.names)
 
     def _nms_threshold(self, settings: DetectionSettings) -> float | None:
         """None for no NMS."""

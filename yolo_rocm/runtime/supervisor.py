@@ -9,7 +9,6 @@ This process never touches a GPU. What follows a worker's end is decided here al
 
 import copy
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -57,7 +56,9 @@ class SupervisedExecutor:
     ) -> None:
         """`changed` is called, with `condition` held, when one of `workers` changes its state."""
         self._settings = settings.but(model=(path := locate_model(settings.model.model)))
-        self._workload, self._report_change, self._folder = workload, changed, Path.cwd()
+        self._workload, self._report_change = workload, changed
+        # A library's caller may move before a GPU starts. A service's folder may be deleted.
+        self._folder = None if workload else Path.cwd()
         self._is_mxr, self._is_loaded = is_mxr(path), False
         self._unstarted, self._device_count = list(devices), len(devices)
         self._description = f"{', '.join(devices)} (a process each)"
@@ -70,9 +71,8 @@ class SupervisedExecutor:
             lanes = min(max(available_cores() // len(devices), _MIN_JOB_LANES), _MAX_JOB_LANES)
         self._lanes = lanes
         self.lane_count = self.file_readers = lanes * len(devices)
-        # A worker's own watchdog catches a hung GPU. A job has no deadline, as storage may be slow,
-        # so heartbeats show a process that is frozen whole.
-        silence = None if workload else OPENING_PATIENCE * hang_seconds()
+        # A worker's own watchdog catches a hung GPU. Heartbeats show a frozen process.
+        silence = None if workload and workload.may_idle else OPENING_PATIENCE * hang_seconds()
         self._pool = WorkerPool(lanes, self._changed, bool(workload), silence)
         self.condition = self._pool.condition
         with self.condition:
@@ -84,7 +84,7 @@ class SupervisedExecutor:
         """Waits for the first worker that can load it."""
         with self.condition:
             while not (ready := self.answering()):
-                self._check_running()
+                self.check_running()
                 if self.workers:
                     self.condition.wait()
                 else:
@@ -158,7 +158,7 @@ class SupervisedExecutor:
         if not (images := [item for item in items if not isinstance(item, Result)]):
             self._pool.release(lane)
             return in_order(items, []), 0
-        images = list(map(partial(_absolute, os.getcwd()), images))  # noqa: PTH109
+        images = list(map(_absolute, images))
         is_reduced = settings.reading.full_size < FullSize.ALWAYS
         sent = list(map(_without_full_size, images)) if is_reduced else images
         request = Request(sent, settings, plan, finish)
@@ -168,7 +168,7 @@ class SupervisedExecutor:
         return in_order(items, list(results)), reply.seconds
 
     def _take_or_start(self) -> Lane | None:
-        self._check_running()
+        self.check_running()
         if self._unstarted and all(len(one.free_lanes) < self._lanes for one in self.workers):
             self._start_next()
         return self._pool.take_lane(self.workers)
@@ -183,7 +183,8 @@ class SupervisedExecutor:
             DeviceWorker, self._folder, self._settings.but(device=device), self._workload
         )
 
-    def _check_running(self) -> None:
+    def check_running(self) -> None:
+        """Raises the reason if no worker will ever answer."""
         if self._error:
             raise copy.copy(self._error)  # Several threads raise it.
 
@@ -230,10 +231,10 @@ class SupervisedExecutor:
             self._error = DeviceError(message, error.hint)
 
 
-def _absolute(folder: str, image: Frame | Source) -> Frame | Source:
+def _absolute(image: Frame | Source) -> Frame | Source:
     if isinstance(image, Frame) or not image.location or image.location.startswith("/"):
         return image
-    return Source(image.kind, image.name, f"{folder}/{image.location}")
+    return Source(image.kind, image.name, f"{Path.cwd()}/{image.location}")
 
 
 def _without_full_size(image: Frame | Source) -> Frame | Source:

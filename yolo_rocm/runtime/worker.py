@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Workload:
     spare_lanes: int = 0
     """Requests that are decoded while others run."""
     is_video: bool = False
+    may_idle: bool = False
+    """Its workers then send no heartbeats, so that they use no CPU between requests."""
     name: str = ""
     """For messages, in place of the device's."""
 
@@ -75,8 +78,11 @@ class Reply(NamedTuple):
 
 
 class DeviceWorker:
-    def __init__(self, folder: Path, settings: DetectorSettings, workload: Workload | None) -> None:
-        os.chdir(folder)  # The parent may have moved since it named the model.
+    def __init__(
+        self, folder: Path | None, settings: DetectorSettings, workload: Workload | None
+    ) -> None:
+        if folder:
+            os.chdir(folder)
         model, fall_back = load(settings.model)
         self._executor, self._settings = ThreadExecutor(model, fall_back), settings
         self._plan = self._wanted = model.plan(model.spec.size, model.engine.bulk_sessions)
@@ -105,15 +111,12 @@ class DeviceWorker:
 
     def answer(self, request: Request, before_opening: Callable[[], None]) -> Reply:
         images, settings, plan = request.images, request.settings, request.plan or self._plan
+        read = partial(read_still, settings=settings.reading, input_side=max(plan.size))
         answers: list[Found | Result] = []
         part: list[Item] = []
         seconds = 0.0
         for count, image in enumerate(images, start=1):
-            part.append(
-                image
-                if isinstance(image, Frame)
-                else read_still(image, settings.reading, max(plan.size))
-            )
+            part.append(image if isinstance(image, Frame) else read(image))
             # `finish` gets all the results at once.
             is_large = sum(map(pixel_bytes, part)) > MAX_WAITING_BYTES and not request.finish
             if count == len(images) or is_large:
@@ -133,10 +136,8 @@ class DeviceWorker:
         executor.settle(executor.model.plan(size, workload.sessions), sample, settings)
         self._plan = plan = executor.model.plan(size, workload.sessions)
         executor.detect(plan, [sample], settings)
-        batch = (
-            fixed or workload.batch or min(executor.model.engine.bulk_batch, workload.most_batch)
-        )
-        self._wanted = replace(plan, batch=batch, least_batch=plan.batch)
+        usual = min(executor.model.engine.bulk_batch, workload.most_batch)
+        self._wanted = replace(plan, batch=fixed or workload.batch or usual, least_batch=plan.batch)
 
 
 def _sample_frame(size: Size, settings: ReadingSettings, workload: Workload) -> Frame:

@@ -151,7 +151,9 @@ class Service:
         for outcome in _OUTCOMES:
             metrics.requests.labels(name, outcome)
         metrics.restarts.labels(name)
-        workload = Workload(server.deadline, _GPU_BATCH, batch, spare_lanes=_LANES - 1, name=name)
+        workload = Workload(
+            server.deadline, _GPU_BATCH, batch, spare_lanes=_LANES - 1, may_idle=True, name=name
+        )
         self._executor = Detector.for_service(self._settings, workload, self._note).supervisor
         self._condition, (self.worker,) = self._executor.condition, self._executor.workers
         metrics.ready.labels(name).set_function(lambda: self._answering() is not None)

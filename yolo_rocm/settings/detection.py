@@ -68,8 +68,8 @@ class Query(NamedTuple):
     windows: Callable[[Size, Size], list[Window]] | None = None
     """More parts to run the network on, from the picture's size and the input's. With None, the
     answer comes from the frame's own runs."""
-    only_if_empty: bool = False
-    """Leaves out the runs in which something is reported."""
+    best_if_empty: bool = False
+    """Asks only for the best of its classes, however weak, from each run that reports nothing."""
 
 
 class View(NamedTuple):

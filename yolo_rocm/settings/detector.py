@@ -40,12 +40,12 @@ class DetectorSettings:
                     given[name] = parse(given[name])
         if given.get("thresholds") is not None:
             given |= parse_thresholds(given["thresholds"], given.get("nms_threshold"))
-        if given.get("tile"):
-            given["full_size"] = FullSize.ONLY
         return cls().but(**given)
 
     def but(self, **changes: Any) -> Self:
         """With each named field changed, in the records that have it."""
+        if changes.get("tile", self.detection.tile):
+            changes["full_size"] = FullSize.ONLY
         records, unknown = {}, set(changes)
         for name, record in vars(self).items():
             own = {key: changes[key] for key in changes.keys() & vars(record)}

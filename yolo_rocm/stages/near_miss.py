@@ -26,11 +26,8 @@ class NearMisses(ResultStage):
         self._thresholds = settings.class_thresholds(labels)
         # With tiles or class thresholds, a lower threshold would change what is reported.
         self._looks_lower = share < 1 and not (settings.tile or settings.thresholds)
-        best = DetectionSettings(0, classes=settings.classes, max_detections=1, boxes_only=True)
-        self.needs = Needs(
-            settings.score_threshold * share if self._looks_lower else 1,
-            (Query(_BEST, best, only_if_empty=True),),
-        )
+        lowest = settings.score_threshold * share if self._looks_lower else 1
+        self.needs = Needs(lowest, (Query(_BEST, settings, best_if_empty=True),))
 
     def apply(self, result: Result) -> Result:
         if result.error is not None:

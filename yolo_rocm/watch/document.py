@@ -38,6 +38,8 @@ class Place:
     file: Path
     line: int
     key: str
+    section: str = ""
+    """The key that it stands under."""
     written: str = field(default="", repr=False)
     """As typed, before variables are filled in. Only this may be shown."""
     value: Any = field(default="", repr=False)
@@ -103,9 +105,8 @@ def _filled(
     def child(key: str, start: yaml.Node, value: yaml.Node) -> Place:
         if value in (*above, node):
             raise place.error(f'"{place.key}" includes itself.', "Remove the alias.")
-        return _filled(
-            Place(place.file, start.start_mark.line + 1, key), value, (*above, node), budget
-        )
+        own = Place(place.file, start.start_mark.line + 1, key, place.key)
+        return _filled(own, value, (*above, node), budget)
 
     if not next(budget, 0):
         raise place.error(f"There are over {_MAX_VALUES:,} values.", "Use fewer aliases.")
@@ -114,7 +115,8 @@ def _filled(
         raise place.error(f'The value of "{place.key}" starts with "!".', hint)
     if isinstance(node, yaml.ScalarNode):
         text = "" if not node.style and node.value in ("~", "null") else node.value
-        place.value, place.written = _with_variables(place, text), text
+        is_url = place.key in ("url", "webhooks") and place.section != "headers"
+        place.value, place.written = _with_variables(place, text, is_url), text
     elif isinstance(node, yaml.SequenceNode):
         place.children = {n: child(place.key, item, item) for n, item in enumerate(node.value)}
         place.value = [one.value for one in place.children.values()]
@@ -134,13 +136,13 @@ def _merged(entries: Iterable[Place]) -> dict[str | int, Place]:
             raise entry.error(f'"{entry.key}" is already on line {first.line}.', hint)
     if shared := merged.pop("<<", None):
         for other in shared.children.values() if isinstance(shared.value, list) else [shared]:
-            if not isinstance(other.value, dict):
+            if other.value and not isinstance(other.value, dict):
                 raise other.error('"<<" takes keys and values.', 'Give it like "<<: *NAME".')
             merged = other.children | merged
     return merged
 
 
-def _with_variables(place: Place, text: str) -> str:
+def _with_variables(place: Place, text: str, is_url: bool) -> str:
     """With each ${NAME} replaced. In a URL's login or query, its value is escaped."""
 
     def substitute(match: re.Match[str]) -> str:
@@ -158,7 +160,9 @@ def _with_variables(place: Place, text: str) -> str:
             )
         before, after = text[: match.start()], text[match.end() :]
         is_in_login = "://" in before and "@" in after
-        is_escaped = place.key in ("url", "webhooks") and (is_in_login or "?" in before)
+        is_escaped = is_url and (is_in_login or "?" in before)
+        if not is_escaped and re.search("[\udc80-\udcff]", value):
+            raise place.error(f"The variable {match[1]} is not UTF-8.", "Set it in UTF-8.")
         return quote(value, safe=":", errors="surrogateescape") if is_escaped else value
 
     return _VARIABLE.sub(substitute, text)

@@ -49,7 +49,8 @@ class Scheduler:
         return f"The detector is being restarted. {' '.join(causes)}"
 
     def refusals(self) -> dict[str, str]:
-        """The devices that could never start, with the reasons."""
+        """The devices that could never start, with the reasons. Raises if none could."""
+        self._executor.check_running()
         return {one.name: str(one.error) for one in self._executor.workers if one.state == "failed"}
 
     def close(self) -> None:

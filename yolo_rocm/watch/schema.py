@@ -151,7 +151,7 @@ def _numbers(given: Any) -> Any:
     """As the text that a flag takes."""
     items = _listed(given)
     pairs = [item if isinstance(item, list) and len(item) == 2 else [item] for item in items]
-    if not all(isinstance(number, str) for pair in pairs for number in pair):
+    if not all(number and isinstance(number, str) for pair in pairs for number in pair):
         hint = "Give [x1, y1, x2, y2, ...] or [[x1, y1], [x2, y2], ...]."
         raise SettingError("This is not a list of points or numbers.", hint)
     return ",".join(number for pair in pairs for number in pair)
@@ -216,7 +216,7 @@ class CameraSection(_Section):
     url: Annotated[Text, AfterValidator(_path_if_file)] = Field(repr=False)
     """An RTSP, RTMP or HTTP stream, /dev/video0, or a video file."""
     classes: Annotated[
-        list[dict[str, Threshold]],
+        list[dict[Text, Threshold]],
         _loose(_classes, str | dict[str, float | None] | list[str | dict[str, float | None]]),
     ] = Field(default_factory=lambda: _classes("person"))
     """Names, or names with the score that starts a track. The default is person."""
@@ -298,7 +298,8 @@ def _webhooks(given: Any) -> list[Any]:
 
 
 def _labels(given: Any, info: ValidationInfo) -> Any:
-    if isinstance(given, dict) or not given or not all(isinstance(one, str) for one in given):
+    names = _listed(given)
+    if not names or not all(isinstance(one, str) and one.strip() for one in names):
         raise SettingError('"labels" is not a file or a list of names.', "Give one of those.")
     return _existing(given, info)
 

@@ -37,9 +37,7 @@ from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
-from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.near_miss import NearMiss, near_miss
-from yolo_rocm.stages.stage import Needs, ResultStage
 from yolo_rocm.system.files import sha256, write_file, writing
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Detections, Result, Source
@@ -65,10 +63,8 @@ def open_dataset(
         writer.finish()
 
 
-class DatasetWriter(ResultStage):
+class DatasetWriter:
     """A sample's files are staged, then recorded, then moved into place."""
-
-    needs = Needs(full_size=FullSize.OFTEN)
 
     def __init__(
         self,
