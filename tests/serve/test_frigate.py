@@ -13,9 +13,8 @@ from tests.support.frigate import DTYPES, LAYOUTS, header_of, tensor_of
 from yolo_rocm.errors import InputError
 from yolo_rocm.serve import frigate
 from yolo_rocm.serve.frigate import TensorReader
-from yolo_rocm.serve.service import Answer
 from yolo_rocm.settings.server import ServerSettings
-from yolo_rocm.types import Detections
+from yolo_rocm.types import Detections, Frame, Result
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 
@@ -62,7 +61,8 @@ def test_values_that_are_not_pixels_are_refused(value):
 def test_only_the_best_twenty_are_sent():
     scores = np.linspace(0.9, 0.5, 25, dtype=np.float32)
     found = Detections(np.tile(np.float32([10, 20, 30, 60]), (25, 1)), scores, np.arange(25), ())
-    (frame,) = frigate.detections_reply(Answer(found, (50, 100), 1, "cpu"))
+    picture = Frame("", 0, None, 100, 50, 0, np.zeros((50, 100, 3), np.uint8))
+    (frame,) = frigate.detections_reply(Result.of(picture, found))
     expected = [[index, scores[index], 0.4, 0.1, 1, 0.3] for index in range(20)]
     assert np.frombuffer(frame, np.float32).reshape(20, 6) == pytest.approx(np.array(expected))
 

@@ -19,7 +19,7 @@ from yolo_rocm.models.coco import are_coco_names
 from yolo_rocm.serve.service import Answer, Service, Services
 from yolo_rocm.serve.uploads import MAX_UPLOADS, Uploads
 from yolo_rocm.settings.server import ServerSettings
-from yolo_rocm.types import Array, Image
+from yolo_rocm.types import Array, Image, Result
 
 log = logging.getLogger(__name__)
 
@@ -201,14 +201,15 @@ class Protocol:
             self._log.add("A client's model is unknown. It gets no reply, so that it asks.")
             respond([])
         else:
-            done = service.submit(image)
-            done.add_done_callback(lambda _: respond(self._reply_for(service, done)))
+            service.submit(image).add_done_callback(
+                lambda done: respond(self._reply_for(service, done))
+            )
 
     def _reply_for(self, service: Service, done: "Future[Answer]") -> Frames:
         try:
-            answer = done.result()
-            self._log_label_map(service, answer.detections.names)
-            return detections_reply(answer)
+            result = done.result().result
+            self._log_label_map(service, result.detections.names)
+            return detections_reply(result)
         except Exception as error:
             return _failure_reply(self._log_error(error))
 
@@ -260,9 +261,9 @@ class Protocol:
         return text
 
 
-def detections_reply(answer: Answer) -> Frames:
-    best = answer.detections[:_ROWS]
-    height, width = answer.image_size
+def detections_reply(result: Result) -> Frames:
+    best = result.detections[:_ROWS]
+    height, width = result.frame.height, result.frame.width
     corners = best.boxes[:, [1, 0, 3, 2]] / [height, width, height, width]
     rows = np.zeros((_ROWS, 6), np.float32)
     rows[: len(best)] = np.column_stack([best.class_ids, best.scores, corners.clip(0, 1)])

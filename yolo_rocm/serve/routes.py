@@ -8,14 +8,13 @@ from dataclasses import asdict
 from functools import partial
 from http import HTTPStatus
 
-import numpy as np
 from aiohttp import web
 
 from yolo_rocm import __version__
 from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.records import json_record
+from yolo_rocm.serve.preview import PREVIEW
 from yolo_rocm.serve.service import Answer, Service, Services, UnavailableError
-from yolo_rocm.types import Frame, Result
 from yolo_rocm.web.routing import (
     Form,
     Methods,
@@ -78,14 +77,10 @@ class Routes(RouteTable):
         form = await request.form()
         service = self._service(form.text("model"))
         answer = await _submit(service, form, wants_preview=form.text("preview") == "true")
-        source = form.file_names.get("image") or "upload"
-        height, width = answer.image_size
-        # The pixels stay in the worker, and a record needs only their size.
-        frame = Frame(source, 0, None, width, height, 0, np.empty((0, 0, 3), np.uint8))
-        record = json_record(Result(source, (frame, answer.detections)))
-        if answer.preview:
-            record["preview"] = answer.preview
-        served_by = {"model": service.name, "device": answer.device}
+        record = json_record(answer.result) | {"source": form.file_names.get("image") or "upload"}
+        if preview := answer.result.notes.get(PREVIEW):
+            record["preview"] = preview
+        served_by = {"model": service.name, "device": answer.engine.description}
         return json_response(record | served_by | {"inference_ms": round(answer.inference_ms, 2)})
 
     async def _vision(self, request: Request, model: str = "") -> web.Response:
@@ -93,7 +88,7 @@ class Routes(RouteTable):
         start = time.perf_counter()
         answer = await _submit(self._service(model), form, _VISION_THRESHOLD)
         process_ms = round(1000 * (time.perf_counter() - start))
-        found = answer.detections
+        found = answer.result.detections
         corners = found.boxes.round().astype(int).tolist()
         predictions = [
             {"label": label, "confidence": round(score, 5), **dict(zip(_CORNERS, box, strict=True))}
@@ -110,8 +105,8 @@ class Routes(RouteTable):
             "count": len(predictions),
             "predictions": predictions,
             "command": "custom" if model else "detect",
-            "executionProvider": answer.device,
-            "canUseGPU": answer.is_gpu,
+            "executionProvider": answer.engine.description,
+            "canUseGPU": answer.engine.is_gpu,
             "inferenceMs": round(answer.inference_ms),
             "processMs": process_ms,
             "analysisRoundTripMs": process_ms,

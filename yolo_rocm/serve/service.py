@@ -15,14 +15,15 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from yolo_rocm.detector import Detector
+from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.runtime.supervisor import STAND_IN_NOTE
 from yolo_rocm.runtime.worker import Ready, Workload
-from yolo_rocm.serve.preview import PREVIEW, as_requested
+from yolo_rocm.serve.preview import as_requested
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.system.workers import Lane, State, Worker
-from yolo_rocm.types import Detections, Image, Size, Source
+from yolo_rocm.types import Image, Result, Size, Source
 
 log = logging.getLogger(__name__)
 
@@ -75,13 +76,10 @@ class Status:
 
 @dataclass(frozen=True)
 class Answer:
-    detections: Detections
-    image_size: Size
+    result: Result
     inference_ms: float
-    device: str
-    """The description of what answered, which is the CPU while a GPU's program compiles."""
-    is_gpu: bool = False
-    preview: dict[str, object] | None = None
+    engine: Engine
+    """What answered, which is the CPU while a GPU's program compiles."""
 
 
 @dataclass(frozen=True)
@@ -282,12 +280,7 @@ class Service:
                 )
             return
         for job, result in zip(jobs, results, strict=True):
-            if result.error is not None:
-                self._finish(job, result.error)
-                continue
-            found, size = result.detections, (result.frame.height, result.frame.width)
-            device, shown = (engine.description, engine.is_gpu), result.notes.get(PREVIEW)
-            self._finish(job, Answer(found, size, 1000 * seconds, *device, shown))
+            self._finish(job, result.error or Answer(result, 1000 * seconds, engine))
 
     def _take(self) -> tuple[Lane, list[_Job]] | None:
         """Blocks until there is work. None once the service has closed and drained."""
