@@ -4,7 +4,6 @@ import asyncio
 import math
 import re
 import time
-from dataclasses import asdict
 from functools import partial
 from http import HTTPStatus
 
@@ -66,10 +65,10 @@ class Routes(RouteTable):
 
     async def _health(self, request: Request) -> web.Response:
         statuses = {service: service.status() for service in self._services}
-        is_ready = all(statuses[service].answering for service in self._required)
+        is_ready = all(statuses[service]["answering"] for service in self._required)
         content: dict[str, object] = {"ready": is_ready}
         if request.check_key(required=False):
-            content["models"] = [asdict(status) for status in statuses.values()]
+            content["models"] = list(statuses.values())
             content["refused"] = self._services.metrics.refusals()
         return json_response(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 

@@ -22,8 +22,8 @@ from yolo_rocm.runtime.worker import Ready, Workload
 from yolo_rocm.serve.preview import as_requested
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.server import ServerSettings
-from yolo_rocm.system.workers import Lane, State, Worker
-from yolo_rocm.types import Image, Result, Size, Source
+from yolo_rocm.system.workers import Lane, Worker
+from yolo_rocm.types import Image, Result, Source
 
 log = logging.getLogger(__name__)
 
@@ -49,29 +49,6 @@ class _NotReadyError(UnavailableError):
 
 class _OverloadedError(UnavailableError):
     outcome = "overloaded"
-
-
-@dataclass(frozen=True)
-class Status:
-    """A model's entry in /healthz."""
-
-    name: str
-    file: str
-    state: State
-    answering: bool
-    note: str | None
-    device: str | None
-    precision: str | None
-    input_size: Size | None
-    max_batch: int | None
-    restarts: int
-    last_error: str | None
-    queued: int
-    max_queued: int
-    score_threshold: float
-    requests_per_second: float
-    median_ms: float | None
-    worker_pid: int | None
 
 
 @dataclass(frozen=True)
@@ -154,7 +131,7 @@ class Service:
         )
         self._executor = Detector.for_service(self._settings, workload, self._note).supervisor
         self._condition, (self.worker,) = self._executor.condition, self._executor.workers
-        metrics.ready.labels(name).set_function(lambda: self._answering() is not None)
+        metrics.ready.labels(name).set_function(lambda: self.answering() is not None)
         metrics.queued.labels(name).set_function(lambda: len(self._jobs))
         self._threads = [
             threading.Thread(target=self._dispatch, daemon=True) for _ in range(_LANES)
@@ -187,32 +164,36 @@ class Service:
             self._finish(job, error)
         return job.future
 
-    def status(self) -> Status:
-        worker, stand_in, answering = self.worker, self._executor.stand_in, self._answering()
+    def answering(self) -> Worker | None:
+        return next(iter(self._executor.answering()), None)
+
+    def status(self) -> dict[str, object]:
+        """Its entry in /healthz."""
+        worker, stand_in, answering = self.worker, self._executor.stand_in, self.answering()
         ready: Ready | None = (answering or worker).status
         note = STAND_IN_NOTE if answering and answering is stand_in else ready and ready.note
         child = answering.child if answering else None
         error = worker.error or (stand_in.error if stand_in else None)
         rate, median_ms = self._rate_and_median_ms()
-        return Status(
-            name=self.name,
-            file=self.path.name,
-            state=worker.state,
-            answering=answering is not None,
-            note=note or None,
-            device=ready.model.engine.description if ready else None,
-            precision=ready.model.spec.precision if ready else None,
-            input_size=ready.model.spec.size if ready else None,
-            max_batch=ready.plan.batch if ready else None,
-            restarts=worker.restarts,
-            last_error=str(error) if error else None,
-            queued=len(self._jobs),
-            max_queued=self._server.queue,
-            score_threshold=self._settings.detection.score_threshold,
-            requests_per_second=rate,
-            median_ms=median_ms,
-            worker_pid=child.process.pid if child else None,
-        )
+        return {
+            "name": self.name,
+            "file": self.path.name,
+            "state": worker.state,
+            "answering": answering is not None,
+            "note": note or None,
+            "device": ready.model.engine.description if ready else None,
+            "precision": ready.model.spec.precision if ready else None,
+            "input_size": ready.model.spec.size if ready else None,
+            "max_batch": ready.plan.batch if ready else None,
+            "restarts": worker.restarts,
+            "last_error": str(error) if error else None,
+            "queued": len(self._jobs),
+            "max_queued": self._server.queue,
+            "score_threshold": self._settings.detection.score_threshold,
+            "requests_per_second": rate,
+            "median_ms": median_ms,
+            "worker_pid": child.process.pid if child else None,
+        }
 
     def close(self) -> None:
         """Answers what is queued, and then stops the worker."""
@@ -235,13 +216,10 @@ class Service:
         span = now - recent[0][0] if len(recent) == _RECENT_REQUESTS else _RECENT_SECONDS
         return len(recent) / span, 1000 * statistics.median(seconds for _, seconds in recent)
 
-    def _answering(self) -> Worker | None:
-        return next(iter(self._executor.answering()), None)
-
     def _not_ready(self) -> _NotReadyError | None:
         """None if requests may be queued: they wait for a load, but not a compile or restart."""
         worker, loading = self.worker, (self.worker, self._executor.stand_in)
-        if self._answering() or any(one and one.state == "starting" for one in loading):
+        if self.answering() or any(one and one.state == "starting" for one in loading):
             return None
         state, error = worker.state, worker.error
         if state == "ready" and worker.child:  # It has just ended.
@@ -286,7 +264,7 @@ class Service:
         """Blocks until there is work. None once the service has closed and drained."""
         with self._condition:
             while self._jobs or not self._is_closing:
-                worker = self._answering()
+                worker = self.answering()
                 seconds_left = self._refuse_stale_jobs(self._not_ready(), worker is not None)
                 if self._jobs and (lane := self._executor.take_lane()):
                     count = min(len(self._jobs), lane.worker.status.plan.batch)

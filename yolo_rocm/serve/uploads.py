@@ -57,7 +57,7 @@ class Uploads:
 
     def _wait_for(self, service: Service, deadline: float) -> None:
         worker = service.worker
-        while not service.status().answering:
+        while not service.answering():
             if service.refusal or (worker.restarts and worker.status is None):
                 raise ModelError(f"It cannot be loaded. {worker.error}")
             if time.monotonic() > deadline or self._stopping.wait(_POLL_SECONDS):
