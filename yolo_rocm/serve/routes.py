@@ -14,17 +14,9 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.records import json_record
 from yolo_rocm.serve.preview import PREVIEW
 from yolo_rocm.serve.service import Answer, Service, Services, UnavailableError
-from yolo_rocm.web.routing import (
-    Form,
-    Methods,
-    RefusedError,
-    Request,
-    RouteTable,
-    Table,
-    json_response,
-    metrics_handler,
-    page_routes,
-)
+from yolo_rocm.web.replies import RefusedError, json_response
+from yolo_rocm.web.request import Form, Request
+from yolo_rocm.web.routing import Methods, RouteTable, Table, metrics_handler, page_routes
 
 _FILES = ("page.css", "page.js", "status.js", "picture.js")
 _CUSTOM = "/v1/vision/custom/"

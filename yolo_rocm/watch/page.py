@@ -25,16 +25,9 @@ from yolo_rocm.watch.config import REGION_KEYS
 from yolo_rocm.watch.folder import reading_state, save_state
 from yolo_rocm.watch.schema import check_name
 from yolo_rocm.watch.status import CameraStatus, WatchState
-from yolo_rocm.web.routing import (
-    RefusedError,
-    Request,
-    RouteTable,
-    Table,
-    json_response,
-    metrics_handler,
-    page_routes,
-    response,
-)
+from yolo_rocm.web.replies import RefusedError, json_response, response
+from yolo_rocm.web.request import Request
+from yolo_rocm.web.routing import RouteTable, Table, metrics_handler, page_routes
 from yolo_rocm.web.server import HttpServer
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from aiohttp.http_exceptions import LineTooLong
 
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.system.text import printable
-from yolo_rocm.web.routing import RefusedError
+from yolo_rocm.web.replies import RefusedError
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from ipaddress import ip_address
 from typing import cast
@@ -16,12 +17,25 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.web.connection import READ_BYTES, Connection
-from yolo_rocm.web.routing import TEXT_BYTES, Form, RefusedError
+from yolo_rocm.web.replies import RefusedError
 
 BUFFERED_BODIES = 8
 """How many requests of the largest size may be in memory."""
+TEXT_BYTES = 4096
+"""How much of a text field is read."""
 _MAX_FIELDS = 32
 _FIRST_FIELD = re.compile(rb"[\w.%-]+=")
+
+
+@dataclass
+class Form:
+    """Field names are in lower case, and the first field of each name counts."""
+
+    fields: dict[str, bytes] = field(default_factory=dict)
+    file_names: dict[str, str] = field(default_factory=dict)
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, b"")[:TEXT_BYTES].decode(errors="replace").strip()
 
 
 class Access:
@@ -62,15 +76,15 @@ class Access:
         return True
 
 
-class HttpRequest:
-    """Implements `routing.Request`. The body is read only when a route asks for the form."""
+class Request:
+    """The body is read only for the form. A wrong API key always raises RefusedError."""
 
     def __init__(
         self,
         http: web.BaseRequest,
         access: Access,
         settings: ServerSettings,
-        live: "set[HttpRequest]",
+        live: "set[Request]",
     ) -> None:
         self.connection = cast(Connection, http.protocol)
         self.held_bytes = 0
@@ -79,12 +93,14 @@ class HttpRequest:
         self._header_key = _raw(key.strip(" ")) if scheme.lower() == "bearer" else None
 
     def check_key(self, *, required: bool = True) -> bool:
+        """Returns whether the headers have the API key, or none is set."""
         return self._access.check_key(self._header_key, required=required)
 
     def query(self, name: str) -> str:
         return self._http.query.get(name, "")
 
     async def form(self) -> Form:
+        """Reads the body, and requires the API key in it or in the headers."""
         http = self._http
         has_key = self.check_key(required=False)
         self._check_size(http.content_length or 0)

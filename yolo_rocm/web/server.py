@@ -18,8 +18,9 @@ from yolo_rocm.errors import YoloRocmError, reason
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.system.text import printable
 from yolo_rocm.web.connection import READ_BYTES, Connection, encoded, too_many_connections
-from yolo_rocm.web.request import Access, HttpRequest
-from yolo_rocm.web.routing import RefusedError, RouteTable
+from yolo_rocm.web.replies import RefusedError
+from yolo_rocm.web.request import Access, Request
+from yolo_rocm.web.routing import RouteTable
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class HttpServer:
         self._routes, self._settings = routes, settings
         self._count = routes.count
         self._connections: set[Connection] = set()
-        self._requests: set[HttpRequest] = set()
+        self._requests: set[Request] = set()
         self._logged_at: dict[int, float] = {}
         self._stop: Future[None] = Future()
         # aiohttp's warnings about a bad form quote it.
@@ -117,7 +118,7 @@ class HttpServer:
         return True
 
     async def _handle(self, http: web.BaseRequest) -> web.Response:
-        request = HttpRequest(http, self._access, self._settings, self._requests)
+        request = Request(http, self._access, self._settings, self._requests)
         self._requests.add(request)
         with request.connection.busy():
             try:
