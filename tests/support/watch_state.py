@@ -10,8 +10,9 @@ import numpy as np
 from tests.support.serving import PATIENCE_SECONDS
 from yolo_rocm.settings.regions import parse_regions
 from yolo_rocm.settings.server import ServerSettings
-from yolo_rocm.watch.page import start_page
+from yolo_rocm.watch.page import Routes
 from yolo_rocm.watch.status import CameraStatus
+from yolo_rocm.web.server import HttpServer
 
 SIZE = (360, 640)
 REGIONS = parse_regions(
@@ -73,6 +74,6 @@ class State:
 @contextmanager
 def shown(state, port=0, **options):
     """Yields the page's server, with its `url`."""
-    with closing(start_page(state, ServerSettings(port=port, **options))) as server:
+    with closing(HttpServer(Routes(state), ServerSettings(port=port, **options))) as server:
         server.url = f"http://127.0.0.1:{server.port}/"
         yield server

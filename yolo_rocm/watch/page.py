@@ -37,14 +37,17 @@ _PICTURES_AT_ONCE = 2
 """However many pages are open, the other cores are left to detection."""
 
 
-def start_private_page(state: WatchState, settings: ServerSettings, folder: Path) -> HttpServer:
+def start_page(state: WatchState, settings: ServerSettings, folder: Path) -> HttpServer:
     """With no key configured, it uses the folder's own, and prints a link that holds it."""
-    if settings.api_key is not None:
-        return start_page(state, settings)
-    key = _stored_key(folder / "key.json")
-    server = start_page(state, replace(settings, api_key=key))
-    # A browser does not send what follows "#", so no proxy logs the key.
-    log.info("Open the page at %s/#key=%s", server.local_url, quote(key))
+    key = _stored_key(folder / "key.json") if settings.api_key is None else settings.api_key
+    try:
+        server = HttpServer(Routes(state), replace(settings, api_key=key))
+    except YoloRocmError as error:
+        hint = 'Under "page", give a free "port", and a "host" that is this machine.'
+        raise YoloRocmError(error.message, hint) from error
+    if settings.api_key is None:
+        # A browser does not send what follows "#", so no proxy logs the key.
+        log.info("Open the page at %s/#key=%s", server.local_url, quote(key))
     return server
 
 
@@ -62,16 +65,7 @@ def _stored_key(path: Path) -> str:
     return key
 
 
-def start_page(state: WatchState, settings: ServerSettings) -> HttpServer:
-    """The server listens until it is closed."""
-    try:
-        return HttpServer(_Routes(state), settings)
-    except YoloRocmError as error:
-        hint = 'Under "page", give a free "port", and a "host" that is this machine.'
-        raise YoloRocmError(error.message, hint) from error
-
-
-class _Routes(RouteTable):
+class Routes(RouteTable):
     """The state may wait for a lock or encode a picture, so it is only asked on other threads."""
 
     def __init__(self, state: WatchState) -> None:

@@ -55,9 +55,9 @@ class Service:
             for camera in cameras:
                 stack.callback(camera.close)
             if config.page:
-                from yolo_rocm.watch.page import start_private_page
+                from yolo_rocm.watch.page import start_page
 
-                stack.callback(start_private_page(self, config.page, config.storage.folder).close)
+                stack.callback(start_page(self, config.page, config.storage.folder).close)
             delivery.start()  # Last, so that a start that fails leaves the broker as it was.
             self._pipeline = stack.enter_context(Pipeline())
             wanted = tuple(sorted({number for camera in cameras for number in camera.thresholds}))
