@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.outputs.appender import open_appender
+from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.ledger import Ledger, name_key, resume_lines
 from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.outputs.records import json_record, text_lines
@@ -34,15 +34,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class _AppendingSink:
-    def __init__(
-        self,
-        path: Path | None,
-        guard: Guard,
-        opening: str = "",
-        closing: str = "",
-        appending: bool = False,
-    ) -> None:
-        self._file = open_appender(path, guard, opening, closing, appending)
+    _file: Appender
 
     def close(self) -> None:
         self._file.close()
@@ -50,7 +42,7 @@ class _AppendingSink:
 
 class TextSink(_AppendingSink):
     def __init__(self, path: Path | None, guard: Guard, names_sources: bool) -> None:
-        super().__init__(path, guard)
+        self._file = open_appender(path, guard)
         self._names_sources = names_sources
 
     def write(self, result: Result) -> None:
@@ -70,7 +62,7 @@ class JsonlSink(_AppendingSink):
     def __init__(self, path: Path | None, guard: Guard, ledger: Ledger | None) -> None:
         if path and ledger:
             resume_lines(path, ledger)
-        super().__init__(path, guard, appending=ledger is not None)
+        self._file = open_appender(path, guard, appending=ledger is not None)
 
     def write(self, result: Result) -> None:
         self._file.append(json.dumps(json_record(result)) + "\n")
@@ -84,7 +76,9 @@ class CsvSink(_AppendingSink):
         self._last_columns = ("wall_time",) * has_camera
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
         header = csv_text([columns + self._last_columns])
-        super().__init__(path, guard, header if path is None else BYTE_ORDER_MARK + header)
+        self._file = open_appender(
+            path, guard, header if path is None else BYTE_ORDER_MARK + header
+        )
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
@@ -111,7 +105,7 @@ class CocoSink(_AppendingSink):
     """COCO's results format: the array that `pycocotools` loads with `loadRes`."""
 
     def __init__(self, path: Path | None, guard: Guard, category_ids: Sequence[int]) -> None:
-        super().__init__(path, guard, "[", "\n]\n")
+        self._file = open_appender(path, guard, "[", "\n]\n")
         self._category_ids = category_ids
         self._separator = "\n"
         self._ids = _ImageIds()
