@@ -1,6 +1,7 @@
 """Finds a render node on which ffmpeg decodes correctly, and says why the others do not."""
 
 import io
+import logging
 import os
 import shutil
 from contextlib import closing
@@ -14,6 +15,8 @@ import numpy as np
 
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.inputs.ffmpeg import Ffmpeg, FfmpegError
+
+log = logging.getLogger(__name__)
 
 NODE_VARIABLE = "YOLO_ROCM_RENDER_NODE"
 INSTALL = (
@@ -47,7 +50,20 @@ def render_nodes(root: Path = Path("/")) -> list[str]:
     return list(map(str, nodes))
 
 
-def find_node() -> str:
+def node_for(decoder: str) -> str | None:
+    """None means decoding in software, which `auto` falls back on."""
+    if decoder == "software":
+        return None
+    try:
+        return _find_node()
+    except DeviceError as error:
+        if decoder != "auto":
+            raise
+        log.info("Decoding in software. %s", error.message, extra={"once": True})
+        return None
+
+
+def _find_node() -> str:
     failed = []
     for trial in map(try_node, render_nodes()):
         if trial.problem is None:

@@ -10,12 +10,12 @@ from typing import Any, cast
 import av
 from av.container import InputContainer
 
-from yolo_rocm.errors import DeviceError, InputError
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
 from yolo_rocm.inputs.pictures import Decoded, Decoder, Geometry, Picture
 from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
-from yolo_rocm.inputs.vaapi import find_node
+from yolo_rocm.inputs.vaapi import node_for
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.system.memory import memory_error
 from yolo_rocm.types import Source, is_url
@@ -51,14 +51,7 @@ class SoftwareDecoder:
 def open_decoder(
     stream: av.VideoStream, source: Source, settings: ReadingSettings, input_side: int
 ) -> Decoder:
-    if settings.wanted_decoder == "software":
-        return SoftwareDecoder(stream)
-    try:
-        node = find_node()
-    except DeviceError as error:
-        if settings.wanted_decoder != "auto":
-            raise
-        log.info("Decoding in software. %s", error.message, extra={"once": True})
+    if (node := node_for(settings.wanted_decoder)) is None:
         return SoftwareDecoder(stream)
     if cause := obstacle(stream):
         refuse(source.name, settings, cause)

@@ -1,23 +1,20 @@
 """A camera's pictures, for ever. A video file is played in real time, over and over."""
 
-import logging
 import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from yolo_rocm.errors import DeviceError, InputError, expected
+from yolo_rocm.errors import InputError, expected
 from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.inputs.pictures import Picture
-from yolo_rocm.inputs.vaapi import find_node
+from yolo_rocm.inputs.vaapi import node_for
 from yolo_rocm.inputs.video import read_video
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.types import Source
 from yolo_rocm.watch.config import CameraConfig
-
-log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
 _OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "timeout".'
@@ -26,16 +23,9 @@ _OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "time
 
 def with_decoder_chosen(settings: DetectorSettings) -> DetectorSettings:
     """Resolves `decoder: auto` now, so that the notice is not repeated at each connection."""
-    if settings.reading.decoder == "software":
-        return settings
-    try:
-        find_node()
-    except DeviceError as error:
-        if settings.reading.decoder != "auto":
-            raise
-        log.info("Decoding in software. %s", error.message)
-        return settings.but(decoder="software")
-    return settings
+    return (
+        settings if node_for(settings.reading.wanted_decoder) else settings.but(decoder="software")
+    )
 
 
 def pictures(
