@@ -7,7 +7,7 @@ learn a stream's size and colours from a keyframe, and to get through damage.
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.ffmpeg import PIPE_FORMATS, Ffmpeg, FfmpegError
-from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay
+from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay, pixel_aspect
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Size
 
@@ -58,10 +58,9 @@ class GpuDecoder:
         settings: ReadingSettings,
         input_side: int,
         node: str,
-        pixel_aspect: Callable[[], float],
     ) -> None:
         self._stream, self._name, self._settings, self._node = stream, name, settings, node
-        self._input_side, self._pixel_aspect = input_side, pixel_aspect
+        self._input_side = input_side
         self._codec, self._extradata = stream.codec_context.name, stream.codec_context.extradata
         decode_without_delay(stream.codec_context)
         self._ffmpeg: Ffmpeg | None = None
@@ -167,7 +166,10 @@ class GpuDecoder:
             for frame in frames:
                 if frame.pts is None or frame.pts in self._delivered or frame.pts not in self._kept:
                     continue
-                coded, geometry = self._kept[frame.pts], Geometry.of(frame, self._pixel_aspect())
+                coded, geometry = (
+                    self._kept[frame.pts],
+                    Geometry.of(frame, pixel_aspect(self._stream)),
+                )
                 if self._suits_gpu(coded, frame):
                     self._forget_before(coded)
                     self._model = frame, geometry

@@ -23,7 +23,20 @@ _MATRICES: dict[int, ColourMatrix] = {
 }  # fmt: skip
 """By H.273's numbers. 2 is unspecified, which FFmpeg converts as BT.601."""
 _FULL_RANGE = 2
+RAW_FORMATS = {"h264", "hevc"}
+_BROADCAST_FORMATS = {*RAW_FORMATS, "mpegts", "mpeg", "rtsp", "hls"}
+"""Only their codec states the pixels' shape, and it may change at any keyframe."""
+_SQUARE_TOLERANCE = 0.01
 _per_thread = threading.local()
+
+
+def pixel_aspect(stream: av.VideoStream) -> float:
+    """A stored pixel's width over its height. As in players, the container overrides the codec."""
+    stated = (
+        None if stream.container.format.name in _BROADCAST_FORMATS else stream.sample_aspect_ratio
+    )
+    aspect = float(stated or stream.codec_context.sample_aspect_ratio or 1)
+    return aspect if aspect > 0 and abs(aspect - 1) > _SQUARE_TOLERANCE else 1.0
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any, cast
 
 import av
@@ -13,7 +12,7 @@ from av.container import InputContainer
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
-from yolo_rocm.inputs.pictures import Decoded, Decoder, Geometry, Picture
+from yolo_rocm.inputs.pictures import RAW_FORMATS, Decoded, Decoder, Geometry, Picture, pixel_aspect
 from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
 from yolo_rocm.inputs.vaapi import node_for
 from yolo_rocm.settings.reading import ReadingSettings
@@ -24,10 +23,6 @@ log = logging.getLogger(__name__)
 
 _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypto"
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg renders text files as video.
-_RAW_FORMATS = {"h264", "hevc"}
-_BROADCAST_FORMATS = {*_RAW_FORMATS, "mpegts", "mpeg", "rtsp", "hls"}
-"""Only their codec states the pixels' shape, and it may change at any keyframe."""
-_SQUARE_TOLERANCE = 0.01
 # Tags need not be UTF-8. PyAV 19 allows that by itself, and no longer takes the option.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _NO_MEMORY = "memory ran out"
@@ -56,9 +51,7 @@ def open_decoder(
     if cause := obstacle(stream):
         refuse(source.name, settings, cause)
         return SoftwareDecoder(stream)
-    return GpuDecoder(
-        stream, source.name, settings, input_side, node, partial(pixel_aspect, stream)
-    )
+    return GpuDecoder(stream, source.name, settings, input_side, node)
 
 
 def open_video(source: Source, timeout_seconds: float) -> InputContainer:
@@ -104,17 +97,8 @@ def video_stream(container: InputContainer, source: Source, max_pixels: int) -> 
     return stream
 
 
-def pixel_aspect(stream: av.VideoStream) -> float:
-    """A stored pixel's width over its height. As in players, the container overrides the codec."""
-    stated = (
-        None if stream.container.format.name in _BROADCAST_FORMATS else stream.sample_aspect_ratio
-    )
-    aspect = float(stated or stream.codec_context.sample_aspect_ratio or 1)
-    return aspect if aspect > 0 and abs(aspect - 1) > _SQUARE_TOLERANCE else 1.0
-
-
 def frame_rate(stream: av.VideoStream) -> float:
-    if stream.container.format.name in _RAW_FORMATS:  # FFmpeg gives these a made-up average rate.
+    if stream.container.format.name in RAW_FORMATS:  # FFmpeg gives these a made-up average rate.
         return float(stream.guessed_rate or _FALLBACK_RATE)
     return float(stream.average_rate or stream.guessed_rate or _FALLBACK_RATE)
 
