@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from yolo_rocm.engines.verdicts import check_once, engines_digest
+from yolo_rocm.engines.verdicts import check_once, source_digest
 from yolo_rocm.system.cache import Facts
 from yolo_rocm.types import Array
 
@@ -96,7 +96,8 @@ class Engine:
         key = {
             "checked": [graph.digest, graph.input_shape, graph.precision, threads],
             "against": graph.check_key,
-            "on": [self.device, engines_digest(), self._fingerprint()],
+            # Our own code sets each library up, and implements PyTorch's operators.
+            "on": [self.device, source_digest("engines"), self._fingerprint()],
         }
         with ExitStack() as on_failure:
 

@@ -74,7 +74,8 @@ def cpu_model() -> str:
 
 
 @functools.cache
-def engines_digest() -> str:
-    """Our own code sets each library up, and implements PyTorch's operators."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+def source_digest(*subpackages: str) -> str:
+    """Of our own code, for a cache key."""
+    package = Path(__file__).parent.parent
+    paths = sorted(path for name in subpackages for path in (package / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

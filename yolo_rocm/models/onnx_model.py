@@ -1,7 +1,6 @@
 """An ONNX file, the cached graphs that are made from it, and how they run on an engine."""
 
 import functools
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.engines.verdicts import source_digest
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by, reason
 from yolo_rocm.models.agreement import problems
 from yolo_rocm.models.calibration import Quantisation, choose_quantisation, rewrite_in_int8
@@ -127,17 +127,13 @@ class OnnxFile:
             ) from error
 
 
-@functools.cache
 def _code_digest() -> str:
     """Part of every cache key, so that graphs made by other code are not reused.
 
     Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they stay valid.
     """
-    package = Path(__file__).parent.parent
     # vision/ draws the sample image and letterboxes the calibration images.
-    paths = [path for name in ("models", "vision") for path in (package / name).rglob("*.py")]
-    sources = [path.read_bytes() for path in sorted(paths)]
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    return source_digest("models", "vision")
 
 
 class OnnxModel(Model):
