@@ -18,8 +18,8 @@ from yolo_rocm.engines.rocm import (
     torch_install,
     usable,
 )
-from yolo_rocm.engines.session import Engine
-from yolo_rocm.errors import DeviceError, SettingError, reason
+from yolo_rocm.engines.session import Engine, as_device_error
+from yolo_rocm.errors import DeviceError, SettingError
 from yolo_rocm.settings.model import listed_indexes, names_several
 
 if TYPE_CHECKING:
@@ -111,13 +111,9 @@ def _open_torch(index: int | None, conserve_cpu: bool, automatic: bool) -> Engin
 
 
 def _torch_engine() -> "type[TorchEngine]":
-    try:
+    hint = "Install the build for your GPU, ROCm or CUDA, from pytorch.org."
+    with as_device_error("Cannot load PyTorch", hint, ImportError, OSError):
         from yolo_rocm.engines.torch.engine import TorchEngine
-    except (ImportError, OSError) as error:
-        raise DeviceError(
-            f"Cannot load PyTorch: {reason(error)}.",
-            "Install the build for your GPU, ROCm or CUDA, from pytorch.org.",
-        ) from error
     return TorchEngine
 
 

@@ -3,14 +3,13 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from yolo_rocm.engines.onnxruntime import SAFE_WEIGHT
-from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.engines.session import Engine, Graph, Session, as_device_error
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.system.cache import Facts
@@ -23,6 +22,7 @@ _TELEMETRY = "openvino_telemetry"
 _UNSIGNED_OFFSET = 128
 _BEFORE_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 """Values of ONEDNN_MAX_CPU_ISA, which caps the instructions that OpenVINO uses."""
+_as_device_error = partial(as_device_error, "OpenVINO failed", "Use --device cpu.", RuntimeError)
 
 
 class OpenVinoEngine(Engine):
@@ -157,11 +157,3 @@ def _import_openvino() -> Any:
         if not was_loaded:
             del modules[_TELEMETRY]
     return openvino
-
-
-@contextmanager
-def _as_device_error() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise DeviceError(f"OpenVINO failed: {reason(error)}.", "Use --device cpu.") from error

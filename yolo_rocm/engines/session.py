@@ -1,13 +1,14 @@
 """What every engine offers."""
 
 import functools
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from yolo_rocm.engines.verdicts import check_once, source_digest
+from yolo_rocm.errors import DeviceError, reason
 from yolo_rocm.system.cache import Facts
 from yolo_rocm.types import Array
 
@@ -125,3 +126,12 @@ class Engine:
         """Batches spread the host's cost per run. Two sessions overlap input with compute."""
         self.is_gpu, self.default_precision = True, default_precision
         self.bulk_sessions, self.bulk_batch = 2, 8
+
+
+@contextmanager
+def as_device_error(subject: str, hint: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Quotes a library's error of one of these kinds after `subject`."""
+    try:
+        yield
+    except kinds as error:
+        raise DeviceError(f"{subject}: {reason(error)}.", hint) from error

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.engines.onnxruntime import CpuSession, import_runtime, session_options
-from yolo_rocm.engines.session import Engine, Graph, Session
+from yolo_rocm.engines.session import Engine, Graph, Session, as_device_error
 from yolo_rocm.engines.verdicts import variables
 from yolo_rocm.errors import DeviceError, pip_command, reason
 from yolo_rocm.system.cache import Facts
@@ -204,13 +204,9 @@ def _best_adapter() -> _Adapter:
 
 
 def _list_adapters() -> list[_Adapter]:
-    try:
+    hint = "Install its loader and the GPU's driver (libvulkan1 and mesa-vulkan-drivers)."
+    with as_device_error("Cannot load Vulkan", hint, OSError):
         vulkan = ctypes.CDLL("libvulkan.so.1")
-    except OSError as error:
-        raise DeviceError(
-            f"Cannot load Vulkan: {reason(error)}.",
-            "Install its loader and the GPU's driver (libvulkan1 and mesa-vulkan-drivers).",
-        ) from error
     instance = c_void_p()
     if vulkan.vkCreateInstance(byref(_InstanceCreateInfo(type=1)), None, byref(instance)):
         return []

@@ -13,7 +13,7 @@ from torch import Tensor
 from yolo_rocm.engines.locks import ReadWriteLock
 from yolo_rocm.engines.migraphx.hip import no_gpu_hint
 from yolo_rocm.engines.migraphx.replay import obstacle
-from yolo_rocm.engines.session import Engine, Graph, HipGraph, Session
+from yolo_rocm.engines.session import Engine, Graph, HipGraph, Session, as_device_error
 from yolo_rocm.engines.torch.program import Program
 from yolo_rocm.engines.verdicts import cpu_model, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
@@ -31,6 +31,8 @@ _KERNEL_VARIABLES = (
     "(PY)?TORCH_|ATEN_|ONEDNN_|DNNL_|MIOPEN_|ROCBLAS_|HIPBLASLT_|HSA_OVERRIDE_|CUDNN_|CUBLAS_"
     "|.*_VISIBLE_DEVICES|YOLO_ROCM_HIP_GRAPH"
 )
+_FAILURE_HINT = "Check the device's free memory, lower --batch, or use --device cpu."
+_as_device_error = functools.partial(as_device_error, "PyTorch failed", _FAILURE_HINT, RuntimeError)
 
 
 class TorchEngine(Engine):
@@ -205,14 +207,3 @@ def _convolution_settings() -> Iterator[None]:
         yield
     finally:
         cudnn.benchmark, cudnn.allow_tf32 = before
-
-
-@contextmanager
-def _as_device_error() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise DeviceError(
-            f"PyTorch failed: {reason(error)}.",
-            "Check the device's free memory, lower --batch, or use --device cpu.",
-        ) from error
