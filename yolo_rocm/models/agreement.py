@@ -10,9 +10,9 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.spec import ModelSpec
-from yolo_rocm.types import Array, Image, Labels, Nv12
+from yolo_rocm.types import Array, Image, Labels, Normalisation, Nv12
 from yolo_rocm.vision.boxes import area, iou
-from yolo_rocm.vision.letterbox import fill_plain_input
+from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
 from yolo_rocm.vision.yuv import COLOUR_SPACES, as_bgr, fill_nv12_slot, to_nv12
 
@@ -92,6 +92,14 @@ def problems(
 def takes_nv12(session: Session) -> bool:
     """Every other input has an axis for colour."""
     return session.input.ndim == 3
+
+
+def run_on_sample(session: Session, normalisation: Normalisation) -> list[Array]:
+    """A plain graph's outputs, with the sample image in every slot."""
+    image = sample_image(input_size(session.input.shape, session.input.dtype))
+    for slot in session.input:
+        fill_plain_input(slot, image, normalisation)
+    return session.run()
 
 
 def _run(session: Session, spec: ModelSpec, pictures: Sequence[Image | Nv12]) -> list[Array]:

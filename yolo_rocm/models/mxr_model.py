@@ -13,6 +13,7 @@ from yolo_rocm.engines.devices import open_migraphx
 from yolo_rocm.engines.migraphx.mxr import check_whole, read_header
 from yolo_rocm.engines.session import Session
 from yolo_rocm.errors import DeviceError, ModelError
+from yolo_rocm.models.agreement import run_on_sample
 from yolo_rocm.models.decode import check_groups
 from yolo_rocm.models.families import FAMILIES, Evidence, families_called
 from yolo_rocm.models.label_files import names_from
@@ -24,8 +25,7 @@ from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.system.files import sha256, versioned_json
 from yolo_rocm.types import Array, Labels, Normalisation
-from yolo_rocm.vision.letterbox import fill_plain_input, input_size
-from yolo_rocm.vision.sample_image import sample_image
+from yolo_rocm.vision.letterbox import input_size
 
 log = logging.getLogger(__name__)
 
@@ -162,9 +162,7 @@ class MxrModel(Model):
     def _recognise(self, session: Session, wanted: str | None) -> tuple[ModelSpec, int]:
         size = input_size(session.input.shape, session.input.dtype)
         takes_bytes = session.input.dtype == np.uint8
-        for slot in session.input:
-            fill_plain_input(slot, sample_image(size), Normalisation())
-        outputs = session.run()
+        outputs = run_on_sample(session, Normalisation())
         if takes_bytes and session.input.shape[3] == 3 and _looks_rewritten(outputs[0]):
             raise ModelError(
                 f'"{self._path}" needs its sidecar "{sidecar_path(self._path)}", which is missing.',

@@ -15,6 +15,7 @@ import onnx
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.errors import ModelError, YoloRocmError, reason
 from yolo_rocm.models import coco, layouts
+from yolo_rocm.models.agreement import run_on_sample
 from yolo_rocm.models.families import Evidence, Metadata
 from yolo_rocm.models.graph.adapt import adapt, find_adaptation, inner_resize, takes_grey
 from yolo_rocm.models.graph.builder import (
@@ -22,20 +23,19 @@ from yolo_rocm.models.graph.builder import (
     NotRewritableError,
     constant_value,
     copy_of,
-    cut_at,
     producers,
     read_onnx,
     weight_files,
 )
 from yolo_rocm.models.graph.head import find_head
 from yolo_rocm.models.graph.precision import stored_precision
-from yolo_rocm.models.graph.preprocessing import with_preprocessing
+from yolo_rocm.models.graph.preprocessing import session_at, with_preprocessing
 from yolo_rocm.models.graph.rewrite import Recipe, normalise_graph, pin_side_inputs, rewrite
 from yolo_rocm.models.info import Adaptation, Head, ModelInfo
 from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Predictions, RawOutputs, Shape, cells
 from yolo_rocm.models.recognise import recognise, stale_metadata
 from yolo_rocm.types import STRIDE, Array, Normalisation
-from yolo_rocm.vision.letterbox import fill_plain_input, input_size
+from yolo_rocm.vision.letterbox import input_size
 from yolo_rocm.vision.sample_image import sample_image
 
 _REWRITE_ERRORS = (
@@ -400,11 +400,7 @@ class _Comparison:
 
 
 def _run_plain(model: onnx.ModelProto, shape: Shape, normalisation: Normalisation) -> list[Array]:
-    session = open_on_cpu(model.SerializeToString(), shape)
-    image = sample_image(input_size(shape, session.input.dtype))
-    for slot in session.input:
-        fill_plain_input(slot, image, normalisation)
-    return session.run()
+    return run_on_sample(open_on_cpu(model.SerializeToString(), shape), normalisation)
 
 
 def _read_original(model: onnx.ModelProto, info: ModelInfo) -> tuple[Predictions, list[Array]]:
@@ -427,7 +423,5 @@ def _shapes_of(original: onnx.ModelProto, info: ModelInfo, tensors: Sequence[str
     """From a run, because shape inference gives up on the attention in a dynamic export."""
     if not tensors:
         return []
-    model = copy_of(original)
-    cut_at(model.graph, tensors)
-    outputs = _run_plain(model, info.input_shape, info.normalisation)
+    outputs = run_on_sample(session_at(original, info, tensors), info.normalisation)
     return [output.shape for output in outputs]

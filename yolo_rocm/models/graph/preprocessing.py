@@ -6,18 +6,18 @@ there, even on a picture in which the model finds nothing.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from yolo_rocm.engines.onnxruntime import CpuSession, open_on_cpu
+from yolo_rocm.models.agreement import run_on_sample
 from yolo_rocm.models.families import IMAGENET, RAW_BGR
 from yolo_rocm.models.graph.builder import copy_of, cut_at
 from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.types import Normalisation
-from yolo_rocm.vision.letterbox import fill_plain_input
-from yolo_rocm.vision.sample_image import sample_image
 
 _ACTIVATIONS = {"Sigmoid", "Relu", "LeakyRelu", "PRelu", "HardSigmoid", "HardSwish", "Softplus"}
 _PLAUSIBLE_SPREADS = (0.03, 20)
@@ -52,12 +52,10 @@ def _scaling(model: onnx.ModelProto, info: ModelInfo) -> Normalisation:
     usual = info.normalisation
     if activation is None:
         return usual
-    session, image = _session_at(model, info, activation.input[0]), sample_image(info.size)
+    session = session_at(model, info, [activation.input[0]])
 
     def spread(normalisation: Normalisation) -> float:
-        for slot in session.input:
-            fill_plain_input(slot, image, normalisation)
-        features = np.asarray(session.run()[0], np.float32)
+        features = np.asarray(run_on_sample(session, normalisation)[0], np.float32)
         if features.ndim != 4:
             return math.nan
         return float(np.median(features.std(axis=(0, 2, 3))))
@@ -79,7 +77,7 @@ def _channel_order(model: onnx.ModelProto, info: ModelInfo, is_raw: bool) -> str
     first = next((node for node in model.graph.node if node.op_type == "Conv"), None)
     if first is None or first.input[0] == info.input_name or info.normalisation == RAW_BGR:
         return None
-    session = _session_at(model, info, first.input[0])
+    session = session_at(model, info, [first.input[0]])
     dark = np.array(session.run()[0], np.float32)
     (session.input[:, 0] if info.input_shape[1] == 3 else session.input[..., 0])[...] = 100
     changes = np.abs(session.run()[0] - dark)[0]
@@ -93,7 +91,8 @@ def _channel_order(model: onnx.ModelProto, info: ModelInfo, is_raw: bool) -> str
     return "rgb" if changes[0] < 50 else None  # The graph scales the pixels, and keeps their order.
 
 
-def _session_at(original: onnx.ModelProto, info: ModelInfo, tensor: str) -> CpuSession:
+def session_at(original: onnx.ModelProto, info: ModelInfo, tensors: Sequence[str]) -> CpuSession:
+    """Runs the graph as far as `tensors`, which are its outputs."""
     model = copy_of(original)
-    cut_at(model.graph, [tensor])
+    cut_at(model.graph, tensors)
     return open_on_cpu(model.SerializeToString(), info.input_shape)
