@@ -12,9 +12,9 @@ For video it can take NV12 instead, laid out as `vision/yuv.py` says.
 """
 
 import heapq
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 import numpy as np
 import onnx
@@ -395,17 +395,14 @@ def _sort_nodes(graph: onnx.GraphProto) -> bool:
     waits_for = [{position_of[n] for n in node.input if n in position_of} for node in nodes]
     if all(earlier < position for position, needs in enumerate(waits_for) for earlier in needs):
         return False
-    readers = defaultdict(list)
-    for position, needs in enumerate(waits_for):
-        for earlier in needs:
-            readers[earlier].append(position)
-    ready = [position for position, needs in enumerate(waits_for) if not needs]
+    sorter = TopologicalSorter(dict(enumerate(waits_for)))
+    sorter.prepare()
+    ready: list[int] = []
     order = []
-    while ready:
-        order.append(position := heapq.heappop(ready))
-        for reader in readers[position]:
-            waits_for[reader].remove(position)
-            if not waits_for[reader]:
-                heapq.heappush(ready, reader)
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heapq.heappush(ready, position)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
     replace_all(graph.node, (nodes[position] for position in order))
     return True
