@@ -77,6 +77,9 @@ class Builder:
     def reshape(self, tensor: str, *shape: int) -> str:
         return self.op("Reshape", tensor, ints(*shape))
 
+    def slice(self, tensor: str, start: int, end: int, axis: int = 1) -> str:
+        return self.op("Slice", tensor, ints(start), ints(end), ints(axis))
+
     def reduce(self, op_type: Literal["ReduceMax", "ReduceMean"], tensor: str, axis: int) -> str:
         if self.opset >= 18:  # The axes moved from an attribute to an input.
             return self.op(op_type, tensor, ints(axis))

@@ -115,6 +115,7 @@ class HeadDecoder:
     ) -> None:
         self._builder = builder
         self._op = builder.op
+        self._slice = builder.slice
         self._info = info
         self._size = size
         self._tensors = tensors
@@ -249,6 +250,3 @@ class HeadDecoder:
 
     def _as_float(self, tensor: str) -> str:
         return self._op("Cast", tensor, to=TensorProto.FLOAT)
-
-    def _slice(self, tensor: str, start: int, end: int, axis: int = 1) -> str:
-        return self._op("Slice", tensor, ints(start), ints(end), ints(axis))

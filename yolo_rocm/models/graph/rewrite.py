@@ -214,23 +214,20 @@ def _bgr_from_nv12(builder: Builder, batch: int, height: int, width: int) -> str
 
     Each frame has its own colour space, as a batch may hold several cameras.
     """
-    op, end = builder.op, height * 3 // 2
-
-    def cut(tensor: str, axis: int, start: int, stop: int) -> str:
-        return op("Slice", tensor, ints(start), ints(stop), ints(axis))
+    op, cut, end = builder.op, builder.slice, height * 3 // 2
 
     def as_floats(tensor: str, *shape: int) -> str:
         return op("Cast", builder.reshape(tensor, batch, *shape), to=TensorProto.FLOAT)
 
-    marks = cut(cut(_PIXELS, 1, end, end + 1), 2, 0, len(COLOUR_SPACES))
+    marks = cut(cut(_PIXELS, end, end + 1), 0, len(COLOUR_SPACES), axis=2)
     matrices = floats([bgr_matrix(*space).T.ravel() for space in COLOUR_SPACES])
     matrix = op("ReduceSum", op("Mul", as_floats(marks, len(COLOUR_SPACES), 1), matrices), ints(1))
     columns = builder.reshape(matrix, batch, 12, 1, 1, 1, 1)
-    luma = as_floats(cut(_PIXELS, 1, 0, height), 1, height // 2, 2, width // 2, 2)
-    chroma = as_floats(cut(_PIXELS, 1, height, end), 1, height // 2, 1, width // 2, 2)
-    total = cut(columns, 1, 9, 12)
-    for index, plane in enumerate([luma, cut(chroma, 5, 0, 1), cut(chroma, 5, 1, 2)]):
-        total = op("Add", total, op("Mul", plane, cut(columns, 1, 3 * index, 3 * index + 3)))
+    luma = as_floats(cut(_PIXELS, 0, height), 1, height // 2, 2, width // 2, 2)
+    chroma = as_floats(cut(_PIXELS, height, end), 1, height // 2, 1, width // 2, 2)
+    total = cut(columns, 9, 12)
+    for index, plane in enumerate([luma, cut(chroma, 0, 1, axis=5), cut(chroma, 1, 2, axis=5)]):
+        total = op("Add", total, op("Mul", plane, cut(columns, 3 * index, 3 * index + 3)))
     return op("Clip", op("Round", total), floats(0), floats(255))
 
 
