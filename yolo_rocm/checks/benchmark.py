@@ -45,24 +45,10 @@ def benchmark(
     detector: Detector, image: ImageLike, runs: int | None = None, seconds: float = 5.0
 ) -> Report:
     """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
-    with detector.predictor() as predictor:
-        return _measure(predictor, detector, image, runs, seconds)
-
-
-def sample_jpeg() -> bytes:
-    """A 1080p picture that is about as hard to decode as a photo."""
-    noise = np.random.default_rng(0).integers(0, 256, (68, 120, 3), np.uint8)
-    picture = cv2.resize(noise, (1920, 1080), interpolation=cv2.INTER_CUBIC)
-    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
-
-
-def _measure(
-    predictor: Predictor, detector: Detector, image: ImageLike, runs: int | None, seconds: float
-) -> Report:
     model, settings = detector.model, detector.settings.detection
     image_size = read_image(image, sys.maxsize).shape[:2]
 
-    def one_frame() -> list[float]:
+    def one_frame(predictor: Predictor) -> list[float]:
         start = time.perf_counter()
         pixels = read_image(image, sys.maxsize)
         decoded = time.perf_counter()
@@ -74,14 +60,15 @@ def _measure(
         marks = [start, decoded, prepared, inferred, time.perf_counter()]
         return [b - a for a, b in itertools.pairwise(marks)] + [marks[-1] - start]
 
-    deadline = time.perf_counter() + _WARM_UP_SECONDS
-    while time.perf_counter() < deadline:
-        one_frame()
-    samples: list[list[float]] = []
-    cpu_start, deadline = time.process_time(), time.perf_counter() + seconds
-    while len(samples) < (runs or _MIN_RUNS) or (not runs and time.perf_counter() < deadline):
-        samples.append(one_frame())
-    cpu_seconds = time.process_time() - cpu_start
+    with detector.predictor() as predictor:
+        deadline = time.perf_counter() + _WARM_UP_SECONDS
+        while time.perf_counter() < deadline:
+            one_frame(predictor)
+        samples: list[list[float]] = []
+        cpu_start, deadline = time.process_time(), time.perf_counter() + seconds
+        while len(samples) < (runs or _MIN_RUNS) or (not runs and time.perf_counter() < deadline):
+            samples.append(one_frame(predictor))
+        cpu_seconds = time.process_time() - cpu_start
 
     medians, slowest = (1000 * np.percentile(samples, [50, 99], axis=0)).tolist()
     timings = (Timing(ms, p99, 1000 / ms) for ms, p99 in zip(medians, slowest, strict=True))
@@ -97,3 +84,10 @@ def _measure(
         cpu_ms_per_frame=1000 * cpu_seconds / len(samples),
         hip_graph=hip_graph_of(predictor.session),
     )
+
+
+def sample_jpeg() -> bytes:
+    """A 1080p picture that is about as hard to decode as a photo."""
+    noise = np.random.default_rng(0).integers(0, 256, (68, 120, 3), np.uint8)
+    picture = cv2.resize(noise, (1920, 1080), interpolation=cv2.INTER_CUBIC)
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
