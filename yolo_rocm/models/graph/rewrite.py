@@ -315,9 +315,7 @@ def _summary(builder: Builder, decoded: Decoded) -> str:
 
 def normalise_graph(model: onnx.ModelProto) -> bool:
     """Works around faults of exporters and of MIGraphX. Returns whether the graph changed."""
-    changed = (
-        pin_side_inputs(model) | _make_transposes_contiguous(model) | _prevent_pad_fusion(model)
-    )
+    changed = _make_transposes_contiguous(model) | _prevent_pad_fusion(model)
     return changed | _floor_index_divisions(model) | _sort_nodes(model.graph)
 
 
