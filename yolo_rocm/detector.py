@@ -32,6 +32,7 @@ from yolo_rocm.settings.thresholds import GivenThresholds
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
 from yolo_rocm.stages.track import Track
+from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.workers import Worker
 from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
 
@@ -74,7 +75,7 @@ class Detector:
         nms_threshold: float | None = None,
         agnostic_nms: bool = False,
         classes: Sequence[str | int] | None = None,
-        max_detections: int = DetectionSettings.max_detections,
+        max_detections: int | None = None,
         tile: bool = False,
         tile_overlap: float = DetectionSettings.tile_overlap,
         max_pixels: int = ReadingSettings.max_pixels,
@@ -129,7 +130,7 @@ class Detector:
         )
         stages: list[ResultStage] = [Motion()] if motion else []
         if track:
-            stages.append(Track(settings.detection.class_thresholds(self.model.labels)))
+            stages += FollowView(), Track(settings.detection.class_thresholds(self.model.labels))
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
         return self.run(expand(_copied(items)), stages, few_images(items), settings)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -245,6 +245,10 @@ class Source:
     error: InputError | None = None
     first_frame: int = 0
     """A resumed video's earlier frames are already done."""
+    stream: int | None = None
+    """Which of a file's video streams it is, from 0. None until the file has been looked into."""
+    is_paged: bool = False
+    """It is a "video" in an image format: an animation, or a file with pages."""
 
     @property
     def is_file(self) -> bool:
@@ -276,6 +280,14 @@ class Nv12:
         return self.planes.nbytes
 
 
+class Stretch(NamedTuple):
+    """Footage that has no gap, on one clock."""
+
+    gaps_before: int = 0
+    offset: float = 0.0
+    """What was added to the times that are stored in the file."""
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """An image, or one frame of a video or camera."""
@@ -283,9 +295,9 @@ class Frame:
     source: str
     """The path or URL, without any password."""
     index: int
-    """The frame's number in its source, from 0. Skipped and dropped frames count."""
+    """The frame's or page's number in its source, from 0. Skipped and dropped frames count."""
     time: float | None
-    """Seconds from the start of the video or camera. None for an image."""
+    """Seconds from the start of the video or camera. None for an image or a page."""
     width: int
     height: int
     dropped: int
@@ -297,6 +309,7 @@ class Frame:
     _reduced: Image | Nv12 | None = field(default=None, repr=False)
     wall_time: float | None = None
     """When a camera's frame arrived, in seconds since 1970. None for a file."""
+    _stretch: Stretch = field(default=Stretch(), repr=False)
 
     @cached_property
     def image(self) -> Image:
@@ -312,6 +325,11 @@ class Frame:
         return self.image if callable(pixels) else pixels
 
     @property
+    def name_ending(self) -> str:
+        """What tells its files from those of other frames. A first page has none."""
+        return "" if self.time is None and not self.index else f"_{self.index:06d}"
+
+    @property
     def nbytes(self) -> int:
         """Of the pixels that it holds, which are none for a file that is yet to be read."""
         return sum(getattr(pixels, "nbytes", 0) for pixels in (self._pixels, self._reduced))
@@ -324,7 +342,7 @@ class Result:
         self.source = source
         self._outcome = outcome
         self.origin = _IN_MEMORY
-        self.failed_frame: tuple[int, float] | None = None
+        self.failed_frame: tuple[int, float | None] | None = None
         """Its index and time, if one frame failed and its video or camera goes on."""
         self.notes: dict[str, Any] = {}
         """What stages have added for later stages and writers, each under a name of its own."""
@@ -364,12 +382,11 @@ class Result:
     def failed_on(cls, frame: Frame, error: InputError) -> Self:
         """For a frame that was read, but on which the model failed."""
         name = f'"{frame.source}"' if frame.source else "the image"
-        name = name if frame.time is None else f"frame {frame.index} of {name}"
+        name = name if _place_of(frame) is None else f"frame {frame.index} of {name}"
         result = cls(
             frame.source, InputError(f"Cannot detect in {name}. {error.message}", error.hint)
         )
-        result.origin = frame._origin
-        result.failed_frame = None if frame.time is None else (frame.index, frame.time)
+        result.origin, result.failed_frame = frame._origin, _place_of(frame)
         return result
 
     def but(self, frame: Frame | None = None, detections: Detections | None = None) -> Self:
@@ -380,14 +397,20 @@ class Result:
 
     def with_error(self, error: InputError) -> Self:
         """For a frame that was detected in, but could not be finished."""
-        result, frame = self.failed(self.origin, error), self.frame
-        result.failed_frame = None if frame.time is None else (frame.index, frame.time)
+        result = self.failed(self.origin, error)
+        result.failed_frame = _place_of(self.frame)
         return result
 
     def _success(self) -> tuple[Frame, Detections]:
         if isinstance(self._outcome, InputError):
             raise self._outcome
         return self._outcome
+
+
+def _place_of(frame: Frame) -> tuple[int, float | None] | None:
+    """None for an image."""
+    is_image = frame.time is None and frame._origin.kind == "image"
+    return None if is_image else (frame.index, frame.time)
 
 
 @dataclass(frozen=True)

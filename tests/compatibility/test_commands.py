@@ -10,9 +10,9 @@ from tests.compatibility import surface
 from tests.support.cli import error_of, run, start
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
-REMOVED = ("--quantise",)
+REMOVED, NO_LONGER_SET = ("--quantise",), ("--max-detections",)
 RELEASED = {
-    name: facts
+    name: {k: v for k, v in facts.items() if k != "default" or not name.endswith(NO_LONGER_SET)}
     for name, facts in SURFACE.items()
     if name.startswith("yolo-rocm") and not name.endswith(REMOVED)
 }
@@ -46,8 +46,8 @@ def test_every_command_flag_and_argument_is_as_released():
     assert [f"{n}: {b}" for n, facts in RELEASED.items() for b in breaks(facts, today[n])] == []
 
 
-@pytest.mark.parametrize("flag", REMOVED)
-def test_a_removed_flag_has_an_upgrade_step(flag):
+@pytest.mark.parametrize("flag", REMOVED + NO_LONGER_SET)
+def test_a_removed_flag_or_default_has_an_upgrade_step(flag):
     assert f"`{flag}`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
 
 

@@ -14,6 +14,7 @@ from yolo_rocm import Detector, InputError, YoloRocmError
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
 RELEASED = {name: facts for name, facts in SURFACE.items() if not name.startswith("yolo-rocm")}
+WITH_UPGRADE_STEPS = "quantise", "max_detections"
 
 
 def by_position(parameters):
@@ -33,7 +34,7 @@ def test_a_member_takes_the_calls_that_it_took(name):
     if released is None:
         assert today is None, "It has become a method."
         return
-    assert [p for p in released if p not in today and p[0] != "quantise"] == []  # CHANGELOG.md
+    assert [p for p in released if p not in today and p[0] not in WITH_UPGRADE_STEPS] == []
     assert by_position(today)[: len(by_position(released))] == by_position(released)
     assert [p for p in today if p not in released and p[2] == "required"] == []
 

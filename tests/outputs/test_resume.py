@@ -7,6 +7,8 @@ import signal
 import time
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
@@ -43,8 +45,11 @@ def uninterrupted(form, *flags):
 
 
 def make_images(count, folder="in/a"):
+    """Leaves alone those that are already as they should be."""
     for number, image in enumerate(videos.moving_square(count)):
-        scenes.save(image, f"{folder}/{number:04d}.png")
+        path = Path(f"{folder}/{number:04d}.png")
+        if not (path.exists() and np.array_equal(cv2.imread(path), image)):
+            scenes.save(image, path)
 
 
 def progress(form):
@@ -328,3 +333,39 @@ def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
 @pytest.mark.parametrize(("stored", "pinned"), [("bf16", "bf16"), ("its own precision", None)])
 def test_auto_carries_on_in_a_precision_that_can_be_asked_for(stored, pinned):
     assert matching(DetectorSettings(), [{"precision": stored}]).model.precision == pinned
+
+
+@pytest.mark.parametrize("first_flags", [["--resume"], []])
+@pytest.mark.parametrize("results", ["r.jsonl", "r.parquet"])
+def test_a_file_that_has_changed_is_done_again(results, first_flags):
+    def labels():
+        is_text = results.endswith("jsonl")
+        lines = Path(results).read_text().splitlines() if is_text else ()
+        rows = map(json.loads, lines) if is_text else pq.read_table(results).to_pylist()
+        return sorted((row["source"], len(row["detections"])) for row in rows)
+
+    for name in "abc":
+        scenes.save(scenes.squares(), f"new/{name}.png")
+    videos.save([scenes.squares()] * 2, "new/d.mp4")
+    replacement = scenes.save(scenes.two_squares(), "replacement.png")
+    run("detect", "new", "--results", results, *first_flags)
+    replacement.replace("new/b.png")  # It is older than the results.
+    videos.save([scenes.two_squares()] * 3, "new/d.mp4")
+    Path("new/c.png").unlink()
+    expected = [("new/a.png", 0), ("new/b.png", 2), ("new/c.png", 0), *[("new/d.mp4", 2)] * 3]
+    assert "done again: 2." in run("detect", "new", "--results", results, "--resume").stderr
+    assert labels() == expected
+    assert "done again" not in run("detect", "new", "--results", results, "--resume").stderr
+    scenes.save(scenes.two_squares(), "new/a.png")
+    run("detect", "new/b.png", "--results", results, "--resume")  # It is not among the inputs.
+    assert labels() == expected
+    run("detect", "new", "--results", results, "--resume")
+    assert labels() == [("new/a.png", 2), *expected[1:]]
+
+
+def test_the_label_of_a_file_that_has_changed_is_made_again():
+    command = "detect", "new", "--format", "yolo", "--results", "labels", "--resume"
+    for image, lines in ((scenes.squares(), 0), (scenes.two_squares(), 2)):
+        scenes.save(image, "new/a.png")
+        run(*command)
+        assert len(Path("labels/a.txt").read_text().splitlines()) == lines

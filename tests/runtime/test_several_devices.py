@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from tests.cli.test_eval import BLUE, RED, annotate
+from tests.inputs.test_pages import save as save_pages
 from tests.support import machines, scenes, videos
 from tests.support.checks import assert_alike
 from tests.support.cli import error_of, records, run, wait_until
@@ -204,3 +205,11 @@ def test_frames_keep_their_pictures_through_worker_processes(model):
         _, last = detector.stream(path, decoder="software")
     assert last.detections.boxes[0].round().tolist() == [2 * side for side in scenes.RED_BOX]
     assert np.array_equal(last.frame.image, videos.read(path)[1][1])
+
+
+def test_a_worker_that_finds_pages_has_them_all_read(model):
+    save_pages("a.tif"), save_pages("a.gif")
+    flags = "a.tif", *frames(2), "a.gif", "--model", model
+    rows = records(*flags, "--device", SEVERAL)
+    assert [row["frame"] for row in rows] == [0, 1, 2, 0, 0, 0, 1, 2]
+    assert rows == records(*flags)

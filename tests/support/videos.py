@@ -44,11 +44,15 @@ def save(images, name, times=None, audio=None, rotation=0, codec="libx264", aspe
             container.mux(video.encode(frame))
         container.mux(video.encode(None))
         if sound:
-            tone = np.sin(np.arange(48_000 * len(images) // 25) / 20, dtype=np.float32)[None] / 2
-            frame = av.AudioFrame.from_ndarray(tone, format="flt", layout="mono")
-            frame.sample_rate, frame.pts = 48_000, 0
-            container.mux([*sound.encode(frame), *sound.encode(None)])
+            container.mux(tone(sound, len(images) / 25))
     return Path(name)
+
+
+def tone(stream, seconds):
+    samples = np.sin(np.arange(round(48_000 * seconds)) / 20, dtype=np.float32)[None] / 2
+    frame = av.AudioFrame.from_ndarray(samples, format="flt", layout="mono")
+    frame.sample_rate, frame.pts = 48_000, 0
+    return [*stream.encode(frame), *stream.encode(None)]
 
 
 def read(path):

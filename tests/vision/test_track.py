@@ -148,7 +148,8 @@ def test_a_person_does_not_take_over_the_bicycle_they_overlap(tracker, elapsed):
 
 
 def test_the_same_class_wins_over_a_slightly_better_fit(tracker):
-    see(tracker, thing(0, class_id=CAR), thing(4, class_id=TRUCK))
+    for x in (10, 8, 6, 4, 4, 4):
+        see(tracker, thing(0, class_id=CAR), thing(x, class_id=TRUCK))
     assert see(tracker, thing(4, class_id=CAR), thing(0, class_id=TRUCK)) == [1, 2]
 
 
@@ -228,3 +229,14 @@ def test_a_crowd_gets_the_tracks_that_comparing_every_pair_gives(spacing, elapse
 def test_a_crowd_that_is_replaced_gets_new_ids(tracker):
     see(tracker, *(thing(50 * n) for n in range(100)))
     assert see(tracker, *(thing(50 * n, top=900) for n in range(100))) == list(range(101, 201))
+
+
+def test_an_object_with_two_labels_has_one_id_and_a_rider_has_another():
+    tracker, random, ids = Tracker(score_threshold=0.25), np.random.default_rng(0), []
+    vehicle, rider, bicycle = [0, 0, 100, 60], [300, 0, 340, 100], [295, 30, 345, 120]
+    for frame in range(60):
+        boxes = np.float32([vehicle, vehicle, rider, bicycle]) + np.array([3, 0, 3, 0]) * frame
+        boxes[1, 2] += random.choice([0, 1, 30])  # At times the two fit less well.
+        scores = np.array([*random.uniform(0.2, 0.6, 2), 0.8, 0.7]) + 0.1 * (frame == 0)
+        ids.append(sorted(set(tracker.step(boxes, scores, np.arange(4), 1 / 30).tolist()) - {-1}))
+    assert ids == [[1, 2, 3]] * 60

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from yolo_rocm.settings.regions import parse_regions
+from yolo_rocm.stages.view import FollowView
 from yolo_rocm.types import Detections, Frame, Result
 from yolo_rocm.watch.scene import Scene
 
@@ -13,6 +14,7 @@ START = 1_700_000_000
 class Rig:
     def __init__(self):
         self.snapshots, regions = {}, parse_regions(zones={"bay": (0.5, 0, 1, 1)})
+        self.view = FollowView(regions)
         self.scene = Scene("yard", regions, {0: 0.3, 1: 0.7}, 5, self.snapshots.__setitem__)
 
     def show(self, start, end, *rows, scale=1):
@@ -25,9 +27,8 @@ class Rig:
         for index in range(5 * start, 5 * end):
             image = np.full((100 * scale, 200 * scale, 3), index // 5 % 256, np.uint8)
             head = "yard", index, index / 5, 200 * scale, 100 * scale, 0, image
-            records += self.scene.update(
-                Result.of(Frame(*head, wall_time=START + index / 5), found)
-            )
+            result = Result.of(Frame(*head, wall_time=START + index / 5), found)
+            records += self.scene.update(self.view.apply(result))
         return records
 
     def second_shown(self, record):

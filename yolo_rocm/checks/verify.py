@@ -359,7 +359,7 @@ def _predict(
         detection,
         score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
         nms_threshold=1,
-        max_detections=max(_MAX_CANDIDATES, detection.max_detections),
+        max_detections=max(_MAX_CANDIDATES, detection.max_detections or 0),
     )
     reported = predictor.postprocess(outputs, placement, detection)
     candidates = predictor.postprocess(outputs, placement, lenient)

@@ -21,10 +21,11 @@ from yolo_rocm.cli.options import (
 )
 from yolo_rocm.cli.terminal import FAILED, Command
 from yolo_rocm.detector import Detector
+from yolo_rocm.inputs.sources import as_frames
 from yolo_rocm.models.fetch.locate import named_files
 from yolo_rocm.outputs.overwrite import is_live
 from yolo_rocm.outputs.plan import allowing_for_cameras, check_outputs, check_tables, plan_outputs
-from yolo_rocm.outputs.resume import ResumeState, matching
+from yolo_rocm.outputs.resume import ResumeState, matching, with_same_limit
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import FullSize
@@ -74,6 +75,8 @@ def detect(
         settings.model.require_one_device("--benchmark")
     read = [*named_files(settings.model.model), *map(Path, flags["thresholds"] or ())]
     read += [Path(flags["labels"])] if flags["labels"] else []
+    if outputs.stages.track:
+        sources = tuple(as_frames(sources))
     inputs = Inputs(sources, lists, only_source, outputs, read)
     if ray is not None:
         failures = detect_on_ray(ray, inputs, results, settings, outputs, timed, quiet)
@@ -89,7 +92,8 @@ def _detect_here(
     """Returns how many inputs failed."""
     check_outputs(outputs, inputs.paths, inputs.arguments, inputs.only_source)
     if outputs.resume and (state := ResumeState.of(outputs)):
-        settings = matching(settings, state.earlier_settings())
+        earlier = list(state.earlier_settings())
+        settings = matching(with_same_limit(settings, earlier), earlier)
     inputs.check_lists()
     if any(map(is_live, filter(None, (outputs.results, outputs.events, outputs.counts)))):
         inputs.read_pipes()  # The same camera may be anywhere on the list.

@@ -27,10 +27,12 @@ from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.hide import Hide
 from yolo_rocm.stages.ignore import Ignore
+from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.near_miss import NearMisses
 from yolo_rocm.stages.stage import ResultStage
 from yolo_rocm.stages.track import Track
+from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Image, Result, Source, is_url
@@ -65,9 +67,9 @@ class Run:
         self._tells_of_empty = is_text and not (quiet or expects_empty)
         ignores = len(outputs.stages.counted) < len(outputs.stages.regions)
         self._empty = EmptyInputs(detector, not inputs.is_one_image, ignores)
-        self._sorter = Sorter(outputs, inputs.paths)
+        self._sorter = Sorter(outputs, inputs.paths, every)
         self._events: EventWriter | None = None
-        self._count = Count(outputs.stages.regions, self._report, bool(outputs.output))
+        self._count = Count(self._report, bool(outputs.output))
         self._finds_events = outputs.finds_events and not inputs.is_one_image
         self._stages = list(self._list_stages())
         self._dataset: DatasetWriter | None = None
@@ -79,10 +81,12 @@ class Run:
         detection, labels = self._detector.settings.detection, model.labels
         if wanted.motion:
             yield Motion(wanted.regions)
+        if wanted.regions or wanted.track:
+            yield FollowView(wanted.regions, measures=wanted.track)
         if outputs.dataset or self._tells_of_empty:
             yield NearMisses(detection, labels, _NEAR_MISS_SHARE if outputs.dataset else 1)
         if wanted.regions:
-            yield Ignore(wanted.regions)
+            yield Ignore()
         if wanted.track:
             yield Track(detection.class_thresholds(labels))
         if wanted.blur:
@@ -126,17 +130,20 @@ class Run:
             stack.callback(lambda: self._sorter.close(is_complete))
             stack.callback(drawings.close)
             self._show_progress(stack, ledger)
-            sources = map(self._sorter.checked, self._sources(ledger))
+            sources: Iterator[Source] = map(self._sorter.checked, self._sources(ledger))
+            sources = ledger.stamping(sources) if ledger else sources
             run = self._detector.run(sources, self._stages, inputs.image_count)
             for result in drawings.finishing_videos(stack.enter_context(closing(run))):
                 self._deliver(result, sink, ledger)
                 if self._events:
                     self._events.write()
+            self._count.close()
             is_complete = True
 
     def _report(self, footage: Footage, events: list[Event]) -> None:
         assert self._events, "Its files open only once every output has been checked."
         self._events.add(footage, events)
+        self._sorter.note_events(footage.source, events)
 
     def _stored_settings(self, state: ResumeState) -> StoredSettings:
         detector, inputs, outputs = self._detector, self._inputs, self._outputs
@@ -197,7 +204,7 @@ class Run:
         if result.error is not None:
             show_error(result.error)
         self._sorter.add(result)
-        has_row = bool(result.error or result.detections or not self._outputs.only_matches)
+        has_row = bool(result.error or not self._outputs.only_matches or matches(result))
         if ledger:  # A row means that the input is done, so its pictures come first.
             ledger.note(result, has_row)
             self._drawings.save(drawn)

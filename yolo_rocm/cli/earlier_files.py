@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.errors import InputError, OutputError
-from yolo_rocm.inputs.frames import probed
+from yolo_rocm.inputs.frames import probed, with_true_kind
 from yolo_rocm.outputs.drawing_paths import DrawingPaths, check_hidden_apart
 from yolo_rocm.outputs.events import replaced_event_files
 from yolo_rocm.outputs.ledger import Ledger
@@ -46,7 +46,7 @@ def check_earlier_files(
         sources = inputs.sources_in(inputs.entries_ahead())
         for source in ledger.remaining(sources) if ledger else sources:
             for finder in finders:
-                _check_files_of(source, finder, guard, reading)
+                _check_files_of(with_true_kind(source), finder, guard, reading)
 
 
 def _holds_anything(path: Path | None) -> bool:

@@ -44,7 +44,7 @@ class EmptyInputs:
         if result.error is not None:
             return
         found = result.detections
-        if result.frame.time is None:
+        if result.origin.kind == "image":
             self._report(_Input(result.source, 0, near_miss(result), bool(len(found))))
             return
         video = self._running.setdefault(result.origin, _Input(result.source))

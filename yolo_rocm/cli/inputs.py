@@ -13,7 +13,7 @@ import click
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.earlier_names import shard_name
-from yolo_rocm.inputs.frames import probed
+from yolo_rocm.inputs.frames import each_stream, probed, with_true_kind
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
@@ -35,7 +35,8 @@ def only_source_of(arguments: tuple[str, ...], lists: tuple[str, ...]) -> Source
     if not arguments and not lists:
         raise click.UsageError("Give an image, a video, a folder, a URL, or --list.")
     is_one = len(arguments) == 1 and not lists and STDIN not in arguments
-    return single_source(arguments[0]) if is_one else None
+    source = single_source(arguments[0]) if is_one else None
+    return source and with_true_kind(source)
 
 
 class Inputs:
@@ -131,7 +132,8 @@ class Inputs:
 
     def _in_shard(self, everything: Iterator[Source]) -> Iterator[Source]:
         shard = self._shard
-        return (s for s in everything if shard is None or shard.holds(shard_name(s)))
+        ours = (s for s in everything if shard is None or shard.holds(shard_name(s)))
+        return chain.from_iterable(map(each_stream, ours))
 
     def _all_sources(self) -> Iterator[Source]:
         ignored: Counter[str] = Counter()

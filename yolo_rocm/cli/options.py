@@ -192,12 +192,7 @@ shared_model_options = _together(
         multiple=True,
         callback=_comma_list,
     ),
-    option(
-        "--max-detections",
-        "The most to report for one image.",
-        type=int,
-        default=DetectionSettings.max_detections,
-    ),
+    option("--max-detections", "The most to report for one image. Default: no limit.", type=int),
     twinned(
         "--max-pixels",
         "Refuse a larger image from its header.",

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,7 @@ Observer = Callable[[Result], None]
 """Called with each image's result."""
 
 SCORE_THRESHOLD = 0.001
+MOST_SCORED = 300
 NMS_THRESHOLD = 0.7
 
 
@@ -58,7 +61,10 @@ def open_for_scoring(settings: DetectorSettings, score: float | None) -> Iterato
                 log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
         if iou is None and (FAMILIES[spec.family].needs_nms or settings.detection.agnostic_nms):
             iou = min(NMS_THRESHOLD, spec.built_in_iou)
-        detector.settings = settings.but(score_threshold=score, nms_threshold=iou)
+        most = settings.detection.max_detections or MOST_SCORED
+        detector.settings = settings.but(
+            score_threshold=score, nms_threshold=iou, max_detections=most
+        )
         yield detector
 
 
@@ -145,7 +151,9 @@ class Evaluation:
             else:
                 readable.append(sample)
         with closing(detector.stream([sample.path for sample in readable])) as results:
-            for sample, result in zip(readable, results, strict=True):
+            # Labels are for a file's first picture, which is the one that trainers read.
+            firsts = (next(group) for _, group in groupby(results, attrgetter("origin")))
+            for sample, result in zip(readable, firsts, strict=True):
                 if error := result.error or _size_conflict(sample, result):
                     fail(result.source, error)
                 else:

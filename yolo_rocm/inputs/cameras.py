@@ -12,7 +12,9 @@ from contextlib import ExitStack, closing
 import av
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.clock import LEAP_SECONDS, OUTAGE_SECONDS
 from yolo_rocm.inputs.frames import Gate, Task
+from yolo_rocm.inputs.interlace import Deinterlacer
 from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture, decode_without_delay
 from yolo_rocm.inputs.video import (
     cause_of,
@@ -23,7 +25,7 @@ from yolo_rocm.inputs.video import (
 )
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.system.pipeline import Pipeline
-from yolo_rocm.types import Result, Source
+from yolo_rocm.types import Result, Source, Stretch
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ class Camera:
         self._next_index = 0
         self._first_arrival: float | None = None
         self._last_arrival = time.monotonic()
-        self._last_seconds = -1.0
+        self._last_seconds, self._last_step, self._outages = -1.0, math.inf, 0
 
     def pictures(
         self, retry_seconds: float | None, report: Callable[[InputError], None] | None = None
@@ -81,23 +83,29 @@ class Camera:
         with open_video(self._source, settings.timeout) as container, ExitStack() as stack:
             stream = video_stream(container, self._source, settings.max_pixels)
             decode_without_delay(stream.codec_context)
-            decoder = open_decoder(stream, self._source, settings, side)
+            decoder = Deinterlacer(
+                open_decoder(stream, self._source, settings, side), self._source.name
+            )
             stack.enter_context(closing(decoder))
             is_timed = container.format.name not in _UNTIMED_FORMATS
             offset = None
             try:
                 for frame in self._decode(decoder, container.demux(stream), is_timed):
-                    seconds = self._clock()
+                    before, seconds = self._last_arrival, self._clock()
                     if is_timed and frame.time is not None:
-                        # Use the camera's timestamps, shifted to continue after a reconnect.
-                        if offset is None or frame.time + offset <= self._last_seconds:
+                        # Use the camera's timestamps, shifted over a reconnect or a jump.
+                        step = frame.time + (offset or 0) - self._last_seconds
+                        waited = self._last_arrival - before
+                        if offset is None or not 0 < step <= waited + LEAP_SECONDS:
                             offset = max(seconds, self._last_seconds + 0.001) - frame.time
                         seconds = frame.time + offset
-                    self._last_seconds = seconds
+                    step, self._last_seconds = seconds - self._last_seconds, seconds
+                    self._outages += step > max(OUTAGE_SECONDS, 3 * self._last_step)
+                    self._last_step = step
                     self._next_index += 1
                     rate = frame_rate(stream)
-                    index = self._next_index - 1
-                    yield Picture(frame, index, seconds, rate, side, settings, time.time())
+                    index, stretch = self._next_index - 1, Stretch(self._outages)
+                    yield Picture(frame, index, seconds, rate, side, settings, stretch, time.time())
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING
 
 from yolo_rocm.errors import InputError
-from yolo_rocm.inputs.images import read_image, read_reduced
+from yolo_rocm.inputs.images import holds_several, read_image, read_pictures, read_reduced
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Detections, Frame, Result, Size, Source, is_url
@@ -50,13 +51,68 @@ def decoding_tasks(
                 cameras.append(_named_apart(source, cameras))
             elif source.kind == "image":
                 yield partial(read, source, settings, input_side)
+            elif source.is_paged:
+                yield from (partial(replace, frame) for frame in _pages(source, settings))
             else:
-                from yolo_rocm.inputs.video import read_video
-
-                for picture in read_video(source, settings, input_side):
-                    yield partial(picture.to_frame, source, gate(source, picture))
+                for stream in each_stream(source, settings.timeout):
+                    yield from _video_tasks(stream, settings, input_side, gate)
         except InputError as error:
             yield partial(Result.failed, source, error)
+
+
+def _video_tasks(
+    source: Source, settings: ReadingSettings, input_side: int, gate: Gate
+) -> Iterator[Task]:
+    from yolo_rocm.inputs.video import read_video
+
+    try:
+        for picture in read_video(source, settings, input_side):
+            yield partial(picture.to_frame, source, gate(source, picture))
+    except InputError as error:
+        yield partial(Result.failed, source, error)
+
+
+def each_stream(source: Source, timeout_seconds: float = 0) -> list[Source]:
+    """A source for each camera in a video file. The second is named "file#2".
+
+    A URL is looked into only with a `timeout_seconds`, and a pipe never, as it can be read once.
+    """
+    can_look = os.path.isfile(source.location) or (timeout_seconds and is_url(source.location))
+    if source.kind != "video" or source.stream is not None or source.is_paged or not can_look:
+        return [source]
+    from yolo_rocm.inputs.video import footage_in, open_video
+
+    streams = 1
+    with suppress(InputError), open_video(source, timeout_seconds) as container:
+        streams = len(footage_in(container))
+    names = [source.name, *(f"{source.name}#{number}" for number in range(2, streams + 1))]
+    return [
+        replace(source, name=name, stream=number, first_frame=0 if number else source.first_frame)
+        for number, name in enumerate(names)
+    ]
+
+
+def as_paged(source: Source, data: bytes | None = None) -> Source:
+    """An image that has pages or is animated, which is then treated as a video is."""
+    return replace(source, kind="video", is_paged=True, content=data)
+
+
+def with_true_kind(source: Source) -> Source:
+    """Looks into an image file now. A run finds out as it reads the file, on many threads."""
+    is_file = source.kind == "image" and os.path.isfile(source.location)
+    return as_paged(source) if is_file and holds_several(source.location) else source
+
+
+def _pages(source: Source, settings: ReadingSettings) -> Iterator[Frame]:
+    """--every leaves out frames of an animation, but no page."""
+    content, time, rate = source.content or source.location, 0.0, None
+    pictures = read_pictures(content, settings.max_pixels, source.name)
+    for index, (pixels, seconds) in enumerate(pictures):
+        rate = rate or (seconds and 1 / seconds)
+        if index >= source.first_frame and not (seconds and index % settings.every):
+            (height, width), start = pixels.shape[:2], seconds and round(time, 6)
+            yield Frame(source.name, index, start, width, height, 0, pixels, rate, source)
+        time += seconds or 0
 
 
 def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Frame | Result:

@@ -17,6 +17,7 @@ import av
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.ffmpeg import PIPE_FORMATS, Ffmpeg, FfmpegError
+from yolo_rocm.inputs.interlace import is_combed
 from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay, pixel_aspect
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Size
@@ -184,6 +185,8 @@ class GpuDecoder:
             return False
         if frame.format.name not in PIPE_FORMATS:
             self._give_up(f"its pixel format is {frame.format.name}")
+        elif frame.interlaced_frame or is_combed(frame):
+            self._give_up("it is interlaced")
         return not self._has_given_up
 
     def _start(self) -> None:

@@ -6,20 +6,23 @@ import logging
 import os
 import struct
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
 import cv2
 import numpy as np
 from PIL import Image as Pillow
-from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from yolo_rocm.errors import InputError, pip_command, reason
+from yolo_rocm.inputs.colour import from_ink, in_srgb
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
-from yolo_rocm.inputs.tiff import TiffLayout, tiff_layout
+from yolo_rocm.inputs.jpeg import decode_jpeg
+from yolo_rocm.inputs.pages import SeveralPicturesError, later_pictures, seconds_shown
+from yolo_rocm.inputs.tiff import TiffLayout, raw_error, tiff_pages
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.system.memory import check_memory, is_out_of_memory, memory_error
 from yolo_rocm.types import Array, Image, ImageLike, Size
@@ -31,6 +34,8 @@ _PLUGINS = {
     "GIF": "Gif", "PPM": "Ppm", "JPEG2000": "Jpeg2K",
 }  # fmt: skip
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
+_RAW_STARTS = (b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"FUJIFILMCCD-RAW", b"\0MRM", b"FOVb")
+_CANON_RAW = (b"CR\2\0", b"crx ")
 _ORIENTATION = 0x0112
 _XMP_KEYS = {"xmp", "XML:com.adobe.xmp"}
 _STRIP_PIXELS = 16_000_000
@@ -42,15 +47,6 @@ _UNREADABLE = (
 # Damaged metadata is common in photos and harmless here.
 warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="PIL")
 
-_END = b"\xff\xd9"
-_START_OF_SCAN = b"\xff\xda"
-_INCOMPLETE = "its JPEG data is incomplete"
-_FILLER_GREY = 128
-_REDUCTIONS = {
-    8: cv2.IMREAD_REDUCED_COLOR_8,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-}
 
 _TURNED = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
@@ -60,12 +56,16 @@ _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 def read_image(
     source: ImageLike, max_pixels: int = ReadingSettings.max_pixels, name: str = ""
 ) -> Image:
-    return read_reduced(source, None, max_pixels, name)[0]
+    """Of a file that holds several pictures, the first."""
+    try:
+        return read_reduced(source, None, max_pixels, name)[0]
+    except SeveralPicturesError as error:
+        return next(read_pictures(error.data or source, max_pixels, name))[0]
 
 
 def looks_like_image(start: bytes) -> bool:
     """From a file's first 16 bytes."""
-    return _is_heif(start) or _opener(start) is not None
+    return _is_heif(start) or _is_raw(start) or _opener(start) is not None
 
 
 def read_reduced(
@@ -76,14 +76,49 @@ def read_reduced(
         return _checked_array(source), source.shape[:2]
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
-    subject = _subject(name)
-    try:
+    with _reading(subject := _subject(name)):
         if isinstance(source, Pillow.Image):
             _check_size(source.size, max_pixels, subject)
             pixels = _from_pillow(source, name)
             return pixels, pixels.shape[:2]
         with _open(source, subject) as file:
             return _decode(file, least_side, max_pixels, name)
+
+
+def read_pictures(
+    source: ImageLike, max_pixels: int, name: str
+) -> Iterator[tuple[Image, float | None]]:
+    """Each page of a file, or each frame of an animation with the seconds that it is shown."""
+    with _reading(subject := _subject(name)), _open(source, subject) as file:
+        if next(tiff_pages(file, subject), None):
+            opened = _tiff_header(file, name)
+            for page in tiff_pages(file, subject):
+                yield _decode_tiff(file, opened, page, max_pixels, name), None
+            return
+        header = _identify(file, subject)
+        for number in chain([0], later_pictures(header)):
+            try:
+                header.seek(number)
+            except EOFError:
+                if header.format != "GIF":
+                    raise
+                return
+            _check_size(header.size, max_pixels, subject)
+            yield _from_pillow(header, name), seconds_shown(header)
+
+
+def holds_several(path: str) -> bool:
+    """Whether a file has pages or is animated. One that cannot be read is reported later."""
+    with suppress(InputError), _reading(""), _open(path, "") as file:
+        pages = list(islice(tiff_pages(file, ""), 2))
+        return len(pages) > 1 if pages else bool(later_pictures(_identify(file, "")))
+    return False
+
+
+@contextmanager
+def _reading(subject: str) -> Iterator[None]:
+    try:
+        return (yield)
     except Pillow.DecompressionBombError as error:
         raise InputError(
             f"{subject} is past Pillow's own size limit.", "Raise PIL.Image.MAX_IMAGE_PIXELS."
@@ -130,12 +165,17 @@ def _decode(
     file: IO[bytes], least_side: int | None, max_pixels: int, name: str
 ) -> tuple[Image, Size]:
     subject = _subject(name)
-    if tiff := tiff_layout(file):
-        _check_size((tiff.width, tiff.height), max_pixels, subject)
-        pixels = _decode_tiff(file, tiff, name)
+    if _is_raw(file.read(16)):
+        raise raw_error(subject)
+    if pages := list(islice(tiff_pages(file, subject), 2)):
+        if len(pages) > 1:
+            raise _several_pictures(file, subject)
+        pixels = _decode_tiff(file, _tiff_header(file, name), pages[0], max_pixels, name)
         return pixels, pixels.shape[:2]
     header = _identify(file, subject)
     _check_size(header.size, max_pixels, subject)
+    if later_pictures(header):
+        raise _several_pictures(file, subject)
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
         is_deep_colour = _is_deep_colour(header)
         pixels = _from_pillow(header, name)
@@ -146,22 +186,41 @@ def _decode(
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
     try:
-        pixels = _decode_jpeg(file.read(), spare)
+        pixels = decode_jpeg(file.read(), spare)
     except ValueError:
         if header.info.get("progressive"):  # OpenCV reports no memory for its scans as bad data.
             check_memory(9 * header.width * header.height)
         raise
     size = header.size if orientation in _TURNED else header.size[::-1]
-    return _upright(pixels, orientation), size
+    return _upright(in_srgb(pixels, header.info.get("icc_profile")), orientation), size
 
 
-def _decode_tiff(file: IO[bytes], tiff: TiffLayout, name: str) -> Image:
+def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:
+    error = SeveralPicturesError(
+        f"{subject} has pages or is animated, and one answer would leave pictures out.",
+        "Give one picture, or read them all with `detect` or stream().",
+    )
+    error.data = file.getvalue() if isinstance(file, io.BytesIO) else None
+    return error
+
+
+def _tiff_header(file: IO[bytes], name: str) -> Pillow.Image | None:
+    with suppress(SyntaxError):
+        return _identify(file, _subject(name))
+    return None
+
+
+def _decode_tiff(
+    file: IO[bytes], header: Pillow.Image | None, tiff: TiffLayout, max_pixels: int, name: str
+) -> Image:
     """Both Pillow and OpenCV turn a TIFF upright."""
-    header = None
-    if tiff.may_suit_pillow:
-        with suppress(SyntaxError):
-            header = _identify(file, _subject(name))
-    if header is not None:
+    _check_size((tiff.width, tiff.height), max_pixels, _subject(name))
+    try:
+        if header is not None:
+            header.seek(tiff.number)
+    except SyntaxError:
+        header = None
+    if header is not None and tiff.may_suit_pillow:
         if tiff.is_grey and tiff.bands > 2:
             log.warning("%s has %d bands, and only the first is used.", _subject(name), tiff.bands)
         pixels = _from_pillow(header, name)
@@ -169,7 +228,7 @@ def _decode_tiff(file: IO[bytes], tiff: TiffLayout, name: str) -> Image:
             return pixels
     if not tiff.suits_opencv:
         raise tiff.refusal(_subject(name))
-    return _decode_deep(file, name, tiff.has_alpha)
+    return _decode_deep(file, name, tiff.has_alpha, tiff.number)
 
 
 def _is_deep_colour(header: Pillow.Image) -> bool:
@@ -183,11 +242,12 @@ def _is_narrow(pixels: Image) -> bool:
     return high - low < NARROW_SHARE * 255
 
 
-def _decode_deep(file: IO[bytes], name: str, may_have_alpha: bool = True) -> Image:
+def _decode_deep(file: IO[bytes], name: str, may_have_alpha: bool = True, page: int = 0) -> Image:
     file.seek(0)
-    samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if samples is None:
+    data = np.frombuffer(file.read(), np.uint8)
+    if not (pages := cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page, page + 1))[1]):
         raise ValueError("its pixels cannot be decoded")
+    samples = pages[0]
     if samples.ndim == 2:
         return _checked_array(to_eight_bits(samples, name))
     pixels = to_eight_bits(samples[..., :3], name)
@@ -232,6 +292,11 @@ def _opener(prefix: bytes) -> Callable[[IO[bytes], str], Pillow.Image] | None:
         if accepts and accepts(prefix) is True:
             return opener
     return None
+
+
+def _is_raw(prefix: bytes) -> bool:
+    """Other kinds start as any TIFF does."""
+    return prefix.startswith(_RAW_STARTS) or prefix[8:12] in _CANON_RAW
 
 
 def _is_heif(prefix: bytes) -> bool:
@@ -287,36 +352,6 @@ def orientation_of(image: Pillow.Image) -> object:
     return None
 
 
-def _decode_jpeg(data: bytes, max_reduction: int = 1) -> Array:
-    """Decodes straight to BGR, without EXIF rotation. Raises ValueError for a partial picture."""
-    fitting = (flag for factor, flag in _REDUCTIONS.items() if factor <= max_reduction)
-    flags = next(fitting, cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
-    # Some cameras leave the end marker out, and OpenCV's releases differ in what they do then.
-    if not data.endswith(_END) and data.find(_END, max(0, data.rfind(_START_OF_SCAN))) < 0:
-        if not _holds_every_block(data):
-            raise ValueError(_INCOMPLETE)
-        data += _END
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    # When the marker comes early, the decoder fills the rest with grey.
-    if pixels is None or (
-        (pixels[-1, -1] == _FILLER_GREY).all() and not _holds_every_block(data.removesuffix(_END))
-    ):
-        raise ValueError(_INCOMPLETE)
-    return pixels
-
-
-def _holds_every_block(data: bytes) -> bool:
-    """Decodes it with two paddings. They give the same picture only if no block is missing."""
-
-    def decoded(padding: bytes) -> bytes:
-        return JpegImageFile(io.BytesIO(data + padding * 256 + _END)).tobytes()
-
-    try:
-        return decoded(b"\x00") == decoded(b"\xaa")
-    except (OSError, SyntaxError):
-        return False
-
-
 def _upright(pixels: Array, exif_orientation: object) -> Image:
     if exif_orientation in _TURNED:
         pixels = cv2.transpose(pixels)
@@ -340,22 +375,12 @@ def _checked_array(array: Array) -> Image:
 
 
 def _pillow_to_bgr(image: Pillow.Image) -> Image:
+    profile = image.info.get("icc_profile")
     if image.mode in ("CMYK", "LAB"):
-        image = _to_srgb(image)
+        image = from_ink(image)
     elif image.has_transparency_data:
         # Composite on white, as viewers do: the colours under transparent pixels are arbitrary.
         page = Pillow.new("RGBA", image.size, "white")
         image = Pillow.alpha_composite(page, image.convert("RGBA"))
     rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
-
-
-def _to_srgb(image: Pillow.Image) -> Pillow.Image:
-    from PIL import ImageCms
-
-    if profile := image.info.get("icc_profile"):
-        with suppress(ImageCms.PyCMSError):  # With a bad profile, Pillow's own conversion is used.
-            srgb = ImageCms.createProfile("sRGB")
-            source = io.BytesIO(profile)
-            return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
-    return image
+    return in_srgb(np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8), profile)

@@ -15,7 +15,17 @@ from yolo_rocm.inputs.depth import to_eight_bits
 from yolo_rocm.inputs.hdr import HDR_TRANSFERS, tone_map
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.system.memory import attempt
-from yolo_rocm.types import ColourMatrix, Detections, Frame, Image, Nv12, Result, Size, Source
+from yolo_rocm.types import (
+    ColourMatrix,
+    Detections,
+    Frame,
+    Image,
+    Nv12,
+    Result,
+    Size,
+    Source,
+    Stretch,
+)
 
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _MATRICES: dict[int, ColourMatrix] = {
@@ -113,6 +123,7 @@ class Picture:
     frames_per_second: float
     input_side: int
     settings: ReadingSettings
+    stretch: Stretch
     wall_time: float | None = None
 
     def grey(self, long_side: int) -> Image:
@@ -133,7 +144,8 @@ class Picture:
         height, width = geometry.upright_size
         full_size = _FullSize(decoded.full, geometry, decoded.is_from_gpu)
         head = source.name, self.index, self.seconds, width, height, dropped
-        frame = Frame(*head, full_size, self.frames_per_second, source, wall_time=self.wall_time)
+        when = self.wall_time, self.stretch
+        frame = Frame(*head, full_size, self.frames_per_second, source, None, *when)
         if found is not None:
             return Result.of(frame, found)
         if not (settings.may_reduce and (settings.fast or decoded.small)):

@@ -10,6 +10,8 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
@@ -20,6 +22,7 @@ from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
 _FEW_IMAGES = 16
+_NUMBER = re.compile(r"0*([0-9]+)")
 _WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
 
 STDIN = "-"
@@ -44,6 +47,25 @@ def expand(
             yield from _expand_text(os.fspath(item), skipped, ignored)
         else:
             yield Source("image", f"image {number}", content=item)
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Numbers count by their value, so 2.jpg comes before 10.jpg."""
+    ordered = sorted(names)
+    ordered.sort(key=partial(_NUMBER.sub, lambda digits: f"0{chr(len(digits[1]))}{digits[1]}"))
+    return ordered
+
+
+def as_frames(arguments: Iterable[str]) -> list[str]:
+    """Puts numbered images in their order, where a shell's wildcard gave 1, 10, 100, 2."""
+    frames: list[str] = []
+    for _, group in groupby(arguments, partial(_NUMBER.sub, "0")):
+        names = list(group)
+        # Most locales ignore punctuation when they sort.
+        is_sorted = names in (sorted(names), sorted(names, key=partial(re.sub, r"[\W_]", "")))
+        is_shuffled = is_sorted and _kind_by_suffix(names[0]) == "image"
+        frames += in_natural_order(names) if is_shuffled else names
+    return frames
 
 
 def is_pattern(text: str) -> bool:
@@ -98,7 +120,7 @@ def _mistyped_url(text: str) -> Source:
 
 def _glob(pattern: str, skipped: set[str], ignored: Counter[str]) -> Iterator[Source]:
     inside_skipped = tuple(folder + os.sep for folder in skipped)
-    for path in sorted(glob.iglob(pattern, recursive=True)):  # noqa: PTH207
+    for path in in_natural_order(glob.iglob(pattern, recursive=True)):  # noqa: PTH207
         if skipped and (os.path.realpath(path) + os.sep).startswith(inside_skipped):
             continue
         if os.path.isdir(path):
@@ -119,7 +141,7 @@ def _walk(
     try:
         with os.scandir(folder) as entries:
             # Names alone, with "/" marking a folder, so that a million fit in little memory.
-            names = sorted(e.name + "/" * e.is_dir() for e in entries)
+            names = in_natural_order(e.name + "/" * e.is_dir() for e in entries)
     except OSError as error:
         problem = InputError(f'Cannot list "{folder}": {reason(error)}.', "Check its permissions.")
         yield Source("failed", folder, error=problem)

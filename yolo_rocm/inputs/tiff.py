@@ -1,7 +1,11 @@
-"""Tells what a TIFF holds, since Pillow refuses floats in colour and extra bands with no reason."""
+"""Tells what a TIFF holds: its pages, and their bands.
 
+Pillow takes a thumbnail for a page, and refuses floats in colour and extra bands with no reason.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from PIL import TiffImagePlugin, TiffTags
 
@@ -12,10 +16,20 @@ _KINDS = {1: "integers", 2: "signed integers", 3: "floats"}
 _BIG_TIFF = 43
 _UNCOMPRESSED = 1
 _LAST_TAG = TiffImagePlugin.SAMPLEFORMAT
+_DNG_VERSION = 50706
+_SENSOR_DATA = (32803, 34892)
+"""The photometric interpretations CFA and LinearRaw."""
+_PAGE_OF_MANY = 2
+"""The other bits of NewSubfileType mark a reduced copy, a mask or a depth map."""
+_OLD_REDUCED_COPY = 2
+_THUMBNAIL_SIDE, _THUMBNAIL_SHARE = 256, 0.25
+_MOST_PARTS = 16
 
 
 @dataclass(frozen=True)
 class TiffLayout:
+    number: int
+    """Its place in the file, in which thumbnails count."""
     width: int
     height: int
     bands: int
@@ -66,16 +80,67 @@ class TiffLayout:
         )
 
 
-def tiff_layout(file: IO[bytes]) -> TiffLayout | None:
-    """Of the first page. None if the file is no TIFF, or its tags are incomplete."""
+def tiff_pages(file: IO[bytes], subject: str) -> Iterator[TiffLayout]:
+    """There are none if the file is no TIFF, or its first tags are incomplete."""
     file.seek(0)
     header = file.read(16)
     if header[:4] not in TiffImagePlugin.PREFIXES:
-        return None
-    page = TiffImagePlugin.ImageFileDirectory_v2(header if header[2] == _BIG_TIFF else header[:8])
-    file.seek(page.next)
+        return
+    header = header if header[2] == _BIG_TIFF else header[:8]
+    offset, seen = TiffImagePlugin.ImageFileDirectory_v2(header).next, set[int]()
+    first: TiffLayout | None = None
+    while offset and offset not in seen:
+        seen.add(offset)
+        tags, offset = _directory(file, header, offset)
+        parts = (_directory(file, header, at)[0] for at in tags.get("SubIFDs", ())[:_MOST_PARTS])
+        if any(map(_is_raw, (tags, *parts))):
+            raise raw_error(subject)
+        if (page := _layout(len(seen) - 1, tags)) is None:
+            if len(seen) == 1:
+                return
+            raise ValueError("a page is missing")
+        is_copy = tags.get("SubfileType") == _OLD_REDUCED_COPY
+        is_copy |= bool(tags.get("NewSubfileType", 0) & ~_PAGE_OF_MANY)
+        # A copy that stands alone is all that there is.
+        is_alone = len(seen) == 1 and not (offset or "SubIFDs" in tags)
+        if is_alone or not (is_copy or (first and _is_thumbnail_of(first, page))):
+            first = first or page
+            yield page
+    if seen and first is None:
+        raise InputError(
+            f"{subject} is a TIFF whose pages are all previews of a picture that cannot be read.",
+            "Export it as a plain TIFF.",
+        )
+
+
+def raw_error(subject: str) -> InputError:
+    return InputError(
+        f"{subject} is a camera's RAW file, which cannot be read.",
+        "Develop it to JPEG or TIFF first, for example with: darktable-cli in.dng out.jpg",
+    )
+
+
+def _directory(file: IO[bytes], header: bytes, offset: int) -> tuple[dict[str, Any], int]:
+    """Its tags by name, and the offset of the next."""
+    page = TiffImagePlugin.ImageFileDirectory_v2(header)
+    file.seek(offset)
     page.load(file)
-    tags = {TiffTags.lookup(code).name: page[code] for code in page if code <= _LAST_TAG}
+    codes = [code for code in page if code <= _LAST_TAG or code == _DNG_VERSION]
+    return {TiffTags.lookup(code).name: page[code] for code in codes}, page.next if codes else 0
+
+
+def _is_raw(tags: dict[str, Any]) -> bool:
+    return "DNGVersion" in tags or tags.get("PhotometricInterpretation") in _SENSOR_DATA
+
+
+def _is_thumbnail_of(first: TiffLayout, page: TiffLayout) -> bool:
+    """Not every scanner marks its thumbnails."""
+    scale = page.width / (first.width or 1)
+    is_small = max(page.width, page.height) <= _THUMBNAIL_SIDE and scale <= _THUMBNAIL_SHARE
+    return is_small and abs(page.height - scale * first.height) <= 2
+
+
+def _layout(number: int, tags: dict[str, Any]) -> TiffLayout | None:
     if not (
         tags.keys() >= {"ImageWidth", "ImageLength"}
         and tags.keys() & {"StripOffsets", "TileOffsets"}
@@ -83,6 +148,7 @@ def tiff_layout(file: IO[bytes]) -> TiffLayout | None:
         return None
     bands = tags.get("SamplesPerPixel", 1)
     return TiffLayout(
+        number=number,
         width=tags["ImageWidth"],
         height=tags["ImageLength"],
         bands=bands,

@@ -1,17 +1,20 @@
 """Decodes video with PyAV, which is slow to import, so only video sources import this module."""
 
 import logging
-import math
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any, cast
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.clock import Clock
 from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
+from yolo_rocm.inputs.interlace import Deinterlacer
 from yolo_rocm.inputs.pictures import RAW_FORMATS, Decoded, Decoder, Geometry, Picture, pixel_aspect
 from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
 from yolo_rocm.inputs.vaapi import node_for
@@ -28,6 +31,13 @@ _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__
 _NO_MEMORY = "memory ran out"
 _FALLBACK_RATE = 25.0
 _END_SLACK_SECONDS = 0.2
+_GAPS_SHOWN = 3
+_HEADERLESS_FORMATS = {"mpegts", "mpeg"}
+"""FFmpeg guesses their length from their first and last times."""
+_ONE_VIEW_FORMATS = {"hls", "dash"}
+"""Their streams are the same footage at other bit rates."""
+_NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.dependent
+_NOT_FOOTAGE_NAMES = re.compile(r"\b(depth|disparity|thumbnails?|cover|alpha|matte)\b", re.I)
 
 
 class SoftwareDecoder:
@@ -79,10 +89,33 @@ def open_video(source: Source, timeout_seconds: float) -> InputContainer:
     return container
 
 
-def video_stream(container: InputContainer, source: Source, max_pixels: int) -> av.VideoStream:
-    stream = max(
-        container.streams.video, key=lambda s: not s.disposition & s.disposition.attached_pic
+def footage_in(container: InputContainer) -> list[av.VideoStream]:
+    """Its video streams, but for cover art, thumbnails and depth maps. There is at least one."""
+    streams = [one for one in container.streams.video if one.codec_context is not None]
+    footage = list(filter(_is_footage, streams)) or streams[:1]
+    return footage[:1] if container.format.name in _ONE_VIEW_FORMATS else footage
+
+
+def _is_footage(stream: av.VideoStream) -> bool:
+    tags = {key.lower(): value for key, value in stream.metadata.items()}
+    names = f"{tags.get('title', '')} {tags.get('handler_name', '')}"
+    hours, minutes, seconds = re.findall(r"(\d+):(\d+):(\d+\.?\d*)|$", tags.get("duration", ""))[0]
+    # Matroska gives no number of frames, but a tag with each track's length.
+    length = int(hours) * 3600 + int(minutes) * 60 + float(seconds) if seconds else None
+    is_still = stream.frames == 1 or (length is not None and length * frame_rate(stream) < 1.5)
+    is_empty = not stream.width  # MPEG-TS may announce a stream that it does not carry.
+    return not (
+        stream.disposition & _NOT_FOOTAGE
+        or _NOT_FOOTAGE_NAMES.search(names)
+        or is_still
+        or is_empty
     )
+
+
+def video_stream(container: InputContainer, source: Source, max_pixels: int) -> av.VideoStream:
+    if (number := source.stream or 0) >= len(streams := footage_in(container)):
+        raise InputError(f'"{source.name}" changed while it was read.', "Run it again.")
+    stream = streams[number]
     height, width = Geometry((stream.height, stream.width), pixel_aspect(stream)).square_size
     if width * height > max_pixels:
         raise InputError(
@@ -119,7 +152,7 @@ def cause_of(error: BaseException) -> str:
 def count_frames(source: Source) -> int:
     """From the header, or estimated from the duration."""
     with open_video(source, 0) as container:
-        stream = container.streams.video[0]
+        stream = footage_in(container)[source.stream or 0]
         return stream.frames or round((container.duration or 0) / av.time_base * frame_rate(stream))
 
 
@@ -136,24 +169,19 @@ def read_video(source: Source, settings: ReadingSettings, input_side: int) -> It
         skips = settings.fast and (settings.every > 1 or source.first_frame > 0)
         if skips and isinstance(decoder, SoftwareDecoder) and can_skip(stream):
             decoder = SparseDecoder(decoder, stream, is_wanted)
-        rate, offset, index = frame_rate(stream), -start_seconds(container), 0
-        # AVI stores frames at a fixed rate, and FFmpeg's times for its B-frames are out of order.
-        is_timed = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
-        seconds = -math.inf
+        decoder, rate, index = Deinterlacer(decoder, source.name), frame_rate(stream), 0
+        clock = Clock(source, stream, rate, start_seconds(container))
         problems: list[str] = []
-        for frame in _good_frames(container, stream, decoder, problems):
+        for frame in _good_frames(container, stream, decoder, clock, problems):
             index += frame.skipped_before
-            if frame.time is None or not is_timed:
-                seconds = index / rate
-            else:
-                if frame.time + offset < seconds:  # Recordings that were joined restart the clock.
-                    offset = seconds + 1 / rate - frame.time
-                seconds = frame.time + offset
+            seconds = clock.seconds(index, frame.time)
             if is_wanted(index):
-                yield Picture(frame, index, seconds, rate, input_side, settings)
+                yield Picture(frame, index, seconds, rate, input_side, settings, clock.stretch)
             index += 1
         if _NO_MEMORY in problems:
             raise memory_error(f'"{source.name}"')
+        if clock.gaps:
+            raise _gap_error(source, clock.gaps, index)
         if problems or index == 0:
             raise InputError(
                 f'"{source.name}" is damaged or cut short: '
@@ -164,8 +192,22 @@ def read_video(source: Source, settings: ReadingSettings, input_side: int) -> It
             )
 
 
+def _gap_error(source: Source, gaps: list[tuple[float, float]], frames: int) -> InputError:
+    spans = [f"from {start:.1f} s to {end:.1f} s" for start, end in gaps[:_GAPS_SHOWN]]
+    spans += [f"in {len(gaps) - _GAPS_SHOWN:,} more places"] * (len(gaps) > _GAPS_SHOWN)
+    return InputError(
+        f'"{source.name}" has a gap: {sum(end - start for start, end in gaps):.1f} s of footage '
+        f"are missing, {' and '.join(spans)}. The other {frames} frames were read.",
+        "Copy or export it again. If it was recorded so, check the camera's connection.",
+    )
+
+
 def _good_frames(
-    container: InputContainer, stream: av.VideoStream, decoder: Decoder, problems: list[str]
+    container: InputContainer,
+    stream: av.VideoStream,
+    decoder: Decoder,
+    clock: Clock,
+    problems: list[str],
 ) -> Iterator[Decoded]:
     # MPEG-TS also marks the packet where two good recordings were joined.
     trusts_marks = container.format.name != "mpegts"
@@ -182,7 +224,8 @@ def _good_frames(
                 problems.append("a frame is incomplete")
             elif packet.stream is stream:
                 packet_count += 1
-                yield from _decoded(decoder, cast("av.Packet[av.VideoStream]", packet), problems)
+                clock.note(coded := cast("av.Packet[av.VideoStream]", packet))
+                yield from _decoded(decoder, coded, problems)
     except (av.FFmpegError, OSError, MemoryError) as error:
         # A server that sends no length ends with an error, and then the header's duration decides.
         if not (container.duration and (container.size or 0) <= 0):
@@ -209,9 +252,11 @@ def _ends_early(
     container: InputContainer, stream: av.VideoStream, packets: int, video_end: float, end: float
 ) -> bool:
     """A file that is cut between two frames reads with no error, so compare with its header."""
+    if container.format.name in _HEADERLESS_FORMATS:
+        return False
     if not stream.frames:
         slack = max(_END_SLACK_SECONDS, 2 / frame_rate(stream))
-        # Times start below 0 in an MPEG-TS file whose clock is about to wrap.
+        # Times start below 0 in an MPEG-TS playlist whose clock is about to wrap.
         declared_end = (container.duration or 0) / av.time_base + min(0, start_seconds(container))
         return bool(end) and end < declared_end - slack
     # Fewer packets are normal where an edit list trims the clip, or an AVI skips frames.

@@ -13,6 +13,8 @@ from yolo_rocm.models.layouts import Predictions, RawOutputs
 from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.types import Array, Labels, Size
 
+FEWEST_ROWS = 100
+"""Of a model with no NMS, or with its own. Most have 300."""
 _FARTHEST_CENTRE = 16
 """As a multiple of the input's longer side."""
 
@@ -84,6 +86,12 @@ class Decoder:
             raw = RawOutputs(floats, 0 if batched else slot, self._class_count, self._spec.size)
             found = self._plain(self._family.layout.read(raw), threshold)
         return found._replace(class_ids=self._reported_ids[found.class_ids.astype(np.intp)])
+
+    def full_rows(self, threshold: float) -> int:
+        """How many objects the output has room for, if the latest call filled it. Otherwise 0."""
+        scores = self._latest.scores
+        is_full = scores.shape[1] >= FEWEST_ROWS and scores.max(axis=0).min() > threshold
+        return int(scores.shape[1]) if is_full else 0
 
     def best(self, window: Sequence[float], wanted: Array | None) -> Candidates:
         """The best candidate, if any, that the latest call would have given with no threshold.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -56,17 +57,33 @@ class DrawingPaths:
         self._cameras: dict[Source, Path] = {}
         """Each camera's relative path in this run."""
         self._crops = NumberedFiles(r"(.*?)(?:_[0-9]{6,})?_[0-9]+\.jpg")
+        self._stills = NumberedFiles(r"(.*)_[0-9]{6,}\.\w+")
 
     def add_camera(self, source: Source) -> None:
         if source not in self._cameras:
             self._cameras[source] = first_unused(self._paths.relative_path(source), self._is_used)
+
+    def is_still(self, frame: Frame) -> bool:
+        """Whether it is drawn to an image file. An animation is, if --output names one."""
+        output, source = self._outputs.output, frame._origin
+        names_image = (
+            output is not None and _is_image(output) and not self._outputs.output_is_folder
+        )
+        return frame.time is None or (source.is_paged and names_image)
+
+    def still(self, source: Source, index: int) -> Path:
+        """The first of a file's pictures takes the name, and later ones add their number."""
+        first = self.drawing(replace(source, kind="image"))
+        start = first.name if self._outputs.output_is_folder else first.stem
+        return renamed(first, start, f"_{index:06d}{first.suffix}") if index else first
 
     def drawing(self, source: Source) -> Path:
         output = self._outputs.output
         assert output is not None
         if not self._outputs.output_is_folder:
             check_suffix(output, source)
-            return output
+            ending = f"#{source.stream + 1}" if source.stream else ""
+            return renamed(output, output.stem, ending + output.suffix)
         suffixes = WRITABLE_SUFFIXES if source.kind == "image" else VIDEO_SUFFIXES
         mirrored = output / self._relative_path(source)
         target = _with_suffix(mirrored, suffixes)
@@ -82,15 +99,20 @@ class DrawingPaths:
     def crop(self, source: Source, frame: Frame, number: int, label: str) -> Path:
         assert self._outputs.crops is not None
         path = self._outputs.crops / safe_name(label) / self._relative_path(source)
-        index = "" if frame.time is None else f"_{frame.index:06d}"
-        return renamed(path, path.name, f"{index}_{number}.jpg")
+        return renamed(path, path.name, f"{frame.name_ending}_{number}.jpg")
 
     def earlier_files(self, source: Source) -> list[Path]:
         """Those that the pictures of an image or a video may replace."""
         relative = self._relative_path(source)
         files = [file for one in self._earlier_classes for file in self._crops.of(one / relative)]
-        if self._outputs.output and os.path.exists(drawing := self.drawing(source)):
-            files.append(drawing)
+        if self._outputs.output:
+            drawings = {self.drawing(source)}
+            if source.is_paged and (self._outputs.output_is_folder or _is_image(*drawings)):
+                first = self.still(source, 0)
+                start = first.name if self._outputs.output_is_folder else first.stem
+                later = self._stills.of(first.with_name(start))
+                drawings |= {first, *(one for one in later if one.suffix == first.suffix)}
+            files += sorted(filter(os.path.exists, drawings))
         for file in files:
             self._paths.check_not_input(file, source)
         return files
@@ -119,7 +141,7 @@ class DrawingPaths:
 
 
 def check_image_suffix(path: Path) -> None:
-    if path.suffix.lower() not in WRITABLE_SUFFIXES:
+    if not _is_image(path):
         raise OutputError(
             f'Cannot tell an image format from the name "{path}".',
             f"End it in one of {', '.join(WRITABLE_SUFFIXES)}.",
@@ -129,10 +151,16 @@ def check_image_suffix(path: Path) -> None:
 def check_suffix(output: Path, source: Source) -> None:
     if source.kind == "image":
         check_image_suffix(output)
-    elif output.suffix.lower() not in VIDEO_SUFFIXES:
+    elif output.suffix.lower() not in VIDEO_SUFFIXES and not (
+        source.is_paged and _is_image(output)
+    ):
         raise OutputError(
             f'Cannot write a video to "{output}".', f"End it in one of {', '.join(VIDEO_SUFFIXES)}."
         )
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in WRITABLE_SUFFIXES
 
 
 def _pictures_in(folder: Path) -> Iterator[Path]:

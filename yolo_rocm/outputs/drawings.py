@@ -17,7 +17,9 @@ from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.count import captions
+from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.stages.view import view_of
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt, check_memory
 from yolo_rocm.system.pipeline import Pipeline
@@ -62,13 +64,15 @@ class DrawingWriter(ResultStage):
 
     def _task(self, result: Result) -> Callable[[], Result]:
         """Call it for each result in order. The task draws on any thread, and may fail."""
-        if result.error is not None or (self._outputs.only_matches and not result.detections):
+        if result.error is not None or (self._outputs.only_matches and not matches(result)):
             return lambda: result
         trails, source = [], result.origin
         if source.kind == "live":
             self._targets.add_camera(source)
         if result.detections.track_ids is not None:
-            trails = self._trails.get(source, Trails).extend(result.detections)
+            trails = self._trails.get(source, Trails).extend(
+                result.detections, view_of(result).movement.sway
+            )
         return partial(attempted, partial(self._draw, trails), result)
 
     def save(self, result: Result) -> None:
@@ -76,7 +80,8 @@ class DrawingWriter(ResultStage):
         for path, content in crops.items():
             self._save_file(path, content, result.origin)
         if isinstance(drawing, bytes):
-            self._save_file(target := self._targets.drawing(result.origin), drawing, result.origin)
+            target = self._targets.still(result.origin, result.frame.index)
+            self._save_file(target, drawing, result.origin)
             self._announce(target)
         elif drawing is not None and result.origin not in self._abandoned:
             written = attempted(partial(self._write_frame, drawing), result)
@@ -126,9 +131,11 @@ class DrawingWriter(ResultStage):
         if outputs.output is not None:
             if outputs.boxes:
                 image = draw(image, found, trails, style=outputs.style)
-                draw_regions(image, outputs.stages.regions, captions(result))
-            is_still = source.kind == "image"
-            drawing = encode_image(self._targets.drawing(source), image) if is_still else image
+                regions, movement = view_of(result)
+                draw_regions(image, regions, captions(result), movement.sway)
+            drawing = image
+            if self._targets.is_still(frame):
+                drawing = encode_image(self._targets.still(source, frame.index), image)
         self._unsaved[result] = crops, drawing
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
@@ -148,11 +155,11 @@ class DrawingWriter(ResultStage):
             rate = (result.frame.frames_per_second or 1) / self._every
             writer = VideoWriter(target, self._guard.of(source), image, rate, self._audio(source))
             self._videos[source] = target, writer
-        self._videos[source][1].write(image, result.frame.time or 0)
+        self._videos[source][1].write(image, result.frame.time or 0, result.frame._stretch.offset)
 
     def _audio(self, source: Source) -> Source | None:
         """Where a drawn video's sound comes from."""
-        if source.kind != "video":
+        if source.kind != "video" or source.is_paged:
             return None
         if self._outputs.stages.blur and not self._outputs.keep_audio:
             notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."

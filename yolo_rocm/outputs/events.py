@@ -9,6 +9,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,20 @@ class EventWriter:
             self._appenders[path] = self._files.enter_context(closing(appender))
 
 
+@dataclass
+class _Period:
+    """An interval, or as much of one as was seen between two gaps."""
+
+    number: int
+    start: float
+    end: float
+    first: float
+    """The time of its first frame."""
+    frames: int = 0
+    seen_until: float = 0
+    counts: Counter[Hashable] = field(default_factory=Counter)
+
+
 class _Timeline:
     """Puts one footage's events in order, and counts them by interval."""
 
@@ -103,8 +118,8 @@ class _Timeline:
         self._interval = outputs.interval or (_CAMERA_INTERVAL_SECONDS if footage.is_live else 0)
         self._order = itertools.count()
         self._waiting: list[tuple[float, int, Event]] = []
-        self._frames: Counter[int] = Counter()
-        self._counts: dict[int, Counter[Hashable]] = {}
+        self._periods: deque[_Period] = deque()
+        self._gaps = 0
         self._is_counting = outputs.counts is not None
         self._settled = 0.0
 
@@ -113,27 +128,25 @@ class _Timeline:
         footage, released = self._footage, []
         self._settled = math.inf if footage.is_over else footage.analytics.settled_time
         if self._is_counting and not footage.is_over:
-            self._frames[self._interval_of(footage.time)] += 1
+            self._add_frame()
         for event in events:
             heapq.heappush(self._waiting, (event.time, next(self._order), event))
             if self._is_counting and (name := event.line or event.zone):
-                counts = self._counts.setdefault(self._interval_of(event.time), Counter())
+                begun = (one for one in reversed(self._periods) if one.first <= event.time)
+                counts = next(begun, self._periods[0]).counts
                 counts[name, event.label, event.direction or event.type] += 1
         while self._waiting and (footage.is_live or self._waiting[0][0] < self._settled):
             released.append(heapq.heappop(self._waiting)[2])
         return [event_record(footage.name, event, footage.wall_start) for event in released]
 
     def finished_rows(self) -> Iterator[list[object]]:
-        """An interval with no frames, as in an outage, has no rows: it was not an empty scene."""
-        footage = self._footage
-        for number in list(self._frames):
-            start = number * self._interval
-            end = start + self._interval if self._interval else math.inf
-            if end > self._settled:
-                return
-            frames, counts = self._frames.pop(number), self._counts.pop(number, Counter())
+        """No row covers a gap or an outage, which was not an empty scene."""
+        footage, periods = self._footage, self._periods
+        while periods and periods[0].end <= self._settled and (len(periods) > 1 or footage.is_over):
+            period = periods.popleft()
+            start, end, counts = period.start, min(period.end, footage.end), period.counts
             wall_time = footage.wall_start and iso_time(footage.wall_start + start)
-            when = [round(start, 3), round(min(end, footage.end), 3), wall_time, frames]
+            when = [round(start, 3), round(end, 3), wall_time, period.frames]
             for region in self._regions:
                 labels = {
                     label for name, label, _ in footage.analytics.counts if name == region.name
@@ -143,8 +156,18 @@ class _Timeline:
                     names = region.kind, safe_cell(region.name), safe_cell(label)
                     yield [safe_cell(footage.name), *when, *names, *ways]
 
-    def _interval_of(self, time: float) -> int:
-        return int(round(time, 6) / self._interval + 1e-9) if self._interval else 0
+    def _add_frame(self) -> None:
+        footage, periods, interval = self._footage, self._periods, self._interval
+        number = int(round(footage.time, 6) / interval + 1e-9) if interval else 0
+        follows_gap, self._gaps = bool(periods) and footage.gaps != self._gaps, footage.gaps
+        if follows_gap:
+            periods[-1].end = min(periods[-1].end, periods[-1].seen_until)
+        if follows_gap or not periods or periods[-1].number != number:
+            start = footage.time if follows_gap else number * interval
+            periods.append(
+                _Period(number, start, (number + 1) * interval or math.inf, footage.time)
+            )
+        periods[-1].frames, periods[-1].seen_until = periods[-1].frames + 1, footage.end
 
 
 def _is_appended_to(path: Path, outputs: OutputSettings) -> bool:

@@ -4,12 +4,15 @@ import copy
 import hashlib
 import json
 import logging
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,15 +21,23 @@ import numpy as np
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import KEY_FILE, renamed_with, stored_key, untagged, user_key
 from yolo_rocm.inputs.earlier_names import stored_names
-from yolo_rocm.system.files import replacing, writing
+from yolo_rocm.outputs.stamps import (
+    KEY_BYTES,
+    changed_keys,
+    latest_records,
+    never_equal,
+    stamp_record,
+    status_of,
+)
+from yolo_rocm.system.files import replacing, write_file, writing
 from yolo_rocm.types import Result, Source
 
 log = logging.getLogger(__name__)
 
 START_OVER = "To start over, run without --resume, or choose another --results."
-_KEY_BYTES = 12
-"""Among a billion names, the chance that any two share a key is 1 in 10^11."""
 
+STAMPS_FILE = "stamps.bin"
+_STREAM_NUMBER = re.compile(r"#[0-9]+$")
 _ROW_START = b'{"source":'
 _USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (null)?')
 
@@ -51,10 +62,17 @@ class Ledger:
         started_ns: int,
         restarts_videos: bool,
         restarts_images: bool,
-        inputs: Iterable[Source] | None,
+        inputs: Callable[[], Iterable[Source]],
+        may_drop_rows: bool,
+        unstamped_since_ns: int | None,
     ) -> None:
-        """Good rows are removed only if `inputs` will make them again, or it is None."""
-        self._inputs = inputs
+        """Good rows are removed only if `inputs` will make them again, or it `may_drop_rows`.
+
+        Rows of a run without --resume have no stamps, and it began at `unstamped_since_ns`.
+        """
+        self._inputs, self._may_drop_rows = inputs, may_drop_rows
+        self._stamps, self._unstamped_since_ns = folder / STAMPS_FILE, unstamped_since_ns
+        self._changed: set[bytes] = set()
         self.folder = folder
         """The resume state's folder, where a sink keeps its own files too."""
         self.started_ns = started_ns
@@ -68,20 +86,15 @@ class Ledger:
 
     def read(self, rows: Iterable[Row]) -> bool:
         """Returns whether any row must be removed."""
-        images, failures = bytearray(), 0
-        for source, frame, is_video in rows:
-            if frame is None:
-                failures += 1
-            elif is_video:
-                self._last_frames[name_key(source, self._working_folder)] = frame
-            else:
-                images += name_key(source, self._working_folder)
+        images, failures = self._read_rows(rows)
         ends = {(name_key(name, self._working_folder), frame) for name, frame in self._ends()}
         self._finished_videos = {key for key, _ in ends & self._last_frames.items()}
         unfinished = len(self._last_frames) - len(self._finished_videos)
         self._images = NameSet(images)
         videos = self._last_frames.keys() - self._finished_videos if self._restarts_videos else ()
         self._check_can_restart(b"".join([images if self._restarts_images else b"", *videos]))
+        if self._changed:
+            log.info("Files that have changed, and are done again: %s.", f"{len(self._changed):,}")
         if images or self._last_frames or failures:
             counts = len(self._images), len(self._finished_videos), failures
             log.info(
@@ -91,19 +104,60 @@ class Ledger:
             log.warning("The images start over, as their tracks cannot be taken up again.")
             self._images = NameSet()
         restarts = (images and self._restarts_images) or (unfinished and self._restarts_videos)
-        return bool(failures or restarts)
+        return bool(failures or restarts or self._changed)
 
-    def _check_can_restart(self, keys: bytes) -> None:
-        missing = {keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)}
-        if not missing or self._inputs is None:
-            return
-        for listed in self._inputs:
+    def _read_rows(self, rows: Iterable[Row]) -> tuple[bytes, int]:
+        """Notes each video's last frame. Returns the keys of the images, and how many failed."""
+        images, stamps, failed, newer = bytearray(), bytearray(), [], set()
+        since = math.inf if self._unstamped_since_ns is None else self._unstamped_since_ns
+        # A first page's row looks like an image's, so a file with pages is announced.
+        paged = {name_key(name, self._working_folder) for name, end in self._ends() if end < 0}
+        for source, group in groupby(rows, attrgetter("source")):
+            key = name_key(source, self._working_folder)
+            status = status_of(source) or status_of(_STREAM_NUMBER.sub("", source))
+            stamps += stamp_record(key, status)
+            newer.update([key] * bool(status and status.st_ctime_ns > since))
+            for _, frame, is_video in group:
+                if frame is None:
+                    failed.append(key)
+                elif is_video or frame or key in paged:
+                    self._last_frames[key] = frame
+                else:
+                    images += key
+        self._changed = self._find_changed(bytes(stamps), newer)
+        if videos := self._changed & self._last_frames.keys():
+            self._forget_ends(videos)
+            self._last_frames = {k: v for k, v in self._last_frames.items() if k not in videos}
+        if others := self._changed | self._last_frames.keys() | set(failed):
+            for key in others.intersection(failed).intersection(_split(images)) - self._changed:
+                self._last_frames.setdefault(key, 0)  # Its second page failed.
+            others = self._changed | self._last_frames.keys()
+            images = bytearray().join(key for key in _split(images) if key not in others)
+        return bytes(images), len(failed)
+
+    def _find_changed(self, stamps: bytes, newer: set[bytes]) -> set[bytes]:
+        """Those that this run can read again. Rows with no stamp get their file's present one."""
+        with writing(self._stamps):
+            stored = self._stamps.read_bytes() if self._stamps.exists() else b""
+        stored = latest_records(stamps + b"".join(map(never_equal, newer)) + stored)
+        write_file(self._stamps, stored, self.folder / "copy.partial")
+        changed = changed_keys(stored, stamps)
+        return changed - self._not_among_inputs(changed)
+
+    def _not_among_inputs(self, keys: set[bytes]) -> set[bytes]:
+        missing = set(keys)
+        for listed in self._inputs() if missing else ():
             if listed.kind != "live" and (not listed.is_file or os.path.exists(listed.location)):
                 source = renamed_with(listed, lambda: self._url_key)
                 names = stored_names(source, lambda: self._url_key)
                 missing.difference_update(name_key(name, self._working_folder) for name in names)
             if not missing:
-                return
+                break
+        return missing
+
+    def _check_can_restart(self, keys: bytes) -> None:
+        if self._may_drop_rows or not (missing := self._not_among_inputs(set(_split(keys)))):
+            return
         raise OutputError(
             "With --track, --output or --blur, --resume starts unfinished inputs over. "
             f"The results of {len(missing):,} would be lost, as this run cannot read them again.",
@@ -111,11 +165,23 @@ class Ledger:
         )
 
     def keeps(self, row: Row) -> bool:
-        if row.frame is None:
+        key = name_key(row.source, self._working_folder)
+        if row.frame is None or key in self._changed:
             return False
-        if row.is_video and self._restarts_videos:
-            return name_key(row.source, self._working_folder) in self._finished_videos
-        return row.is_video or not self._restarts_images
+        if key in self._last_frames:
+            return key in self._finished_videos or not self._restarts_videos
+        return not self._restarts_images
+
+    def stamping(self, sources: Iterable[Source]) -> Iterator[Source]:
+        """Notes how each file is before it is read, as a recorder may still be writing it."""
+        with writing(self._stamps):
+            file = self._stamps.open("ab", buffering=0)
+        with file:
+            for source in sources:
+                key = name_key(source.name, self._working_folder)
+                with writing(self._stamps):
+                    file.write(stamp_record(key, status_of(source.location)))
+                yield source
 
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
         """A video counts once however often it is listed, as its frames are known by number."""
@@ -131,7 +197,7 @@ class Ledger:
             own = next(iter(keys))
             if own in videos or any(map(images.claim, keys)):
                 continue
-            if source.kind == "video":
+            if source.kind == "video" or own in self._last_frames:
                 videos.add(own)
             # Rows under a name that URLs can share are taken for those of the first such URL.
             begun = [
@@ -162,6 +228,8 @@ class Ledger:
         source = result.origin
         if self._video and self._video[0] is not source:
             self.finish()
+        if source.is_paged and not self._video and has_row and not source.first_frame:
+            self._write_end(source, -1)
         if source.kind != "video" or (result.error and not result.failed_frame):
             self._video = None
         elif has_row:
@@ -175,11 +243,13 @@ class Ledger:
     def finish(self) -> None:
         """Call it when the last result has been noted."""
         if self._video:
-            source, frame = self._video
-            with writing(self._path), self._path.open("a", encoding="ascii") as file:
-                # The line break comes first, in case a kill left the last line incomplete.
-                file.write("\n" + json.dumps({"source": source.name, "last_frame": frame}))
+            self._write_end(*self._video)
         self._video = None
+
+    def _write_end(self, source: Source, frame: int) -> None:
+        with writing(self._path), self._path.open("a", encoding="ascii") as file:
+            # The line break comes first, in case a kill left the last line incomplete.
+            file.write("\n" + json.dumps({"source": source.name, "last_frame": frame}))
 
     def _ends(self) -> Iterator[tuple[str, int]]:
         with writing(self._path):
@@ -189,6 +259,14 @@ class Ledger:
                 fields = json.loads(line)
                 yield fields["source"], fields["last_frame"]
 
+    def _forget_ends(self, keys: set[bytes]) -> None:
+        """A video that has grown is not finished when it reaches its earlier end."""
+        ends = ((name, end, name_key(name, self._working_folder)) for name, end in self._ends())
+        lines = (
+            json.dumps({"source": n, "last_frame": end}) for n, end, key in ends if key not in keys
+        )
+        write_file(self._path, "\n".join(lines).encode(), self.folder / "copy.partial")
+
 
 def name_key(name: str, folder: str | None = None) -> bytes:
     """A hash that is the same for every spelling of a path. `folder` is the working folder."""
@@ -197,7 +275,11 @@ def name_key(name: str, folder: str | None = None) -> bytes:
         name = os.path.normpath(start + name)
     # Parquet stores a name that is not valid UTF-8 in this form.
     data = name.encode(errors="backslashreplace")
-    return hashlib.blake2b(data, digest_size=_KEY_BYTES).digest()
+    return hashlib.blake2b(data, digest_size=KEY_BYTES).digest()
+
+
+def _split(keys: bytes | bytearray) -> Iterator[bytes]:
+    return (bytes(keys[start : start + KEY_BYTES]) for start in range(0, len(keys), KEY_BYTES))
 
 
 class NameSet:
@@ -205,7 +287,7 @@ class NameSet:
 
     def __init__(self, keys: bytes | bytearray = b"") -> None:
         """`keys` are those of `name_key`, joined."""
-        self._keys = np.sort(np.frombuffer(keys, f"S{_KEY_BYTES}"))
+        self._keys = np.sort(np.frombuffer(keys, f"S{KEY_BYTES}"))
         self._is_claimed = np.zeros(len(self._keys), bool)
 
     def __len__(self) -> int:

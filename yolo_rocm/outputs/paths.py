@@ -86,6 +86,8 @@ class OutputPaths:
         if not source.is_file:
             return _path_for_address(source.name)
         path = _absolute(source.location)
+        if source.stream:
+            path = renamed(path, path.stem, f"#{source.stream + 1}{path.suffix}")
         if path.is_relative_to(self._root):
             return path.relative_to(self._root)
         return Path(ABSOLUTE_FOLDER, *path.parts[1:])

@@ -25,7 +25,7 @@ def text_lines(found: Detections) -> list[str]:
 def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
     if result.failed_frame is not None:
         index, time = result.failed_frame
-        place = {"frame": index, "time": round(time, 6)}
+        place = {"frame": index, "time": time and round(time, 6)}
         return {"source": result.source, **place, "error": str(result.error)}
     if result.error is not None:
         return {"source": result.source, "error": str(result.error)}

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,8 @@ from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
-from yolo_rocm.outputs.ledger import START_OVER, Ledger
+from yolo_rocm.outputs.ledger import STAMPS_FILE, START_OVER, Ledger
+from yolo_rocm.outputs.marks import read_mark
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import PRECISIONS
 from yolo_rocm.settings.outputs import OutputSettings
@@ -37,7 +38,15 @@ _LONGEST_VALUE = 40
 _SETTINGS = "settings.json"
 _IN_LABELS = ".resume"
 _LOCK = "lock"
-_OWN_FILES = ("videos.jsonl", "labels.jsonl", "[0-9]*.part", "*.partial", KEY_FILE, _SETTINGS)
+_OWN_FILES = (
+    "videos.jsonl",
+    "labels.jsonl",
+    "[0-9]*.part",
+    "*.partial",
+    STAMPS_FILE,
+    KEY_FILE,
+    _SETTINGS,
+)
 
 
 def run_settings(
@@ -81,6 +90,14 @@ def matching(settings: DetectorSettings, earlier: Iterable[StoredSettings]) -> D
             log.info("Carrying on in %s, as the earlier results were made in it.", precision)
             return settings.but(precision=precision)
     return settings
+
+
+def with_same_limit(
+    settings: DetectorSettings, earlier: Iterable[StoredSettings]
+) -> DetectorSettings:
+    """With the `earlier` results' --max-detections, if this run gives none."""
+    limit = next((stored.get("max_detections") for stored in earlier), None)
+    return settings.but(max_detections=settings.detection.max_detections or limit)
 
 
 def check_same(
@@ -136,7 +153,9 @@ class ResumeState:
         return [self.results, *sorted(self._folder.glob("[0-9]*.part"))]
 
     @contextmanager
-    def resumed(self, settings: StoredSettings, inputs: Iterable[Source]) -> Iterator[Ledger]:
+    def resumed(
+        self, settings: StoredSettings, inputs: Callable[[], Iterable[Source]]
+    ) -> Iterator[Ledger]:
         """No other run can use the state until the block ends."""
         folder, path, outputs = self._folder, self._folder / _SETTINGS, self._outputs
         stored = _read(path)
@@ -161,7 +180,9 @@ class ResumeState:
                 path.stat().st_mtime_ns,
                 self._restarts_videos,
                 outputs.stages.track,
-                None if outputs.overwrite else inputs,
+                inputs,
+                outputs.overwrite,
+                path.stat().st_mtime_ns if self._began_unstamped() else None,
             )
 
     @contextmanager
@@ -208,6 +229,13 @@ class ResumeState:
         if self._restarts_videos:
             with suppress(OSError):
                 self._note.unlink()
+
+    def _began_unstamped(self) -> bool:
+        """Results that have lost their mark were copied, and their files' times tell nothing."""
+        if self._is_labels or os.path.exists(self._folder / STAMPS_FILE):
+            return False
+        with writing(self.results):
+            return self.results.is_file() and read_mark(self.results) is not None
 
     def _latest_note(self) -> Path:
         return self._note if os.path.exists(self._note) else self._finished_note

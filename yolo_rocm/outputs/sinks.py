@@ -90,7 +90,7 @@ def open_sink(
 
     with ExitStack() as stack:
         if state and outputs.resume:
-            ledger = stack.enter_context(state.resumed(settings, guard.inputs.sources_ahead()))
+            ledger = stack.enter_context(state.resumed(settings, guard.inputs.sources_ahead))
             path = state.results
             guard.carry_on(state.files(), ledger.started_ns)
         elif state and any(map(has_content, state.files())):

@@ -2,33 +2,47 @@
 
 import filecmp
 import logging
+import math
 import os
 import shutil
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from yolo_rocm.errors import InputError, OutputError, reason
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
 from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.stages.match import Evidence, matches
 from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Result, Source
+from yolo_rocm.vision.analytics import Event
 
 log = logging.getLogger(__name__)
 
 _EMPTY = "empty"
 
 
-class Sorter:
-    """A video goes wherever any of its frames would. Originals are only ever read."""
+@dataclass
+class _Input:
+    source: Source
+    """Of its first video stream, if it has several."""
+    videos: defaultdict[Source, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
+    labels: set[str] = field(default_factory=set)
+    has_failed: bool = False
 
-    def __init__(self, outputs: OutputSettings, paths: OutputPaths) -> None:
-        self._outputs, self._paths = outputs, paths
-        self._source: Source | None = None
-        self._labels: set[str] = set()
-        self._has_failed = False
-        self._printed_cameras: set[Source] = set()
+
+class Sorter:
+    """A file goes under the labels of all its pages or cameras. Originals are only ever read."""
+
+    def __init__(self, outputs: OutputSettings, paths: OutputPaths, every: int) -> None:
+        self._outputs, self._paths, self._every = outputs, paths, every
+        self._is_wanted = bool(outputs.sort or outputs.print0)
+        self._file: _Input | None = None
+        self._cameras: dict[Source, _Input] = {}
+        self._arrivals: dict[Source, list[str]] = {}
+        """The labels that have entered a zone or crossed a line."""
         self._sorted: Counter[str] = Counter()
 
     def checked(self, source: Source) -> Source:
@@ -41,22 +55,27 @@ class Sorter:
         error = InputError(f'Cannot sort "{source.name}": it is not a file.', "Save it first.")
         return Source("failed", source.name, error=error)
 
+    def note_events(self, source: Source, events: list[Event]) -> None:
+        """Any thread may call it, ahead of the results."""
+        labels = [event.label for event in events if event.line or event.zone]
+        if labels and self._is_wanted and source.kind != "image":
+            self._arrivals.setdefault(source, []).extend(labels)
+
     def add(self, result: Result) -> None:
-        if not (self._outputs.sort or self._outputs.print0):
+        if not self._is_wanted:
             return
-        if (source := result.origin) is not self._source:
-            self._finish()
-            self._source, self._labels, self._has_failed = source, set(), False
+        one, source = self._input_of(result.origin), result.origin
         if result.error is not None:
-            self._has_failed = True
+            one.has_failed = True
             return
-        new = set(result.detections.labels.tolist()) - self._labels
-        if new and not self._labels and self._outputs.print0:
-            self._print(source)
-        self._labels |= new
-        for label in sorted(new):
-            # A class that is itself called "empty" gets a folder of its own.
-            self._place(source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
+        if (time := result.frame.time) is None:
+            labels = matches(result)
+        elif self._outputs.stages.counted:  # Then a video matches exactly if it counts something.
+            labels = self._take_arrivals(source, one)
+        else:
+            frame_seconds = self._every / (result.frame.frames_per_second or math.inf)
+            labels = one.videos[source].add(result.detections, time, frame_seconds)
+        self._file_under(one, labels)
         if source.kind == "image":
             self._finish()
 
@@ -67,23 +86,55 @@ class Sorter:
             counts = ", ".join(f"{name} {count:,}" for name, count in self._sorted.most_common())
             log.info('Sorted into "%s": %s.', self._outputs.sort, printable(counts))
 
+    def _input_of(self, source: Source) -> _Input:
+        one = self._file
+        is_same = one and (
+            one.source is source or (source.stream and one.source.location == source.location)
+        )
+        if not is_same:
+            self._finish()
+        if source.kind == "live":
+            return self._cameras.setdefault(source, _Input(source))
+        self._file = self._file or _Input(source)
+        return self._file
+
+    def _take_arrivals(self, source: Source, one: _Input) -> set[str]:
+        one.videos.setdefault(source, Evidence())
+        waiting = self._arrivals.get(source, [])
+        return {waiting.pop() for _ in range(len(waiting))}
+
+    def _file_under(self, one: _Input, labels: set[str]) -> None:
+        if labels and not one.labels and self._outputs.print0:
+            self._print(one.source)
+        for label in sorted(labels - one.labels):
+            # A class that is itself called "empty" gets a folder of its own.
+            self._place(one.source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
+        one.labels |= labels
+
     def _finish(self) -> None:
-        """Sorts an input with no labels into "empty", unless it failed or is already sorted."""
-        source, folder, self._source = self._source, self._outputs.sort, None
-        if not (source and folder) or self._labels or self._has_failed:
+        """Sorts a file with no labels into "empty", unless it failed or is already sorted."""
+        one, folder, self._file = self._file, self._outputs.sort, None
+        if one is None:
             return
-        relative = self._paths.relative_path(source)
-        earlier = (label / relative for label in folder.glob("*/")) if source.first_frame else ()
+        for video, evidence in one.videos.items():
+            self._file_under(one, evidence.usual() | set(self._arrivals.pop(video, ())))
+        self._arrivals.pop(source := one.source, None)
+        if not folder or one.labels or one.has_failed:
+            return
+        if glimpsed := sorted(set().union(*(video.glimpsed() for video in one.videos.values()))):
+            log.info('"%s" shows %s in too few frames to count.', source.name, ", ".join(glimpsed))
+        relative, is_resumed = self._relative_path(source), source.first_frame or source.stream
+        earlier = (label / relative for label in folder.glob("*/")) if is_resumed else ()
         if not (self._outputs.only_matches or any(map(os.path.lexists, earlier))):
             self._place(source, _EMPTY)
 
+    def _relative_path(self, source: Source) -> Path:
+        return self._paths.relative_path(replace(source, stream=None))
+
     def _print(self, source: Source) -> None:
-        if source in self._printed_cameras:
-            return
-        if source.kind == "live":
-            self._printed_cameras.add(source)
+        name = source.name.removesuffix(f"#{source.stream + 1}" if source.stream else "")
         # A leading dash would be taken for an option by the next command.
-        name = f"./{source.name}" if source.name.startswith("-") else source.name
+        name = f"./{name}" if name.startswith("-") else name
         with writing("standard output"):
             sys.stdout.buffer.write(os.fsencode(name) + b"\0")
             sys.stdout.buffer.flush()
@@ -99,7 +150,7 @@ class Sorter:
             )
             return os.path.lexists(path) and not is_same
 
-        wanted = folder / label / self._paths.relative_path(source)
+        wanted = folder / label / self._relative_path(source)
         with writing(wanted):
             # Nothing is replaced, as what is there may be a link to an original.
             if not (target := first_unused(wanted, holds_another)).exists():

@@ -51,6 +51,8 @@ class TextSink(_AppendingSink):
         frame, lines = result.frame, text_lines(result.detections)
         if frame.time is not None:
             lines.insert(0, f"{printable(frame.source)} frame {frame.index} at {frame.time:.3f} s:")
+        elif result.origin.is_paged:
+            lines.insert(0, f"{printable(frame.source)} frame {frame.index}:")
         elif self._names_sources:
             lines.insert(0, f"{printable(frame.source)}:")
         self._file.append("".join(f"{line}\n" for line in lines))

@@ -14,6 +14,7 @@ from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.clock import LEAP_SECONDS
 from yolo_rocm.inputs.video import cause_of, open_video, start_seconds
 from yolo_rocm.outputs.marks import Mark, seal
 from yolo_rocm.outputs.overwrite import LIVE, Guard
@@ -32,7 +33,13 @@ _MKV_OPTIONS = {"write_crc32": "0"}  # Sealing the mark would break a checksum.
 _COPYABLE_AUDIO = {"aac", "mp3", "ac3", "eac3"}
 _LOWEST_MP3_RATE = 16_000
 _JOIN_SECONDS = 0.5
-"""A clock that goes back by more has restarted, as where recordings were joined."""
+"""A clock that moves by more has jumped, as where recordings were joined."""
+_AUDIO_LEAD_SECONDS = 2.0
+"""Sound may end this long before the picture, where a recording ends."""
+_LONGEST_FRAME = round(3600 / _TIME_BASE)
+"""FFmpeg's MP4 writer aborts the process if a frame lasts 2**31 ticks, which is 6.6 hours."""
+_LONGEST_SILENCE_SECONDS = 2**31 / 96_000
+"""The same limit, for sound."""
 _TIMEOUT_SECONDS = 10
 _LONGEST_SIDE = 16_384
 
@@ -45,6 +52,7 @@ class VideoWriter:
         # A camera's recording is never replaced, and may be too long to read again.
         self._is_sealed = guard.origin.first_input != LIVE
         self._frame_seconds = 1 / frames_per_second
+        self._last: av.VideoFrame | None = None
         self._last_pts = -1
         if max(first.shape) > _LONGEST_SIDE:
             raise InputError(
@@ -75,7 +83,8 @@ class VideoWriter:
                     self._audio = _Audio(original, self._file)
             self._resources = stack.pop_all()
 
-    def write(self, image: Image, seconds: float) -> None:
+    def write(self, image: Image, seconds: float, offset: float = 0) -> None:
+        """`offset` is what `seconds` adds to the time that the source stores for this frame."""
         video: Any = self._video
         height, width = image.shape[:2]
         if (height + height % 2, width + width % 2) != (video.height, video.width):
@@ -85,12 +94,13 @@ class VideoWriter:
         frame = av.VideoFrame.from_ndarray(image, format="bgr24").reformat(
             format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
-        frame.pts = self._last_pts = max(self._last_pts + 1, round(seconds / _TIME_BASE))
-        frame.time_base = _TIME_BASE
+        pts = max(self._last_pts + 1, round(seconds / _TIME_BASE))
         with self._reporting():
-            self._mux(video.encode(frame))
+            while pts - self._last_pts > _LONGEST_FRAME:
+                self._encode(self._last or frame, self._last_pts + _LONGEST_FRAME)
+            self._encode(frame, pts)
             if self._audio:
-                self._audio.copy_until(seconds + self._frame_seconds)
+                self._audio.copy_until(seconds + self._frame_seconds, offset)
 
     def close(self, complete: bool) -> None:
         """A `complete` video also gets any audio that outlasts its last frame."""
@@ -101,6 +111,11 @@ class VideoWriter:
         if self._is_sealed and self._path.is_file():
             with writing(self._path):
                 seal(self._path)
+
+    def _encode(self, frame: av.VideoFrame, pts: int) -> None:
+        frame.pts, frame.time_base = pts, _TIME_BASE
+        self._last, self._last_pts = frame, pts
+        self._mux(self._video.encode(frame))
 
     def _mux(self, packets: list[Any]) -> None:
         for packet in packets:
@@ -126,8 +141,9 @@ class _Audio:
     def __init__(self, original: InputContainer, file: OutputContainer) -> None:
         track = original.streams.audio[0]
         self._file = file
-        self._start = start_seconds(original)
+        self._offset = self._video_offset = -start_seconds(original)
         self._packets = _readable(original.demux(track))
+        self._next, self._last_dts = next(self._packets, None), -math.inf
         self._seconds, self._encoded_seconds = 0.0, -math.inf
         self._resampler, self._form = av.AudioResampler(), ("", "", 0)
         # MPEG-TS keeps AAC's set-up in each packet, where MP4 cannot use it.
@@ -141,22 +157,44 @@ class _Audio:
             else file.add_stream("aac", 48_000, layout="mono" if track.channels == 1 else "stereo")
         )
 
-    def copy_until(self, seconds: float) -> None:
-        while self._seconds < seconds and (packet := next(self._packets, None)) is not None:
-            shift = round(self._start / packet.time_base)
-            packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
-            self._seconds = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-            if self._copies:
-                packet.stream = self._track
-                self._file.mux(packet)
-                continue
-            with suppress(av.InvalidDataError):  # A damaged packet is skipped.
-                for frame in packet.decode():
-                    self._encode(frame)
+    def copy_until(self, seconds: float, video_offset: float) -> None:
+        """Where its clock jumps, it waits for the video's to jump, and then moves as that did."""
+        while packet := self._next:
+            jump = self._start_of(packet) - self._seconds
+            if abs(jump) > _JOIN_SECONDS and video_offset != self._video_offset:
+                self._offset = self._video_offset = video_offset
+            elif jump < -_JOIN_SECONDS and self._last_dts > -math.inf:
+                if seconds < self._seconds + _AUDIO_LEAD_SECONDS:
+                    return
+                self._offset -= jump
+                self._copy(packet)
+            elif self._start_of(packet) < seconds and jump < _LONGEST_SILENCE_SECONDS:
+                self._copy(packet)
+            else:
+                return
+
+    def _start_of(self, packet: Any) -> float:
+        return float(packet.pts * packet.time_base) + self._offset
+
+    def _copy(self, packet: Any) -> None:
+        self._next, shift = next(self._packets, None), round(self._offset / packet.time_base)
+        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+        if packet.dts <= self._last_dts:
+            return
+        self._last_dts = packet.dts
+        self._seconds = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+        if self._copies:
+            packet.stream = self._track
+            self._file.mux(packet)
+            return
+        with suppress(av.InvalidDataError):  # A damaged packet is skipped.
+            for frame in packet.decode():
+                self._encode(frame)
 
     def finish(self, complete: bool) -> None:
         if complete:
-            self.copy_until(math.inf)
+            while self._next and abs(self._start_of(self._next) - self._seconds) < LEAP_SECONDS:
+                self._copy(self._next)
         if not self._copies:
             self._resample(None)
             self._file.mux(self._track.encode(None))
@@ -180,15 +218,6 @@ class _Audio:
 
 
 def _readable(packets: Iterator[Any]) -> Iterator[Any]:
-    """In order of time. Stops at damage, which the video's own reader reports."""
-    last_dts, offset = -math.inf, 0
+    """Stops at damage, which the video's own reader reports."""
     with suppress(av.FFmpegError):
-        for packet in packets:
-            if packet.pts is None or packet.dts is None:
-                continue
-            if (last_dts - packet.dts - offset) * packet.time_base > _JOIN_SECONDS:
-                offset = last_dts + (packet.duration or 1) - packet.dts
-            packet.pts, packet.dts = packet.pts + offset, packet.dts + offset
-            if packet.dts > last_dts:
-                last_dts = packet.dts
-                yield packet
+        yield from (one for one in packets if one.pts is not None and one.dts is not None)

@@ -55,10 +55,9 @@ class EarlierLabels:
     def __call__(self, source: Source) -> list[Path]:
         mirrored = self._folder / self._paths.relative_path(source)
         for start in (mirrored.stem, mirrored.name):
-            if source.kind == "image":
-                files = list(filter(os.path.exists, [renamed(mirrored, start, ".txt")]))
-            else:
-                files = self._frames.of(mirrored.with_name(start))
+            files = [] if source.kind == "image" else self._frames.of(mirrored.with_name(start))
+            if source.kind == "image" or (source.is_paged and not _has_first_frame(files)):
+                files[:0] = filter(os.path.exists, [renamed(mirrored, start, ".txt")])
             if not files:
                 return []
             is_taken = hash(files[0]) in self._taken or files[0] == self._folder / _CLASSES
@@ -133,7 +132,7 @@ class YoloSink:
         if source.kind == "live" and source not in self._cameras:
             mirrored = first_unused(mirrored, lambda path: has_frame_files(path.parent, path.stem))
             self._cameras[source] = mirrored
-        ending = ".txt" if result.frame.time is None else f"_{result.frame.index:06d}.txt"
+        ending = f"{result.frame.name_ending}.txt"
         usual = renamed(mirrored, mirrored.stem, ending)
         with writing(usual):
             if usual != self._folder / _CLASSES and not self._is_ours(usual):
@@ -163,6 +162,11 @@ class YoloSink:
 
     def _file_in(self, line: bytes) -> Path:
         return self._folder / str(json.loads(line)["file"])
+
+
+def _has_first_frame(files: list[Path]) -> bool:
+    """An animation's first frame is numbered, and a first page is not."""
+    return any(file.name.endswith("_000000.txt") for file in files[:1])
 
 
 def _text(lines: Sequence[str]) -> bytes:

@@ -9,7 +9,7 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +23,7 @@ from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.inputs.credentials import KEY_FILE, redact, stored_key, tagged, user_key
 from yolo_rocm.outputs.ledger import NameSet, name_key
 from yolo_rocm.outputs.resume import StoredSettings, check_same
+from yolo_rocm.outputs.stamps import changed_keys, latest_records, stamp_record, status_of
 from yolo_rocm.ray import s3
 from yolo_rocm.system.cache import state_folder
 from yolo_rocm.system.files import versioned_json, write_file, writing
@@ -36,6 +37,7 @@ STATE = "_yolo_rocm.json"
 _KEY, _KEY_CHECK = "_url.key", "_url.check"
 _PART = re.compile(r"part-[0-9a-f]+-[0-9]+\.parquet")
 _SCRATCH = re.compile(r"\.[0-9a-f]+\.partial")
+_STAMPS = b"yolo_rocm.stamps"
 _READERS = 16
 _START_OVER = "To start over, delete it or choose another --results."
 
@@ -44,6 +46,9 @@ class DataSet:
     def __init__(self, address: str) -> None:
         self._folder = _Folder(address)
         self._run = secrets.token_hex(6)
+        self._changed: dict[bytes, str] = {}
+        """The part that holds the rows of each file that has changed since."""
+        self._redone: dict[bytes, str] = {}
 
     def check(self, resume: bool) -> None:
         """Refuses a folder that holds anything but results to resume."""
@@ -94,8 +99,24 @@ class DataSet:
             self._folder.write(_KEY_CHECK, check)
         return user_key()
 
-    def write_part(self, number: int, table: Any) -> None:
-        data = _encoded(table)
+    def redoes(self, key: bytes) -> bool:
+        """Whether an input's file has changed since its rows were made. Ask once it is listed."""
+        if key in self._changed:
+            self._redone[key] = self._changed[key]
+        return key in self._changed
+
+    def drop_redone(self) -> None:
+        redone, self._redone = self._redone, {}
+        if redone:
+            log.info("Files that have changed, and are done again: %s.", f"{len(redone):,}")
+        for name in set(redone.values()):
+            self._keep_successes(name, redone)
+
+    def write_part(self, number: int, table: Any, stamps: bytes = b"") -> None:
+        """`stamps` are of its local files, from before they were read."""
+        data = _encoded(
+            table.replace_schema_metadata((table.schema.metadata or {}) | {_STAMPS: stamps.hex()})
+        )
         self.check_ours()
         self._folder.write(f"part-{self._run}-{number:07d}.parquet", data)
 
@@ -127,26 +148,41 @@ class DataSet:
         with versioned_json(lambda: data, subject, _FORMAT, OutputError, _START_OVER) as state:
             return {"run": state["run"], "settings": dict(state["settings"])}
 
-    def _keep_successes(self, name: str) -> bytes:
-        """Drops the file's error rows, and returns the keys of the inputs that are left."""
-        data = self._folder.read(name) or b""
+    def _keep_successes(self, name: str, unwanted: Container[bytes] = ()) -> bytes:
+        """Drops the rows of inputs that failed, and returns the keys of those that are left."""
+        data, here = self._folder.read(name) or b"", str(Path.cwd())
         try:
             file = pq.ParquetFile(pa.BufferReader(data))
-            table = file.read(["source", "error"], use_threads=False)
-            has_errors = table["error"].null_count < len(table)
-            if has_errors:
-                table = file.read(use_threads=False)
-                table = table.filter(table["error"].is_null())
+            rows = file.read(["source", "frame", "error"], use_threads=False).to_pydict()
+            keys = [name_key(source, here) for source in rows["source"]]
+            is_kept = [
+                is_whole and key not in unwanted
+                for key, is_whole in zip(keys, _are_whole(rows), strict=True)
+            ]
+            table = None if all(is_kept) else file.read(use_threads=False).filter(is_kept)
         except (OSError, pa.ArrowInvalid):
             log.warning('"%s" is damaged, so its inputs are done again.', name)
             self._folder.delete(name)
             return b""
-        if not len(table):
+        if not any(is_kept):
             self._folder.delete(name)
-        elif has_errors:
+        elif table is not None:
             self._folder.write(name, _encoded(table))
-        here = str(Path.cwd())
-        return b"".join(name_key(source, here) for source in table["source"].to_pylist())
+        kept = itertools.compress(zip(keys, rows["source"], rows["frame"], strict=True), is_kept)
+        inputs = [(key, source) for key, source, frame in kept if not frame]
+        if stored := bytes.fromhex((file.schema_arrow.metadata or {}).get(_STAMPS, b"").decode()):
+            now = b"".join(stamp_record(key, status_of(source)) for key, source in inputs)
+            self._changed |= dict.fromkeys(changed_keys(latest_records(stored), now), name)
+        return b"".join(key for key, _ in inputs)
+
+
+def _are_whole(rows: dict[str, list[Any]]) -> list[bool]:
+    """For each row: whether neither it nor another page of its file has failed."""
+    cells = list(zip(rows["source"], rows["frame"], rows["error"], strict=True))
+    failed = {source for source, _, error in cells if error}
+    paged = {source for source, frame, _ in cells if frame}
+    paged |= {a[0] for a, b in itertools.pairwise(cells) if a[0] == b[0] and b[2] and not a[2]}
+    return [not (error or (source in failed and source in paged)) for source, _, error in cells]
 
 
 class _Folder:

@@ -81,8 +81,10 @@ class Job:
         if len(finished):
             log.info("Resuming after %s finished inputs.", f"{len(finished):,}")
         key = functools.cache(self._data_set.url_key)
-        packets, listed = _packets_of(_unfinished(_sources_of(entries), shard, finished, key)), 0
+        sources = _unfinished(_sources_of(entries), shard, finished, key, self._data_set.redoes)
+        packets, listed = _packets_of(sources), 0
         while some := list(itertools.islice(packets, _ROUND_PACKETS)):
+            self._data_set.drop_redone()
             listed += sum(count for count, _ in some)
             self.total = listed if len(some) < _ROUND_PACKETS else None
             yield from self._round([packet for _, packet in some], baseline)
@@ -160,14 +162,19 @@ def _on_s3(url: str) -> Iterator[Source]:
 
 
 def _unfinished(
-    sources: Iterable[Source], shard: Shard | None, finished: NameSet, key: Callable[[], bytes]
+    sources: Iterable[Source],
+    shard: Shard | None,
+    finished: NameSet,
+    key: Callable[[], bytes],
+    redoes: Callable[[bytes], bool] = lambda _: False,
 ) -> Iterator[Source]:
     here = str(Path.cwd())
     for listed in sources:
         if shard is None or shard.holds(shard_name(listed)):
             source = renamed_with(listed, key)
             names = stored_names(source, key) if len(finished) else {}
-            if not any(finished.claim(name_key(name, here)) for name in names):
+            keys = [name_key(name, here) for name in names]
+            if any(map(redoes, keys)) or not any(map(finished.claim, keys)):
                 yield source
 
 

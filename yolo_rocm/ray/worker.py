@@ -21,7 +21,9 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError
+from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.resume import StoredSettings, run_settings
+from yolo_rocm.outputs.stamps import stamp_record, status_of
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import limit_cores, table_for
 from yolo_rocm.ray.cluster import GPU_DEVICES, Placement, adopt_environment
@@ -95,8 +97,9 @@ class Worker:
             self._detector = self._detector or self._open_like_baseline()
             start = time.monotonic()
             sources = [source for packet in row["packets"] for source in _unpack_sources(packet)]
+            stamps = b"".join(map(_stamp_of, sources))
             table = table_for(self._detector, sources)
-            self._data_set.write_part(row["number"], table)
+            self._data_set.write_part(row["number"], table, stamps)
         except YoloRocmError as error:
             return error
         errors = table["error"].drop_null().to_pylist()
@@ -150,6 +153,11 @@ def _unpack_sources(packet: bytes) -> list[Source]:
         Source("failed" if error else "image", name, location, error=error)
         for name, location, error in pickle.loads(zlib.decompress(packet))
     ]
+
+
+def _stamp_of(source: Source) -> bytes:
+    """Its location is its name from the driver's working folder, so it has the same key."""
+    return stamp_record(name_key(source.location), status_of(source.location))
 
 
 def _open(assignment: Assignment) -> Detector:

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_rocm.engines.session import Session
 from yolo_rocm.errors import DeviceError, InputError, ModelError
 from yolo_rocm.models.agreement import takes_nv12
-from yolo_rocm.models.decode import Decoder
+from yolo_rocm.models.decode import FEWEST_ROWS, Decoder
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.model import Model, letterbox_mode
 from yolo_rocm.models.spec import ModelSpec
@@ -80,6 +80,7 @@ class Predictor:
         # On the tuned path the session's own buffer is the canvas.
         self._canvas = None if spec.tuned else np.empty((*spec.size, 3), np.uint8)
         self._placements: dict[int, Placement] = {}
+        self._has_told_limit = False
 
     def detect(self, frames: Sequence[Frame], settings: DetectionSettings) -> list[Result]:
         """A frame on which alone the model fails, or memory runs out, gets a failed result."""
@@ -115,6 +116,7 @@ class Predictor:
                 iou = DEFAULT_NMS_THRESHOLD
             parts = [runs[window][_REPORTED] for window in windows]
             found = merge_tiles(parts, windows, iou, settings.agnostic_nms)
+        self._tell_of_limit(found.scores, settings)
         return self._answer(Result.of(frame, found[: settings.max_detections]), runs, settings)
 
     def _answer(
@@ -243,6 +245,8 @@ class Predictor:
             classes = None if settings.agnostic_nms else class_ids[rows]
             suppress, shapes = (nms, boxes) if polygons is None else (rotated_nms, polygons)
             order = suppress(shapes[rows], scores[rows], classes, iou)
+        if len(scores) >= FEWEST_ROWS or settings.max_detections:
+            self._tell_of_limit(scores[rows[order]], settings)
         rows = rows[order[: settings.max_detections]]
         # A group's sum can pass 1. It is capped only now, so that NMS keeps the true best.
         capped = np.minimum(scores[rows], 1)
@@ -259,6 +263,22 @@ class Predictor:
             masks = build_masks(extras[rows], prototypes, found.boxes, placement, self._spec.size)
             return replace(found, masks=masks)
         return found
+
+    def _tell_of_limit(self, scores: Array, settings: DetectionSettings) -> None:
+        """Once, if a confident detection is left out. `scores` are the latest run's, best first."""
+        usual, most = DetectionSettings.score_threshold, settings.max_detections
+        if self._has_told_limit:
+            return
+        if most and len(scores) > most and scores[most] > usual:
+            notice = (
+                f"A picture has {len(scores):,} detections, and --max-detections keeps {most:,}."
+            )
+        elif rows := self._decode.full_rows(usual):
+            notice = f"This model reports at most {rows:,} objects in a picture. --tile finds more."
+        else:
+            return
+        self._has_told_limit = True
+        log.warning(notice, extra={"once": True})
 
     def _best(self, placement: Placement, settings: DetectionSettings) -> Detections:
         """Of the output that was last decoded. Decoding all of it again would take much longer."""

@@ -8,7 +8,8 @@ from itertools import chain, count
 from operator import call
 from typing import TYPE_CHECKING
 
-from yolo_rocm.inputs.frames import Gate, Item, decoding_tasks, pixel_bytes
+from yolo_rocm.inputs.frames import Gate, Item, as_paged, decoding_tasks, pixel_bytes
+from yolo_rocm.inputs.pages import SeveralPicturesError
 from yolo_rocm.models.spec import Plan
 from yolo_rocm.runtime.executor import Executor
 from yolo_rocm.settings.detector import DetectorSettings
@@ -98,7 +99,21 @@ class _Run:
             weigh=pixel_bytes,
             most_with_pixels=plan.sessions + 1,
         )
-        yield chain(first, rest)
+        yield self._with_pages(chain(first, rest))
+
+    def _with_pages(self, results: Iterable[Result]) -> Iterator[Result]:
+        for result in results:
+            for part in self._parts_for(result):
+                yield from part
+
+    def _parts_for(self, result: Result) -> Iterator[Iterable[Result]]:
+        """Only the thread or process that reads an image learns that it holds more pictures."""
+        if not isinstance(result.error, SeveralPicturesError):
+            yield [result]
+            return
+        with Pipeline() as pipeline:
+            source = as_paged(result.origin, result.error.data)
+            yield from replace(self, pipeline=pipeline).files([source], [], 1)
 
     def live(self, sources: list[Source]) -> Iterator[Iterable[Result]]:
         if not sources or self.pipeline.stopped.is_set():
@@ -149,11 +164,11 @@ class _Run:
 
     def _settle(
         self, take: Callable[[], list[Item]], plan_now: Callable[[], Plan]
-    ) -> Generator[list[Result], None, Iterator[Result]]:
+    ) -> Generator[Iterable[Result], None, Iterator[Result]]:
         """Under `auto` the first frame goes alone, because it decides the engine for the rest."""
         while self.executor.may_fall_back and (items := take()):
             if isinstance(first := items[0], Result):
-                yield [first]
+                yield from self._parts_for(first)
             else:
                 self.executor.settle(plan_now(), first, self.settings)
                 return iter(self.executor.detect(plan_now(), items, self.settings))

@@ -25,7 +25,7 @@ class DetectionSettings:
     nms_threshold: float | None = None
     agnostic_nms: bool = False
     classes: tuple[str | int, ...] | None = None
-    max_detections: int = 300
+    max_detections: int | None = None
     tile: bool = False
     tile_overlap: float = 0.2
     boxes_only: bool = False

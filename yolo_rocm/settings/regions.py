@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -26,6 +26,8 @@ class Region:
     name: str
     points: tuple[tuple[float, float], ...]
     """In pixels, or in fractions of the picture if none is above 1."""
+    size: Size | None = None
+    """Of the picture that its pixels refer to. In another, it is scaled."""
 
     @classmethod
     def parse(cls, kind: Kind, name: str, given: Coordinates) -> Self:
@@ -71,10 +73,14 @@ class Region:
         """What going in and going out are called in its counts."""
         return {"in": "in", "out": "out"} if self.kind == "line" else {"in": "enter", "out": "exit"}
 
+    def tied_to(self, size: Size | None) -> Self:
+        return self if self.size else replace(self, size=size)
+
     def in_pixels(self, size: Size) -> Array:
         """A line along the picture's very edge moves in, so that an object can be beyond it."""
         points, sides = np.array(self.points), np.array(size[::-1])
-        points = points * sides if points.max() <= 1 else points
+        scale = sides if points.max() <= 1 else sides / (self.size or size)[::-1]
+        points = np.asarray(points * scale)
         inner = points.clip(2 * _INSET, sides - 2 * _INSET)
         is_along_edge = (inner[0] == inner[1]) & ((points >= 0) & (points <= sides)).all(axis=0)
         return np.where(is_along_edge, inner, points) if self.kind == "line" else points

@@ -4,7 +4,6 @@ Later stages and writers get only the hidden picture.
 """
 
 import logging
-import sys
 import tempfile
 import weakref
 from collections import defaultdict, deque
@@ -105,7 +104,6 @@ class Hide(ResultStage):
             min(settings.lowest_threshold, HIDING_SCORE),
             nms_threshold=HIDING_IOU,
             classes=tuple(names),
-            max_detections=sys.maxsize,
             boxes_only=True,
         )
         queries = Query(OWN_VIEWS, everything), Query(CLOSER_VIEWS, everything, closer_windows)

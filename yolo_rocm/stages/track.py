@@ -1,11 +1,14 @@
 """--track: gives each object an id, in each video, camera or folder of frames."""
 
 from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.stages.view import view_of
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.track import LOW_SCORE, STILLS_PER_SECOND, Tracker
 
 
 class Track(ResultStage):
+    """It follows `FollowView`."""
+
     needs = Needs(lowest_score=LOW_SCORE)
 
     def __init__(self, thresholds: Array) -> None:
@@ -18,4 +21,5 @@ class Track(ResultStage):
             return result
         rate = result.frame.frames_per_second or STILLS_PER_SECOND
         tracker = self._trackers.get(result.origin, lambda: Tracker(rate, self._thresholds))
-        return result.but(detections=tracker.update(result.detections, result.frame.time))
+        found = tracker.follow(result.detections, result.frame.time, view_of(result).movement)
+        return result.but(detections=found)

@@ -23,6 +23,7 @@ from yolo_rocm.settings.regions import (
     parse_regions,
 )
 from yolo_rocm.types import Array, Detections, Size
+from yolo_rocm.vision.camera_motion import STILL, Similarity
 from yolo_rocm.vision.track import (
     BLINK_SECONDS,
     LOST_SECONDS,
@@ -160,13 +161,15 @@ class Analytics:
         events = self._set_size((shape[0], shape[1]))
         previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
-        found = without_ignored(found, self.regions, self._size)
+        sway = found.sway if isinstance(found, Tracked) else STILL
+        found = without_ignored(found, self.regions, self._size, sway)
         if found.track_ids is None:
             found = self._tracker.update(found, time)
         elif (found.track_ids < 0).any():  # Other trackers give -1 to all their unconfirmed tracks.
             found = found[found.track_ids >= 0]
         assert found.track_ids is not None
-        track_ids, points = found.track_ids.tolist(), anchors(found.boxes, self._size)
+        track_ids, boxes = found.track_ids.tolist(), sway.inverse().boxes(found.boxes)
+        points = _at_rest(found.boxes, self._size, sway)
         open_tracks = found.open_tracks if isinstance(found, Tracked) else None
         events += self._end_lost(open_tracks, set(track_ids))
         steps = []
@@ -175,16 +178,14 @@ class Analytics:
             one.votes[label] += float(found.scores[row])
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
                 one.path.clear()
-            one.move_to(_Position(self._frame, self._time, found.boxes[row], points[row]))
+            one.move_to(_Position(self._frame, self._time, boxes[row], points[row]))
             if one.is_confirmed:
                 steps.append((one, one.path[-1]))
                 while one.path[1].time < time - _HEADING_SECONDS:
                     one.path.popleft()
             elif time - one.path[0].time >= CONFIRM_SECONDS - _ROUNDING:
-                one.is_confirmed = True
                 events.append(one.event("appear", one.path[0]))
-                path = [*self._to_edge(one.path[0], one.path[-1]), *one.path]
-                steps += [(one, at) for at in path]
+                steps += self._confirm(one)
         return sorted(events + self._follow(steps), key=lambda event: event.time)
 
     def close(self) -> list[Event]:
@@ -215,6 +216,16 @@ class Analytics:
         analytics.regions = regions
         return analytics
 
+    def close_glimpse(self) -> list[Event]:
+        """`close`, for a photo or a few frames: too short a time for any object to be confirmed."""
+        events = []
+        for one in [one for one in self._objects.values() if not one.is_confirmed]:
+            events += [one.event("appear", one.path[0]), *self._follow(self._confirm(one))]
+            for (region, _), side in zip(self._borders, one.sides, strict=True):
+                if side.change and region.kind == "zone" and not side.is_in:
+                    events += self._change_sides(one, region, side, side.change)
+        return sorted(events + self.close(), key=lambda event: event.time)
+
     @property
     def settled_time(self) -> float:
         """No later event will be dated before this."""
@@ -224,11 +235,17 @@ class Analytics:
             times += [side.change.time for side in one.sides if side.change]
         return min(times)
 
+    def _confirm(self, one: _Object) -> list[tuple[_Object, _Position]]:
+        """Returns the steps that it has made so far."""
+        one.is_confirmed = True
+        return [(one, at) for at in (*self._to_edge(one.path[0], one.path[-1]), *one.path)]
+
     def _set_size(self, size: Size) -> list[Event]:
         """Positions in a picture of another size cannot be compared, so their objects end."""
         if size == self._size:
             return []
         events, self._size = self.close(), size
+        self.regions = tuple(region.tied_to(size) for region in self.regions)
         counted = [region for region in self.regions if region.is_counted]
         self._borders = [(region, region.in_pixels(size)) for region in counted]
         for region in self.regions:
@@ -346,11 +363,24 @@ class Analytics:
         return [event]
 
 
-def without_ignored(found: Detections, regions: Iterable[Region], size: Size) -> Detections:
+def without_ignored(
+    found: Detections, regions: Iterable[Region], size: Size, sway: Similarity
+) -> Detections:
     for region in regions:
         if not region.is_counted and len(found):
-            found = found[~offsets_from_area(region.in_pixels(size), anchors(found.boxes, size))[0]]
+            found = found[~are_in(region, found.boxes, size, sway)]
     return found
+
+
+def are_in(area: Region, boxes: Array, size: Size, sway: Similarity) -> Array:
+    return offsets_from_area(area.in_pixels(size), _at_rest(boxes, size, sway))[0]
+
+
+def _at_rest(boxes: Array, size: Size, sway: Similarity) -> Array:
+    """Where objects are in the picture of the camera at rest, and kept inside it."""
+    if sway == STILL:
+        return anchors(boxes, size)
+    return anchors(np.tile(sway.inverse().points(anchors(boxes, size)), 2), size)
 
 
 def _locate(region: Region, corners: Array, points: Array, bands: Array) -> list[list[bool]]:

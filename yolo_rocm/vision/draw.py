@@ -16,6 +16,7 @@ from PIL import ImageDraw, ImageFont
 from yolo_rocm.settings.outputs import Style
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Array, Detections, Image, Masks, Size
+from yolo_rocm.vision.camera_motion import STILL, Similarity
 
 log = logging.getLogger(__name__)
 
@@ -95,13 +96,15 @@ def draw(
     return canvas
 
 
-def draw_regions(canvas: Image, regions: Sequence[Region], captions: Sequence[str] = ()) -> None:
+def draw_regions(
+    canvas: Image, regions: Sequence[Region], captions: Sequence[str] = (), sway: Similarity = STILL
+) -> None:
     """In place. A line's arrow points in. `captions` replace the lines' and zones' names."""
     thickness, font_pixels = _pen_sizes(canvas)
     size, remaining = (canvas.shape[0], canvas.shape[1]), iter(captions)
     labels: list[tuple[Array, int, int]] = []
     for region in regions:
-        points, colour = region.in_pixels(size), _REGION_COLOURS[region.kind]
+        points, colour = sway.points(region.in_pixels(size)), _REGION_COLOURS[region.kind]
         outline = [points.round().astype(np.int32)]
         cv2.polylines(canvas, outline, region.kind != "line", colour, thickness, cv2.LINE_AA)
         if region.kind == "line":
@@ -161,12 +164,15 @@ class Trails:
     def __init__(self) -> None:
         self._recent: deque[dict[int, list[float]]] = deque(maxlen=_TRAIL_FRAMES)
 
-    def extend(self, found: Detections) -> list[Array]:
+    def extend(self, found: Detections, sway: Similarity = STILL) -> list[Array]:
         """Adds a frame, and returns each detection's path: the bottom centres of its boxes."""
         track_ids = [] if found.track_ids is None else found.track_ids.tolist()
-        feet = np.column_stack([found.boxes[:, ::2].mean(axis=1), found.boxes[:, 3]]).tolist()
-        self._recent.append(dict(zip(track_ids, feet, strict=False)))
-        return [np.array([f[track] for f in self._recent if track in f]) for track in track_ids]
+        feet = np.column_stack([found.boxes[:, ::2].mean(axis=1), found.boxes[:, 3]])
+        self._recent.append(
+            dict(zip(track_ids, sway.inverse().points(feet).tolist(), strict=False))
+        )
+        paths = ([f[track] for f in self._recent if track in f] for track in track_ids)
+        return [sway.points(np.array(path)) for path in paths]
 
 
 def _draw_mask(canvas: Image, image: Image, masks: Masks, row: int, colour: Colour) -> None:

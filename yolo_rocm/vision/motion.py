@@ -33,6 +33,7 @@ class MotionDetector:
         shape = [max(1, side // _SAMPLES_PER_CELL) for side in grey.shape]
         cells = cv2.resize(grey, shape[::-1], interpolation=cv2.INTER_AREA)
         if cells.shape != self._reference.shape:
+            self._ignored = [region.tied_to(size) for region in self._ignored]
             self._watched = self._outside_ignored(cells.shape, size)
             self._reference, self._runs = cells, 0
         changed = cv2.absdiff(cells, self._reference) > _LEAST_CHANGE

@@ -1,11 +1,12 @@
 """Follows objects from frame to frame with ByteTrack (Zhang et al. 2022, arXiv:2110.06864).
+Tracks move with the camera, as in BoT-SORT (Aharon et al. 2022, arXiv:2206.14651).
 
-Five things differ from the paper. A match across classes needs a close fit. Boxes are widened by
-the prediction's uncertainty, since an object's boxes need not overlap when frames are skipped.
-A track has its id from its first frame, so that tracking never hides a confident detection. An
-object that stood still is expected where it stood, for longer the longer it stood there. And one
-whose box narrowed before it was lost, as behind a pillar, is also sought on its earlier course,
-because the centre of a narrowing box slows down.
+Five things differ from the paper. An object with two labels has one track, and a match across
+classes needs a close fit. Boxes are widened by the prediction's uncertainty, since an object's
+boxes need not overlap when frames are skipped. A track has its id from its first frame, so that
+tracking never hides a new object. An object that stood still is expected where it stood, for
+longer the longer it stood there. And one whose box narrowed before it was lost, as behind a
+pillar, is also sought on its earlier course, because the centre of a narrowing box slows down.
 
 Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
@@ -18,7 +19,9 @@ from typing import Any
 import numpy as np
 
 from yolo_rocm.errors import SettingError
-from yolo_rocm.types import Array, Detections
+from yolo_rocm.types import Array, Detections, Image
+from yolo_rocm.vision.boxes import iou
+from yolo_rocm.vision.camera_motion import STILL, CameraMotion, Movement, Similarity, sample_of
 
 LOW_SCORE = 0.1
 """Detections that score above this can continue a track, even if they are not reported."""
@@ -49,6 +52,10 @@ _WHOLE_SIDE_SHARE = 0.85  # A box with a side below this share of its usual leng
 # A car that flickers to a truck keeps its box. A rider and a bicycle overlap far less than this.
 _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
+_TWO_LABELS_IOU = 0.85
+"""From `_OTHER_CLASS_MIN_IOU` up to this, two boxes may continue two tracks, but start only one."""
+_SWAY_MARGIN = 0.05
+"""Scores jitter as a camera sways, and sooner or later lift a false box over the threshold."""
 _MARGIN_DEVIATIONS = 1.5
 _MAX_MARGIN = 2.0  # In box sizes.
 # Standard deviations, in box sizes. Speeds are per second, and drift builds up over a second.
@@ -79,6 +86,8 @@ _TRACK = np.dtype(
 class Tracked(Detections):
     open_tracks: frozenset[int] = frozenset()
     """The ids that the tracker may yet report, those of hidden objects too."""
+    sway: Similarity = STILL
+    """From the picture of the camera at rest to this one."""
 
 
 class Tracker:
@@ -104,36 +113,61 @@ class Tracker:
         self._next_id = 1
         self._is_first_update = True
         self._last_seconds: float | None = None
-        self._last_step = np.inf
+        self._last_step, self._clock, self._camera = np.inf, 0.0, CameraMotion()
 
-    def update(self, found: Detections, time: float | None = None) -> Detections:
+    def update(
+        self, found: Detections, time: float | None = None, image: Image | None = None
+    ) -> Detections:
         """The next frame's detections with their ids, less the weak ones that continue no track.
 
         Give the frame's `time` in seconds if frames are skipped, or come at a varying rate.
+        Give its BGR `image` if the camera may move.
         """
+        self._clock = self._clock + 1 / self._frames_per_second if time is None else time
+        movement = Movement()
+        if image is not None:
+            movement = self._camera.update(
+                sample_of(image), image.shape[:2], found.boxes, self._clock
+            )
+        return self.follow(found, time, movement)
+
+    # The members below are for this package's own use.
+
+    def follow(self, found: Detections, time: float | None, movement: Movement) -> Detections:
+        if movement.is_cut:
+            self.forget()
+        elif movement.step != STILL:
+            _move(self._tracks, movement.step)
         last, self._last_seconds, elapsed = self._last_seconds, time, 1 / self._frames_per_second
         if time is not None and last is not None and time > last:
             elapsed = time - last
-        ids = self.step(found.boxes, found.scores, found.class_ids, elapsed)
-        fields: dict[str, Any] = vars(found) | {"track_ids": ids}
+        margin = _SWAY_MARGIN * (movement.sway != STILL)
+        ids = self.step(found.boxes, found.scores, found.class_ids, elapsed, margin)
+        fields: dict[str, Any] = vars(found) | {"track_ids": ids, "sway": movement.sway}
         fields["open_tracks"] = frozenset(self._tracks["id"].tolist())
         return Tracked(**fields)[ids >= 0]
-
-    # The members below are for this package's own use.
 
     def forget(self) -> None:
         """Ends every track. Their ids are not used again."""
         self._tracks = self._tracks[:0]
 
-    def step(self, boxes: Array, scores: Array, class_ids: Array, seconds: float) -> Array:
+    def step(
+        self, boxes: Array, scores: Array, class_ids: Array, seconds: float, margin: float = 0
+    ) -> Array:
         """The track id of each detection, from 1, or -1 for a weak one that continues no track.
 
-        `boxes` is [N, 4] corners, and `seconds` have passed since the previous step.
+        `boxes` is [N, 4] corners, and `seconds` have passed since the previous step. A new track
+        needs a score that is `margin` above the threshold.
         """
         boxes = boxes.astype(np.float64).reshape(-1, 4)
-        usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        is_finite = np.isfinite(boxes).all(axis=1)
+        usable = np.asarray(is_finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1))
         least = self._score_threshold
-        strong = usable & (scores > (least[class_ids] if isinstance(least, np.ndarray) else least))
+        least = least[class_ids] if isinstance(least, np.ndarray) else least
+        strong = usable & (scores > least)
+        better, worse, overlaps = _rivals(boxes, scores + strong, class_ids, usable)
+        usable[worse[overlaps >= _TWO_LABELS_IOU]] = False
+        strong &= usable
 
         self._advance(seconds)
         rows = self._associate(boxes, class_ids, strong, usable & ~strong)
@@ -145,7 +179,8 @@ class Tracker:
 
         is_recent = self._tracks["missed_seconds"] <= BLINK_SECONDS
         self._tracks = self._tracks[self._tracks["confirmed"] | is_recent]
-        is_new = strong & ~matched
+        is_new = strong & ~matched & (scores > least + margin)
+        is_new[better[matched[worse]]] = is_new[worse[usable[better]]] = False
         ids[is_new] = self._start(boxes[is_new], class_ids[is_new])
         self._is_first_update = False
         return ids
@@ -232,6 +267,29 @@ class Tracker:
         self._tracks = np.concatenate([self._tracks, new])
         self._next_id += len(boxes)
         return new["id"]
+
+
+def _rivals(boxes: Array, ranks: Array, class_ids: Array, usable: Array) -> tuple[Array, ...]:
+    """The pairs in different classes that may be one object: the better, the worse, their IoU."""
+    rows, none = np.flatnonzero(usable), np.empty(0, int)
+    pairs = [(none, none)]
+    if len(rows) and np.ptp(class_ids[rows]):
+        rows = rows[np.argsort(-ranks[rows], kind="stable")]
+        ordered, each = boxes[rows], np.arange(len(rows))
+        for a, b in _neighbours(ordered, ordered, each, each):
+            is_pair = (a[:, None] < b) & (class_ids[rows[a], None] != class_ids[rows[b]])
+            i, j = np.nonzero(is_pair & (iou(ordered[a, None], ordered[b]) >= _OTHER_CLASS_MIN_IOU))
+            pairs.append((rows[a[i]], rows[b[j]]))
+    better, worse = map(np.concatenate, zip(*pairs, strict=True))
+    return better, worse, iou(boxes[better], boxes[worse])
+
+
+def _move(tracks: Array, step: Similarity) -> None:
+    """Takes the tracks, in place, to where the camera's own step puts them."""
+    for places in (tracks["rest"], tracks["mean"][:, 0], tracks["course"][:, 0]):
+        places[:, :2], places[:, 2:] = step.points(places[:, :2]), places[:, 2:] * abs(step.turn)
+    for rates in (tracks["mean"][:, 1], tracks["course"][:, 1]):
+        rates[:, :2] = Similarity(step.turn).points(rates[:, :2])
 
 
 def _predict(tracks: Array, seconds: float) -> None:

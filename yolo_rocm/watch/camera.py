@@ -12,6 +12,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.view import FollowView, view_of
 from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.watch.config import CameraConfig
 from yolo_rocm.watch.delivery import Delivery
@@ -36,7 +37,7 @@ class WatchedCamera:
         self._offered_at = self._failed_at = 0.0
         self._result_at = time.monotonic()
         self._results_at: deque[float] = deque(maxlen=20)
-        self._motion = Motion(config.regions)
+        self._motion, self._view = Motion(config.regions), FollowView(config.regions)
         self._is_closed = False
 
     def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:
@@ -48,7 +49,7 @@ class WatchedCamera:
 
     @property
     def stages(self) -> list[ResultStage]:
-        return [self._motion, *self._scene.stages]
+        return [self._motion, self._view, *self._scene.stages]
 
     def note_picture(self) -> None:
         self._offered_at = time.monotonic()
@@ -58,16 +59,18 @@ class WatchedCamera:
 
     def prepare(self, picture: Picture) -> Frame | Result:
         if self._is_stale() or self._failure:
-            self._motion = Motion(self.config.regions)
+            self._motion = Motion(self._empty_status.regions)
         source = self.config.source
-        return picture.to_frame(
-            source, self._motion.stand_in(source, picture) if self.config.motion else None
-        )
+        found = self._motion.stand_in(source, picture) if self.config.motion else None
+        if found is None:
+            self._view.stand_in(source, picture)
+        return picture.to_frame(source, found)
 
     def receive(self, result: Result) -> None:
-        if (result := self._motion.apply(result)).error:
+        if (result := self._view.apply(self._motion.apply(result))).error:
             return self.fail(str(result.error))
         frame = result.frame
+        self._empty_status = replace(self._empty_status, regions=view_of(result).regions)
         if time.time() - (frame.wall_time or 0) > self._longest_gap:
             return  # It waited through an outage, and no longer shows the scene.
         with self._lock:

@@ -202,8 +202,8 @@ class Scene:
         return is_next and (frame.height, frame.width) == (last.height, last.width)
 
     def _start_tracking(self) -> None:
-        self._count = Count(self._regions, self._take_events)
-        self.stages = [Ignore(self._regions), Track(self._thresholds), self._count]
+        self._count = Count(self._take_events)
+        self.stages = [Ignore(), Track(self._thresholds), self._count]
 
     def _follow(self, result: Result) -> tuple[Detections, list[Event]]:
         found = result.detections

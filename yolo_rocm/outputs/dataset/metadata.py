@@ -1,11 +1,19 @@
 """Copies a JPEG or a PNG with only the parts that decoding its pixels needs."""
 
+import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+
+from yolo_rocm.inputs.colour import changes_colours
 
 JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
 
-_SCAN, _END, _APP0, _APP14 = 0xDA, 0xD9, 0xE0, 0xEE
+_SCAN, _END, _APP0, _APP2, _APP14 = 0xDA, 0xD9, 0xE0, 0xE2, 0xEE
+_ICC = b"ICC_PROFILE\0"
 _CODING = {*range(0xC0, 0xD0), _SCAN, 0xDB, 0xDC, 0xDD} - {0xC8}
 """Frame and scan headers, coding and quantisation tables, the line count and restart interval."""
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
@@ -18,9 +26,20 @@ _PIXEL_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
 
 def without_metadata(data: bytes) -> bytes:
     """For a JPEG, or a PNG with no palette or transparency. Raises ValueError if it has no end."""
-    if data.startswith(JPEG_START):
-        return b"".join(_jpeg_parts(data))
-    return PNG_START + b"".join(chunk for kind, chunk in png_chunks(data) if kind in _PIXEL_CHUNKS)
+    is_jpeg = data.startswith(JPEG_START)
+    has_profile = (_ICC if is_jpeg else b"iCCP") in data and _needs_profile(data, is_jpeg)
+    if is_jpeg:
+        return b"".join(_jpeg_parts(data, has_profile))
+    kinds = _PIXEL_CHUNKS + (b"iCCP",) * has_profile
+    return PNG_START + b"".join(chunk for kind, chunk in png_chunks(data) if kind in kinds)
+
+
+def _needs_profile(data: bytes, is_jpeg: bool) -> bool:
+    """Without a profile that is not sRGB, the pixels would mean other colours."""
+    with suppress(OSError, SyntaxError):
+        header = (JpegImageFile if is_jpeg else PngImageFile)(io.BytesIO(data))
+        return changes_colours(header.info.get("icc_profile"))
+    return False
 
 
 def png_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -39,7 +58,7 @@ def png_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     raise ValueError("the PNG has no end")
 
 
-def _jpeg_parts(data: bytes) -> Iterator[bytes]:
+def _jpeg_parts(data: bytes, with_profile: bool) -> Iterator[bytes]:
     """Up to the first picture's end. Phones put more pictures, or a video, after it."""
     yield JPEG_START
     position, is_in_scan = len(JPEG_START), False
@@ -54,7 +73,7 @@ def _jpeg_parts(data: bytes) -> Iterator[bytes]:
             break
         position = found.end() + max(2, int.from_bytes(data[start + 2 : start + 4]))
         body, is_in_scan = data[start + 4 : position], marker == _SCAN
-        if marker in _CODING:
+        if marker in _CODING or (with_profile and marker == _APP2 and body.startswith(_ICC)):
             yield data[start:position]
         elif marker == _APP0 and body.startswith(b"JFIF\0") and len(body) >= 14:
             yield _JFIF

@@ -35,7 +35,7 @@ _NEW_SCENE_SHARE = 0.25
 def picture_file(result: Result) -> tuple[str, bytes]:
     """A suffix and bytes that every trainer decodes to the pixels that the model saw.
 
-    They hold no metadata.
+    They hold no metadata but a colour profile.
     """
     if result.origin.kind == "image":
         with suppress(OSError, SyntaxError, ValueError):

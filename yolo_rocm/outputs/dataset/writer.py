@@ -125,7 +125,7 @@ class DatasetWriter:
         split = row["split"] if row else split_of(digest)
         last_saved = row["last_saved"] if row else None
         is_wanted = bool(result.detections) or not self._outputs.only_matches
-        if is_wanted and is_video:
+        if is_wanted and result.frame.time is not None:
             thumbnail = Thumbnail.of(result)
             is_wanted = not (last_saved and thumbnail.repeats(Thumbnail.from_bytes(last_saved)))
             self._repeats += not is_wanted
@@ -201,6 +201,13 @@ class DatasetWriter:
         self._state.set("clean_up_to", self._state.run("SELECT max(id) FROM samples")[0][0])
 
     def _digest(self, source: Source) -> str:
+        """Each video stream of a file is a source of its own."""
+        digest = self._file_digest(source)
+        if not source.stream:
+            return digest
+        return hashlib.sha256(f"{digest}#{source.stream}".encode()).hexdigest()[:32]
+
+    def _file_digest(self, source: Source) -> str:
         """Of the file's content, which is read only when the file is new or has changed."""
         path = Path(source.location)
         try:

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from tests.support import profiles, scenes
+from tests.support.cli import run
+from yolo_rocm.inputs.images import read_image
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+PHOTO = cv2.imread(scenes.astronaut())[::2, ::2].copy()
+PROFILES = {
+    "P3": profiles.profile(profiles.P3, [2.2] * 3),
+    "ProPhoto": profiles.profile(profiles.PRO_PHOTO, [1.8] * 3),
+    "three curves": profiles.profile(profiles.P3, [1.8, 2.2, 2.6]),
+}
+
+
+def save(name, data, mode="RGB", photo=PHOTO):
+    stored = profiles.stored_in(Image.fromarray(photo[..., ::-1]), data, mode)
+    stored.save(name, icc_profile=data, quality=100, subsampling="4:4:4", lossless=True)
+    return name
+
+
+def distance(image, original=PHOTO):
+    return np.abs(image.astype(int) - original).mean()
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.avif"])
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_photo_is_read_and_drawn_in_the_originals_colours(name, profile):
+    run("detect", save(name, PROFILES[profile]), "--output", "out.png", "--no-boxes")
+    with Image.open(name) as image:
+        assert distance(np.asarray(image)[..., ::-1]) > 2
+        assert distance(read_image(image)) < 1.5
+    assert distance(cv2.imread("out.png")) < 1.5
+
+
+def test_a_grey_profile_applies_too():
+    grey = cv2.cvtColor(cv2.cvtColor(PHOTO, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+    assert distance(read_image(save("a.png", profiles.profile([], [1.4]), "L", grey)), grey) < 1
+
+
+def test_srgb_and_a_damaged_profile_change_no_pixel():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    for data in (srgb, PROFILES["P3"][:150], b"none"):
+        Image.fromarray(PHOTO[..., ::-1]).save("a.png", icc_profile=data)
+        assert distance(read_image("a.png")) == 0
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_data_sets_copy_keeps_its_pixels_and_what_they_mean(name):
+    run("detect", save(name, PROFILES["ProPhoto"]), "--dataset", "set")
+    (copy,) = Path("set/images").glob("*/*")
+    assert distance(cv2.imread(copy), cv2.imread(name)) == 0
+    assert distance(read_image(copy), read_image(name)) == 0

@@ -1,0 +1,69 @@
+"""Follows each camera's view, so that tracks and regions stay on the scene if it sways."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from yolo_rocm.settings.regions import Region
+from yolo_rocm.stages.stage import PerSequence, ResultStage
+from yolo_rocm.types import Array, Frame, Result, Source
+from yolo_rocm.vision.camera_motion import SAMPLED_SIDE, CameraMotion, Movement, sample_of
+from yolo_rocm.vision.track import STILLS_PER_SECOND
+
+if TYPE_CHECKING:
+    from yolo_rocm.inputs.pictures import Picture
+
+_VIEW = "view"
+
+
+class View(NamedTuple):
+    regions: tuple[Region, ...] = ()
+    """For the camera at rest. Those in pixels are tied to the size of its first frame."""
+    movement: Movement = Movement()
+
+
+def view_of(result: Result) -> View:
+    view: View = result.notes.get(_VIEW, View())
+    return view
+
+
+class _Sequence:
+    def __init__(self, frame: Frame, regions: tuple[Region, ...]) -> None:
+        are_photos = frame.time is None
+        size = None if are_photos else (frame.height, frame.width)
+        self.regions = tuple(region.tied_to(size) for region in regions)
+        self.motion, self.numbers = CameraMotion(may_cut=are_photos), count()
+
+
+class FollowView(ResultStage):
+    """It goes before any stage that uses regions or tracks, or that drops detections."""
+
+    def __init__(self, regions: Sequence[Region] = (), measures: bool = True) -> None:
+        """Unless it `measures`, the camera is taken to be still."""
+        self._regions, self._measures = tuple(regions), measures
+        self._sequences: PerSequence[_Sequence] = PerSequence()
+        self._samples: dict[tuple[Source, int], Array] = {}
+
+    def stand_in(self, source: Source, picture: "Picture") -> None:
+        """A sample costs least here, and the full-size picture may never be made."""
+        if self._measures:
+            self._samples[source, picture.index] = picture.grey(SAMPLED_SIDE)
+
+    def apply(self, result: Result) -> Result:
+        source = result.origin
+        if result.error is not None:
+            self._samples.pop((source, (result.failed_frame or [-1])[0]), None)
+            return result
+        frame, movement = result.frame, Movement()
+        sequence = self._sequences.get(source, lambda: _Sequence(frame, self._regions))
+        sample = self._samples.pop((source, frame.index), None)
+        if self._measures and (source.kind == "image" or source.is_paged):
+            sample = sample_of(frame.image)
+        if sample is not None:
+            time = next(sequence.numbers) / STILLS_PER_SECOND if frame.time is None else frame.time
+            size = frame.height, frame.width
+            movement = sequence.motion.update(sample, size, result.detections.boxes, time)
+        elif self._measures:
+            movement = sequence.motion.repeat()
+        result.notes[_VIEW] = View(sequence.regions, movement)
+        return result
