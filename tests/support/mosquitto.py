@@ -31,12 +31,12 @@ class Mosquitto:
     """`with Mosquitto(folder) as broker`. It keeps its port and sessions over `stop` and `start`.
 
     `login` is a user and a password. With `tls`, `ca_file` is its certificate. `acl` is the text of
-    its access rules, and `settings` are more lines for its configuration.
+    its access rules, and `settings` and `listener` are more lines for its configuration.
     """
 
     host = "127.0.0.1"
 
-    def __init__(self, folder, login=None, tls=False, acl=None, settings=()):
+    def __init__(self, folder, login=None, tls=False, acl=None, settings=(), listener=()):
         self.program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
         if self.program is None:
             pytest.skip("Mosquitto is not installed")
@@ -54,6 +54,7 @@ class Mosquitto:
             "set_tcp_nodelay true",
             *settings,
             f"listener {self.port} {self.host}",
+            *listener,
         ]
         if login:
             self._run("mosquitto_passwd", "-b", "-c", "passwords", *login)
