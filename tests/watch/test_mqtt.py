@@ -7,7 +7,6 @@ import pytest
 from tests.support.deliveries import delivering, event, events, problem, receiving
 from tests.support.mosquitto import Mosquitto, wait_for, without_mqtt_5
 from yolo_rocm.settings.regions import parse_regions
-from yolo_rocm.watch import mqtt
 from yolo_rocm.watch.schema import MqttSettings, WebhookSettings
 from yolo_rocm.watch.status import CameraStatus
 
@@ -20,6 +19,7 @@ DOOR = CameraStatus(
     totals={("gate", "person", "in"): 4},
 )
 SERVICE = "yolo-rocm/availability"
+CAMERA = "yolo-rocm/door/availability"
 DOOR_CONFIG = "homeassistant/device/+/door/config"
 
 
@@ -61,10 +61,10 @@ def test_a_cameras_events_state_and_snapshot_are_where_discovery_says(broker):
 def test_a_camera_with_a_problem_is_unavailable_and_never_empty(broker):
     heard, cameras = broker.listen(), [DOOR]
     with delivering(settings(broker, discovery=None), cameras=cameras) as delivery:
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         cameras[0] = replace(DOOR, problem="It is down.", occupancy={})
         delivery.changed()
-        wait_for(lambda: heard.last("yolo-rocm/door/availability") == b"offline")
+        wait_for(lambda: heard.last(CAMERA) == b"offline")
     assert len(heard.payloads("yolo-rocm/door/state")) == 1
     assert not heard.payloads("homeassistant/#")
 
@@ -72,7 +72,7 @@ def test_a_camera_with_a_problem_is_unavailable_and_never_empty(broker):
 def test_events_wait_in_order_through_a_broker_restart(broker):
     heard = broker.listen()
     with delivering(settings(broker), cameras=[DOOR]) as delivery:
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         broker.stop()
         sent = delivery.log(events(45))
         wait_for(lambda: "45 events wait" in problem(delivery))
@@ -82,13 +82,13 @@ def test_events_wait_in_order_through_a_broker_restart(broker):
 
 
 def test_a_hanging_broker_holds_up_nothing(broker, monkeypatch):
-    monkeypatch.setattr(mqtt, "_SECONDS_TO_ANSWER", 0.5)
+    monkeypatch.setattr("yolo_rocm.watch.broker._SECONDS_TO_ANSWER", 0.5)
     heard = broker.listen()
     with (
         receiving() as hook,
         delivering(settings(broker), [WebhookSettings(url=hook.url)], [DOOR]) as delivery,
     ):
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         broker.process.send_signal(signal.SIGSTOP)
         sent = delivery.log(events(3))
         wait_for(lambda: hook.took == sent and "does not answer" in problem(delivery))
@@ -100,7 +100,7 @@ def test_a_hanging_broker_holds_up_nothing(broker, monkeypatch):
 def test_home_assistants_birth_and_a_late_will_are_answered(broker):
     heard = broker.listen()
     with delivering(settings(broker), cameras=[DOOR]):
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         heard.client.publish(SERVICE, "offline", retain=True)
         wait_for(lambda: heard.payloads(SERVICE) == [b"online", b"offline", b"online"])
         heard.client.publish("homeassistant/status", "online")
@@ -110,10 +110,10 @@ def test_home_assistants_birth_and_a_late_will_are_answered(broker):
 def test_another_service_on_the_topic_is_reported_and_its_damage_undone(broker, caplog):
     heard = broker.listen()
     with delivering(settings(broker), cameras=[DOOR]):
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         before = retained(broker)
         with delivering(settings(broker), cameras=[replace(DOOR, name="yard")], folder="other"):
-            wait_for(lambda: heard.last("yolo-rocm/door/availability") == b"")
+            wait_for(lambda: heard.last(CAMERA) == b"")
             wait_for(lambda: caplog.text.count('watch uses the topic "yolo-rocm"') == 2)
         wait_for(lambda: retained(broker).items() >= before.items())
 
@@ -178,9 +178,10 @@ def test_events_that_the_access_rules_refuse_wait():
         assert "2 events wait" in problem(delivery)
 
 
-def test_a_snapshot_too_large_for_the_broker_is_named_and_holds_up_nothing():
+@pytest.mark.parametrize("limit", ["max_packet_size 20000", "message_size_limit 19000"])
+def test_a_snapshot_too_large_for_the_broker_is_named_and_holds_up_nothing(limit):
     with (
-        Mosquitto("broker", settings=["max_packet_size 20000"]) as broker,
+        Mosquitto("broker", settings=[limit]) as broker,
         delivering(settings(broker), cameras=[DOOR]) as delivery,
     ):
         heard = broker.listen()
@@ -197,7 +198,7 @@ def test_a_broker_without_mqtt_5_gets_everything_once(broker, caplog):
         delivering(MqttSettings(host=broker.host, port=port), cameras=[DOOR]) as delivery,
     ):
         sent = delivery.log(events(3))
-        wait_for(lambda: heard.last(SERVICE))
+        wait_for(lambda: heard.last(CAMERA) == b"online")
         assert not problem(delivery)
     wait_for(lambda: heard.last(SERVICE) == b"offline")
     assert heard.events() == sent

@@ -1,21 +1,16 @@
 """Publishes events, cameras' states and Home Assistant's discovery to a broker."""
 
 import logging
-import secrets
-import socket
-import ssl
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from contextlib import closing
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311, topic_matches_sub
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.subscribeoptions import SubscribeOptions
+import cv2
+import numpy as np
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
 
-from yolo_rocm.errors import OutputError, reason
+from yolo_rocm.errors import OutputError
+from yolo_rocm.watch.broker import Connection, Limits, Message, connect
 from yolo_rocm.watch.discovery import Topics, device_config, state, with_removals
 from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.outbox import Outbox, Sender
@@ -25,138 +20,11 @@ from yolo_rocm.watch.status import CameraStatus
 log = logging.getLogger(__name__)
 
 ONLINE, OFFLINE = b"online", b"offline"
-_KEEPALIVE = 15
-_SECONDS_TO_ANSWER = 15
 _SECONDS_BETWEEN_STATES = 0.2
-_HEADER_BYTES = 16
-_UNSUPPORTED_VERSION = 132
-_BAD_LOGIN = (134, 135)
-
-
-class _VersionError(OutputError):
-    """The broker does not speak this version of MQTT."""
-
-
-class _Connection:
-    """One MQTT session. Each attempt gets a new one, so that paho resends nothing itself."""
-
-    def __init__(
-        self, settings: MqttSettings, is_v5: bool, will: str, wake: Callable[[], None]
-    ) -> None:
-        self.received: deque[MQTTMessage] = deque()
-        self._is_v5, self._wake = is_v5, wake
-        self._changed = threading.Condition()
-        self._answers: dict[int, str | None] = {}
-        self._failure: OutputError | None = None
-        self._is_accepted = False
-        self._max_bytes = 2**28
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            # A 3.1.1 broker need not assign an id, and amqtt hangs if MQTT 5 brings one.
-            "" if is_v5 else f"yolorocm{secrets.token_hex(6)}",
-            protocol=MQTTv5 if is_v5 else MQTTv311,
-            reconnect_on_failure=False,
-        )
-        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
-        client.on_publish, client.on_message = self._on_publish, self._on_message
-        client.on_socket_open = _disable_nagle
-        client.will_set(will, OFFLINE, qos=1, retain=True)
-        if settings.username is not None:
-            client.username_pw_set(settings.username, settings.password)
-        if settings.tls or settings.ca_file:
-            client.tls_set_context(_tls_context(settings))
-        try:
-            client.connect(settings.host, settings.port, _KEEPALIVE)
-        except (OSError, ValueError) as error:
-            hint = "Check the host, the port and the TLS settings."
-            raise OutputError(f"Cannot connect: {reason(error)}.", hint) from None
-        self._client = client
-        client.loop_start()
-
-    def wait_until_accepted(self) -> None:
-        self._wait(lambda: self._is_accepted)
-
-    def check(self) -> None:
-        if self._failure:
-            raise self._failure
-
-    def subscribe(self, topics: list[str]) -> None:
-        options: Any = SubscribeOptions(0, noLocal=True) if self._is_v5 else 0
-        self._client.subscribe([(topic, options) for topic in topics])
-
-    def publish(self, messages: list[tuple[str, bytes]], retain: bool) -> list[str | None]:
-        """Waits for the broker. For each message, why it was refused, or None."""
-        ids = [
-            self._client.publish(topic, payload, qos=1, retain=retain).mid
-            if len(topic.encode()) + len(payload) + _HEADER_BYTES <= self._max_bytes
-            else None
-            for topic, payload in messages
-        ]
-        return ["Packet too large" if mid is None else self._answer(mid) for mid in ids]
-
-    def close(self) -> None:
-        """Sends no DISCONNECT packet, so the broker publishes the will and this cannot block."""
-        if isinstance(stream := self._client.socket(), socket.socket):
-            with suppress(OSError):
-                socket.socket.shutdown(stream, socket.SHUT_RDWR)  # TLS's own is not thread-safe.
-        with suppress(AttributeError):  # paho's thread may clear its own reference meanwhile.
-            self._client.loop_stop()
-        # paho closes its last sockets when it is freed, and the callbacks would form a cycle.
-        del self._client
-
-    def _answer(self, mid: int) -> str | None:
-        self._wait(lambda: mid in self._answers)
-        return self._answers.pop(mid)
-
-    def _wait(self, is_done: Callable[[], bool]) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: is_done() or self._failure, _SECONDS_TO_ANSWER)
-            if not is_done():
-                self._fail("The broker does not answer.", "Check it and the network.")
-                self.check()
-
-    def _fail(self, message: str, hint: str, kind: type[OutputError] = OutputError) -> None:
-        with self._changed:
-            self._failure = self._failure or kind(message, hint)
-            self._changed.notify_all()
-        self._wake()
-
-    def _on_connect(self, _: Client, __: Any, flags: Any, code: Any, properties: Any) -> None:
-        if code.is_failure:
-            hint = "the username and the password" if code.value in _BAD_LOGIN else "its settings"
-            kind = _VersionError if code.value == _UNSUPPORTED_VERSION else OutputError
-            self._fail(f"The broker refuses the connection: {code}.", f"Check {hint}.", kind)
-            return
-        with self._changed:
-            self._max_bytes = getattr(properties, "MaximumPacketSize", self._max_bytes)
-            self._is_accepted = True
-            self._changed.notify_all()
-
-    def _on_disconnect(self, *_: Any) -> None:
-        hint = "" if self._is_accepted else "Check whether this port needs TLS."
-        self._fail("The connection to the broker was lost.", hint)
-
-    def _on_publish(self, _: Client, __: Any, mid: int, code: Any, properties: Any) -> None:
-        with self._changed:
-            self._answers[mid] = str(code) if code.is_failure else None
-            self._changed.notify_all()
-
-    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        self.received.append(message)
-        self._wake()
-
-
-def _disable_nagle(_: Client, __: Any, stream: Any) -> None:
-    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
-def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=settings.ca_file)
-    except OSError as error:
-        raise OutputError(
-            f'Cannot read "{settings.ca_file}": {reason(error)}.', "Give a PEM file as ca_file."
-        ) from None
+_SECONDS_BETWEEN_REPEATS = 10
+_SECONDS_TO_BE_STEADY = 30
+"""A connection that ends sooner does not reset the pause between tries."""
+_SMALLEST_SNAPSHOT_SIDE = 64
 
 
 class MqttSender(Sender):
@@ -173,72 +41,113 @@ class MqttSender(Sender):
         self._published: dict[str, bytes] = {}
         self._refused: dict[str, str] = {}
         self._configs: dict[str, tuple[object, bytes]] = {}
-        self._is_v5, self._is_shared = True, False
+        self._warnings: set[str] = set()
+        self._is_shared = False
 
     def problem(self) -> str | None:
         return super().problem() or next(iter(self._refused.copy().values()), None)
 
     def _send(self) -> None:
-        try:
-            self._connect_and_serve()
-        except _VersionError:
-            self._is_v5 = False
-            log.warning(
-                "%s: It lacks MQTT 5, so 3.1.1 is used. "
-                "It cannot then report a message that its access rules discard.",
-                self.outbox.name,
-            )
-            self._connect_and_serve()
-
-    def _connect_and_serve(self) -> None:
         self._published, self._refused = {}, {}
-        connection = _Connection(self._settings, self._is_v5, self._topics.availability, self.wake)
-        try:
-            connection.wait_until_accepted()
+        will = self._topics.availability, OFFLINE
+        with closing(connect(self._settings, will, self.wake)) as connection:
+            self._warn_of(connection.limits)
+            self._subscribe(connection)
+            self._publish_availability(connection)
             self._serve(connection)
-            connection.publish([(self._topics.availability, OFFLINE)], retain=True)
-        finally:
-            connection.close()
+            self._retain(connection, [will])
 
-    def _serve(self, connection: _Connection) -> None:
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            log.warning("%s: %s", self.outbox.name, text)
+
+    def _warn_of(self, limits: Limits) -> None:
+        discards = "It cannot then report a message that its access rules discard."
+        if not limits.is_v5:
+            self._warn_once(f"It lacks MQTT 5, so 3.1.1 is used. {discards}")
+        if not limits.qos:
+            self._warn_once(f"It allows only QoS 0, so that is used. {discards}")
+        if not limits.retains:
+            self._warn_once(
+                "It retains no messages, so availability and counts are repeated every "
+                f"{_SECONDS_BETWEEN_REPEATS} s for new subscribers."
+            )
+
+    def _subscribe(self, connection: Connection) -> None:
         topics = self._topics
-        home_assistant = [f"{topics.discovery}/status", topics.config(None)]
-        own = [topics.availability, f"{topics.base}/+/availability"]
-        # Discovery first, so that a removed camera's entities are deleted before its state is.
-        connection.subscribe(home_assistant + own if topics.discovery else own)
-        state_due = 0.0
+        wanted = [topics.availability, f"{topics.base}/+/availability"]
+        if topics.discovery:
+            # Discovery first, so that a removed camera's entities are deleted before its state is.
+            wanted = [f"{topics.discovery}/status", topics.config(None), *wanted]
+        if not connection.limits.has_wildcards:
+            self._warn_once("It allows no wildcards, so a removed camera's messages stay on it.")
+            wanted = [topic for topic in wanted if "+" not in topic]
+            wanted += [topics.config(camera.name) for camera in self._cameras() if topics.discovery]
+        for topic in wanted:
+            if why := connection.subscribe(topic):
+                self._warn_once(
+                    f'The broker refuses a subscription to "{topic}": {why}. '
+                    "Allow it, or retained messages may go out of date."
+                )
+
+    def _publish_availability(self, connection: Connection) -> None:
+        """Cameras are offline until their counts are sent, as the retained ones may be old."""
+        topics = self._topics
+        cameras = [(topics.of(camera.name, "availability"), OFFLINE) for camera in self._cameras()]
+        self._retain(connection, [*cameras, (topics.availability, ONLINE)])
+
+    def _serve(self, connection: Connection) -> None:
+        events_due = state_due = start = time.monotonic()
+        repeat_due = start + _SECONDS_BETWEEN_REPEATS
         while not self._is_past_deadline:
             self._awake.clear()
             is_last = self._closing.is_set()
-            connection.check()
-            self._publish_events(connection)
-            self._note_success()
-            pause = state_due - time.monotonic()
-            if pause <= 0 or is_last:
+            pause, now = min(1, connection.keep_alive()), time.monotonic()
+            if now >= events_due:
+                if refusal := self._publish_events(connection):
+                    events_due = time.monotonic() + self._note_failure(str(refusal))
+                else:
+                    self._note_success(is_steady=now - start >= _SECONDS_TO_BE_STEADY)
+            if now >= repeat_due:
+                self._mark_for_repeat(connection.limits)
+                repeat_due = now + _SECONDS_BETWEEN_REPEATS
+            if now >= state_due or is_last:
                 self._publish_state(connection)
-                state_due, pause = time.monotonic() + _SECONDS_BETWEEN_STATES, 1.0
-            if not self.outbox.waiting:
+                state_due = time.monotonic() + _SECONDS_BETWEEN_STATES
+            else:
+                pause = min(pause, state_due - now)
+            if self._failure or not self.outbox.waiting:
                 if is_last:
                     return
-                self._awake.wait(pause)
+                self._awake.wait(min(pause, events_due - now) if self._failure else pause)
 
-    def _publish_events(self, connection: _Connection) -> None:
+    def _publish_events(self, connection: Connection) -> OutputError | None:
+        """Stops at an event that the broker refuses, and returns why. The connection stays."""
         # After a failure, send one event. Those after a refused one would be resent at each try.
         records = self.outbox.peek()[: 1 if self._failure else None]
         events = [(self._topics.of(r["source"], "events"), encode(r)) for r in records]
         for (topic, _), why in zip(events, connection.publish(events, retain=False), strict=True):
             if why:
-                raise _refusal(topic, why)
+                return _refusal(topic, why)
             self.outbox.done()
+        return None
 
-    def _publish_state(self, connection: _Connection) -> None:
+    def _mark_for_repeat(self, limits: Limits) -> None:
+        """What the broker refused is sent again, and so is the state that it cannot retain."""
+        for topic in list(self._published):
+            is_state = topic.endswith(("/state", "/availability"))
+            if topic in self._refused or (is_state and not limits.retains):
+                del self._published[topic]
+
+    def _publish_state(self, connection: Connection) -> None:
         cameras = self._cameras()
         while cameras and connection.received:
             self._handle_message(connection, connection.received.popleft(), cameras)
         wanted: dict[str, bytes] = {}
         for camera in cameras:
             wanted |= self._retained(camera)
-        wanted[self._topics.availability] = ONLINE  # Last, so the rest is current by then.
+        wanted[self._topics.availability] = ONLINE
         self._retain(connection, [m for m in wanted.items() if self._published.get(m[0]) != m[1]])
 
     def _retained(self, camera: CameraStatus) -> dict[str, bytes]:
@@ -256,12 +165,12 @@ class MqttSender(Sender):
         return messages
 
     def _handle_message(
-        self, connection: _Connection, message: MQTTMessage, cameras: list[CameraStatus]
+        self, connection: Connection, message: MQTTMessage, cameras: list[CameraStatus]
     ) -> None:
         """Retained messages tell what an earlier run announced."""
         topics, topic = self._topics, message.topic
         if topic == topics.availability:
-            self._handle_availability(message)
+            self._handle_availability(message, connection.limits.is_v5)
         elif topic == f"{topics.discovery}/status":
             if message.payload == ONLINE and not message.retain:
                 self._published.clear()
@@ -277,12 +186,12 @@ class MqttSender(Sender):
             stem, leaves = topic.removesuffix("availability"), ("state", "snapshot", "availability")
             self._retain(connection, [(stem + leaf, b"") for leaf in leaves])
 
-    def _handle_availability(self, message: MQTTMessage) -> None:
+    def _handle_availability(self, message: MQTTMessage, is_v5: bool) -> None:
         if message.retain:
             return
         if message.payload != ONLINE:  # A late will, or the end of another service.
             self._published.clear()
-        elif self._is_v5 and not self._is_shared:  # Under 3.1.1 our own messages come back.
+        elif is_v5 and not self._is_shared:  # Under 3.1.1 our own messages come back.
             self._is_shared = True
             self._published.pop(message.topic, None)  # Publishing it again warns the other too.
             log.warning(
@@ -292,9 +201,10 @@ class MqttSender(Sender):
                 self._topics.base,
             )
 
-    def _retain(self, connection: _Connection, messages: list[tuple[str, bytes]]) -> None:
+    def _retain(self, connection: Connection, messages: list[Message]) -> None:
         """Publishes retained messages. A refusal is reported, and does not hold up the events."""
-        answers = connection.publish(messages, retain=True)
+        fitted = [self._fitted(*message, connection.limits) for message in messages]
+        answers = connection.publish(fitted, retain=True)
         for (topic, payload), why in zip(messages, answers, strict=True):
             self._published[topic] = payload
             if why is None:
@@ -303,6 +213,19 @@ class MqttSender(Sender):
             if not self._refused:
                 log.warning("%s: %s", self.outbox.name, _refusal(topic, why))
             self._refused[topic] = str(_refusal(topic, why))
+
+    def _fitted(self, topic: str, payload: bytes, limits: Limits) -> Message:
+        """The message, or a smaller picture for a snapshot that is over the broker's limit."""
+        if not topic.endswith("/snapshot") or limits.fits(topic, payload):
+            return topic, payload
+        image = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_COLOR)
+        while image is not None and min(image.shape[:2]) > _SMALLEST_SNAPSHOT_SIDE:
+            image = cv2.resize(image, None, fx=0.7, fy=0.7, interpolation=cv2.INTER_AREA)
+            smaller = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+            if limits.fits(topic, smaller):
+                self._warn_once(f"Snapshots are shrunk to its limit, {limits.packet_bytes} bytes.")
+                return topic, smaller
+        return topic, payload
 
 
 def _refusal(topic: str, why: str) -> OutputError:

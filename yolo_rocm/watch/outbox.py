@@ -15,7 +15,7 @@ from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
 
-_BATCH = 20  # Brokers take this many unacknowledged messages.
+_BATCH = 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 _FAR_BEHIND = 1000
 _SECONDS_TO_SHOW_A_DROP = 3600
@@ -158,10 +158,21 @@ class Sender(ABC):
     def _send(self) -> None:
         """Sends until it is closing and nothing waits, or raises an error that is safe to show."""
 
-    def _note_success(self) -> None:
+    def _note_success(self, is_steady: bool = True) -> None:
+        """Until the destination is steady, the pause after a failure keeps growing."""
         if self._failure:
             log.info("%s works again.", self.outbox.name)
-        self._failure, self._pause = None, _FIRST_PAUSE
+        self._failure = None
+        if is_steady:
+            self._pause = _FIRST_PAUSE
+
+    def _note_failure(self, failure: str) -> float:
+        """Returns the seconds to wait before the next try."""
+        if failure != self._failure:
+            log.warning("%s: %s", self.outbox.name, failure)
+        self._failure, pause = failure, self._pause
+        self._pause = min(2 * pause, _LONGEST_PAUSE)
+        return pause
 
     def _run(self) -> None:
         while True:
@@ -173,9 +184,5 @@ class Sender(ABC):
                 failure = str(error)
             except Exception as error:  # Its text could hold a secret.
                 failure = f"Unexpected {type(error).__name__}."
-            if failure != self._failure:
-                log.warning("%s: %s", self.outbox.name, failure)
-            self._failure = failure
-            if self._closing.wait(self._pause):
+            if self._closing.wait(self._note_failure(failure)):
                 return
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
