@@ -428,3 +428,5 @@ class Labels:
 
     names: tuple[str, ...]
     groups: Groups | None = None
+    origin: str = field(default="the model's own names", compare=False)
+    """Where the names came from, for the user."""

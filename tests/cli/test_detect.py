@@ -17,8 +17,9 @@ pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 def test_text_output_and_the_drawn_image(photo):
     result = run("detect", photo)
     assert result.stdout.splitlines() == [*scenes.TWO_SQUARES_TEXT, 'Written "output.jpg"']
-    assert (
-        result.stderr == "Model: squares.onnx (96x128, fp32, tuned path) on cpu (ONNX Runtime).\n"
+    assert result.stderr == (
+        "Model: squares.onnx (96x128, fp32, tuned path) on cpu (ONNX Runtime), "
+        "with the model's own names.\n"
     )
     drawn = cv2.imread("output.jpg")
     assert drawn.shape == (96, 128, 3)

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.test_eval import BLUE, annotate
+from tests.support import graphs
+from tests.support.cli import run
 from yolo_rocm.errors import ModelError, SettingError
 from yolo_rocm.models import coco
 from yolo_rocm.models.labels import resolve_labels
@@ -88,3 +91,32 @@ def test_classes_are_selected_among_what_can_be_reported():
     assert select_classes(resolve(("1", "0")), [0]).tolist() == [True, False]
     with pytest.raises(SettingError, match="person, vehicle, animal"):
         select_classes(resolve(coco.NAMES, aggregate_labels=True), ["bus"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "count", "own", "origin"),
+    [
+        (None, 2, ("a", "b"), "the model's own names"),
+        (None, 80, None, "the built-in COCO names"),
+        (None, 2, None, "numbers for names"),
+        (("a", "b"), 2, ("c", "d"), "the names given"),
+        (Path("mine.txt"), 2, ("c", "d"), "names from mine.txt"),
+    ],
+)
+def test_labels_say_where_they_came_from(labels, count, own, origin):
+    Path("mine.txt").write_text("a\nb\n")
+    assert resolve_labels(ModelSettings(labels=labels), count, own).origin == origin
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["detect photo.png", "benchmark --runs 1", "verify photo.png", "eval truth.json"],
+)
+def test_the_line_that_names_the_model_names_a_stray_label_file(photo, command):
+    model = graphs.save(graphs.square_finder(names=None), "bare.onnx")
+    Path("coco-labels.txt").write_text("toothbrush\ngreen\nblue\n")
+    annotate(("blue", BLUE))
+    lines = run(*command.split(), "--model", model).output.splitlines()
+    naming = [line for line in lines if "bare.onnx" in line and " path" in line]
+    assert naming
+    assert all("with names from ./coco-labels.txt" in line for line in naming)

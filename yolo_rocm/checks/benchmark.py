@@ -29,6 +29,8 @@ class Timing:
 @dataclass(frozen=True)
 class Report:
     model: str
+    names: str
+    """Where the class names came from."""
     device: str
     precision: str
     path: str
@@ -74,6 +76,7 @@ def benchmark(
     timings = (Timing(ms, p99, 1000 / ms) for ms, p99 in zip(medians, slowest, strict=True))
     return Report(
         model=model.files[0].name,
+        names=model.labels.origin,
         device=model.engine.description,
         precision=model.spec.precision,
         path="tuned" if model.spec.tuned else "plain",

@@ -98,7 +98,7 @@ def _table(report: Report) -> str:
     return "\n".join(
         [
             f"Model      {printable(report.model)}, {format_size(report.input_size)}, "
-            f"{report.path} path",
+            f"{report.path} path, with {printable(report.names)}",
             f"Device     {report.device}",
             f"Precision  {report.precision}",
             *([f"HIP graph  {report.hip_graph}"] if report.hip_graph else []),

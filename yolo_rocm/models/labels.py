@@ -24,14 +24,14 @@ def resolve_labels(
     settings: ModelSettings, class_count: int, own_names: tuple[str, ...] | None
 ) -> Labels:
     with caused_by("labels"):
-        names = class_names(settings.labels, class_count, own_names)
+        names, origin = _names_and_origin(settings.labels, class_count, own_names)
     if settings.labels is None and own_names:
         report_unused_file(own_names)
     if settings.groups:
         with caused_by("groups"):
             names = _renamed(names, settings.groups)
     elif not settings.aggregate_labels:
-        return Labels(names)
+        return Labels(names, origin=origin)
     elif settings.labels is None and (grouped := coco.grouped(names)):
         names = grouped
         log.info(
@@ -44,23 +44,31 @@ def resolve_labels(
             "Nothing to merge: no two classes share a name. "
             "Repeat names in the label file, or use --group NAME=a,b."
         )
-    return Labels(names, groups if len(groups) < len(names) else None)
+    return Labels(names, groups if len(groups) < len(names) else None, origin)
 
 
 def class_names(
     source: Path | tuple[str, ...] | None, class_count: int, own_names: tuple[str, ...] | None
 ) -> tuple[str, ...]:
+    return _names_and_origin(source, class_count, own_names)[0]
+
+
+def _names_and_origin(
+    source: Path | tuple[str, ...] | None, class_count: int, own_names: tuple[str, ...] | None
+) -> tuple[tuple[str, ...], str]:
+    origin = f"names from {source.name}" if isinstance(source, Path) else "the names given"
     if source is None:
         if own_names:
-            return own_names
+            return own_names, Labels.origin
         if not WORKING_FOLDER_LABELS.is_file():
             if not class_count:
                 raise ModelError(
                     "This model does not show how many classes it has.", "Name them with --labels."
                 )
-            is_coco = class_count == len(coco.NAMES)
-            return coco.NAMES if is_coco else tuple(map(str, range(class_count)))
-        source = WORKING_FOLDER_LABELS
+            if class_count == len(coco.NAMES):
+                return coco.NAMES, "the built-in COCO names"
+            return tuple(map(str, range(class_count))), "numbers for names"
+        source, origin = WORKING_FOLDER_LABELS, f"names from ./{WORKING_FOLDER_LABELS}"
     names = read_labels(source) if isinstance(source, Path) else source
     if class_count and len(names) != class_count:
         where = f'"{source}"' if isinstance(source, Path) else "The label list"
@@ -68,7 +76,7 @@ def class_names(
             f"{where} has {len(names)} names, but the model has {class_count} classes.",
             "Pass --labels with one name for each class, in the model's order.",
         )
-    return names
+    return names, origin
 
 
 def report_unused_file(own_names: tuple[str, ...], is_compiled_in: bool = False) -> None:

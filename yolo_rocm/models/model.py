@@ -56,7 +56,8 @@ class Model:
         spec = self.spec
         path = "tuned" if spec.tuned else "plain"
         details = f"{format_size(spec.size)}, {spec.precision}, {path} path"
-        return f"{self.files[0].name} ({details}) on {self.engine.description}"
+        running = f"{self.files[0].name} ({details}) on {self.engine.description}"
+        return f"{running}, with {self.labels.origin}"
 
     def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
         """With `in_bulk`, uses the batch size that is fastest on this engine."""

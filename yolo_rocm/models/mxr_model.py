@@ -34,6 +34,7 @@ _FORMAT = 2
 
 _USE_ONNX = "Pass the ONNX file with --model instead."
 _UNKNOWN_PRECISION = "its own precision"
+_SAVED_NAMES = "the names that it was compiled with"
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     if len(names) != len(class_names) or not fit:
         raise ValueError("its labels do not fit its classes")
     provenance = fields.get("source_sha256"), fields.get("verified") is True
-    labels = Labels(names, groups or None)
+    labels = Labels(names, groups or None, _SAVED_NAMES)
     return Sidecar(fields["mxr_sha256"], spec, class_names, labels, *provenance)
 
 
@@ -192,7 +193,7 @@ class MxrModel(Model):
                 "Run `yolo-rocm compile` with the same --labels, --aggregate-labels and --group "
                 "options, or pass the ONNX file with --model.",
             )
-        return labels
+        return replace(labels, origin=saved.origin) if settings.labels is None else labels
 
     def _check_settings(self, settings: ModelSettings) -> None:
         spec = self.spec
