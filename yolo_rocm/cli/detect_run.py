@@ -23,6 +23,7 @@ from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.resume import ResumeState, StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
+from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.hide import Hide
@@ -157,7 +158,7 @@ class Run:
             **{name: getattr(outputs, name) for name in ("format", "shard", "output", "crops")},
             every=settings.reading.every,
             track=outputs.stages.track,
-            blur=outputs.stages.blur,
+            blur=split_names(outputs.stages.blur or ()) or None,
             video_at_its_own_aspect=detector.model.resizable,
             decoder=None if decoder == "software" else decoder,
             solid=outputs.stages.solid or None,

@@ -52,12 +52,9 @@ def _together(*options: Callable[[Function], Function]) -> Callable[[Function], 
     return apply
 
 
-def _split(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
-def _comma_list(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    return list(dict.fromkeys(_split(",".join(texts)))) if texts else None
+def _class_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    """Left unsplit, as only the model can tell a comma in a name from one between names."""
+    return [text for text in texts if text.strip()] if texts else None
 
 
 def unsplit_text() -> Any:
@@ -71,9 +68,9 @@ def _groups(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
     groups: dict[str, list[str]] = {}
     for value in values:
         name, _equals, members = value.partition("=")
-        if not name.strip() or not _split(members):
+        if not name.strip() or not members.strip():
             raise click.BadParameter(f'"{value}" is not like vehicle=car,bus,truck.')
-        groups.setdefault(name.strip(), []).extend(_split(members))
+        groups.setdefault(name.strip(), []).append(members)
     return groups
 
 
@@ -190,7 +187,7 @@ shared_model_options = _together(
         "Report only these names or ids. Repeatable.",
         type=unsplit_text(),
         multiple=True,
-        callback=_comma_list,
+        callback=_class_lists,
     ),
     option("--max-detections", "The most to report for one image. Default: no limit.", type=int),
     twinned(
@@ -275,7 +272,7 @@ output_options = _together(
         "--blur A,B",
         "Blur these classes in the drawn output and the crops. Repeatable.",
         multiple=True,
-        callback=_comma_list,
+        callback=_class_lists,
     ),
     option("--keep-audio", "Keep a video's sound, which --blur otherwise drops."),
     option("--solid", "Fill what --blur hides with black."),

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_rocm.errors import ModelError, SettingError, caused_by
 from yolo_rocm.models import coco
 from yolo_rocm.models.label_files import read_labels
-from yolo_rocm.settings.classes import folded, ids_called
+from yolo_rocm.settings.classes import folded, ids_called, split_names
 from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.types import Array, Groups, Labels
 
@@ -126,7 +126,7 @@ def _renamed(names: tuple[str, ...], groups: Mapping[str, Sequence[str]]) -> tup
     new_names: dict[int, str] = {}
     choices = dict(enumerate(names))
     for group, members in groups.items():
-        for member in [members] if isinstance(members, str) else members:
+        for member in split_names([members] if isinstance(members, str) else members, names):
             for class_id in ids_called(member, choices, f"--group {group}"):
                 if new_names.setdefault(class_id, group) != group:
                     raise SettingError(

@@ -16,6 +16,7 @@ from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import display_name, redact
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.marks import Mark, Origin, attach, is_unchanged, read_mark, with_mark
+from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.types import Source, is_url
@@ -134,7 +135,7 @@ class RunGuard(Guard):
     """
 
     def __init__(self, outputs: OutputSettings, inputs: InputsAhead, has_one_source: bool) -> None:
-        names = sorted({name.casefold() for name in outputs.stages.blur or ()})
+        names = sorted({str(name).casefold() for name in split_names(outputs.stages.blur or ())})
         self.hidden = _hash(*map(os.fsencode, names)) if names else ""
         super().__init__(Origin(DISPOSABLE), outputs.overwrite)
         if outputs.format != "yolo":

@@ -16,6 +16,7 @@ from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.ledger import STAMPS_FILE, START_OVER, Ledger
 from yolo_rocm.outputs.marks import read_mark
+from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import PRECISIONS
 from yolo_rocm.settings.outputs import OutputSettings
@@ -31,7 +32,7 @@ FORMAT = 1
 StoredSettings = dict[str, Any]
 
 _DETECTION = (
-    "score_threshold", "nms_threshold", "agnostic_nms", "classes", "max_detections", "tile",
+    "score_threshold", "nms_threshold", "agnostic_nms", "max_detections", "tile",
     "tile_overlap", "thresholds",
 )  # fmt: skip
 _LONGEST_VALUE = 40
@@ -67,6 +68,7 @@ def run_settings(
         "groups": model.labels.groups,
         "letterbox": settings.model.letterbox,
         **{name: getattr(settings.detection, name) for name in _DETECTION},
+        "classes": split_names(settings.detection.classes or (), model.labels.names) or None,
         "fast_decode": settings.reading.fast_decode,
         "fast": settings.model.fast or None,
         "ignore": [one.points for one in stages.regions if not one.is_counted] or None,

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_rocm.errors import SettingError
 from yolo_rocm.settings.checks import check_range
-from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.settings.classes import ids_called, reported_classes
 from yolo_rocm.settings.thresholds import Thresholds
 from yolo_rocm.types import Array, Detections, Labels, Size, Window
 
@@ -48,7 +48,7 @@ class DetectionSettings:
         """The score threshold of every class id."""
         scores = np.full(len(labels.names), self.score_threshold, np.float32)
         for name, score in self.thresholds or ():
-            scores[select_classes(labels, [name], "--thresholds")] = score
+            scores[ids_called(name, reported_classes(labels), "--thresholds")] = score
         return scores
 
     def down_to(self, score: float) -> Self:

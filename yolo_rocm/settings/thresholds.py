@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ Thresholds = tuple[tuple[str | int, float], ...]
 """Each class's name or id, with its threshold."""
 GivenThresholds = Mapping[str, float] | Mapping[int, float] | str | os.PathLike[str]
 
+_ITEM = re.compile(r"(?:^|,)((?:[^=]*=[^,]*)|[^=]*[^=,\s][^=]*)")
 _HINT = "Give it like person=0.5,car=0.3, or name a file from `eval --save-thresholds`."
 
 
@@ -35,7 +37,8 @@ def parse_thresholds(
     if isinstance(given, Mapping):
         return {"thresholds": _parse(given.items())}
     if isinstance(given, str) and "=" in given and not os.path.isfile(given):
-        items = (item.rpartition("=") for item in given.split(",") if item.strip())
+        # Only a comma after a threshold ends an item, as a name may hold one too.
+        items = (item.rpartition("=") for item in _ITEM.findall(given))
         return {"thresholds": _parse((name.strip(), number) for name, _, number in items)}
     return _from_file(Path(given), nms_threshold)
 

@@ -140,11 +140,7 @@ def _classes(given: Any) -> list[dict[str, Any]]:
     """Each item as names with their thresholds."""
     if not given:
         raise SettingError("The list of classes is empty.", "Give it like [person, car].")
-    items = (
-        dict.fromkeys(map(str.strip, item.split(","))) if isinstance(item, str) else item
-        for item in _listed(given)
-    )
-    return list(items)
+    return [{item: None} if isinstance(item, str) else item for item in _listed(given)]
 
 
 def _numbers(given: Any) -> Any:

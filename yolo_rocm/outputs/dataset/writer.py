@@ -33,7 +33,7 @@ from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
 from yolo_rocm.outputs.plan import DATASET_STATE, NOT_A_FILE
 from yolo_rocm.outputs.resume import run_settings
-from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.settings.classes import select_classes, split_names
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
@@ -369,7 +369,8 @@ def _labeller(
 ) -> dict[str, object]:
     """The engine's own choices are left out, as they can change during and between runs."""
     asked, every, file = settings.model, settings.reading.every, model.files[0]
-    stored = run_settings(model, settings, outputs, every=every, group=asked.groups or None)
+    groups = {name: split_names(members) for name, members in (asked.groups or {}).items()}
+    stored = run_settings(model, settings, outputs, every=every, group=groups or None)
     stored = {key: value for key, value in stored.items() if key not in _UNRECORDED}
     stored |= {"precision": asked.precision, "aggregate_labels": asked.aggregate_labels}
     given = {key: value for key, value in stored.items() if value is not None}
