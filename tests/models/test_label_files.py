@@ -4,7 +4,7 @@ import pytest
 
 from yolo_rocm.errors import ModelError
 from yolo_rocm.models import coco
-from yolo_rocm.models.label_files import MAX_BYTES, read_labels
+from yolo_rocm.models.label_files import MAX_MEGABYTES, read_labels
 
 NAMES = ("café", "traffic light", "no")
 FORMS = {
@@ -98,7 +98,7 @@ def test_names_that_look_like_syntax_are_kept(names):
         ("a.json", "[" * 100_000, "recursion"),
         ("a.yaml", "names: [a, b", "bad YAML"),
         ("a.yaml", "train: images", 'no "names" list'),
-        ("a.txt", "a\n" * MAX_BYTES, "larger than"),
+        ("a.txt", "a\n" * MAX_MEGABYTES * 1_000_000, "larger than"),
     ],
     ids=lambda value: str(value)[:20],
 )

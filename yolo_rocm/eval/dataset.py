@@ -12,10 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from yolo_rocm.errors import InputError, reason
+from yolo_rocm.system.text import read_limited
 from yolo_rocm.types import Array, Size
 
 _SECTIONS = ("images", "annotations", "categories")
 _IMAGES_TRIED = 50
+_MAX_MEGABYTES = 2000
 _ROBOFLOW_FILE = "_annotations.coco.json"
 _Entry = dict[str, Any]
 
@@ -152,7 +154,7 @@ def read_coco_json(path: Path, images: Path | None) -> Dataset:
 def _load(path: Path) -> _Entry:
     hint = "Give COCO JSON, a data.yaml, or a folder of YOLO labels."
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(read_limited(path, _MAX_MEGABYTES))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f'Cannot read "{path}" as JSON: {reason(error)}.', hint) from error
     for key in _SECTIONS:

@@ -13,8 +13,8 @@ from yolo_rocm.errors import InputError, reason
 from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, box_around, is_same_split
 from yolo_rocm.inputs.sources import expand, read_path_list
 from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES
-from yolo_rocm.models.label_files import names_from, read_labels
-from yolo_rocm.system.text import decode_text
+from yolo_rocm.models.label_files import MAX_MEGABYTES, names_from, read_labels
+from yolo_rocm.system.text import read_text
 from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def label_files(folder: Path) -> Iterator[Path]:
 
 def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
     try:
-        text = decode_text(path.read_bytes())
+        text = read_text(path, 64)
     except (OSError, ValueError) as error:
         raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
     annotations = []
@@ -119,7 +119,7 @@ def _load_yaml(
     import yaml
 
     try:
-        text = decode_text(path.read_bytes()).expandtabs(2)
+        text = read_text(path, MAX_MEGABYTES).expandtabs(2)
         # BaseLoader builds only strings, so a class called "no" keeps its spelling.
         document = yaml.load(text, Loader=yaml.BaseLoader)
         if not isinstance(document, dict):

@@ -28,7 +28,7 @@ _WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
 STDIN = "-"
 _MAX_LINE = 16_384
 _SEPARATOR = re.compile(r"[\r\n\0]")
-_NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")
+_NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]|\x00{1024}")
 
 
 def expand(

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import ModelError, reason
-from yolo_rocm.system.text import decode_text
+from yolo_rocm.system.text import read_text
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 4_000_000
+MAX_MEGABYTES = 4
 _MAX_TITLE_ROWS = 10
 _FORMATS = "Give one name per line, or a YAML or JSON file with a list of names."
 _NUMBERED_LINE = re.compile(r"([0-9]{1,9})(?:\s*[:,;=]\s*|\.?\s+)(\S.*)")
@@ -28,16 +28,11 @@ _YAML_NAMES_KEY = re.compile(r"^names\s*:", re.MULTILINE)
 
 def read_labels(path: Path) -> tuple[str, ...]:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        return _parse(read_text(path, MAX_MEGABYTES).replace("\xa0", " "), path.suffix.lower())
     except OSError as error:
         raise ModelError(
             f'Cannot read the label file "{path}": {reason(error)}.', "Check the --labels path."
         ) from error
-    try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
-        return _parse(decode_text(data).replace("\xa0", " "), path.suffix.lower())
     except (ValueError, SyntaxError, RecursionError, csv.Error) as error:
         raise ModelError(f'"{path}" is not a label file: {reason(error)}.', _FORMATS) from error
 
@@ -50,14 +45,19 @@ def names_from(document: Any) -> tuple[str, ...]:
                 return names_from(document[key])
         if all(str(key).isdecimal() for key in document):
             return _in_numbered_order((int(key), name) for key, name in document.items())
-        if all(type(number) is int for number in document.values()):
-            return _in_numbered_order((number, name) for name, number in document.items())
+        if all(map(_is_index, document.values())):
+            return _in_numbered_order((int(number), name) for name, number in document.items())
     elif isinstance(document, list):
-        if all(isinstance(item, dict) and type(item.get("id")) is int for item in document):
+        if all(isinstance(item, dict) and _is_index(item.get("id")) for item in document):
             # COCO's categories: the ids have gaps, and the classes follow their order.
-            document = [item.get("name") for item in sorted(document, key=lambda c: c["id"])]
+            document = [item.get("name") for item in sorted(document, key=lambda c: int(c["id"]))]
         return _cleaned(document)
     raise ValueError('it has no "names" list')
+
+
+def _is_index(value: object) -> bool:
+    """It is text in YAML, and in JSON that quotes its numbers."""
+    return type(value) is int or (isinstance(value, str) and value.isdecimal())
 
 
 def _parse(text: str, suffix: str) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.system.files import sha256, versioned_json
+from yolo_rocm.system.text import read_limited
 from yolo_rocm.types import Array, Labels, Normalisation
 from yolo_rocm.vision.letterbox import input_size
 
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _FORMAT = 2
 """Format 1 lacks `normalisation`, `keypoint_shape`, `source_sha256` and `verified`."""
 
+_MAX_MEGABYTES = 16
 _USE_ONNX = "Pass the ONNX file with --model instead."
 _UNKNOWN_PRECISION = "its own precision"
 _SAVED_NAMES = "the names that it was compiled with"
@@ -78,8 +81,8 @@ def read_sidecar(mxr: Path) -> Sidecar | None:
     if path is None:
         return None
     recompile = "Run `yolo-rocm compile` again"
-    name = f'"{path}"'
-    with versioned_json(path.read_bytes, name, _FORMAT, ModelError, f"{recompile}.") as fields:
+    name, read = f'"{path}"', partial(read_limited, path, _MAX_MEGABYTES)
+    with versioned_json(read, name, _FORMAT, ModelError, f"{recompile}.") as fields:
         if fields["mxr_sha256"] != sha256(mxr):
             raise ModelError(
                 f'"{mxr}" is cut short or has changed since "{path}" was written.',
@@ -91,7 +94,9 @@ def read_sidecar(mxr: Path) -> Sidecar | None:
 def _parse_sidecar(fields: dict[str, Any]) -> Sidecar:
     height, width = map(int, fields["size"])
     family = FAMILIES[fields["family"]]
-    precision, tuned = str(fields["precision"]), bool(fields["tuned"])
+    precision, tuned = str(fields["precision"]), fields["tuned"]
+    if not isinstance(tuned, bool):
+        raise ValueError('its "tuned" is neither true nor false')
     normalisation, keypoint_shape = family.normalisation, None
     if fields["format"] >= 2:
         stored = {key: fields["normalisation"][key] for key in ("mean", "std", "channel_order")}

@@ -11,6 +11,7 @@ from typing import Any
 from yolo_rocm.errors import ModelError, reason
 from yolo_rocm.models.calibration import find_samples
 from yolo_rocm.models.fetch.locate import locate_model
+from yolo_rocm.models.label_files import read_labels
 from yolo_rocm.models.labels import WORKING_FOLDER_LABELS, report_unused_file
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar, sidecar_path
@@ -63,7 +64,9 @@ def pack(settings: DetectorSettings) -> ModelFiles:
     if isinstance(labels := given.labels, Path):
         moved["labels"] = f"labels/{labels.name}"
         paths[moved["labels"]] = labels
-    elif os.path.isfile(WORKING_FOLDER_LABELS):
+        read_labels(labels)  # Refuses a huge file before it is shipped.
+    elif not (names or labels) and os.path.isfile(WORKING_FOLDER_LABELS):
+        read_labels(WORKING_FOLDER_LABELS)
         paths[WORKING_FOLDER_LABELS.name] = WORKING_FOLDER_LABELS
     if calibrate := given.calibrate:
         moved["calibrate"] = "samples"

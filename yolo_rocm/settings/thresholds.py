@@ -4,16 +4,19 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.errors import SettingError
+from yolo_rocm.errors import SettingError, reason
 from yolo_rocm.system.files import versioned_json
-from yolo_rocm.system.text import decode_text
+from yolo_rocm.system.text import read_text
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_MAX_MEGABYTES = 64
+"""The file may be a whole report of `eval`."""
 
 Thresholds = tuple[tuple[str | int, float], ...]
 """Each class's name or id, with its threshold."""
@@ -45,15 +48,17 @@ def parse_thresholds(
 
 def _from_file(path: Path, nms_threshold: float | None) -> dict[str, Any]:
     """The best thresholds depend on NMS, so the file's is the default."""
-
-    def read() -> bytes:
-        return decode_text(path.read_bytes()).encode()
-
-    with versioned_json(read, f'"{path}"', FORMAT, SettingError, _HINT) as fields:
-        thresholds = _parse(dict(fields["thresholds"]).items())
-        own = None if (stored := fields.get("nms_threshold")) is None else float(stored)
-        if own is not None and not 0 <= own <= 1:
-            raise ValueError(f'its "nms_threshold" is {own:g}, and not from 0 to 1')
+    try:
+        text = read_text(path, _MAX_MEGABYTES)
+    except (OSError, ValueError) as error:
+        raise SettingError(f'Cannot read "{path}": {reason(error)}.', _HINT) from error
+    with versioned_json(text.encode, f'"{path}"', FORMAT, SettingError, _HINT) as fields:
+        if not isinstance(fields["thresholds"], dict):
+            raise ValueError('its "thresholds" are not like {"person": 0.5}')
+        thresholds = _parse(fields["thresholds"].items())
+        stored = fields.get("nms_threshold")
+        if (own := _fraction(stored)) is None and stored is not None:
+            raise ValueError('its "nms_threshold" is not a number from 0 to 1')
     if own is not None and nms_threshold is None:
         log.info('NMS is at IoU %g, for which "%s" was made.', nms_threshold := own, path)
     elif own not in (None, nms_threshold):
@@ -69,9 +74,14 @@ def _parse(given: Iterable[tuple[Any, Any]]) -> Thresholds:
 
 
 def _checked(name: object, given: Any) -> float:
-    try:
-        if name != "" and not isinstance(given, bool) and 0 <= (number := float(given)) <= 1:
+    if name == "" or (number := _fraction(given)) is None:
+        raise SettingError(f'"{name}={given}" is not a class with a threshold from 0 to 1.', _HINT)
+    return number
+
+
+def _fraction(given: Any) -> float | None:
+    """None unless it is a number from 0 to 1, which may be in quotes."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(given, bool) and 0 <= (number := float(given)) <= 1:
             return number
-    except (TypeError, ValueError):
-        pass
-    raise SettingError(f'"{name}={given}" is not a class with a threshold from 0 to 1.', _HINT)
+    return None

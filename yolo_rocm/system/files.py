@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -74,6 +75,11 @@ def versioned_json(
     """Yields the fields, unless their "format" is too new. A bad field in the block is damage."""
     try:
         fields = json.loads(read())
+        if not isinstance(fields, dict):
+            raise ValueError("it is not a JSON object")
+        if not re.fullmatch(r"\s*[0-9]{1,9}(\.0*)?\s*", str(fields["format"])):
+            raise ValueError('its "format" is not a whole number')
+        fields["format"] = int(float(fields["format"]))
         if fields["format"] > newest:
             raise kind(
                 f"{name} has format {fields['format']}, and this release reads up to {newest}.",
@@ -82,7 +88,7 @@ def versioned_json(
         yield fields
     except OSError as error:
         raise kind(f"Cannot read {name}: {reason(error)}.", hint) from error
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise kind(f"{name} is damaged: {reason(error)}.", hint) from error
 
 

@@ -2,9 +2,25 @@
 
 import json
 import re
+from pathlib import Path
 
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def read_limited(path: Path, megabytes: int) -> bytes:
+    """Raises ValueError for a larger file, without reading it."""
+    limit = megabytes * 1_000_000
+    if (size := path.stat().st_size) <= limit:
+        with path.open("rb") as file:
+            data = file.read(-1 if size else limit + 1)  # A pipe or a device shows no size.
+        if len(data) <= limit:
+            return data
+    raise ValueError(f"it is larger than {megabytes:,} MB")
+
+
+def read_text(path: Path, megabytes: int) -> str:
+    return decode_text(read_limited(path, megabytes))
 
 
 def decode_text(data: bytes) -> str:

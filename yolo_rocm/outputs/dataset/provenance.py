@@ -7,6 +7,9 @@ from typing import Any
 from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.dataset.state import FORMAT
 from yolo_rocm.system.files import write_file
+from yolo_rocm.system.text import read_limited
+
+MAX_MEGABYTES = 16
 
 
 def read_provenance(path: Path, labellers: list[Any]) -> dict[str, Any]:
@@ -14,7 +17,7 @@ def read_provenance(path: Path, labellers: list[Any]) -> dict[str, Any]:
     if not path.exists():
         return {"format": FORMAT, "labels": "model-labelled", "labelled_by": list(labellers)}
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(read_limited(path, MAX_MEGABYTES))
         if not isinstance(fields, dict) or not isinstance(fields.get("labelled_by", []), list):
             raise ValueError('it is not an object with a list as "labelled_by"')
     except (OSError, ValueError) as error:
