@@ -7,8 +7,8 @@ import pytest
 from tests.support import scenes
 from yolo_rocm.errors import InputError
 from yolo_rocm.eval.classes import match_classes
-from yolo_rocm.eval.run import read_dataset
-from yolo_rocm.eval.yolo import LineFormat, read_label_file
+from yolo_rocm.eval.layouts import read_dataset
+from yolo_rocm.eval.yolo_rows import LineFormat, read_label_files
 from yolo_rocm.types import Labels
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
@@ -19,6 +19,10 @@ def write(name, text, encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding, newline="\r\n")
     return path
+
+
+def read_label_file(path, form):
+    return read_label_files([path], form)[path]
 
 
 def picture(name):
@@ -129,9 +133,10 @@ def test_a_polygon_has_the_box_around_it():
     ("line", "problem"),
     [
         ("0 50 50 10 10", "50 is not between"),
-        ("0 0.5 0.5 0.1 0.1 0.9", "6 numbers"),
+        ("0 0.5 0.5 0.1", "4 numbers"),
+        ("0 0.5 0.5 0.1 0.1 1.57", "neither a score"),
         ("3 0.5 0.5 0.1 0.1", "names end at 2"),
-        ("0 0,5 0,5 0,1 0,1", "0,5"),
+        ("red 0.5 0.5 0.1 0.1", '"red" is not a number'),
         ("0 nan 0.5 0.1 0.1", "NaN"),
     ],
 )

@@ -33,6 +33,7 @@ from yolo_rocm.eval import misses
 from yolo_rocm.eval.comparison import Entry, compare, measure_speed
 from yolo_rocm.eval.confusion import MATRIX_SUFFIXES, find_confusion, save_matrix
 from yolo_rocm.eval.dataset import Dataset
+from yolo_rocm.eval.layouts import read_dataset
 from yolo_rocm.eval.report import FEWEST_OBJECTS, Report, as_text, check_can_plot, save_plot
 from yolo_rocm.eval.run import (
     NMS_THRESHOLD,
@@ -41,7 +42,6 @@ from yolo_rocm.eval.run import (
     Observer,
     open_for_scoring,
     points_of,
-    read_dataset,
 )
 from yolo_rocm.models.fetch.locate import named_files
 from yolo_rocm.outputs.overwrite import Guard

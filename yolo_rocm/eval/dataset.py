@@ -1,6 +1,7 @@
 """Labelled images, and the reader for COCO's annotation format."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from yolo_rocm.errors import InputError, reason
 from yolo_rocm.system.text import read_limited
 from yolo_rocm.types import Array, Size
 
+log = logging.getLogger(__name__)
+
+_IDENTITY = ("name", "file_name", "width", "height")
 _SECTIONS = ("images", "annotations", "categories")
 _IMAGES_TRIED = 50
 _MAX_MEGABYTES = 2000
@@ -42,6 +46,25 @@ class Annotation:
             return np.vstack(self.mask)
         return box_corners(self.box)
 
+    def lies_like(self, other: "Annotation", tolerance: float) -> bool:
+        """Whether their shapes are the same, whichever point a polygon starts at."""
+        if self.is_crowd != other.is_crowd or np.abs(self.box - other.box).max() > tolerance:
+            return False
+        if self.keypoints is not None or other.keypoints is not None:
+            ours, theirs = np.asarray(self.keypoints), np.asarray(other.keypoints)
+            if ours.shape != theirs.shape or np.abs(ours - theirs).max() > tolerance:
+                return False
+        if isinstance(self.mask, dict) or isinstance(other.mask, dict):
+            return type(self.mask) is type(other.mask) and self.mask == other.mask
+        ours, theirs = self.outline, other.outline
+        if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= tolerance:
+            return True
+        return all(
+            np.abs(points - point).max(axis=1).min() <= tolerance
+            for some, points in ((ours, theirs), (theirs, ours))
+            for point in some
+        )
+
     def in_pixels(self, size: Size) -> Self:
         """From fractions of the image."""
         scale = np.array(size[::-1], float)
@@ -59,6 +82,7 @@ class Sample:
     annotations: list[Annotation] = field(default_factory=list)
     size: Size | None = None
     """According to the annotations."""
+    label_file: Path | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +101,14 @@ class Dataset:
     @property
     def annotations(self) -> list[Annotation]:
         return [annotation for sample in self.samples for annotation in sample.annotations]
+
+    @property
+    def tolerance(self) -> float:
+        """How far saving a label again, with fewer decimals, may move it."""
+        return 1.1e-4 if self.is_in_fractions else 0.06
+
+    def name_of(self, annotation: Annotation) -> str:
+        return self.names[annotation.category] if self.names else str(annotation.category)
 
 
 def box_corners(boxes: Array) -> Array:
@@ -133,7 +165,9 @@ def read_coco_json(path: Path, images: Path | None) -> Dataset:
         with _reading(path, f"image {key}"):
             files[key], sizes[key] = Path(entry["file_name"].replace("\\", "/")), _size(entry)
     paths = _locate(path, images, list(files.values()))
-    samples = {key: Sample(file, [], sizes[key]) for key, file in zip(files, paths, strict=True)}
+    samples = {
+        key: Sample(file, [], sizes[key], path) for key, file in zip(files, paths, strict=True)
+    }
 
     for number, entry in enumerate(document["annotations"], start=1):
         with _reading(path, f"annotation number {number}"):
@@ -184,8 +218,11 @@ def _by_id(path: Path, document: _Entry, section: str) -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
     for number, entry in enumerate(document[section], start=1):
         with _reading(path, f'entry {number} of "{section}"'):
-            if entries.setdefault(_key(entry["id"]), entry) != entry:
+            first = entries.setdefault(_key(entry["id"]), entry)
+            if any(first.get(key) != entry.get(key) for key in _IDENTITY):
                 raise ValueError(f"another has its id, {entry['id']}")
+    if again := len(document[section]) - len(entries):
+        log.info('Entries of "%s" that are listed again count once: %d.', section, again)
     return entries
 
 
@@ -204,7 +241,7 @@ def _locate(path: Path, images: Path | None, files: list[Path]) -> list[Path]:
     usual += [above / split, above / "images" / split, above / "images", above]
     # A file name may include folders from the computer on which it was labelled.
     bare = [Path(file.name) for file in files]
-    spellings = [files, bare] if len(set(bare)) == len(bare) else [files]
+    spellings = [files, bare] if len(set(bare)) == len(set(files)) else [files]
     step = max(1, len(files) // _IMAGES_TRIED)
     for names in spellings:
         for folder in [images] if images else usual:

@@ -15,7 +15,8 @@ import numpy as np
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError
 from yolo_rocm.eval.classes import Matching, match_classes
-from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, find_coco_json, read_coco_json
+from yolo_rocm.eval.dataset import Annotation, Dataset, Sample
+from yolo_rocm.eval.layouts import read_dataset
 from yolo_rocm.eval.report import Report
 from yolo_rocm.eval.scores import (
     COCO_POINTS,
@@ -25,7 +26,6 @@ from yolo_rocm.eval.scores import (
     Shape,
     score_images,
 )
-from yolo_rocm.eval.yolo import find_darknet_split, label_files, read_data_yaml, read_label_folder
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.models import coco
 from yolo_rocm.models.families import FAMILIES
@@ -71,29 +71,6 @@ def open_for_scoring(settings: DetectorSettings, score: float | None) -> Iterato
 def points_of(model: Model) -> int | None:
     """How many keypoints it has, for `read_dataset`."""
     return model.spec.keypoint_shape[0] if model.spec.keypoint_shape else None
-
-
-def read_dataset(
-    path: Path,
-    images: Path | None = None,
-    split: str | None = None,
-    model_points: int | None = None,
-) -> Dataset:
-    if os.path.isfile(path / "data.yaml"):
-        path = path / "data.yaml"
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return read_data_yaml(path, images, split or "val", model_points)
-    if labels := find_darknet_split(path, split or "val"):
-        return read_label_folder(labels, images, model_points)
-    may_be_coco = os.path.isdir(path) and (split is not None or not any(label_files(path)))
-    if may_be_coco and (annotations := find_coco_json(path, split)):
-        log.info('Taking the annotations from "%s".', annotations)
-        return read_coco_json(annotations, images)
-    if split is not None:
-        raise InputError(f'"{path}" has no splits.', "Give a data.yaml, or leave out --split.")
-    if os.path.isdir(path):
-        return read_label_folder(path, images, model_points)
-    return read_coco_json(path, images)
 
 
 class Evaluation:

@@ -1,41 +1,30 @@
-"""Reads a YOLO-format data set: its images, names and label files."""
+"""Reads a YOLO-format data set: its images and names, and where its labels are."""
 
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from yolo_rocm.errors import InputError, reason
-from yolo_rocm.eval.dataset import Annotation, Dataset, Sample, box_around, is_same_split
-from yolo_rocm.inputs.sources import expand, read_path_list
+from yolo_rocm.eval.dataset import Dataset, Sample, is_same_split
+from yolo_rocm.eval.image_lists import listed_images, stated_path
+from yolo_rocm.eval.yolo_rows import LineFormat, holds_labels, read_label_files
+from yolo_rocm.inputs.sources import expand
 from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES
 from yolo_rocm.models.label_files import MAX_MEGABYTES, names_from, read_labels
 from yolo_rocm.system.text import read_text
-from yolo_rocm.types import Array
 
 log = logging.getLogger(__name__)
 
+YAML_FILES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
 _ROBOFLOW_NAMES = "_darknet.labels"
 _NAME_FILES = ("classes.txt", "obj.names", _ROBOFLOW_NAMES)
 _NOT_LABELS = ("classes", "labels", "train", "val", "valid", "validation", "test", "readme")
 _NOT_SPLITS = ("path", "names", "nc", "kpt_shape", "flip_idx", "download", "channels")
 _Pair = tuple[Path, Path]
 """An image, and where its labels are if it has any."""
-_MAX_FRACTION = 1.5
-"""A shape may overhang its image, but a number beyond this is in pixels."""
-
-
-@dataclass(frozen=True)
-class LineFormat:
-    class_count: int | None = None
-    keypoint_shape: tuple[int, int] | None = None
-    """What the data set declares."""
-    model_points: int | None = None
-    """The model's keypoint count, which tells x y keypoints from a polygon if none is declared."""
 
 
 def read_data_yaml(
@@ -50,10 +39,7 @@ def read_data_yaml(
             pairs += _find_pairs(place, label_folders[-1])
             continue
         files.append(place)
-        for image in _listed_images(place):
-            pairs.append(
-                (image, _label_path(image, _parallel_folder(image.parent, "images", "labels")))
-            )
+        pairs += _listed_pairs(place)
     form = LineFormat(len(names) if names else None, shape, model_points)
     return _read_pairs(names, pairs, label_folders, files, form)
 
@@ -61,23 +47,49 @@ def read_data_yaml(
 def read_label_folder(folder: Path, images: Path | None, model_points: int | None) -> Dataset:
     if os.path.isdir(folder / "labels"):
         folder = folder / "labels"
-    above = [folder, *folder.absolute().parents[:2]]
-    described = (place / name for place in above for name in (*_NAME_FILES, "data.yaml"))
-    source = next(filter(os.path.isfile, described), None)
-    names, shape = None, None
-    if source is not None:
-        log.info('Taking the data set\'s class names from "%s".', source)
-        if source.suffix == ".yaml":
-            _, names, shape = _load_yaml(source)
-        else:
-            names = read_labels(source)
     if images is None:
         beside = _parallel_folder(folder, "labels", "images")
         images = beside if os.path.isdir(beside) else folder
-    form = LineFormat(len(names) if names else None, shape, model_points)
-    return _read_pairs(
-        names, _find_pairs(images, folder), [folder], [source] if source else [], form
-    )
+    pairs = _find_pairs(images, folder)
+    source = _find_names(folder, pairs)
+    names, form = _read_names(source, model_points)
+    return _read_pairs(names, pairs, [folder], [source] if source else [], form)
+
+
+def read_lists(lists: list[Path], source: Path | None, model_points: int | None) -> Dataset:
+    """`source` holds the class names, if it is known."""
+    log.info("Taking the images from %s.", " and ".join(f'"{path}"' for path in lists))
+    pairs = [pair for path in lists for pair in _listed_pairs(path)]
+    source = source or _find_names(lists[0].parent, pairs)
+    names, form = _read_names(source, model_points)
+    listed = {label for _, label in pairs}
+    folders = {label.parent for label in listed}
+    others = (file for folder in folders for file in _text_files(folder, "[!.]*.txt"))
+    if unlisted := sum(file not in listed and holds_labels(file) for file in others):
+        log.info("Ignoring label files whose images are not listed: %d.", unlisted)
+    return _read_pairs(names, pairs, [], [*lists, source] if source else lists, form)
+
+
+def _find_names(folder: Path, pairs: list[_Pair]) -> Path | None:
+    near, usual = [folder, pairs[0][1].parent], (*_NAME_FILES, *YAML_FILES)
+    tried = [place / name for place in near for name in usual]
+    for place in near:  # Darknet's may have any name, so it counts only if it is the only one.
+        tried += own if len(own := list(place.glob("*.names"))) == 1 else []
+    tried += [place / name for place in folder.absolute().parents[:2] for name in usual]
+    return next(filter(os.path.isfile, tried), None)
+
+
+def _read_names(
+    source: Path | None, model_points: int | None
+) -> tuple[tuple[str, ...] | None, LineFormat]:
+    names, shape = None, None
+    if source is not None:
+        log.info('Taking the data set\'s class names from "%s".', source)
+        if source.name in YAML_FILES:
+            _, names, shape = _load_yaml(source)
+        else:
+            names = read_labels(source)
+    return names, LineFormat(len(names) if names else None, shape, model_points)
 
 
 def find_darknet_split(folder: Path, split: str) -> Path | None:
@@ -90,27 +102,13 @@ def find_darknet_split(folder: Path, split: str) -> Path | None:
     return folder / matching[0] if matching else None
 
 
-def label_files(folder: Path) -> Iterator[Path]:
-    files = folder.rglob("[!.]*.txt")
+def has_label_files(folder: Path) -> bool:
+    return any(map(holds_labels, _text_files(folder)))
+
+
+def _text_files(folder: Path, pattern: str = "**/[!.]*.txt") -> Iterator[Path]:
+    files = folder.glob(pattern)
     return (file for file in files if file.name.lower().partition(".")[0] not in _NOT_LABELS)
-
-
-def read_label_file(path: Path, form: LineFormat) -> list[Annotation]:
-    try:
-        text = read_text(path, 64)
-    except (OSError, ValueError) as error:
-        raise InputError(f'Cannot read "{path}": {reason(error)}.', "Check the file.") from error
-    annotations = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        try:
-            if fields := line.partition("#")[0].split():
-                annotations.append(_annotation(np.array(fields, float), form))
-        except ValueError as error:
-            raise InputError(
-                f'Line {number} of "{path}" is not a YOLO label: {reason(error)}.',
-                'Write "class x y width height", a polygon or a pose, in fractions of the image.',
-            ) from error
-    return annotations
 
 
 def _load_yaml(
@@ -152,11 +150,11 @@ def _split_paths(path: Path, document: dict[str, Any], split: str) -> list[Path]
         hint = f"Choose one with --split: {', '.join(splits)}." if splits else 'Add "val: FOLDER".'
         raise InputError(f'"{path}" has no "{split}" split.', hint)
     entries = document[matching[0]]
-    root = _path(document.get("path") or ".")
+    root = stated_path(document.get("path") or ".")
     roots = [path.parent / root, root] if document.get("path") else []
     roots += [path.parent / "datasets" / root, path.parent]
     places = []
-    for entry in map(_path, entries if isinstance(entries, list) else [entries]):
+    for entry in map(stated_path, entries if isinstance(entries, list) else [entries]):
         tried = [base / entry for base in roots]
         # Roboflow puts "..", or the folder that it downloaded to, before "valid/images".
         for depth in range(1, len(entry.parts)):
@@ -174,27 +172,6 @@ def _split_paths(path: Path, document: dict[str, Any], split: str) -> list[Path]
             log.info('There is no "%s", so using "%s".', stated, place)
         places.append(place)
     return places
-
-
-def _path(text: object) -> Path:
-    return Path(os.path.expanduser(str(text).replace("\\", "/")))  # noqa: PTH111 (never raises)
-
-
-def _listed_images(path: Path) -> list[Path]:
-    entries = [_path(entry) for entry in read_path_list(str(path))]
-    listed = [entry if os.path.isfile(entry) else path.parent / entry for entry in entries]
-    if any(map(os.path.isfile, listed)):
-        return listed
-    # CVAT puts "data/" before each path. All drop as many folders, to avoid wrong matches.
-    for depth in range(1, min(len(entry.parts) for entry in entries)):
-        moved = [path.parent.joinpath(*entry.parts[depth:]) for entry in entries]
-        if any(map(os.path.isfile, moved)):
-            log.info('There is no "%s", so using "%s", and so on.', listed[0], moved[0])
-            return moved
-    raise InputError(
-        f'None of the images in "{path}" exists, such as "{listed[0]}".',
-        "Export the data set with its images, or give its labels folder and --images.",
-    )
 
 
 def _parallel_folder(folder: Path, old: str, new: str) -> Path:
@@ -218,6 +195,15 @@ def _find_pairs(images: Path, labels: Path) -> list[_Pair]:
     return [(images / name, _label_path(name, labels / name.parent)) for name in found]
 
 
+def _listed_pairs(path: Path) -> list[_Pair]:
+    @cache
+    def labels_of(folder: Path) -> Path:
+        parallel = (_parallel_folder(folder, name, "labels") for name in ("images", "JPEGImages"))
+        return next((one for one in parallel if one != folder), folder)
+
+    return [(image, _label_path(image, labels_of(image.parent))) for image in listed_images(path)]
+
+
 def _label_path(image: Path, folder: Path) -> Path:
     """`detect` keeps the image's suffix where two images share a stem."""
     with_suffix = folder / f"{image.name}.txt"
@@ -231,75 +217,23 @@ def _read_pairs(
     files: list[Path],
     form: LineFormat,
 ) -> Dataset:
-    label_of = dict(pairs)
-    present = {label for label in label_of.values() if os.path.lexists(label)}
+    present = dict.fromkeys(label for _, label in pairs if os.path.lexists(label))
     if not present:
         raise InputError(
             f'None of the images has a label file, such as "{pairs[0][1]}".',
             "Give the labels folder as ANNOTATIONS, and the images with --images.",
         )
-    samples = [
-        Sample(image, read_label_file(label, form) if label in present else [])
-        for image, label in label_of.items()
-    ]
-    if unlabelled := sum(label not in present for label in label_of.values()):
+    found = read_label_files(present, form)
+    samples = [Sample(image, found.get(label, []), label_file=label) for image, label in pairs]
+    if unlabelled := len({image for image, label in pairs if label not in present}):
         log.info("Images with no label file count as background: %d.", unlabelled)
-    suffixes = ", ".join(sorted(IMAGE_SUFFIXES & {image.suffix.lower() for image in label_of}))
+    suffixes = ", ".join(sorted(IMAGE_SUFFIXES & {image.suffix.lower() for image, _ in pairs}))
+    unused = {file for folder in label_folders for file in _text_files(folder)} - {*present, *files}
+    orphans = sorted(filter(holds_labels, unused))
+    if others := sorted(unused.difference(orphans)):
+        log.info('Ignoring text files with no labels, such as "%s": %d.', others[0], len(others))
     failures = [
         InputError(f'"{label}" has no image.', f"Add the image ({suffixes}), or remove the labels.")
-        for folder in label_folders
-        for label in sorted(label_files(folder))
-        if label not in present
+        for label in orphans
     ]
     return Dataset(names, samples, [*files, *present], is_in_fractions=True, failures=failures)
-
-
-def _annotation(numbers: Array, form: LineFormat) -> Annotation:
-    if not np.isfinite(numbers).all():
-        raise ValueError("it holds NaN or infinity")
-    category, values = int(numbers[0]), numbers[1:]
-    if category != numbers[0] or category < 0:
-        raise ValueError(f"its class is {numbers[0]:g}")
-    if form.class_count is not None and category >= form.class_count:
-        raise ValueError(f"its class is {category}, but the names end at {form.class_count - 1}")
-    has_track_id = len(values) == 5 and values[4].is_integer()  # As CVAT exports a video.
-    if len(values) == 4 or has_track_id:
-        return Annotation(category, _box(values[:4]))
-    if width := _numbers_per_keypoint(values[4:], form):
-        points = values[4:].reshape(-1, width)
-        if width == 2:
-            is_labelled = (points >= 0).all(axis=1) & points.any(axis=1)
-            points = np.column_stack([points, 2 * is_labelled])
-        _fractions(points[points[:, 2] > 0, :2])
-        return Annotation(category, _box(values[:4]), keypoints=points)
-    if len(values) < 6 or len(values) % 2:
-        raise ValueError(f"it has {len(numbers)} numbers")
-    polygon = _fractions(values).reshape(-1, 2)
-    return Annotation(category, box_around(polygon), [polygon])
-
-
-def _numbers_per_keypoint(rest: Array, form: LineFormat) -> int | None:
-    """None unless what follows the first four numbers is a pose."""
-    if form.keypoint_shape is not None:
-        points, width = form.keypoint_shape
-        if len(rest) != points * width:
-            raise ValueError(f"kpt_shape calls for {5 + points * width} numbers")
-        return width
-    if len(rest) and len(rest) % 3 == 0 and np.isin(rest[2::3], (0, 1, 2)).all():
-        cannot_be_polygon = len(rest) % 2 or (rest[2::3] == 2).any()
-        if cannot_be_polygon or len(rest) // 3 == form.model_points:
-            return 3
-    return 2 if form.model_points and len(rest) == 2 * form.model_points else None
-
-
-def _box(values: Array) -> Array:
-    centre, size = _fractions(values).reshape(2, 2)
-    if (size < 0).any():
-        raise ValueError("its width or height is negative")
-    return np.hstack([centre - size / 2, size])
-
-
-def _fractions(values: Array) -> Array:
-    if (np.abs(values) > _MAX_FRACTION).any():
-        raise ValueError(f"{np.abs(values).max():g} is not between 0 and 1")
-    return values
