@@ -57,7 +57,7 @@ def test_eval_finds_the_labels_exact_after_the_folder_moves(form):
     assert provenance["labels"] == "model-labelled"
     assert provenance["labelled_by"][0]["model"] == "squares.onnx"
     Path("set").rename("moved")
-    table = run("eval", "moved" if form else "moved/data.yaml").stdout
+    table = run("eval", "moved" if form else "moved/data.yaml", "--checked").stdout
     assert next(line for line in table.splitlines() if line.startswith("all")).split()[2] == "1.000"
 
 

@@ -143,6 +143,7 @@ class _Outputs:
     "Count confusions and misses above this score. Default: the one with the best F1.",
     type=FloatRange(0, 1),
 )
+@option("--checked", "You have checked every model-labelled image, so score them as the truth.")
 @option("--no-baseline", "When merging classes, skip the unmerged run to compare.")
 @overwrite_option
 @json_option
@@ -153,6 +154,7 @@ def evaluate(
     split: str | None,
     models: tuple[str, ...],
     confusion_threshold: float | None,
+    checked: bool,
     no_baseline: bool,
     overwrite: bool,
     as_json: bool,
@@ -161,7 +163,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images, or compare several.
 
-    ANNOTATIONS is a COCO JSON file, a YOLO data.yaml, a folder with either, or one of YOLO labels.
+    ANNOTATIONS is a COCO JSON file, a YOLO data.yaml, obj.data or list of images, a folder with
+    one of those, or a folder of YOLO labels.
     """
     require("hotcoco")
     models = tuple(dict.fromkeys(models))
@@ -172,7 +175,9 @@ def evaluate(
     read = cache(partial(read_dataset, annotations, images, split))
     if len(models) > 1:
         read(None)  # So that a bad data set is one error, and not one for each model.
-        entries = [_entry(settings.but(model=one), threshold, read, quiet) for one in models]
+        entries = [
+            _entry(settings.but(model=one), threshold, read, checked, quiet) for one in models
+        ]
         comparison = compare(entries)
         document = comparison.as_json(confusion_threshold) if as_json else None
         say(json.dumps(document, indent=2) if as_json else comparison.as_text())
@@ -182,7 +187,7 @@ def evaluate(
         dataset = read(points_of(detector.model))
         guard = Guard.of_names((annotations, images, split or "val"), overwrite)
         outputs.check_paths(detector, dataset, guard)
-        evaluation = Evaluation(detector, dataset)
+        evaluation = Evaluation(detector, dataset, checked)
         report = _run(evaluation, dataset, quiet)
     if not no_baseline:
         with _watching(len(dataset.samples), quiet, show_errors=False) as observe:
@@ -205,6 +210,7 @@ def _entry(
     settings: DetectorSettings,
     threshold: float | None,
     read: Callable[[int | None], Dataset],
+    is_checked: bool,
     quiet: bool,
 ) -> Entry:
     """Whatever goes wrong with one model, the others keep their rows."""
@@ -212,7 +218,7 @@ def _entry(
     try:
         with open_for_scoring(settings, threshold) as detector:
             dataset = read(points_of(detector.model))
-            report = _run(Evaluation(detector, dataset), dataset, quiet)
+            report = _run(Evaluation(detector, dataset, is_checked), dataset, quiet)
             return Entry(name, report, measure_speed(detector, report))
     except Exception as failure:
         error = expected(failure, "Score it alone with --debug, and report the traceback.")

@@ -139,7 +139,13 @@ def compare(entries: Sequence[Entry]) -> Comparison:
         for entry in entries
         if entry.speed and entry.speed.batch > 1
     ]
-    return Comparison(entries, shared, notes, bool(shared) and len(lowest) == 1)
+    if agreeing := [report for report in every if not report.is_accuracy]:
+        notes.insert(
+            0,
+            f"These scores are agreement, not accuracy ({agreeing[0].labels_used}). They favour "
+            "the model that labelled, and those like it.",
+        )
+    return Comparison(entries, shared, notes, bool(shared) and len(lowest) == 1 and not agreeing)
 
 
 def _notes_on_scope(

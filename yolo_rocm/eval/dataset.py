@@ -176,7 +176,7 @@ def read_coco_json(path: Path, images: Path | None) -> Dataset:
                 raise ValueError(f'its image {image} is not in "images"')
             if category not in index_of:
                 raise ValueError(f'its category {category} is not in "categories"')
-            samples[image].annotations.append(_annotation(entry, index_of[category]))
+            samples[image].annotations.append(coco_annotation(entry, index_of[category]))
     # COCO ranks equal scores by image id.
     order = sorted(samples, key=lambda key: (len(key), key))
     parents = {entry.get("supercategory") == names[0] for entry in list(categories.values())[1:]}
@@ -256,7 +256,7 @@ def _locate(path: Path, images: Path | None, files: list[Path]) -> list[Path]:
     )
 
 
-def _annotation(entry: _Entry, category: int) -> Annotation:
+def coco_annotation(entry: _Entry, category: int) -> Annotation:
     mask = _mask(entry.get("segmentation"))
     if entry.get("bbox") or not isinstance(mask, list):
         box = _numbers(entry["bbox"])

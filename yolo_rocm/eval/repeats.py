@@ -37,7 +37,7 @@ def _distinct(annotations: Sequence[Annotation], dataset: Dataset) -> list[Annot
         near = np.flatnonzero((np.abs(boxes[:index] - one.box) <= tolerance).all(axis=1))
         return any(
             dataset.name_of(one) == dataset.name_of(other) and one.lies_like(other, tolerance)
-            for other in (annotations[earlier] for earlier in near)
+            for other in (annotations[earlier] for earlier in near.tolist())
         )
 
     return [one for index, one in enumerate(annotations) if not is_repeat(index, one)]

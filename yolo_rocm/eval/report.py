@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 from yolo_rocm.errors import InputError, SettingError, require
 from yolo_rocm.eval.classes import Matching
+from yolo_rocm.eval.provenance import ModelLabels
 from yolo_rocm.eval.scores import RECALLS, ClassScore, EvalImage, Scores, Shape
 from yolo_rocm.outputs.overwrite import Guard
 from yolo_rocm.settings import thresholds
@@ -43,6 +44,26 @@ class Report:
     scores: dict[Shape, Scores]
     """The boxes, upright or oriented, come first."""
     without_merging: dict[Shape, Scores] | None = None
+    model_labels: ModelLabels | None = None
+    on_changed: Scores | None = None
+    """The boxes' scores on the images whose model-made labels were changed, if only some were."""
+
+    @property
+    def is_accuracy(self) -> bool:
+        """Without a record, other settings can make a label seem changed, so that is not enough."""
+        labels = self.model_labels
+        return not (labels and (labels.unchanged or labels.unrecorded))
+
+    @property
+    def labels_used(self) -> str | None:
+        """Only for a model-labelled data set."""
+        if (labels := self.model_labels) is None:
+            return None
+        changed, count = len(self.images) - len(labels.unchanged), len(self.images)
+        known = "apparently " * bool(labels.unrecorded)
+        return (
+            f"model-labelled by {labels.names}; {known}changed in {changed:,} of {count:,} images"
+        )
 
     @property
     def thresholds_used(self) -> str:
@@ -84,8 +105,16 @@ class Report:
             "images": len(self.images),
             "failures": [failure.message for failure in self.failures],
             "unmatched_classes": list(self.matching.unmatched),
+            "measures": "accuracy" if self.is_accuracy else "agreement",
             **by_shape(self.scores),
         }
+        if labels := self.model_labels:
+            document["model_labelled"] = {
+                "by": list(labels.by.values()),
+                "by_this_model": labels.is_own,
+                "unchanged_images": len(labels.unchanged),
+                "on_changed_images": self.on_changed and _headline(self.on_changed),
+            }
         if self.without_merging is not None:
             document["without_merging"] = by_shape(self.without_merging)
         return document
@@ -124,12 +153,20 @@ def as_text(report: Report) -> str:
         f"Images    {len(report.images):,} scored{failed}",
         f"Settings  {report.thresholds_used}",
     ]
+    if report.labels_used:
+        lines.append(f"Labels    {printable(report.labels_used)}")
+    if not report.is_accuracy:
+        lines.append("Scores    agreement with the model that labelled, not accuracy")
     baselines = report.without_merging or {}
     for shape, scores in report.scores.items():
         lines += ["", *_table(shape, scores, baselines.get(shape))]
     lines.append("")
     for shape, scores in report.scores.items():
-        lines += _summary(shape, scores, baselines.get(shape), iou)
+        title = _title(shape) + " (agreement, not accuracy)" * (not report.is_accuracy)
+        lines += _summary(title, scores, baselines.get(shape), iou)
+    if changed := report.on_changed:
+        figures = f"AP50-95 {changed.map50_95:.3f}, AP50 {changed.map50:.3f}"
+        lines.append(f"{_title(report.box_shape)} in the changed images alone: {figures}.")
     return "\n".join(lines)
 
 
@@ -159,8 +196,8 @@ def _row(name: str, score: Scores | ClassScore) -> list[str]:
     return [printable(name), f"{score.objects:,}", *figures]
 
 
-def _summary(shape: Shape, scores: Scores, baseline: Scores | None, iou: float | None) -> list[str]:
-    line = f"{_title(shape)}: AP50-95 {scores.map50_95:.3f}, AP50 {scores.map50:.3f}."
+def _summary(title: str, scores: Scores, baseline: Scores | None, iou: float | None) -> list[str]:
+    line = f"{title}: AP50-95 {scores.map50_95:.3f}, AP50 {scores.map50:.3f}."
     if best := scores.best_f1:
         # `detect` has another default for NMS, so the threshold alone would not give this F1.
         nms = "" if iou is None else f" --nms-threshold {iou:g}"
@@ -209,7 +246,10 @@ def short_name(name: str) -> str:
 def save_plot(report: Report, path: Path, guard: Guard) -> None:
     rows = len(report.scores)
     with saved_figure(path, guard, (13, 5 * rows)) as figure:
-        figure.suptitle(f"{printable(report.model)}, {len(report.images):,} images", wrap=True)
+        title = f"{report.model}, {len(report.images):,} images"
+        if not report.is_accuracy:
+            title += f". Agreement, not accuracy: {report.labels_used}"
+        figure.suptitle(printable(title), wrap=True)
         panels = figure.subplots(rows, 2, squeeze=False)
         for (shape, scores), (left, right) in zip(report.scores.items(), panels, strict=True):
             overlap = "OKS" if shape == "keypoints" else "IoU"

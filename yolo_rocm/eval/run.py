@@ -17,6 +17,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.eval.classes import Matching, match_classes
 from yolo_rocm.eval.dataset import Annotation, Dataset, Sample
 from yolo_rocm.eval.layouts import read_dataset
+from yolo_rocm.eval.provenance import find_model_labels
 from yolo_rocm.eval.report import Report
 from yolo_rocm.eval.scores import (
     COCO_POINTS,
@@ -74,19 +75,22 @@ def points_of(model: Model) -> int | None:
 
 
 class Evaluation:
-    def __init__(self, detector: Detector, dataset: Dataset) -> None:
-        """`detector` comes from `open_for_scoring`."""
+    def __init__(self, detector: Detector, dataset: Dataset, is_checked: bool = False) -> None:
+        """`detector` comes from `open_for_scoring`. `is_checked` is the flag --checked."""
         self._detector, self._dataset, model = detector, dataset, detector.model
         unmerged_names = _unmerged_names(model, detector.settings)
         classes = detector.settings.detection.classes
         self._matching = match_classes(dataset, model.labels, unmerged_names, classes)
         self._shapes = _shapes(model.spec, dataset, self._matching)
+        self._model_labels = None if is_checked else find_model_labels(dataset, model)
+        if self._model_labels:
+            self._model_labels.refuse_own(len(dataset.samples))
 
     def run(self, observe: Observer) -> Report:
         images, failures = self._detect(self._detector, observe)
         for shape in self._shapes:
             _warn_of_crowding(images, shape)
-        return Report(
+        report = Report(
             self._detector.model.description,
             self._detector.settings,
             images,
@@ -94,6 +98,26 @@ class Evaluation:
             self._matching,
             self._score(images),
         )
+        return self._with_model_labels(report)
+
+    def _with_model_labels(self, report: Report) -> Report:
+        if self._model_labels is None:
+            return report
+        labels, images = self._model_labels.given(report.images), report.images
+        labels.refuse_own(len(images), report.box_scores.map50_95)
+        changed, scores = [image for image in images if image.path not in labels.unchanged], None
+        if labels.unchanged and any(image.truth for image in changed):
+            lowest = report.settings.detection.score_threshold
+            scores = score_images(changed, self._matching.names, report.box_shape, lowest)
+        report = replace(report, model_labels=labels, on_changed=scores)
+        if not report.is_accuracy:
+            log.warning(
+                "Warning: these scores are agreement with %s, not accuracy. Correct its labels, "
+                "and add --checked to `eval` once you have checked every image.",
+                labels.names,
+                extra={"once": True},
+            )
+        return report
 
     def with_baseline(self, report: Report, observe: Observer) -> Report:
         """Adds what the same classes score if detections are only renamed, not merged."""

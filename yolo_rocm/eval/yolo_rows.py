@@ -64,6 +64,11 @@ def read_label_files(paths: Iterable[Path], form: LineFormat) -> dict[Path, list
     return found
 
 
+def parse_labels(path: Path, text: str, shape: tuple[int, int] | None) -> list[Annotation]:
+    """From text that we wrote."""
+    return [_annotation(row.category, row.values, shape)[0] for row in _rows(path, text, None)]
+
+
 def holds_labels(path: Path) -> bool:
     """False for a list of images or names, or for notes. An unreadable file may hold labels."""
     with suppress(InputError):

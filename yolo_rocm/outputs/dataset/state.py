@@ -94,6 +94,8 @@ class State:
         if not version:
             with self._access():
                 self._db.executescript(_TABLES)
+        # As written, so that `eval` can tell which were corrected.
+        self.run("CREATE TABLE IF NOT EXISTS yolo_labels (name TEXT PRIMARY KEY, text TEXT)")
 
     @contextmanager
     def _access(self) -> Iterator[None]:

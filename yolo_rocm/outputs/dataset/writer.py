@@ -260,6 +260,9 @@ class DatasetWriter:
             *(name, digest, source, frame.width, frame.height, len(found), coco),
             *self._least_certain(found, near_miss(result)),
         )
+        if self._schema.format == "yolo":
+            with writing(path := (self._staged / name).with_suffix(".txt")):
+                self._state.run("REPLACE INTO yolo_labels VALUES (?, ?)", name, path.read_text())
 
     def _shown_path(self, source: Source) -> str:
         """Only the file's name, if its folders could hold a user's name."""
