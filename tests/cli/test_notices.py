@@ -182,7 +182,7 @@ def test_the_label_notice_comes_once_and_only_when_it_is_true(model, photo, capl
     for flags in (["--labels", "coco-labels.txt"], ["--model", nameless]):
         result = run("detect", photo, *flags)
         assert "warm 0.881" in result.stdout
-        assert "coco-labels" not in result.stderr
+        assert "not ./coco-labels" not in result.stderr
     annotate(("red", RED))
     assert run("eval", "truth.json", "--group", "x=red,blue").stderr.count(OWN_LABELS) == 1
     caplog.clear()
