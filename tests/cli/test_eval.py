@@ -2,10 +2,11 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import scenes
+from tests.support import graphs, scenes
 from tests.support.cli import error_of, run
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -122,3 +123,20 @@ def test_a_plot_never_replaces_an_input(photo):
 def test_the_missing_extra_is_named(photo, monkeypatch):
     monkeypatch.setitem(sys.modules, "hotcoco", None)
     assert "yolo-rocm[eval]" in error_of("eval", annotate(("red", RED)))
+
+
+def test_the_detection_limit_makes_room_for_a_crowded_image():
+    names = [*"abcd"]
+    corners = [(x, y) for x in range(0, 640, 32) for y in range(0, 640, 32)]
+    head = np.zeros((1, 4 + len(names), 8400), np.float32)
+    for anchor, (x, y) in enumerate(corners):
+        head[0, :4, anchor], head[0, 4 + anchor % 4, anchor] = (x + 16, y + 16, 32, 32), 0.9
+    model = graphs.save(graphs.constant_output(head, (1, 3, 640, 640), names=names), "crowd.onnx")
+    scenes.save(np.zeros((640, 640, 3), np.uint8), "set/a.png")
+    Path("set/classes.txt").write_text("\n".join(names))
+    rows = (
+        f"{n % 4} {(x + 16) / 640} {(y + 16) / 640} 0.05 0.05" for n, (x, y) in enumerate(corners)
+    )
+    Path("set/a.txt").write_text("\n".join(rows))
+    assert scored("set", "--model", model)["best_f1"]["recall"] == 1
+    assert scored("set", "--model", model, "--max-detections", 200)["best_f1"]["recall"] == 0.5

@@ -45,6 +45,10 @@ def test_the_angle_counts_where_the_upright_boxes_are_equal(oriented):
     assert "Oriented boxes: AP50-95 0.000" in run("eval", diagonal, *oriented).stdout
 
 
+def test_a_label_that_was_cut_at_the_edge_matches_the_whole_box(oriented):
+    assert scored(yolo_set(FOUND.clip(0, SIDE)), *oriented)["map50_95"] == pytest.approx(1)
+
+
 def test_a_coco_polygon_is_the_smallest_rectangle_around_it(oriented):
     outline = [*FOUND.ravel().tolist(), 50, 20]
     document = {

@@ -35,8 +35,10 @@ from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile
 from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.outputs.dataset.formats import cut_at_edges
+from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
-from yolo_rocm.types import Result
+from yolo_rocm.types import Array, Result, Size
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ Observer = Callable[[Result], None]
 SCORE_THRESHOLD = 0.001
 MOST_SCORED = 300
 NMS_THRESHOLD = 0.7
+_DETECTIONS_PER_OBJECT = 3
 
 
 @contextmanager
@@ -82,6 +85,7 @@ class Evaluation:
         classes = detector.settings.detection.classes
         self._matching = match_classes(dataset, model.labels, unmerged_names, classes)
         self._shapes = _shapes(model.spec, dataset, self._matching)
+        _make_room(detector, dataset)
         self._model_labels = None if is_checked else find_model_labels(dataset, model)
         if self._model_labels:
             self._model_labels.refuse_own(len(dataset.samples))
@@ -180,6 +184,15 @@ class Evaluation:
         return scores
 
 
+def _make_room(detector: Detector, dataset: Dataset) -> None:
+    """Raises the default detection limit where it would cut off labelled objects."""
+    most = max(len(sample.annotations) for sample in dataset.samples)
+    limit, needed = detector.settings.detection.max_detections, _DETECTIONS_PER_OBJECT * most
+    if limit == DetectionSettings.max_detections < needed:
+        log.info("An image has %d objects, so up to %d detections are scored.", most, needed)
+        detector.settings = detector.settings.but(max_detections=needed)
+
+
 def box_ap(annotations: Path, settings: DetectorSettings) -> float:
     """The boxes' AP50-95 as `eval` gives it, but an image that cannot be scored is an error."""
     with open_for_scoring(settings, None) as detector:
@@ -239,8 +252,16 @@ def _eval_image(
         boxes,
         masks,
         found.keypoints,
-        found.polygons,
+        None if found.polygons is None else _cut_like(found.polygons, truth, size),
     )
+
+
+def _cut_like(polygons: Array, truth: Sequence[Annotation], size: Size) -> Array:
+    """Oriented boxes, cut at the image's edges unless its labels cross them."""
+    height, width = size
+    if any(((one.outline < -1) | (one.outline > (width + 1, height + 1))).any() for one in truth):
+        return polygons
+    return np.reshape([cut_at_edges(corners, width, height) for corners in polygons], (-1, 4, 2))
 
 
 def _shapes(spec: ModelSpec, dataset: Dataset, matching: Matching) -> list[Shape]:

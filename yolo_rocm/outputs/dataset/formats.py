@@ -72,12 +72,12 @@ def data_yaml(schema: Schema) -> bytes:
 def yolo_labels(result: Result, class_ids: Array) -> str:
     frame, found = result.frame, result.detections
     if found.polygons is not None:
-        cut = [_cut_at_edges(corners, frame.width, frame.height) for corners in found.polygons]
+        cut = [cut_at_edges(corners, frame.width, frame.height) for corners in found.polygons]
         result = Result.of(frame, replace(found, polygons=np.reshape(cut, (-1, 4, 2))))
     return "".join(f"{line}\n" for line in label_lines(result, class_ids))
 
 
-def _cut_at_edges(corners: Array, width: int, height: int) -> Array:
+def cut_at_edges(corners: Array, width: int, height: int) -> Array:
     """The four corners of its part in the image that enclose the most.
 
     Moving each corner straight to the edge would turn a long box off its object.
