@@ -83,6 +83,7 @@ def test_bad_coco_files_are_refused(text, problem):
     [
         ("val: images/val", "utf-8"),
         ("val: [images/val]", "utf-8"),
+        ("val:\xa0images/val", "utf-8"),
         ("val: ../images/val", "utf-8"),
         *(("val: val.txt", encoding) for encoding in ENCODINGS),
         ("path: images\nval: val", "utf-8"),

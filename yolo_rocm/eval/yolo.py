@@ -117,7 +117,7 @@ def _load_yaml(
     import yaml
 
     try:
-        text = read_text(path, MAX_MEGABYTES).expandtabs(2)
+        text = read_text(path, MAX_MEGABYTES).replace("\xa0", " ").expandtabs(2)
         # BaseLoader builds only strings, so a class called "no" keeps its spelling.
         document = yaml.load(text, Loader=yaml.BaseLoader)
         if not isinstance(document, dict):
