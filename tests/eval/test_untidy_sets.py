@@ -84,6 +84,11 @@ def test_a_polygon_as_long_as_the_models_pose_stays_a_polygon():
     assert [keypoints for *_, keypoints in found] == [None, None]
 
 
+def test_a_lone_hollow_polygon_stays_a_polygon():
+    ((*_, keypoints),) = described(["0 0.5 0.5 0.7 0.5 0.7 0.8 0.65 0.55 0.55 0.55 0.5 0.8"])
+    assert keypoints is None
+
+
 def test_a_score_before_the_box_is_not_taken_for_x():
     with pytest.raises(InputError, match=r"Line 2 .* a score before or after"):
         described([f"{row[0]} 0.9{row[1:]}" for row in BOXES])

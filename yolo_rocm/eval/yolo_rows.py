@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from yolo_rocm.errors import InputError, reason
@@ -26,6 +25,7 @@ _MAX_MEGABYTES = 64
 _MAX_FRACTION = 1.5
 """A shape may overhang its image, but a number beyond this is in pixels."""
 _ROWS_JUDGED = 200
+_MOST_POINTS = 500
 _SEPARATOR = re.compile(r"\s*;\s*|,?\s+")
 
 
@@ -164,7 +164,9 @@ def _shared_pose(rows: Sequence[Array], model_points: int | None) -> tuple[int, 
         (length // width, width)
         for width in (3, 2)
         for length in (min(lengths, default=0), min(lengths, default=0) - 1)
-        if length > 0 and length % width == 0 and lengths <= {length, length + 1}
+        if 0 < length <= _MOST_POINTS * width
+        and length % width == 0
+        and lengths <= {length, length + 1}
     ]
     for points, width in shapes:
         if points == model_points:
@@ -182,15 +184,23 @@ def _shared_pose(rows: Sequence[Array], model_points: int | None) -> tuple[int, 
 
 
 def _looks_like_pose(values: Array, keypoints: Array) -> bool:
-    """Its points spread over its box and stay in it, and as a polygon it would zigzag."""
+    """Its points spread over its box and stay in it, and as a polygon it would cross itself."""
     centre, size = values[:4].reshape(2, 2)
     labelled = _with_visibility(keypoints)
     points = labelled[labelled[:, 2] > 0, :2]
     if not len(points) or (np.abs(points - centre) > 0.6 * size).any(axis=1).mean() > 0.25:
         return False
-    outline = values[: len(values) // 2 * 2].reshape(-1, 2).astype(np.float32)
-    length, hull = (cv2.arcLength(one, True) for one in (outline, cv2.convexHull(outline)))
-    return bool((np.ptp(points, axis=0) > size / 3).any() and length > 1.1 * hull)
+    outline = values[: len(values) // 2 * 2].reshape(-1, 2)
+    return bool((np.ptp(points, axis=0) > size / 3).any()) and _crosses_itself(outline)
+
+
+def _crosses_itself(polygon: Array) -> bool:
+    starts = polygon[:, 0] + 1j * polygon[:, 1]
+    edges = np.roll(starts, -1) - starts
+    # The side of each edge on which each corner lies.
+    sides = (edges.conj()[:, None] * (starts - starts[:, None])).imag
+    straddles = sides * np.roll(sides, -1, axis=1) < -1e-15
+    return bool((straddles & straddles.T).any())
 
 
 def _annotation(
