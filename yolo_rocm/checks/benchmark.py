@@ -12,7 +12,7 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.engines.session import HipGraph, hip_graph_of
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.runtime.predictor import Predictor
-from yolo_rocm.types import ImageLike
+from yolo_rocm.types import ImageLike, Labels
 
 STAGES = ("decode", "preprocess", "inference", "postprocess", "end_to_end")
 _WARM_UP_SECONDS = 0.5
@@ -29,8 +29,6 @@ class Timing:
 @dataclass(frozen=True)
 class Report:
     model: str
-    names: str
-    """Where the class names came from."""
     device: str
     precision: str
     path: str
@@ -41,6 +39,8 @@ class Report:
     cpu_ms_per_frame: float
     """Summed over all threads."""
     hip_graph: HipGraph | None = None
+    names: str = Labels.origin
+    """Where the class names came from."""
 
 
 def benchmark(
