@@ -36,7 +36,6 @@ from yolo_rocm.models.mxr_model import read_sidecar
 from yolo_rocm.models.onnx_model import OnnxFile
 from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.outputs.dataset.formats import cut_at_edges
-from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.types import Array, Result, Size
 
@@ -46,8 +45,8 @@ Observer = Callable[[Result], None]
 """Called with each image's result."""
 
 SCORE_THRESHOLD = 0.001
-MOST_SCORED = 300
 NMS_THRESHOLD = 0.7
+_USUAL_DETECTIONS = 300
 _DETECTIONS_PER_OBJECT = 3
 
 
@@ -65,10 +64,7 @@ def open_for_scoring(settings: DetectorSettings, score: float | None) -> Iterato
                 log.warning("Warning: this graph drops scores below %g, which lowers AP.", score)
         if iou is None and (FAMILIES[spec.family].needs_nms or settings.detection.agnostic_nms):
             iou = min(NMS_THRESHOLD, spec.built_in_iou)
-        most = settings.detection.max_detections or MOST_SCORED
-        detector.settings = settings.but(
-            score_threshold=score, nms_threshold=iou, max_detections=most
-        )
+        detector.settings = settings.but(score_threshold=score, nms_threshold=iou)
         yield detector
 
 
@@ -85,7 +81,7 @@ class Evaluation:
         classes = detector.settings.detection.classes
         self._matching = match_classes(dataset, model.labels, unmerged_names, classes)
         self._shapes = _shapes(model.spec, dataset, self._matching)
-        _make_room(detector, dataset)
+        _limit_detections(detector, dataset)
         self._model_labels = None if is_checked else find_model_labels(dataset, model)
         if self._model_labels:
             self._model_labels.refuse_own(len(dataset.samples))
@@ -184,13 +180,14 @@ class Evaluation:
         return scores
 
 
-def _make_room(detector: Detector, dataset: Dataset) -> None:
-    """Raises the default detection limit where it would cut off labelled objects."""
+def _limit_detections(detector: Detector, dataset: Dataset) -> None:
+    """To the usual number, unless that would cut off labelled objects or the user gave another."""
+    if detector.settings.detection.max_detections:
+        return
     most = max(len(sample.annotations) for sample in dataset.samples)
-    limit, needed = detector.settings.detection.max_detections, _DETECTIONS_PER_OBJECT * most
-    if limit == DetectionSettings.max_detections < needed:
-        log.info("An image has %d objects, so up to %d detections are scored.", most, needed)
-        detector.settings = detector.settings.but(max_detections=needed)
+    if (limit := max(_USUAL_DETECTIONS, _DETECTIONS_PER_OBJECT * most)) > _USUAL_DETECTIONS:
+        log.info("An image has %d objects, so up to %d detections are scored.", most, limit)
+    detector.settings = detector.settings.but(max_detections=limit)
 
 
 def box_ap(annotations: Path, settings: DetectorSettings) -> float:
