@@ -92,6 +92,7 @@ bench-motion: $(INSTALLED)
 
 bench-tracking: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tracking
+	$(BIN)/python -m benchmarks.camera_motion "$(YOLO_ROCM_TEST_DATA)"
 
 # trackers asks for the OpenCV that has a GUI, which would overwrite ours.
 bench-counting: $(INSTALLED)

@@ -96,8 +96,8 @@ class Detector:
             raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
         settings, model = self.settings, self.model
         least_side = max(model.spec.size) if settings.reading.reduces_jpegs else None
-        pixels, (height, width) = read_reduced(image, least_side, settings.reading.max_pixels, "")
-        frame = Frame("", 0, None, width, height, 0, pixels)
+        still = read_reduced(image, least_side, settings.reading.max_pixels, "")
+        frame = Frame("", 0, None, *still.size[::-1], 0, still.pixels)
         with self._callers:
             plan = self._executor.plan(model.input_size(frame, settings.detection.tile))
             return self._executor.detect(plan, [frame], settings)[0].detections

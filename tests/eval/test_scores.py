@@ -65,7 +65,7 @@ def test_scores_equal_pycocotools(data, model, annotations, merged, kinds):
 
     paths = [data / "coco/images" / image["file_name"] for image in truth.imgs.values()]
     settings = {"score_threshold": 0.001, "nms_threshold": 0.7, "aggregate_labels": merged}
-    with Detector(model, device="cpu", **settings) as detector:
+    with Detector(model, device="cpu", max_detections=300, **settings) as detector:
         found = dict(zip(truth.imgs, (r.detections for r in detector.stream(paths)), strict=True))
     for kind, key in kinds.items():
         rows = [row for image_id in found for row in results(found[image_id], image_id, kind)]

@@ -38,6 +38,18 @@ def test_a_photo_is_read_and_drawn_in_the_originals_colours(name, profile):
     assert distance(cv2.imread("out.png")) < 1.5
 
 
+@pytest.mark.parametrize("profile", ["P3", "ProPhoto"])
+def test_the_model_gets_converted_pixels_only_if_the_tones_would_be_wrong(profile, detector):
+    dull = scenes.squares((scenes.RED_BOX, (220, 60, 60)))
+    found = detector(save("a.png", PROFILES[profile], photo=dull)).scores
+    as_stored, as_shown = detector(cv2.imread("a.png")).scores, detector(read_image("a.png")).scores
+    assert as_stored.tolist() != as_shown.tolist()
+    assert found.tolist() == (as_stored if profile == "P3" else as_shown).tolist()
+    (result,) = detector.stream("a.png")
+    assert result.detections.scores.tolist() == found.tolist()
+    assert distance(result.frame.image, dull) < 1
+
+
 def test_a_grey_profile_applies_too():
     grey = cv2.cvtColor(cv2.cvtColor(PHOTO, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
     assert distance(read_image(save("a.png", profiles.profile([], [1.4]), "L", grey)), grey) < 1

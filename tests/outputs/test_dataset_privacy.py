@@ -119,7 +119,8 @@ def test_real_files_keep_their_pixels_and_lose_their_metadata(data):
     run("detect", *(data / "formats" / name for name in names), "--dataset", "set")
     for copy in images():
         with Image.open(copy) as image:
-            assert all(key.startswith(("jfif", "progress", "adobe")) for key in image.info)
+            kept = "jfif", "progress", "adobe", *["icc_profile"] * ("greyscale" in copy.name)
+            assert all(key.startswith(kept) for key in image.info)
     for name in names[:2]:
         assert_same_pixels(images(f"*/{name[:-4]}-*")[0], data / "formats" / name)
 

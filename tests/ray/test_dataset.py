@@ -12,6 +12,7 @@ from tests.support.cli import error_of
 from yolo_rocm import YoloRocmError
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.parquet import schema_for
+from yolo_rocm.outputs.stamps import stamp_record, status_of
 from yolo_rocm.ray.dataset import STATE, DataSet
 
 SETTINGS = {"score_threshold": 0.25}
@@ -92,3 +93,18 @@ def test_refusals_come_before_ray_starts(data_set, photo, monkeypatch, arguments
     Path("newer", STATE).write_text(json.dumps({"format": 2}))
     assert words in error_of("detect", photo, "--ray", "local", *arguments, status=status)
     assert sources() == ["a", "b"]
+
+
+def test_a_file_that_has_changed_loses_its_rows_only_if_it_is_listed_again(data_set):
+    for name in "abc":
+        Path(name).write_text("first")
+    stamps = b"".join(stamp_record(name_key(name), status_of(name)) for name in "abc")
+    data_set.write_part(0, table(*"abc"), stamps)
+    for name in "ab":
+        Path(name).write_text("second")
+    (data_set := DataSet("out")).take_over(SETTINGS)
+    assert [data_set.redoes(name_key(name)) for name in "ac"] == [True, False]
+    data_set.drop_redone()
+    assert sources() == ["b", "c"]
+    (data_set := DataSet("out")).take_over(SETTINGS)
+    assert data_set.redoes(name_key("b"))

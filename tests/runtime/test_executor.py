@@ -148,6 +148,6 @@ def test_a_service_outlives_its_working_folder(model, photo, monkeypatch):
         Services(DetectorSettings.parse(device="cpu"), ServerSettings(deadline=60))
     ) as served:
         service = served.add("squares", path)
-        assert len(service.submit(image).result(60).detections) == 2
+        assert len(service.submit(image).result(60).result.detections) == 2
         folder.rmdir()
-        assert len(service.submit(image).result(60).detections) == 2
+        assert len(service.submit(image).result(60).result.detections) == 2

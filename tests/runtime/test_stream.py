@@ -87,7 +87,7 @@ def test_fast_decode_keeps_full_size_coordinates_and_pictures(detector):
     (fast,) = detector.stream("large.jpg", fast_decode=True)
     assert (fast.frame.height, fast.frame.width, 3) == fast.frame.image.shape == large.shape
     assert_same(rows(fast.detections), rows(detector("large.jpg")), score_within=0.02)
-    assert read_reduced("large.jpg", 128, 10**9, "")[0].shape == (96, 128, 3)
+    assert read_reduced("large.jpg", 128, 10**9, "").pixels.shape == (96, 128, 3)
 
 
 def test_tracks_belong_to_their_source_and_weak_detections_continue_them(detector):

@@ -105,8 +105,9 @@ def test_a_shortage_while_adding_to_a_data_set_is_one_failure(photo, monkeypatch
 
 @pytest.mark.parametrize("library", SHORTAGES)
 def test_a_shortage_while_encoding_fails_one_video_which_is_resumed(library, monkeypatch):
-    def write(self, image, seconds, write=VideoWriter.write):
-        return SHORTAGES[library]() if seconds and len(image) == 64 else write(self, image, seconds)
+    def write(self, image, seconds, offset, write=VideoWriter.write):
+        is_short = seconds and len(image) == 64
+        return SHORTAGES[library]() if is_short else write(self, image, seconds, offset)
 
     def done(status):
         run("detect", "in", "--output", "out", "--results", "r.jsonl", "--resume", status=status)

@@ -71,17 +71,17 @@ def movements(images, may_cut=False):
     ]
 
 
-@pytest.mark.parametrize("change", ["noise", "light", "lorry"])
+@pytest.mark.parametrize("change", ["noise", "light", "lorry", "lorry and noise"])
 def test_a_still_camera_is_not_taken_to_move(change):
     random, still, images = np.random.default_rng(0), view()[0], []
     for number in range(45):
         image = still.copy()
-        if change == "noise":
-            image = (image + random.normal(0, 8, image.shape)).clip(0, 255).astype(np.uint8)
-        elif change == "light":
-            image = cv2.convertScaleAbs(image, alpha=1 - 0.1 * (number % 7))
-        else:  # It fills more than half of the picture, and is not detected.
+        if "lorry" in change:  # It fills more than half of the picture, and is not detected.
             image[160:] = view(9 * number)[0][:200]
+        if "noise" in change:
+            image = (image + random.normal(0, 8, image.shape)).clip(0, 255).astype(np.uint8)
+        if change == "light":
+            image = cv2.convertScaleAbs(image, alpha=1 - 0.1 * (number % 7))
         images.append(image)
     assert {(one.step, one.sway) for one in movements(images)} == {(STILL, STILL)}
 
@@ -99,3 +99,22 @@ def test_regions_return_to_the_picture_when_a_camera_has_come_to_rest_elsewhere(
 def test_only_another_scene_is_a_cut():
     images = [view()[0], view(40)[0], view()[0][::-1], view(size=(300, 640))[0], SCENE[:1, :1]]
     assert [one.is_cut for one in movements(images, True)] == [False, False, True, True, True]
+
+
+def test_a_burnt_in_clock_does_not_hide_the_sway():
+    images = [view(*pose)[0] for pose in swaying(30, 1, frames=5)]
+    for image in images:
+        for top in (30, 340):
+            cv2.putText(image, "2026-03-01 08:00:00 Front door", (10, top), 0, 1, (255,) * 3, 2)
+    shifts = [one.sway.shift.real for one in movements(images)]
+    assert shifts == pytest.approx([x for x, _, _ in swaying(30, 1, frames=5)], abs=2)
+
+
+@pytest.mark.parametrize(("swing", "ids"), [(0, 1), (30, 0)])
+def test_a_score_that_only_just_passes_starts_no_track_while_the_camera_shakes(swing, ids):
+    tracker, started = Tracker(RATE, 0.85), set()
+    for number, pose in enumerate(swaying(swing, 1.5, frames=15)):
+        image, matrix = view(*pose)
+        found = seen(STANDING[: min(number, 1)], matrix)
+        started.update(tracker.update(found, image=image).track_ids.tolist())
+    assert len(started) == ids

@@ -40,6 +40,7 @@ from yolo_rocm.vision.sample_image import sample_image
 
 log = logging.getLogger(__name__)
 
+_MOST_COMPARED = 300
 _MAX_CANDIDATES = 3000
 _SAME_OBJECT_IOU = 0.5
 
@@ -355,11 +356,14 @@ def _predict(
     if not all(np.isfinite(np.asarray(output, np.float32)).all() for output in outputs):
         return None
     threshold, family = detection.score_threshold, FAMILIES[spec.family]
+    detection = replace(
+        detection, max_detections=(most := detection.max_detections or _MOST_COMPARED)
+    )
     lenient = replace(
         detection,
         score_threshold=max(threshold - tolerance.max_score_difference, threshold / 10),
         nms_threshold=1,
-        max_detections=max(_MAX_CANDIDATES, detection.max_detections or 0),
+        max_detections=max(_MAX_CANDIDATES, most),
     )
     reported = predictor.postprocess(outputs, placement, detection)
     candidates = predictor.postprocess(outputs, placement, lenient)

@@ -125,6 +125,8 @@ class Inputs:
 
     def sources_ahead(self) -> Iterator[Source]:
         """All of them, so it waits for a pipe as far as it is read."""
+        if self._pipes.keys() - self._ended_pipes:
+            log.info(_READING_AHEAD, extra={"once": True})
         yield from self.sources_in(chain(self.arguments, self._lines_ahead(None)))
 
     def sources(self) -> Iterator[Source]:

@@ -1,4 +1,4 @@
-"""Converts pictures that have an ICC profile to sRGB, which models and our output files assume."""
+"""Converts pictures that have an ICC profile to sRGB, which our output files assume."""
 
 import io
 from collections.abc import Callable
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _SAME_LEVELS = 3
 """The sRGB profiles in use differ from each other by this much."""
+_SAME_TONE_LEVELS = 5
+_GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
 _LINEAR_WHITE = 65535
 _STRIP_ROWS = 16
 _Conversion = Callable[[Array], Array]
@@ -24,6 +26,11 @@ _Conversion = Callable[[Array], Array]
 
 def changes_colours(profile: object) -> bool:
     return isinstance(profile, bytes) and _conversion(profile) is not None
+
+
+def changes_tones(profile: object) -> bool:
+    """Then a model needs it applied. For Display P3 and Adobe RGB, its AP is the same without."""
+    return isinstance(profile, bytes) and _tone_change(profile) > _SAME_TONE_LEVELS
 
 
 def in_srgb(pixels: Image, profile: object) -> Image:
@@ -46,6 +53,12 @@ def from_ink(image: Pillow.Image) -> Pillow.Image:
 
 
 @lru_cache(16)
+def _tone_change(data: bytes) -> float:
+    convert = _conversion(data)
+    return float(cv2.absdiff(convert(_GREYS), _GREYS).mean()) if convert else 0
+
+
+@lru_cache(16)
 def _conversion(data: bytes) -> _Conversion | None:
     """None for sRGB, and for a damaged profile, which viewers ignore too."""
     from PIL import ImageCms
@@ -61,17 +74,16 @@ def _conversion(data: bytes) -> _Conversion | None:
     except (OSError, KeyError, ValueError, ImageCms.PyCMSError):
         return None
     exact = partial(_with_little_cms, transform)
-    greys = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
     colours = np.array([list(product(range(0, 256, 51), repeat=3))], np.uint8)
-    samples = np.hstack([greys, colours]) if mode == "RGB" else greys
+    samples = np.hstack([_GREYS, colours]) if mode == "RGB" else _GREYS
     if _is_same(exact(samples), samples):
         return None
     if mode == "L":
-        return partial(cv2.LUT, lut=exact(greys)[0, :, 0].copy())
+        return partial(cv2.LUT, lut=exact(_GREYS)[0, :, 0].copy())
     if not profile.profile.is_matrix_shaper:
         return exact
     # A curve and a matrix describe most profiles, and OpenCV applies them five times as fast.
-    curve = (_srgb_light()[exact(greys)[0, :, 1]] * _LINEAR_WHITE).round().astype(np.uint16)
+    curve = (_srgb_light()[exact(_GREYS)[0, :, 1]] * _LINEAR_WHITE).round().astype(np.uint16)
     quick = partial(_with_matrix, curve, np.linalg.inv(_primaries(srgb)) @ _primaries(profile))
     return quick if _is_near(quick(samples), exact(samples)) else exact
 

@@ -12,7 +12,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.images import holds_several, read_image, read_pictures, read_reduced
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
-from yolo_rocm.types import Detections, Frame, Result, Size, Source, is_url
+from yolo_rocm.types import Detections, Frame, Image, Result, Size, Source, is_url
 
 if TYPE_CHECKING:
     from yolo_rocm.inputs.pictures import Picture
@@ -125,13 +125,14 @@ def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Fr
         elif content is None:
             content = fetch_image(source.location, settings.timeout)
         least_side = input_side if settings.reduces_jpegs else None
-        pixels, (height, width) = read_reduced(
-            content, least_side, settings.max_pixels, source.name
-        )
+        still = read_reduced(content, least_side, settings.max_pixels, source.name)
+        pixels, (height, width) = still.pixels, still.size
         frame = Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
-        if (height, width) == pixels.shape[:2]:
+        full_size: Callable[[], Image] = still
+        if (height, width) != pixels.shape[:2]:
+            full_size = partial(read_image, content, settings.max_pixels, source.name)
+        elif still.profile is None:
             return frame
-        full_size = partial(read_image, content, settings.max_pixels, source.name)
         is_needed = settings.full_size >= FullSize.ALWAYS
         return replace(frame, _pixels=full_size() if is_needed else full_size, _reduced=pixels)
     except InputError as error:

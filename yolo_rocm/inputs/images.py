@@ -8,9 +8,10 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 import cv2
 import numpy as np
@@ -18,7 +19,7 @@ from PIL import Image as Pillow
 from PIL.TiffImagePlugin import TiffImageFile
 
 from yolo_rocm.errors import InputError, pip_command, reason
-from yolo_rocm.inputs.colour import from_ink, in_srgb
+from yolo_rocm.inputs.colour import changes_colours, changes_tones, from_ink, in_srgb
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
 from yolo_rocm.inputs.jpeg import decode_jpeg
 from yolo_rocm.inputs.pages import SeveralPicturesError, later_pictures, seconds_shown
@@ -53,12 +54,38 @@ _TURNED = (5, 6, 7, 8)
 _FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
+@dataclass(frozen=True, eq=False)
+class Still:
+    """What a model needs of an image."""
+
+    pixels: Image
+    size: Size
+    """Of the full-size picture."""
+    profile: bytes | None = None
+    """One that has yet to be applied, as the model does not need that."""
+
+    @classmethod
+    def of(cls, pixels: Image, profile: object = None, size: Size | None = None) -> Self:
+        if changes_tones(profile):
+            pixels, profile = in_srgb(pixels, profile), None
+        remaining = profile if isinstance(profile, bytes) and changes_colours(profile) else None
+        return cls(pixels, size or pixels.shape[:2], remaining)
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes
+
+    def __call__(self) -> Image:
+        """Its pixels in sRGB."""
+        return in_srgb(self.pixels.copy(), self.profile) if self.profile else self.pixels
+
+
 def read_image(
     source: ImageLike, max_pixels: int = ReadingSettings.max_pixels, name: str = ""
 ) -> Image:
     """Of a file that holds several pictures, the first."""
     try:
-        return read_reduced(source, None, max_pixels, name)[0]
+        return read_reduced(source, None, max_pixels, name)()
     except SeveralPicturesError as error:
         return next(read_pictures(error.data or source, max_pixels, name))[0]
 
@@ -68,19 +95,16 @@ def looks_like_image(start: bytes) -> bool:
     return _is_heif(start) or _is_raw(start) or _opener(start) is not None
 
 
-def read_reduced(
-    source: ImageLike, least_side: int | None, max_pixels: int, name: str
-) -> tuple[Image, Size]:
-    """The pixels and the full size. A JPEG may shrink while its long side stays `least_side`."""
+def read_reduced(source: ImageLike, least_side: int | None, max_pixels: int, name: str) -> Still:
+    """A JPEG may shrink while its long side stays `least_side`."""
     if isinstance(source, np.ndarray):
-        return _checked_array(source), source.shape[:2]
+        return Still.of(_checked_array(source))
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
     with _reading(subject := _subject(name)):
         if isinstance(source, Pillow.Image):
             _check_size(source.size, max_pixels, subject)
-            pixels = _from_pillow(source, name)
-            return pixels, pixels.shape[:2]
+            return _from_pillow(source, name)
         with _open(source, subject) as file:
             return _decode(file, least_side, max_pixels, name)
 
@@ -90,10 +114,10 @@ def read_pictures(
 ) -> Iterator[tuple[Image, float | None]]:
     """Each page of a file, or each frame of an animation with the seconds that it is shown."""
     with _reading(subject := _subject(name)), _open(source, subject) as file:
-        if next(tiff_pages(file, subject), None):
-            opened = _tiff_header(file, name)
+        if first := next(tiff_pages(file, subject), None):
+            opened = _tiff_header(file, name, first)
             for page in tiff_pages(file, subject):
-                yield _decode_tiff(file, opened, page, max_pixels, name), None
+                yield _decode_tiff(file, opened, page, max_pixels, name)(), None
             return
         header = _identify(file, subject)
         for number in chain([0], later_pictures(header)):
@@ -104,7 +128,7 @@ def read_pictures(
                     raise
                 return
             _check_size(header.size, max_pixels, subject)
-            yield _from_pillow(header, name), seconds_shown(header)
+            yield _from_pillow(header, name)(), seconds_shown(header)
 
 
 def holds_several(path: str) -> bool:
@@ -161,27 +185,24 @@ def _open(source: object, subject: str) -> IO[bytes]:
         return io.BytesIO(file.read())
 
 
-def _decode(
-    file: IO[bytes], least_side: int | None, max_pixels: int, name: str
-) -> tuple[Image, Size]:
+def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str) -> Still:
     subject = _subject(name)
     if _is_raw(file.read(16)):
         raise raw_error(subject)
     if pages := list(islice(tiff_pages(file, subject), 2)):
         if len(pages) > 1:
             raise _several_pictures(file, subject)
-        pixels = _decode_tiff(file, _tiff_header(file, name), pages[0], max_pixels, name)
-        return pixels, pixels.shape[:2]
+        return _decode_tiff(file, _tiff_header(file, name, pages[0]), pages[0], max_pixels, name)
     header = _identify(file, subject)
     _check_size(header.size, max_pixels, subject)
     if later_pictures(header):
         raise _several_pictures(file, subject)
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
         is_deep_colour = _is_deep_colour(header)
-        pixels = _from_pillow(header, name)
-        if is_deep_colour and _is_narrow(pixels):
-            pixels = _upright(_decode_deep(file, name), orientation_of(header))
-        return pixels, pixels.shape[:2]
+        still = _from_pillow(header, name)
+        if is_deep_colour and _is_narrow(still.pixels):
+            return Still.of(_upright(_decode_deep(file, name), orientation_of(header)))
+        return still
     orientation = orientation_of(header)
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
@@ -192,7 +213,7 @@ def _decode(
             check_memory(9 * header.width * header.height)
         raise
     size = header.size if orientation in _TURNED else header.size[::-1]
-    return _upright(in_srgb(pixels, header.info.get("icc_profile")), orientation), size
+    return Still.of(_upright(pixels, orientation), header.info.get("icc_profile"), size)
 
 
 def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:
@@ -204,15 +225,15 @@ def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:
     return error
 
 
-def _tiff_header(file: IO[bytes], name: str) -> Pillow.Image | None:
+def _tiff_header(file: IO[bytes], name: str, first: TiffLayout) -> Pillow.Image | None:
     with suppress(SyntaxError):
-        return _identify(file, _subject(name))
+        return _identify(file, _subject(name)) if first.may_suit_pillow else None
     return None
 
 
 def _decode_tiff(
     file: IO[bytes], header: Pillow.Image | None, tiff: TiffLayout, max_pixels: int, name: str
-) -> Image:
+) -> Still:
     """Both Pillow and OpenCV turn a TIFF upright."""
     _check_size((tiff.width, tiff.height), max_pixels, _subject(name))
     try:
@@ -223,12 +244,12 @@ def _decode_tiff(
     if header is not None and tiff.may_suit_pillow:
         if tiff.is_grey and tiff.bands > 2:
             log.warning("%s has %d bands, and only the first is used.", _subject(name), tiff.bands)
-        pixels = _from_pillow(header, name)
-        if not (tiff.bits > 8 and header.mode.startswith("RGB") and _is_narrow(pixels)):
-            return pixels
+        still = _from_pillow(header, name)
+        if not (tiff.bits > 8 and header.mode.startswith("RGB") and _is_narrow(still.pixels)):
+            return still
     if not tiff.suits_opencv:
         raise tiff.refusal(_subject(name))
-    return _decode_deep(file, name, tiff.has_alpha, tiff.number)
+    return Still.of(_decode_deep(file, name, tiff.has_alpha, tiff.number))
 
 
 def _is_deep_colour(header: Pillow.Image) -> bool:
@@ -324,13 +345,14 @@ def _check_size(size: tuple[int, int], max_pixels: int, subject: str) -> None:
         )
 
 
-def _from_pillow(image: Pillow.Image, name: str) -> Image:
+def _from_pillow(image: Pillow.Image, name: str) -> Still:
     count = image.width * image.height
     stored_bytes = 1 if image.mode in ("1", "L", "P") else 4
     check_memory(count * (stored_bytes + 3))
     load_pillow(image)
+    profile = image.info.get("icc_profile")
     if image.mode.startswith("I") or image.mode == "F":
-        pixels = _checked_array(to_eight_bits(np.asarray(image), name))
+        pixels, profile = _checked_array(to_eight_bits(np.asarray(image), name)), None
     elif count <= _STRIP_PIXELS:
         pixels = _pillow_to_bgr(image)
     else:  # Converting makes several copies.
@@ -339,7 +361,7 @@ def _from_pillow(image: Pillow.Image, name: str) -> Image:
         for top in range(0, image.height, rows):
             strip = image.crop((0, top, image.width, min(top + rows, image.height)))
             pixels[top : top + rows] = _pillow_to_bgr(strip)
-    return _upright(pixels, orientation_of(image))
+    return Still.of(_upright(pixels, orientation_of(image)), profile)
 
 
 def orientation_of(image: Pillow.Image) -> object:
@@ -375,7 +397,6 @@ def _checked_array(array: Array) -> Image:
 
 
 def _pillow_to_bgr(image: Pillow.Image) -> Image:
-    profile = image.info.get("icc_profile")
     if image.mode in ("CMYK", "LAB"):
         image = from_ink(image)
     elif image.has_transparency_data:
@@ -383,4 +404,4 @@ def _pillow_to_bgr(image: Pillow.Image) -> Image:
         page = Pillow.new("RGBA", image.size, "white")
         image = Pillow.alpha_composite(page, image.convert("RGBA"))
     rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return in_srgb(np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8), profile)
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import json
 import logging
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -21,14 +20,7 @@ import numpy as np
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import KEY_FILE, renamed_with, stored_key, untagged, user_key
 from yolo_rocm.inputs.earlier_names import stored_names
-from yolo_rocm.outputs.stamps import (
-    KEY_BYTES,
-    changed_keys,
-    latest_records,
-    never_equal,
-    stamp_record,
-    status_of,
-)
+from yolo_rocm.outputs.stamps import KEY_BYTES, Stamps
 from yolo_rocm.system.files import replacing, write_file, writing
 from yolo_rocm.types import Result, Source
 
@@ -36,8 +28,6 @@ log = logging.getLogger(__name__)
 
 START_OVER = "To start over, run without --resume, or choose another --results."
 
-STAMPS_FILE = "stamps.bin"
-_STREAM_NUMBER = re.compile(r"#[0-9]+$")
 _ROW_START = b'{"source":'
 _USUAL_START = re.compile(rb'\{"source": "([^"\\]*)", "frame": (\d+), "time": (null)?')
 
@@ -64,14 +54,11 @@ class Ledger:
         restarts_images: bool,
         inputs: Callable[[], Iterable[Source]],
         may_drop_rows: bool,
-        unstamped_since_ns: int | None,
+        stamps: Stamps,
     ) -> None:
-        """Good rows are removed only if `inputs` will make them again, or it `may_drop_rows`.
-
-        Rows of a run without --resume have no stamps, and it began at `unstamped_since_ns`.
-        """
+        """Good rows are removed only if `inputs` will make them again, or it `may_drop_rows`."""
         self._inputs, self._may_drop_rows = inputs, may_drop_rows
-        self._stamps, self._unstamped_since_ns = folder / STAMPS_FILE, unstamped_since_ns
+        self._stamps = stamps
         self._changed: set[bytes] = set()
         self.folder = folder
         """The resume state's folder, where a sink keeps its own files too."""
@@ -87,7 +74,7 @@ class Ledger:
     def read(self, rows: Iterable[Row]) -> bool:
         """Returns whether any row must be removed."""
         images, failures = self._read_rows(rows)
-        ends = {(name_key(name, self._working_folder), frame) for name, frame in self._ends()}
+        ends = {(self._key(name), frame) for name, frame in self._ends()}
         self._finished_videos = {key for key, _ in ends & self._last_frames.items()}
         unfinished = len(self._last_frames) - len(self._finished_videos)
         self._images = NameSet(images)
@@ -108,15 +95,11 @@ class Ledger:
 
     def _read_rows(self, rows: Iterable[Row]) -> tuple[bytes, int]:
         """Notes each video's last frame. Returns the keys of the images, and how many failed."""
-        images, stamps, failed, newer = bytearray(), bytearray(), [], set()
-        since = math.inf if self._unstamped_since_ns is None else self._unstamped_since_ns
+        images, failed = bytearray(), []
         # A first page's row looks like an image's, so a file with pages is announced.
-        paged = {name_key(name, self._working_folder) for name, end in self._ends() if end < 0}
+        paged = {self._key(name) for name, end in self._ends() if end < 0}
         for source, group in groupby(rows, attrgetter("source")):
-            key = name_key(source, self._working_folder)
-            status = status_of(source) or status_of(_STREAM_NUMBER.sub("", source))
-            stamps += stamp_record(key, status)
-            newer.update([key] * bool(status and status.st_ctime_ns > since))
+            self._stamps.note_row(key := self._key(source), source)
             for _, frame, is_video in group:
                 if frame is None:
                     failed.append(key)
@@ -124,25 +107,20 @@ class Ledger:
                     self._last_frames[key] = frame
                 else:
                     images += key
-        self._changed = self._find_changed(bytes(stamps), newer)
-        if videos := self._changed & self._last_frames.keys():
-            self._forget_ends(videos)
-            self._last_frames = {k: v for k, v in self._last_frames.items() if k not in videos}
-        if others := self._changed | self._last_frames.keys() | set(failed):
-            for key in others.intersection(failed).intersection(_split(images)) - self._changed:
-                self._last_frames.setdefault(key, 0)  # Its second page failed.
-            others = self._changed | self._last_frames.keys()
+        changed = self._stamps.changed()
+        self._changed = changed - self._not_among_inputs(changed)
+        if failed:  # An image with a row and an error has pages, and the second failed.
+            self._last_frames = (
+                dict.fromkeys(set(failed).intersection(_split(images)), 0) | self._last_frames
+            )
+        if others := self._changed | self._last_frames.keys():
             images = bytearray().join(key for key in _split(images) if key not in others)
+        if videos := self._changed & self._last_frames.keys():
+            self._forget_videos(videos)
         return bytes(images), len(failed)
 
-    def _find_changed(self, stamps: bytes, newer: set[bytes]) -> set[bytes]:
-        """Those that this run can read again. Rows with no stamp get their file's present one."""
-        with writing(self._stamps):
-            stored = self._stamps.read_bytes() if self._stamps.exists() else b""
-        stored = latest_records(stamps + b"".join(map(never_equal, newer)) + stored)
-        write_file(self._stamps, stored, self.folder / "copy.partial")
-        changed = changed_keys(stored, stamps)
-        return changed - self._not_among_inputs(changed)
+    def _key(self, name: str) -> bytes:
+        return name_key(name, self._working_folder)
 
     def _not_among_inputs(self, keys: set[bytes]) -> set[bytes]:
         missing = set(keys)
@@ -150,7 +128,7 @@ class Ledger:
             if listed.kind != "live" and (not listed.is_file or os.path.exists(listed.location)):
                 source = renamed_with(listed, lambda: self._url_key)
                 names = stored_names(source, lambda: self._url_key)
-                missing.difference_update(name_key(name, self._working_folder) for name in names)
+                missing.difference_update(self._key(name) for name in names)
             if not missing:
                 break
         return missing
@@ -165,7 +143,7 @@ class Ledger:
         )
 
     def keeps(self, row: Row) -> bool:
-        key = name_key(row.source, self._working_folder)
+        key = self._key(row.source)
         if row.frame is None or key in self._changed:
             return False
         if key in self._last_frames:
@@ -174,13 +152,9 @@ class Ledger:
 
     def stamping(self, sources: Iterable[Source]) -> Iterator[Source]:
         """Notes how each file is before it is read, as a recorder may still be writing it."""
-        with writing(self._stamps):
-            file = self._stamps.open("ab", buffering=0)
-        with file:
+        with self._stamps.adding() as add:
             for source in sources:
-                key = name_key(source.name, self._working_folder)
-                with writing(self._stamps):
-                    file.write(stamp_record(key, status_of(source.location)))
+                add(self._key(source.name), source.location)
                 yield source
 
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
@@ -193,7 +167,7 @@ class Ledger:
             names = (
                 stored_names(source, lambda: self._url_key) if has_rows else {source.name: False}
             )
-            keys = {name_key(name, self._working_folder): name for name in names}
+            keys = {self._key(name): name for name in names}
             own = next(iter(keys))
             if own in videos or any(map(images.claim, keys)):
                 continue
@@ -259,13 +233,15 @@ class Ledger:
                 fields = json.loads(line)
                 yield fields["source"], fields["last_frame"]
 
-    def _forget_ends(self, keys: set[bytes]) -> None:
+    def _forget_videos(self, keys: set[bytes]) -> None:
         """A video that has grown is not finished when it reaches its earlier end."""
-        ends = ((name, end, name_key(name, self._working_folder)) for name, end in self._ends())
-        lines = (
-            json.dumps({"source": n, "last_frame": end}) for n, end, key in ends if key not in keys
+        self._last_frames = {key: end for key, end in self._last_frames.items() if key not in keys}
+        kept = (
+            {"source": n, "last_frame": end} for n, end in self._ends() if self._key(n) not in keys
         )
-        write_file(self._path, "\n".join(lines).encode(), self.folder / "copy.partial")
+        write_file(
+            self._path, "\n".join(map(json.dumps, kept)).encode(), self.folder / "copy.partial"
+        )
 
 
 def name_key(name: str, folder: str | None = None) -> bytes:

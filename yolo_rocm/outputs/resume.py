@@ -14,8 +14,9 @@ from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.model import Model
-from yolo_rocm.outputs.ledger import STAMPS_FILE, START_OVER, Ledger
+from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.outputs.marks import read_mark
+from yolo_rocm.outputs.stamps import STAMPS_FILE, Stamps
 from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import PRECISIONS
@@ -184,7 +185,7 @@ class ResumeState:
                 outputs.stages.track,
                 inputs,
                 outputs.overwrite,
-                path.stat().st_mtime_ns if self._began_unstamped() else None,
+                Stamps(folder, path.stat().st_mtime_ns if self._began_unstamped() else None),
             )
 
     @contextmanager

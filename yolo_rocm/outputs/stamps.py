@@ -1,17 +1,60 @@
 """Tells which input files have changed since their rows were made."""
 
 import hashlib
+import math
 import os
+import re
 import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
+from yolo_rocm.system.files import write_file, writing
 from yolo_rocm.types import Array
 
+STAMPS_FILE = "stamps.bin"
 KEY_BYTES = 12
 """Among a billion names, the chance that any two share a key is 1 in 10^11."""
 _STAMP_BYTES = 8
+_STREAM_NUMBER = re.compile(r"#[0-9]+$")
 _RECORD = np.dtype([("key", f"V{KEY_BYTES}"), ("stamp", f"V{_STAMP_BYTES}")])
+
+
+class Stamps:
+    """The file of a resume state that has a record for each input. A later record wins."""
+
+    def __init__(self, folder: Path, unstamped_since_ns: int | None) -> None:
+        """A run without --resume leaves no stamps. Give when it began, if it made the rows."""
+        self._path, self._unstamped_since_ns = folder / STAMPS_FILE, unstamped_since_ns
+        self._now, self._newer = bytearray(), bytearray()
+
+    def note_row(self, key: bytes, source: str) -> None:
+        status = status_of(source) or status_of(_STREAM_NUMBER.sub("", source))
+        self._now += stamp_record(key, status)
+        if status and status.st_ctime_ns > (self._unstamped_since_ns or math.inf):
+            self._newer += key + bytes(_STAMP_BYTES)
+
+    def changed(self) -> set[bytes]:
+        """Among the rows' files. One that has no stamp gets its present one."""
+        with writing(self._path):
+            stored = self._path.read_bytes() if self._path.exists() else b""
+        now, self._now = bytes(self._now), bytearray()
+        stored = latest_records(now + self._newer + stored)
+        write_file(self._path, stored, self._path.with_name("copy.partial"))
+        return changed_keys(stored, now)
+
+    @contextmanager
+    def adding(self) -> Iterator[Callable[[bytes, str], None]]:
+        def add(key: bytes, path: str) -> None:
+            with writing(self._path):
+                file.write(stamp_record(key, status_of(path)))
+
+        with writing(self._path):
+            file = self._path.open("ab", buffering=0)
+        with file:
+            yield add
 
 
 def stamp_record(key: bytes, status: os.stat_result | None) -> bytes:
@@ -29,11 +72,6 @@ def status_of(path: str) -> os.stat_result | None:
     except (OSError, ValueError):
         return None
     return status if stat.S_ISREG(status.st_mode) else None
-
-
-def never_equal(key: bytes) -> bytes:
-    """The record of a file that is known to have changed."""
-    return key + bytes(_STAMP_BYTES)
 
 
 def latest_records(joined: bytes) -> bytes:

@@ -18,11 +18,11 @@ _CELL = 12
 _LEAST_CORNER = 4e-4
 _LEAST_POINTS = 10
 _PATCH = np.mgrid[-2:3:2, -2:3:2].reshape(2, 1, -1)
-_SAME_LEVELS = 5
+_SAME_LEVELS, _SAME_SHARE = 2, 0.04
+"""A patch is unchanged within so many grey levels, and this share of its contrast."""
 _STILL_PIXELS = 0.3
-_STILL_SHARE = 0.3
-"""If this share of the background has not moved, the rest is traffic, and not the camera."""
-_AGREEING_SHARE = 0.5
+_STILL_ROWS, _STILL_IN_ROW = 5, 2
+_AGREEING_SHARE, _WORN_SHARE = 0.5, 0.3
 _FIT_PIXELS = 1.0
 _WINDOW, _LEVELS, _MOST_ERROR = (11, 11), 3, 20
 _KEY_SECONDS = 2.0
@@ -32,6 +32,7 @@ _CUT_LEVELS, _CUT_SHARE = 16, 0.5
 _SWAY_SHARE = 0.25
 _DRIFT_SHARE, _DRIFT_SECONDS = 0.08, 1.0
 """In picture sizes. A camera pans if it goes further than the first, or one way past the second."""
+_SHAKE_SHARE = 0.006
 _PAN_END_SECONDS = 0.3
 _REST_SECONDS = 10.0
 
@@ -72,6 +73,8 @@ class Movement(NamedTuple):
     """From the previous picture to this one."""
     sway: Similarity = STILL
     """From the picture at rest to this one. In a pan, this one counts as at rest."""
+    is_shaking: bool = False
+    """It sways quickly."""
     is_cut: bool = False
     """This picture shows another scene than the previous one."""
 
@@ -108,7 +111,8 @@ class CameraMotion:
         if is_old or self._key.is_worn or time - self._seen_at > _LOST_SECONDS:
             self._key, self._seen_at = _KeyFrame(sample, boxes, time), time
         step = Similarity(step.turn, step.shift / to_sample.turn) if step else STILL
-        return Movement(step, self._sway.after(step, size, time))
+        sway = self._sway.after(step, size, time)
+        return Movement(step, sway, time - self._sway.shaken_at < _PAN_END_SECONDS)
 
     def repeat(self) -> Movement:
         """For a frame that shows no change."""
@@ -127,8 +131,8 @@ class _KeyFrame:
         """The step since the last frame that it could follow, or None if it cannot."""
         if len(self._corners) < _LEAST_POINTS:
             return None
-        changes = cv2.absdiff(sample[self._patches], self._values).max(axis=1)
-        if np.count_nonzero(changes <= _SAME_LEVELS) > _AGREEING_SHARE * len(self._corners):
+        changes = cv2.absdiff(sample.take(self._patches), self._values).sum(axis=1)
+        if _is_background(self._corners, changes <= self._noise):
             return STILL
         smooth = _smoothed(sample)  # Lucas-Kanade would take a change of exposure for motion.
         smooth = cv2.convertScaleAbs(smooth, alpha=self._mean / max(cv2.mean(smooth)[0], 1))
@@ -157,28 +161,28 @@ class _KeyFrame:
         if len(now) < _LEAST_POINTS:
             return None
         for pose in (STILL, self.pose):
-            still = np.count_nonzero(np.hypot(*(pose.points(before) - now).T) < _STILL_PIXELS)
-            if still >= max(_LEAST_POINTS, _STILL_SHARE * len(now)):
+            if _is_background(before, np.hypot(*(pose.points(before) - now).T) < _STILL_PIXELS):
                 return pose
         fit, agree = cv2.estimateAffinePartial2D(before, now, ransacReprojThreshold=_FIT_PIXELS)
         if fit is None or agree.sum() < max(_LEAST_POINTS, _AGREEING_SHARE * len(now)):
             return None
-        self.is_worn = agree.sum() < _STILL_SHARE * len(corners)
+        self.is_worn = agree.sum() < _WORN_SHARE * len(corners)
         pose = Similarity(complex(*fit[:, 0]), complex(*fit[:, 2]))
         return STILL if np.abs(pose.points(before) - before).max() < _FIT_PIXELS else pose
 
     def _remember(self, sample: Array) -> None:
         """The pixels around each corner, which show at little cost that nothing has moved."""
         places = self.pose.points(self._corners).round().astype(int).T[::-1, :, None] + _PATCH
-        self._patches = tuple(places.clip(0, np.reshape(sample.shape, (2, 1, 1)) - 1))
-        self._values = sample[self._patches]
+        self._patches = np.ravel_multi_index(tuple(places), sample.shape, mode="clip")
+        self._values = sample.take(self._patches)
+        self._noise = _PATCH.shape[2] * (_SAME_LEVELS + _SAME_SHARE * np.ptp(self._values, axis=1))
 
 
 class _Sway:
     """Where the camera points, from where it rests. After a pan it rests where it stopped."""
 
     def __init__(self) -> None:
-        self.pose = STILL
+        self.pose, self.shaken_at = STILL, -math.inf
         self._pan: complex | None = None
         self._distance = 0.0
         self._turned_at = self._moved_at = self._panned_at = math.inf
@@ -192,6 +196,7 @@ class _Sway:
             self._turned_at = time
         elif step != STILL:
             self.pose = self.pose.then(step)
+            self.shaken_at = time if abs(_farthest(step, size)) > _SHAKE_SHARE else self.shaken_at
             away, before = _farthest(self.pose, size), self._distance
             self._distance = distance = abs(away)
             self._turned_at = min(self._turned_at, time) if distance > before else time
@@ -223,6 +228,17 @@ def _corners(smooth: Array) -> Array:
     chosen = np.flatnonzero(cells.max(axis=1) > _LEAST_CORNER)
     (row, column), (y, x) = divmod(chosen, columns or 1), divmod(cells[chosen].argmax(1), _CELL)
     return np.column_stack([column * _CELL + x, row * _CELL + y]).astype("f")
+
+
+def _is_background(corners: Array, is_still: Array) -> bool:
+    """Whether so many have not moved that the rest must be traffic, and the camera still.
+
+    They must be spread over the picture's height, as a burnt-in clock never moves.
+    """
+    if np.count_nonzero(is_still) > _AGREEING_SHARE * len(corners):
+        return True
+    in_rows = np.bincount(corners[is_still, 1].astype(int) // _CELL)
+    return bool(np.count_nonzero(in_rows >= _STILL_IN_ROW) >= _STILL_ROWS)
 
 
 def _are_outside(points: Array, boxes: Array) -> Array:

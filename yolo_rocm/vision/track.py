@@ -54,7 +54,7 @@ _OTHER_CLASS_MIN_IOU = 0.7
 _OTHER_CLASS_PENALTY = 0.2
 _TWO_LABELS_IOU = 0.85
 """From `_OTHER_CLASS_MIN_IOU` up to this, two boxes may continue two tracks, but start only one."""
-_SWAY_MARGIN = 0.05
+_SWAY_MARGIN = 0.1
 """Scores jitter as a camera sways, and sooner or later lift a false box over the threshold."""
 _MARGIN_DEVIATIONS = 1.5
 _MAX_MARGIN = 2.0  # In box sizes.
@@ -141,7 +141,7 @@ class Tracker:
         last, self._last_seconds, elapsed = self._last_seconds, time, 1 / self._frames_per_second
         if time is not None and last is not None and time > last:
             elapsed = time - last
-        margin = _SWAY_MARGIN * (movement.sway != STILL)
+        margin = _SWAY_MARGIN * movement.is_shaking
         ids = self.step(found.boxes, found.scores, found.class_ids, elapsed, margin)
         fields: dict[str, Any] = vars(found) | {"track_ids": ids, "sway": movement.sway}
         fields["open_tracks"] = frozenset(self._tracks["id"].tolist())
