@@ -104,7 +104,8 @@ def draw_regions(
     size, remaining = (canvas.shape[0], canvas.shape[1]), iter(captions)
     labels: list[tuple[Array, int, int]] = []
     for region in regions:
-        points, colour = sway.points(region.in_pixels(size)), _REGION_COLOURS[region.kind]
+        at_rest, colour = region.in_pixels(size), _REGION_COLOURS[region.kind]
+        points = sway.points(at_rest)
         outline = [points.round().astype(np.int32)]
         cv2.polylines(canvas, outline, region.kind != "line", colour, thickness, cv2.LINE_AA)
         if region.kind == "line":
@@ -114,7 +115,7 @@ def draw_regions(
             cv2.arrowedLine(canvas, start, end, colour, thickness, cv2.LINE_AA, tipLength=0.3)
         caption = " ".join(next(remaining, region.name).split()) if region.is_counted else "ignored"
         label = _label_image(_text_mask(caption[-_LONGEST_LABEL:], font_pixels), colour)
-        left, top = points[np.lexsort(points.T)[0]].round().astype(int).tolist()
+        left, top = points[np.lexsort(at_rest.T)[0]].round().astype(int).tolist()
         left, top = max(0, min(left, size[1] - label.shape[1])), max(top, len(label))
         beside = [y for other, x, y in labels if -label.shape[1] < left - x < other.shape[1]]
         while any(abs(top - y) < len(label) for y in beside):  # It would cover another's totals.

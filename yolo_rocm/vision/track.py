@@ -271,17 +271,24 @@ class Tracker:
 
 def _rivals(boxes: Array, ranks: Array, class_ids: Array, usable: Array) -> tuple[Array, ...]:
     """The pairs in different classes that may be one object: the better, the worse, their IoU."""
-    rows, none = np.flatnonzero(usable), np.empty(0, int)
-    pairs = [(none, none)]
-    if len(rows) and np.ptp(class_ids[rows]):
-        rows = rows[np.argsort(-ranks[rows], kind="stable")]
-        ordered, each = boxes[rows], np.arange(len(rows))
-        for a, b in _neighbours(ordered, ordered, each, each):
-            is_pair = (a[:, None] < b) & (class_ids[rows[a], None] != class_ids[rows[b]])
-            i, j = np.nonzero(is_pair & (iou(ordered[a, None], ordered[b]) >= _OTHER_CLASS_MIN_IOU))
-            pairs.append((rows[a[i]], rows[b[j]]))
-    better, worse = map(np.concatenate, zip(*pairs, strict=True))
-    return better, worse, iou(boxes[better], boxes[worse])
+    rows = np.flatnonzero(usable)
+    if len(rows) == 0 or np.ptp(class_ids[rows]) == 0:
+        return rows[:0], rows[:0], ranks[:0]
+    # Such boxes have close left sides, so each is compared only with the next few along x.
+    rows = rows[np.argsort(boxes[rows, 0])]
+    lefts, widths = boxes[rows, 0], boxes[rows, 2] - boxes[rows, 0]
+    each = np.arange(len(rows))
+    counts = lefts.searchsorted(lefts + (1 - _OTHER_CLASS_MIN_IOU) * widths, "right") - each - 1
+    first = each.repeat(counts)
+    second = first + 1 + np.arange(len(first)) - (counts.cumsum() - counts).repeat(counts)
+    a, b = rows[first], rows[second]
+    is_near = np.abs(boxes[a, 1] - boxes[b, 1]) < boxes[a, 3] - boxes[a, 1]
+    is_near &= class_ids[a] != class_ids[b]
+    a, b = a[is_near], b[is_near]
+    overlaps, is_better = iou(boxes[a], boxes[b]), ranks[a] >= ranks[b]
+    are_rivals = overlaps >= _OTHER_CLASS_MIN_IOU
+    better, worse = np.where(is_better, a, b), np.where(is_better, b, a)
+    return better[are_rivals], worse[are_rivals], overlaps[are_rivals]
 
 
 def _move(tracks: Array, step: Similarity) -> None:
