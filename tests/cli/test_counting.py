@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support import scenes, videos
 from tests.support.cli import records, run
@@ -160,3 +161,19 @@ def test_a_crowd_is_reported_whole_and_a_limit_that_cuts_it_is_named():
     limited = run("detect", *flags, "--max-detections", 300)
     assert limited.stdout.count("red") == 300
     assert "has 330 detections, and --max-detections keeps 300" in limited.stderr
+
+
+def test_frames_that_are_named_by_their_time_keep_its_order():
+    names = [f"in/{time}.png" for time in (9.0, 9.033, 9.1, 9.133, 9.9, 10.0)]
+    for name in names:
+        scenes.save(EMPTY, name)
+    assert [row["source"] for row in records("in")] == names
+
+
+def test_a_camera_traps_bursts_each_count_once():
+    Path("in").mkdir()
+    for number in range(12):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0x9003] = f"2026:03:01 08:{number // 3:02d}:{number % 3:02d}"
+        Image.fromarray(square(1)[..., ::-1]).save(f"in/{number}.jpg", exif=exif)
+    assert counted("in", "--zone", "all=0,0,1,1") == {("red", 4)}

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from itertools import accumulate
 from pathlib import Path
 
 import av
@@ -63,3 +64,26 @@ def test_a_long_pause_in_matroska_keeps_its_time_and_is_drawn_but_not_counted():
     counts = run("detect", clip, *ZONE, "--counts", "-", "--output", "out.mp4").stdout
     assert spans(counts) == [(0, 0.4), (30_000.4, 30_000.8)]
     assert videos.read("out.mp4")[-1][0] == pytest.approx(times[-1])
+
+
+def test_missing_segments_are_a_gap_though_each_restarts_its_counts():
+    options = {"segment_time": "0.5", "segment_format": "mpegts"}
+    with av.open("%d.ts", "w", "segment", options) as container:
+        video = videos.add_video_stream(container, STANDING[0], rate=20)
+        for image in STANDING * 8:
+            container.mux(video.encode(av.VideoFrame.from_ndarray(image, format="bgr24")))
+    Path("a.ts").write_bytes(b"".join(Path(f"{n}.ts").read_bytes() for n in (0, 1, 6, 7)))
+    assert "missing, from 1.0 s to 3.0 s" in records("a.ts", status=1)[-1]["error"]
+
+
+@pytest.mark.parametrize("idle", [[1, 1, 1], [2, 2, 2], [1]])
+def test_an_intact_stream_may_vary_its_rate(idle):
+    times = list(accumulate([0, *[0.1] * 9, *idle, *[0.1] * 5]))
+    found = records(videos.save(STANDING[:1] * len(times), "a.ts", times))
+    assert [row["time"] for row in found] == pytest.approx(times)
+
+
+def test_frames_that_a_recorder_never_got_are_a_gap():
+    times = [n / 10 + 4 * (n >= 10) for n in range(20)]
+    failed = records(videos.save(STANDING * 2, "a.ts", times), status=1)[-1]
+    assert "missing, from 1.0 s to 5.0 s" in failed["error"]

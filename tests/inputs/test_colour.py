@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import cv2
@@ -68,3 +69,14 @@ def test_a_data_sets_copy_keeps_its_pixels_and_what_they_mean(name):
     (copy,) = Path("set/images").glob("*/*")
     assert distance(cv2.imread(copy), cv2.imread(name)) == 0
     assert distance(read_image(copy), read_image(name)) == 0
+
+
+def test_display_p3_that_is_named_by_its_number():
+    data = Path(save("a.avif", PROFILES["P3"])).read_bytes()
+    with Image.open(io.BytesIO(data)) as image:
+        Image.fromarray(np.asarray(image)).save(
+            file := io.BytesIO(), "AVIF", quality=100, subsampling="4:4:4"
+        )
+    start = file.getvalue().index(b"colrnclx") + 8
+    marked = file.getvalue()[:start] + b"\0\x0c" + file.getvalue()[start + 2 :]
+    assert distance(read_image(marked)) < 0.7 * distance(read_image(file.getvalue()))

@@ -75,3 +75,11 @@ def test_a_fast_interlaced_pan_loses_few_people(data, yolov8n, flags):
         return run("detect", clip, "--model", yolov8n, *flags).stdout.count("person")
 
     assert count(weave("a.MTS", moments, "libx264", True)) >= 0.8 * count(clean) > 6
+
+
+@pytest.mark.parametrize("layout", ["yuv420p", "yuv422p10le", "yuyv422", "nv12"])
+def test_combing_is_seen_in_any_layout_that_a_recorder_writes(layout):
+    top, bottom = fields(2)
+    woven = np.where(np.arange(240)[:, None, None] % 2, bottom, top)
+    frames = (av.VideoFrame.from_ndarray(one.copy(), format="bgr24") for one in (woven, top))
+    assert [is_combed(frame.reformat(format=layout)) for frame in frames] == [True, False]

@@ -10,7 +10,7 @@ import pillow_heif
 import pytest
 from PIL import Image, TiffImagePlugin
 
-from tests.support import scenes, videos
+from tests.support import profiles, scenes, videos
 from tests.support.cli import error_of, records, run
 from tests.support.servers import serving
 from yolo_rocm import InputError
@@ -205,3 +205,27 @@ def test_a_run_is_resumed_from_any_page_or_camera(rows_kept, flags):
     run(*command, "--overwrite")
     assert Path("r.jsonl").read_text() == "".join(whole)
     assert [json.loads(line)["frame"] for line in whole] == [0, 1, 2, 0, 1, 0, 1]
+
+
+def test_a_frame_that_is_shown_for_long_sorts_its_animation():
+    first, *rest = map(pillow, (EMPTY, RED, EMPTY, BLUE, EMPTY))
+    first.save("a.gif", save_all=True, append_images=rest, duration=[100, 5000, 100, 100, 100])
+    run("detect", "a.gif", "--sort", "sorted")
+    assert files_in("sorted") == ["red/a.gif"]
+
+
+def test_an_apngs_poster_is_no_frame():
+    rows = records(save("a.png", [BLUE, EMPTY, RED], default_image=True))
+    assert (labels(rows), [row["time"] for row in rows]) == ([[], ["red"]], [0, 0.4])
+
+
+def test_a_pages_colour_profile_is_its_own(detector):
+    grey, wide = EMPTY + 100, {34675: profiles.profile(profiles.PRO_PHOTO, [1.8] * 3)}
+    results = detector.stream(tiff("a.tif", (grey, wide), (grey, {})))
+    assert [result.frame.image.max() for result in results] == [pytest.approx(119, abs=2), 100]
+
+
+def test_a_changed_file_loses_the_rows_of_cameras_that_it_no_longer_has():
+    for streams in ([([RED] * 2, {})] * 2, [([BLUE] * 3, {})]):
+        run("detect", lenses("a.mp4", *streams), "--results", "r.jsonl", "--resume", "--overwrite")
+    assert labels(map(json.loads, Path("r.jsonl").read_text().splitlines())) == [["blue"]] * 3

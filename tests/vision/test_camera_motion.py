@@ -98,14 +98,20 @@ def test_regions_return_to_the_picture_when_a_camera_has_come_to_rest_elsewhere(
 
 def test_only_another_scene_is_a_cut():
     images = [view()[0], view(40)[0], view()[0][::-1], view(size=(300, 640))[0], SCENE[:1, :1]]
-    assert [one.is_cut for one in movements(images, True)] == [False, False, True, True, True]
+    for dimmed in (images, [image // 8 for image in images[::2]]):
+        cuts = [one.is_cut for one in movements(dimmed, True)]
+        assert cuts == (
+            [False, False, True, True, True] if dimmed is images else [False, True, True]
+        )
 
 
-def test_a_burnt_in_clock_does_not_hide_the_sway():
+def test_burnt_in_text_does_not_hide_the_sway():
     images = [view(*pose)[0] for pose in swaying(30, 1, frames=5)]
     for image in images:
         for top in (30, 340):
             cv2.putText(image, "2026-03-01 08:00:00 Front door", (10, top), 0, 1, (255,) * 3, 2)
+        for top in range(80, 300, 30):
+            cv2.putText(image, "ALT 120 m", (10, top), 0, 0.7, (255,) * 3, 2)
     shifts = [one.sway.shift.real for one in movements(images)]
     assert shifts == pytest.approx([x for x, _, _ in swaying(30, 1, frames=5)], abs=2)
 

@@ -12,8 +12,8 @@ START = 1_700_000_000
 
 
 class Rig:
-    def __init__(self):
-        self.snapshots, regions = {}, parse_regions(zones={"bay": (0.5, 0, 1, 1)})
+    def __init__(self, lines=None):
+        self.snapshots, regions = {}, parse_regions(lines, zones={"bay": (0.5, 0, 1, 1)})
         self.view = FollowView(regions)
         self.scene = Scene("yard", regions, {0: 0.3, 1: 0.7}, 5, self.snapshots.__setitem__)
 
@@ -136,3 +136,13 @@ def test_a_flickering_car_does_not_fill_the_disk():
 
 def test_a_clock_that_repeats_itself_repeats_no_snapshots_name():
     assert len({Rig().show(0, 1, (ELSEWHERE, 0.9, 0))[0]["snapshot"] for _ in range(2)}) == 2
+
+
+def test_a_line_in_pixels_scales_when_the_camera_returns_at_another_size():
+    rig = Rig(lines={"gate": (200, 0, 200, 200)})
+    rig.show(0, 1, scale=2)
+    boxes = ((x, 20, x + 40, 60) for x in range(40, 140, 15))
+    records = [
+        one for n, box in enumerate(boxes) for one in rig.show(20 + n, 21 + n, (box, 0.9, 0))
+    ]
+    assert [one["line"] for one in records if one["type"] == "cross"] == ["gate"]

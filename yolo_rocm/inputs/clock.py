@@ -4,6 +4,7 @@ import logging
 import os
 from collections import deque
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from statistics import median_high
 from typing import Literal
@@ -18,13 +19,17 @@ OUTAGE_SECONDS = 3.0
 LEAP_SECONDS = 10.0
 """As in FFmpeg, a transport stream's clock that goes forward by more has been reset."""
 _GAP_SECONDS = 0.5
+_LIKELY_GAP_SECONDS = 1.5
+"""With no sign of lost packets, a shorter hole is left to a variable frame rate."""
+_ENCODERS_BANNER = b"x264 - core"
 _STEPS_IN_GAP = 3
 _STEADY_STEPS = 4
 _LONGEST_PAUSE_SECONDS = 86_400
 
 _SYNC, _PACKET_BYTES, _TIMED_PACKET_BYTES = 0x47, 188, 192
-_PACKETS_SEARCHED = 512
-_Continuity = Literal["kept", "restarted", "broken"]
+_SEARCHED_BYTES = 512 * _TIMED_PACKET_BYTES
+_PADDING_TRACK = 0x1FFF
+_Continuity = Literal["kept", "announced", "restarted", "broken"]
 
 
 class Clock:
@@ -37,17 +42,18 @@ class Clock:
         self._steps: deque[float] = deque(maxlen=_STEADY_STEPS)
         self._index, self._seconds = -1, 0.0
         self._last_packet_time: float | None = None
-        self._leap_position: int | None = None
+        self._leap: av.Packet[av.VideoStream] | None = None
+        self._hole_index, self._was_likely = -2, False
         self.stretch = Stretch(0, -start)
         self.gaps: list[tuple[float, float]] = []
         """From when to when footage is missing."""
 
     def note(self, packet: "av.Packet[av.VideoStream]") -> None:
-        """Remembers where in the file the time last leapt, as a frame does not know its place."""
+        """Remembers the packet at which the time last leapt, as a frame does not know its own."""
         if packet.dts is not None and packet.time_base:
             time, last = float(packet.dts * packet.time_base), self._last_packet_time
             if last is not None and self._is_long(time - last):
-                self._leap_position = packet.pos
+                self._leap = packet
             self._last_packet_time = time
 
     def seconds(self, index: int, stored_time: float | None) -> float:
@@ -85,34 +91,46 @@ class Clock:
                 log.info(notice, self._source.name, extra={"once": True})
             self.stretch = Stretch(number, expected - stored_time)
             return expected
-        if kind == "gap":
+        if self._hole_index == self._index - 1 and kind != "gap":  # It has only lowered its rate.
+            del self.gaps[len(self.gaps) - self._was_likely :]
+            kind = "pause"
+        self._hole_index, self._was_likely = self._index, kind == "likely gap"
+        if kind != "pause":
             self.gaps.append((expected, seconds))
-        self.stretch = Stretch(number + (kind == "gap" or late > OUTAGE_SECONDS), offset)
+        self.stretch = Stretch(number + (kind != "pause" or late > OUTAGE_SECONDS), offset)
         return seconds
 
-    def _kind_of_hole(self, seconds: float) -> Literal["jump", "gap", "pause"]:
+    def _kind_of_hole(self, seconds: float) -> Literal["jump", "gap", "likely gap", "pause"]:
         """A pause is what a variable frame rate gives. MP4 and Matroska cannot show more."""
         if not av.format.Flags(self._format.flags) & av.format.Flags.ts_discont:
             return "jump" if seconds > _LONGEST_PAUSE_SECONDS else "pause"
-        continuity = self._continuity()
-        if continuity == "restarted" or (seconds > LEAP_SECONDS and continuity != "broken"):
+        leap, continuity, steps = self._leap, self._continuity(), self._steps
+        is_new = continuity == "announced" or (leap is not None and _ENCODERS_BANNER in bytes(leap))
+        if is_new or seconds > _LONGEST_PAUSE_SECONDS / 2:  # Such times wrap after 26.5 hours.
             return "jump"
-        steps = self._steps
+        if continuity == "broken":
+            return "gap"
+        if seconds > LEAP_SECONDS:  # A new recording starts with a keyframe.
+            return (
+                "gap"
+                if continuity is None and leap is not None and not leap.is_keyframe
+                else "jump"
+            )
         is_steady = len(steps) == _STEADY_STEPS and max(steps) < _STEPS_IN_GAP * median_high(steps)
-        return "gap" if is_steady or continuity == "broken" else "pause"
+        if continuity == "restarted" or (is_steady and continuity is None):
+            return "gap"  # Each segment of a recording may restart the count.
+        return "likely gap" if is_steady and seconds > _LIKELY_GAP_SECONDS else "pause"
 
     def _continuity(self) -> _Continuity | None:
-        position, path = self._leap_position, self._source.location
+        position, path = None if self._leap is None else self._leap.pos, self._source.location
         if self._format.name == "mpegts" and position and os.path.isfile(path):
             with suppress(OSError), Path(path).open("rb") as file:
-                start = file.seek(max(0, position - _PACKETS_SEARCHED * _TIMED_PACKET_BYTES))
-                return _continuity_at(
-                    file.read(position - start + 2 * _TIMED_PACKET_BYTES), position - start
-                )
+                before = position - file.seek(max(0, position - _SEARCHED_BYTES))
+                return _continuity_at(file.read(before + _SEARCHED_BYTES), before)
         return None
 
 
-def _continuity_at(data: bytes, position: int) -> _Continuity:
+def _continuity_at(data: bytes, position: int) -> _Continuity | None:
     """MPEG-TS counts each track's packets modulo 16 (ISO 13818-1, 2.4.3.3).
 
     FFmpeg's own mark for a broken count gets lost in its parser.
@@ -120,18 +138,25 @@ def _continuity_at(data: bytes, position: int) -> _Continuity:
     size = _PACKET_BYTES
     if data[position : position + 2 * size : size] != bytes([_SYNC] * 2):  # M2TS adds a time.
         position, size = position + _TIMED_PACKET_BYTES - size, _TIMED_PACKET_BYTES
-    first, *earlier = (data[start : start + 6] for start in range(position, -1, -size))
-    counts: dict[int, int] = {}
-    for header in earlier:
-        if header[0] != _SYNC:
-            break
-        counts.setdefault(_track_of(header), header[3] % 16)
-    is_announced = first[3] & 0x20 and first[4] and first[5] & 0x80  # discontinuity_indicator
+    before = _first_counts(data, range(position - size, -1, -size))
+    after = _first_counts(data, range(position, len(data) - size, size))
+    if not after:
+        return None
+    flags, length, indicators = data[position + 3 : position + 6]
+    if flags & 0x20 and length and indicators & 0x80:  # discontinuity_indicator
+        return "announced"
     # A recording starts with the table of programmes, which is track 0.
-    if is_announced or first[3] % 16 == counts.get(0) == 0:
+    if flags % 16 == before.get(0) == 0:
         return "restarted"
-    return "kept" if counts.get(_track_of(first)) == (first[3] - 1) % 16 else "broken"
+    is_kept = all(after[track] == (before[track] + 1) % 16 for track in before.keys() & after)
+    return "kept" if before and is_kept else "broken"
 
 
-def _track_of(header: bytes) -> int:
-    return int.from_bytes(header[1:3]) & 0x1FFF
+def _first_counts(data: bytes, starts: range) -> dict[int, int]:
+    """Of each track, among the packets that count, which are those with a payload."""
+    counts: dict[int, int] = {}
+    for start in takewhile(lambda start: data[start] == _SYNC, starts):
+        track, flags = int.from_bytes(data[start + 1 : start + 3]) & 0x1FFF, data[start + 3]
+        if flags & 0x10 and track != _PADDING_TRACK:
+            counts.setdefault(track, flags % 16)
+    return counts

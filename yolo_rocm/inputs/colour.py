@@ -1,6 +1,7 @@
 """Converts pictures that have an ICC profile to sRGB, which our output files assume."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import product
@@ -15,6 +16,10 @@ from yolo_rocm.types import Array, Image
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsProfile, ImageCmsTransform
 
+FROM_DISPLAY_P3 = [[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]]
+"""For linear light, in RGB order."""
+_DISPLAY_P3 = b"Display P3"
+_P3_CODES = re.compile(rb"colrnclx\0\x0c\0[\x01\x02\x06\x0d]|cICP\x0c[\x01\x06\x0d]")
 _SAME_LEVELS = 3
 """The sRGB profiles in use differ from each other by this much."""
 _SAME_TONE_LEVELS = 5
@@ -22,6 +27,11 @@ _GREYS = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
 _LINEAR_WHITE = 65535
 _STRIP_ROWS = 16
 _Conversion = Callable[[Array], Array]
+
+
+def coded_profile(start: bytes) -> bytes | None:
+    """What stands for a profile, if an AVIF, HEIC or PNG names Display P3 by H.273's numbers."""
+    return _DISPLAY_P3 if _P3_CODES.search(start) else None
 
 
 def changes_colours(profile: object) -> bool:
@@ -63,6 +73,9 @@ def _conversion(data: bytes) -> _Conversion | None:
     """None for sRGB, and for a damaged profile, which viewers ignore too."""
     from PIL import ImageCms
 
+    if data == _DISPLAY_P3:
+        curve = (_srgb_light() * _LINEAR_WHITE).round().astype(np.uint16)
+        return partial(_with_matrix, curve, np.flip(FROM_DISPLAY_P3).copy())
     try:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(data))
         mode = {"RGB ": "RGB", "GRAY": "L"}[profile.profile.xcolor_space]

@@ -105,10 +105,10 @@ def with_true_kind(source: Source) -> Source:
 
 def _pages(source: Source, settings: ReadingSettings) -> Iterator[Frame]:
     """--every leaves out frames of an animation, but no page."""
-    content, time, rate = source.content or source.location, 0.0, None
+    content, time = source.content or source.location, 0.0
     pictures = read_pictures(content, settings.max_pixels, source.name)
     for index, (pixels, seconds) in enumerate(pictures):
-        rate = rate or (seconds and 1 / seconds)
+        rate = seconds and 1 / seconds
         if index >= source.first_frame and not (seconds and index % settings.every):
             (height, width), start = pixels.shape[:2], seconds and round(time, 6)
             yield Frame(source.name, index, start, width, height, 0, pixels, rate, source)

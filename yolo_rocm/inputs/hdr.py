@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
+from yolo_rocm.inputs.colour import FROM_DISPLAY_P3
 from yolo_rocm.types import Array, Image
 
 HDR_TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
@@ -23,10 +24,9 @@ _LINEAR_WHITE = 65535
 _STRIP_ROWS = 16
 # In RGB order. An HDR stream that names no primaries has BT.2020's.
 _FROM_BT2020 = [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]]
-_FROM_DISPLAY_P3 = [[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]]
 _TO_BT709: dict[int, list[list[float]]] = {
     ColorPrimaries.BT709: [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
-    ColorPrimaries.SMPTE432: _FROM_DISPLAY_P3,
+    ColorPrimaries.SMPTE432: FROM_DISPLAY_P3,
 }
 
 

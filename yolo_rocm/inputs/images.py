@@ -9,17 +9,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Self
 
 import cv2
 import numpy as np
+from PIL import ExifTags
 from PIL import Image as Pillow
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL.TiffImagePlugin import ICCPROFILE, TiffImageFile
 
 from yolo_rocm.errors import InputError, pip_command, reason
-from yolo_rocm.inputs.colour import changes_colours, changes_tones, from_ink, in_srgb
+from yolo_rocm.inputs.colour import changes_colours, changes_tones, coded_profile, from_ink, in_srgb
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
 from yolo_rocm.inputs.jpeg import decode_jpeg
 from yolo_rocm.inputs.pages import SeveralPicturesError, later_pictures, seconds_shown
@@ -37,6 +39,7 @@ _PLUGINS = {
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 _RAW_STARTS = (b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"FUJIFILMCCD-RAW", b"\0MRM", b"FOVb")
 _CANON_RAW = (b"CR\2\0", b"crx ")
+_HEADER_BYTES = 4096
 _ORIENTATION = 0x0112
 _XMP_KEYS = {"xmp", "XML:com.adobe.xmp"}
 _STRIP_PIXELS = 16_000_000
@@ -120,7 +123,8 @@ def read_pictures(
                 yield _decode_tiff(file, opened, page, max_pixels, name)(), None
             return
         header = _identify(file, subject)
-        for number in chain([0], later_pictures(header)):
+        has_poster = header.info.get("default_image")  # For viewers that cannot play an APNG.
+        for number in chain([0] * (not has_poster), later_pictures(header)):
             try:
                 header.seek(number)
             except EOFError:
@@ -137,6 +141,17 @@ def holds_several(path: str) -> bool:
         pages = list(islice(tiff_pages(file, ""), 2))
         return len(pages) > 1 if pages else bool(later_pictures(_identify(file, "")))
     return False
+
+
+def capture_time(path: str) -> datetime | None:
+    """By the camera's own clock, from EXIF. A pipe has none, as it cannot be read again."""
+    if os.path.isfile(path):
+        with suppress(InputError), _reading(""), _open(path, "") as file:
+            header = _identify(file, "")
+            if "exif" in header.info:  # Without it, Pillow would decode a PNG to look further.
+                taken = header.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+                return datetime.strptime(str(taken).strip("\0 "), "%Y:%m:%d %H:%M:%S")
+    return None
 
 
 @contextmanager
@@ -197,6 +212,9 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
     _check_size(header.size, max_pixels, subject)
     if later_pictures(header):
         raise _several_pictures(file, subject)
+    if header.format in ("AVIF", "HEIF", "PNG") and not header.info.get("icc_profile"):
+        file.seek(0)
+        header.info["icc_profile"] = coded_profile(file.read(_HEADER_BYTES))
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
         is_deep_colour = _is_deep_colour(header)
         still = _from_pillow(header, name)
@@ -219,7 +237,7 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
 def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:
     error = SeveralPicturesError(
         f"{subject} has pages or is animated, and one answer would leave pictures out.",
-        "Give one picture, or read them all with `detect` or stream().",
+        "Give one of them. The detect command and Detector.stream read them all.",
     )
     error.data = file.getvalue() if isinstance(file, io.BytesIO) else None
     return error
@@ -239,6 +257,8 @@ def _decode_tiff(
     try:
         if header is not None:
             header.seek(tiff.number)
+            if ICCPROFILE not in getattr(header, "tag_v2", ()):  # Pillow keeps an earlier page's.
+                header.info.pop("icc_profile", None)
     except SyntaxError:
         header = None
     if header is not None and tiff.may_suit_pillow:

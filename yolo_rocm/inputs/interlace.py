@@ -14,7 +14,8 @@ from yolo_rocm.inputs.pictures import Decoded, Decoder
 
 log = logging.getLogger(__name__)
 
-_SEARCHED_FORMATS = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv411p", "gray"}
+_CAMERA_FORMATS = ("yuv", "yuyv", "uyvy", "nv", "gray")
+_PLANAR_FORMATS = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv411p", "gray"}
 _LOOK_EVERY = 8
 _COLUMNS = 48
 _COMB_ROWS = 8
@@ -79,8 +80,10 @@ class Deinterlacer:
 
 def is_combed(frame: av.VideoFrame) -> bool:
     """Whether rows match the next but one and not the next, as moving edges do in two fields."""
-    if frame.format.name not in _SEARCHED_FORMATS or frame.height < 4 * _COMB_ROWS:
+    if not frame.format.name.startswith(_CAMERA_FORMATS) or frame.height < 4 * _COMB_ROWS:
         return False
+    if frame.format.name not in _PLANAR_FORMATS:
+        frame = frame.reformat(_COLUMNS, frame.height, "gray", interpolation="POINT", threads=1)
     plane: Any = frame.planes[0]
     luma = np.frombuffer(plane, np.uint8).reshape(frame.height, -1)[:, : frame.width]
     sample = np.ascontiguousarray(luma[:, :: max(1, frame.width // _COLUMNS)])

@@ -22,7 +22,7 @@ from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
 
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
 _FEW_IMAGES = 16
-_NUMBER = re.compile(r"0*([0-9]+)")
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)*")
 _WEBCAM = re.compile(r"[0-9]{1,2}|/dev/(video[0-9]+|v4l/.+)")
 
 STDIN = "-"
@@ -52,8 +52,16 @@ def expand(
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Numbers count by their value, so 2.jpg comes before 10.jpg."""
     ordered = sorted(names)
-    ordered.sort(key=partial(_NUMBER.sub, lambda digits: f"0{chr(len(digits[1]))}{digits[1]}"))
+    ordered.sort(key=partial(_NUMBER.sub, _sortable))
     return ordered
+
+
+def _sortable(number: re.Match[str]) -> str:
+    """One point starts a fraction, as in a time. More are in a date or a version."""
+    parts = number[0].split(".")
+    fraction = [parts.pop()] if len(parts) == 2 else []
+    wholes = (part.lstrip("0") for part in parts)
+    return ".".join([*(f"0{chr(len(digits))}{digits}" for digits in wholes), *fraction])
 
 
 def as_frames(arguments: Iterable[str]) -> list[str]:

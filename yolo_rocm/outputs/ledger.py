@@ -99,7 +99,7 @@ class Ledger:
         # A first page's row looks like an image's, so a file with pages is announced.
         paged = {self._key(name) for name, end in self._ends() if end < 0}
         for source, group in groupby(rows, attrgetter("source")):
-            self._stamps.note_row(key := self._key(source), source)
+            self._stamps.note_row(key := self._key(source), source, self._key)
             for _, frame, is_video in group:
                 if frame is None:
                     failed.append(key)
@@ -108,7 +108,9 @@ class Ledger:
                 else:
                     images += key
         changed = self._stamps.changed()
-        self._changed = changed - self._not_among_inputs(changed)
+        files = {key: self._stamps.files.get(key, key) for key in changed}
+        missing = self._not_among_inputs(set(files.values()))
+        self._changed = {key for key in changed if files[key] not in missing}
         if failed:  # An image with a row and an error has pages, and the second failed.
             self._last_frames = (
                 dict.fromkeys(set(failed).intersection(_split(images)), 0) | self._last_frames

@@ -29,9 +29,12 @@ class Stamps:
         """A run without --resume leaves no stamps. Give when it began, if it made the rows."""
         self._path, self._unstamped_since_ns = folder / STAMPS_FILE, unstamped_since_ns
         self._now, self._newer = bytearray(), bytearray()
+        self.files: dict[bytes, bytes] = {}
+        """The key of the file, for that of each later video stream."""
 
-    def note_row(self, key: bytes, source: str) -> None:
-        status = status_of(source) or status_of(_STREAM_NUMBER.sub("", source))
+    def note_row(self, key: bytes, source: str, key_of: Callable[[str], bytes]) -> None:
+        if not (status := status_of(source)) and (path := _STREAM_NUMBER.sub("", source)) != source:
+            status, self.files[key] = status_of(path), key_of(path)
         self._now += stamp_record(key, status)
         if status and status.st_ctime_ns > (self._unstamped_since_ns or math.inf):
             self._newer += key + bytes(_STAMP_BYTES)

@@ -114,9 +114,9 @@ class DataSet:
 
     def write_part(self, number: int, table: Any, stamps: bytes = b"") -> None:
         """`stamps` are of its local files, from before they were read."""
-        data = _encoded(
-            table.replace_schema_metadata((table.schema.metadata or {}) | {_STAMPS: stamps.hex()})
-        )
+        if stamps:
+            table = table.replace_schema_metadata(table.schema.metadata | {_STAMPS: stamps.hex()})
+        data = _encoded(table)
         self.check_ours()
         self._folder.write(f"part-{self._run}-{number:07d}.parquet", data)
 

@@ -65,7 +65,7 @@ class Footage:
 
     def close(self) -> list[Event]:
         self.is_over, events = True, self._end_scene()
-        if self._tracks > 2 * self._objects:
+        if self._tracks >= max(1, 2 * self._objects):
             log.warning(
                 'Only %d of the %d objects in "%s" were counted. Its images show one scene, so '
                 "they were taken as frames, in which an object must stay for %d. If they are "

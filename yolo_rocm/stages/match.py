@@ -40,7 +40,7 @@ class Evidence:
 
     def add(self, found: Detections, time: float, frame_seconds: float) -> set[str]:
         """Returns the labels of this frame for which there is now enough."""
-        seconds = min(time - self._time, _FADING_SECONDS) if self._frames else frame_seconds
+        seconds = min(max(time - self._time, frame_seconds), _FADING_SECONDS)
         weight, enough = max(1, seconds / _LEAST_WEIGHED_SECONDS), set()
         self._frames, self._time = self._frames + 1, time
         worst_first = zip(found.labels.tolist()[::-1], found.scores.tolist()[::-1], strict=True)

@@ -1,14 +1,16 @@
 """Follows each camera's view, so that tracks and regions stay on the scene if it sways."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
+from yolo_rocm.inputs.images import capture_time
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.stage import PerSequence, ResultStage
 from yolo_rocm.types import Array, Frame, Result, Source
 from yolo_rocm.vision.camera_motion import SAMPLED_SIDE, CameraMotion, Movement, sample_of
-from yolo_rocm.vision.track import STILLS_PER_SECOND
+from yolo_rocm.vision.track import LOST_SECONDS, STILLS_PER_SECOND
 
 if TYPE_CHECKING:
     from yolo_rocm.inputs.pictures import Picture
@@ -33,6 +35,13 @@ class _Sequence:
         size = None if are_photos else (frame.height, frame.width)
         self.regions = tuple(region.tied_to(size) for region in regions)
         self.motion, self.numbers = CameraMotion(may_cut=are_photos), count()
+        self._taken: datetime | None = None
+
+    def is_later_photo(self, source: Source) -> bool:
+        """Whether EXIF puts it so long after the previous image that no track could last."""
+        before, self._taken = self._taken, capture_time(source.location)
+        seconds = (self._taken - before).total_seconds() if before and self._taken else 0
+        return abs(seconds) > LOST_SECONDS
 
 
 class FollowView(ResultStage):
@@ -63,6 +72,8 @@ class FollowView(ResultStage):
             time = next(sequence.numbers) / STILLS_PER_SECOND if frame.time is None else frame.time
             size = frame.height, frame.width
             movement = sequence.motion.update(sample, size, result.detections.boxes, time)
+            if source.kind == "image" and source.is_file and sequence.is_later_photo(source):
+                movement = Movement(is_cut=True)
         elif self._measures:
             movement = sequence.motion.repeat()
         result.notes[_VIEW] = View(sequence.regions, movement)

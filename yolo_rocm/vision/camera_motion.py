@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import cv2
 import numpy as np
 
-from yolo_rocm.types import Array, Image, Size
+from yolo_rocm.types import Array, Size
 
 SAMPLED_SIDE = 320
 _CELL = 12
@@ -20,14 +20,15 @@ _LEAST_POINTS = 10
 _PATCH = np.mgrid[-2:3:2, -2:3:2].reshape(2, 1, -1)
 _SAME_LEVELS, _SAME_SHARE = 2, 0.04
 """A patch is unchanged within so many grey levels, and this share of its contrast."""
+_TEXT_WHITE, _TEXT_CONTRAST, _TEXT_MARGINS = 225, 110, np.array([0.25, 0.15])
 _STILL_PIXELS = 0.3
-_STILL_ROWS, _STILL_IN_ROW = 5, 2
+_STILL_ROWS, _STILL_IN_ROW = 4, 2
 _AGREEING_SHARE, _WORN_SHARE = 0.5, 0.3
 _FIT_PIXELS = 1.0
 _WINDOW, _LEVELS, _MOST_ERROR = (11, 11), 3, 20
 _KEY_SECONDS = 2.0
 _LOST_SECONDS = 0.5
-_CUT_LEVELS, _CUT_SHARE = 16, 0.5
+_CUT_LEVELS, _CUT_DEVIATIONS, _CUT_SHARE = (4, 16), 0.3, 0.5
 
 _SWAY_SHARE = 0.25
 _DRIFT_SHARE, _DRIFT_SECONDS = 0.08, 1.0
@@ -79,7 +80,7 @@ class Movement(NamedTuple):
     """This picture shows another scene than the previous one."""
 
 
-def sample_of(image: Image) -> Array:
+def sample_of(image: Array) -> Array:
     scale = min(1, SAMPLED_SIDE / max(image.shape[:2]))
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
     small = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST)
@@ -123,8 +124,8 @@ class _KeyFrame:
     def __init__(self, sample: Array, boxes: Array, time: float) -> None:
         self.time, self.pose, self.is_worn = time, STILL, False
         self._smooth = _smoothed(sample)
-        self._mean, corners = cv2.mean(self._smooth)[0], _corners(self._smooth)
-        self._corners = corners[_are_outside(corners, boxes)]
+        corners = _corners(self._smooth)
+        self._corners = corners[_are_outside(corners, boxes) & ~_may_be_text(corners, sample)]
         self._remember(sample)
 
     def follow(self, sample: Array, boxes: Array) -> Similarity | None:
@@ -135,8 +136,11 @@ class _KeyFrame:
         if _is_background(self._corners, changes <= self._noise):
             return STILL
         smooth = _smoothed(sample)  # Lucas-Kanade would take a change of exposure for motion.
-        smooth = cv2.convertScaleAbs(smooth, alpha=self._mean / max(cv2.mean(smooth)[0], 1))
-        if (pose := self._fit(smooth, boxes, self.pose)) is None:  # It may have gone too far.
+        gain = np.median((self._smooth[::4, ::4] + 1.0) / (smooth[::4, ::4] + 1.0))
+        smooth = cv2.convertScaleAbs(smooth, alpha=float(gain))
+        # Without the pyramid, in whose coarse levels traffic drags the background along.
+        pose = self._at_rest(*self._find(smooth, boxes, self.pose, 0))
+        if (pose := pose or self._fit(smooth, boxes, self.pose)) is None:  # It may have gone far.
             (x, y), _ = cv2.phaseCorrelate(self._smooth.astype("f"), smooth.astype("f"))
             pose = self._fit(smooth, boxes, Similarity(1, complex(x, y)))
         if pose is None:
@@ -146,34 +150,42 @@ class _KeyFrame:
         self._remember(sample)
         return step
 
-    def _fit(self, smooth: Array, boxes: Array, guess: Similarity) -> Similarity | None:
+    def _find(
+        self, smooth: Array, boxes: Array, guess: Similarity, levels: int
+    ) -> tuple[Array, Array]:
+        """The corners that are found again in the background, and where."""
         corners, picture = self._corners, np.array([[0, 0, *smooth.shape[::-1]]])
         expected = guess.points(corners).astype("f")
         found, is_found, errors = cv2.calcOpticalFlowPyrLK(
             *(self._smooth, smooth, corners, expected),
             winSize=_WINDOW,
-            maxLevel=_LEVELS,
+            maxLevel=levels,
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         )
         is_usable = _are_outside(found, boxes) & ~_are_outside(found, picture)
         is_good = is_usable & (is_found.ravel() > 0) & (errors.ravel() < _MOST_ERROR)
-        before, now = corners[is_good], found[is_good]
-        if len(now) < _LEAST_POINTS:
-            return None
-        for pose in (STILL, self.pose):
+        return corners[is_good], found[is_good]
+
+    def _at_rest(self, before: Array, now: Array) -> Similarity | None:
+        for pose in (STILL, self.pose) if len(now) >= _LEAST_POINTS else ():
             if _is_background(before, np.hypot(*(pose.points(before) - now).T) < _STILL_PIXELS):
                 return pose
+        return None
+
+    def _fit(self, smooth: Array, boxes: Array, guess: Similarity) -> Similarity | None:
+        before, now = self._find(smooth, boxes, guess, _LEVELS)
+        if (pose := self._at_rest(before, now)) or len(now) < _LEAST_POINTS:
+            return pose
         fit, agree = cv2.estimateAffinePartial2D(before, now, ransacReprojThreshold=_FIT_PIXELS)
         if fit is None or agree.sum() < max(_LEAST_POINTS, _AGREEING_SHARE * len(now)):
             return None
-        self.is_worn = agree.sum() < _WORN_SHARE * len(corners)
+        self.is_worn = agree.sum() < _WORN_SHARE * len(self._corners)
         pose = Similarity(complex(*fit[:, 0]), complex(*fit[:, 2]))
         return STILL if np.abs(pose.points(before) - before).max() < _FIT_PIXELS else pose
 
     def _remember(self, sample: Array) -> None:
         """The pixels around each corner, which show at little cost that nothing has moved."""
-        places = self.pose.points(self._corners).round().astype(int).T[::-1, :, None] + _PATCH
-        self._patches = np.ravel_multi_index(tuple(places), sample.shape, mode="clip")
+        self._patches = _patches(self.pose.points(self._corners), sample)
         self._values = sample.take(self._patches)
         self._noise = _PATCH.shape[2] * (_SAME_LEVELS + _SAME_SHARE * np.ptp(self._values, axis=1))
 
@@ -230,10 +242,24 @@ def _corners(smooth: Array) -> Array:
     return np.column_stack([column * _CELL + x, row * _CELL + y]).astype("f")
 
 
+def _may_be_text(corners: Array, sample: Array) -> Array:
+    """A burnt-in clock or a drone's readings are stark, lie near an edge, and never move."""
+    patches = sample.take(_patches(corners, sample))
+    is_stark = (patches.max(axis=1) > _TEXT_WHITE) | (np.ptp(patches, axis=1) > _TEXT_CONTRAST)
+    is_inner = (np.abs(corners / sample.shape[::-1] - 0.5) < 0.5 - _TEXT_MARGINS).all(axis=1)
+    return np.asarray(is_stark & ~is_inner)
+
+
+def _patches(points: Array, sample: Array) -> Array:
+    """[N, 9]: the flat indices of pixels around each point."""
+    places = points.round().astype(int).T[::-1, :, None] + _PATCH
+    return np.asarray(np.ravel_multi_index(tuple(places), sample.shape, mode="clip"))
+
+
 def _is_background(corners: Array, is_still: Array) -> bool:
     """Whether so many have not moved that the rest must be traffic, and the camera still.
 
-    They must be spread over the picture's height, as a burnt-in clock never moves.
+    They must be spread over the picture's height, which a line of text is not.
     """
     if np.count_nonzero(is_still) > _AGREEING_SHARE * len(corners):
         return True
@@ -247,4 +273,5 @@ def _are_outside(points: Array, boxes: Array) -> Array:
 
 
 def _differ(a: Array, b: Array) -> bool:
-    return bool((cv2.absdiff(_smoothed(a), _smoothed(b)) > _CUT_LEVELS).mean() > _CUT_SHARE)
+    levels = np.clip(_CUT_DEVIATIONS * max(a.std(), b.std()), *_CUT_LEVELS)  # Fewer in the dark.
+    return bool((cv2.absdiff(_smoothed(a), _smoothed(b)) > levels).mean() > _CUT_SHARE)

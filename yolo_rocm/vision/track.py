@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from yolo_rocm.errors import SettingError
-from yolo_rocm.types import Array, Detections, Image
+from yolo_rocm.types import Array, Detections
 from yolo_rocm.vision.boxes import iou
 from yolo_rocm.vision.camera_motion import STILL, CameraMotion, Movement, Similarity, sample_of
 
@@ -116,7 +116,7 @@ class Tracker:
         self._last_step, self._clock, self._camera = np.inf, 0.0, CameraMotion()
 
     def update(
-        self, found: Detections, time: float | None = None, image: Image | None = None
+        self, found: Detections, time: float | None = None, image: Array | None = None
     ) -> Detections:
         """The next frame's detections with their ids, less the weak ones that continue no track.
 
