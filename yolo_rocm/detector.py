@@ -15,8 +15,9 @@ from PIL import Image as Pillow
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import redact
-from yolo_rocm.inputs.images import load_pillow, read_reduced
+from yolo_rocm.inputs.images import read_reduced
 from yolo_rocm.inputs.sources import expand, few_images
+from yolo_rocm.inputs.stills import load_pillow
 from yolo_rocm.models.load import load
 from yolo_rocm.models.model import Model
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor, closed_error

@@ -280,6 +280,7 @@ def test_only_auto_goes_on_in_software_and_it_says_so(starts, monkeypatch, caplo
         (lambda: clip("a.mp4", 9, pix_fmt="yuv444p"), "its pixel format is yuv444p"),
         (lambda: clip("a.h264"), "it has B-frames"),
         (lambda: clip("a.mp4", options=INTRA_REFRESH), "it uses intra refresh"),
+        (lambda: clip("a.mp4", options={"x264-params": "tff=1"}), "it is interlaced"),
         (timed_in_decoding_order, "ffmpeg stopped"),
     ],
 )

@@ -1,34 +1,42 @@
-"""Reads an image, however it was saved, as upright 8-bit BGR."""
+"""Reads an image file, however it was saved, with the decoder that suits it."""
 
 import importlib
 import io
 import logging
 import os
-import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 import cv2
 import numpy as np
 from PIL import ExifTags
 from PIL import Image as Pillow
-from PIL.TiffImagePlugin import ICCPROFILE, TiffImageFile
+from PIL.TiffImagePlugin import ICCPROFILE
 
 from yolo_rocm.errors import InputError, pip_command, reason
-from yolo_rocm.inputs.colour import changes_colours, changes_tones, coded_profile, from_ink, in_srgb
+from yolo_rocm.inputs.colour import coded_profile
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
 from yolo_rocm.inputs.jpeg import decode_jpeg
 from yolo_rocm.inputs.pages import SeveralPicturesError, later_pictures, seconds_shown
+from yolo_rocm.inputs.stills import (
+    TURNED,
+    UNREADABLE,
+    Still,
+    checked_array,
+    from_pillow,
+    orientation_of,
+    pillow_to_bgr,
+    upright,
+)
 from yolo_rocm.inputs.tiff import TiffLayout, raw_error, tiff_pages
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.system.memory import check_memory, is_out_of_memory, memory_error
-from yolo_rocm.types import Array, Image, ImageLike, Size
+from yolo_rocm.types import Image, ImageLike
 
 log = logging.getLogger(__name__)
 
@@ -40,47 +48,9 @@ _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _RAW_STARTS = (b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"FUJIFILMCCD-RAW", b"\0MRM", b"FOVb")
 _CANON_RAW = (b"CR\2\0", b"crx ")
 _HEADER_BYTES = 4096
-_ORIENTATION = 0x0112
-_XMP_KEYS = {"xmp", "XML:com.adobe.xmp"}
-_STRIP_PIXELS = 16_000_000
-_UNREADABLE = (
-    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error),
-    *(TypeError, KeyError),  # From a TIFF whose tags have the wrong type or no value.
-)
 
 # Damaged metadata is common in photos and harmless here.
 warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="PIL")
-
-
-_TURNED = (5, 6, 7, 8)
-"""The EXIF orientations that swap width and height."""
-_FLIPS: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
-
-
-@dataclass(frozen=True, eq=False)
-class Still:
-    """What a model needs of an image."""
-
-    pixels: Image
-    size: Size
-    """Of the full-size picture."""
-    profile: bytes | None = None
-    """One that has yet to be applied, as the model does not need that."""
-
-    @classmethod
-    def of(cls, pixels: Image, profile: object = None, size: Size | None = None) -> Self:
-        if changes_tones(profile):
-            pixels, profile = in_srgb(pixels, profile), None
-        remaining = profile if isinstance(profile, bytes) and changes_colours(profile) else None
-        return cls(pixels, size or pixels.shape[:2], remaining)
-
-    @property
-    def nbytes(self) -> int:
-        return self.pixels.nbytes
-
-    def __call__(self) -> Image:
-        """Its pixels in sRGB."""
-        return in_srgb(self.pixels.copy(), self.profile) if self.profile else self.pixels
 
 
 def read_image(
@@ -101,13 +71,13 @@ def looks_like_image(start: bytes) -> bool:
 def read_reduced(source: ImageLike, least_side: int | None, max_pixels: int, name: str) -> Still:
     """A JPEG may shrink while its long side stays `least_side`."""
     if isinstance(source, np.ndarray):
-        return Still.of(_checked_array(source))
+        return Still.of(checked_array(source))
     if isinstance(source, str | os.PathLike):
         name = name or os.fspath(source)
     with _reading(subject := _subject(name)):
         if isinstance(source, Pillow.Image):
             _check_size(source.size, max_pixels, subject)
-            return _from_pillow(source, name)
+            return from_pillow(source, name)
         with _open(source, subject) as file:
             return _decode(file, least_side, max_pixels, name)
 
@@ -132,7 +102,7 @@ def read_pictures(
                     raise
                 return
             _check_size(header.size, max_pixels, subject)
-            yield _from_pillow(header, name)(), seconds_shown(header)
+            yield from_pillow(header, name)(), seconds_shown(header)
 
 
 def holds_several(path: str) -> bool:
@@ -162,20 +132,12 @@ def _reading(subject: str) -> Iterator[None]:
         raise InputError(
             f"{subject} is past Pillow's own size limit.", "Raise PIL.Image.MAX_IMAGE_PIXELS."
         ) from error
-    except (MemoryError, *_UNREADABLE) as error:
+    except (MemoryError, *UNREADABLE) as error:
         if not is_out_of_memory(error):
             raise InputError(
                 f"{subject} is damaged or cut short: {reason(error)}.", "Copy or export it again."
             ) from error
     raise memory_error(subject)  # Outside the handler, whose traceback holds the pixels.
-
-
-def load_pillow(image: Pillow.Image) -> Pillow.Image:
-    """A TIFF turns itself upright as it loads, and must do so by its own tag and not by XMP."""
-    if isinstance(image, TiffImageFile) and image.tile and _ORIENTATION not in image.tag_v2:
-        image.getexif().pop(_ORIENTATION, None)
-    image.load()
-    return image
 
 
 def _subject(name: str) -> str:
@@ -217,9 +179,9 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
         header.info["icc_profile"] = coded_profile(file.read(_HEADER_BYTES))
     if header.format not in ("JPEG", "MPO") or header.mode == "CMYK":
         is_deep_colour = _is_deep_colour(header)
-        still = _from_pillow(header, name)
+        still = from_pillow(header, name)
         if is_deep_colour and _is_narrow(still.pixels):
-            return Still.of(_upright(_decode_deep(file, name), orientation_of(header)))
+            return Still.of(upright(_decode_deep(file, name), orientation_of(header)))
         return still
     orientation = orientation_of(header)
     spare = max(header.size) // least_side if least_side else 1
@@ -230,8 +192,8 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
         if header.info.get("progressive"):  # OpenCV reports no memory for its scans as bad data.
             check_memory(9 * header.width * header.height)
         raise
-    size = header.size if orientation in _TURNED else header.size[::-1]
-    return Still.of(_upright(pixels, orientation), header.info.get("icc_profile"), size)
+    size = header.size if orientation in TURNED else header.size[::-1]
+    return Still.of(upright(pixels, orientation), header.info.get("icc_profile"), size)
 
 
 def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:
@@ -264,7 +226,7 @@ def _decode_tiff(
     if header is not None and tiff.may_suit_pillow:
         if tiff.is_grey and tiff.bands > 2:
             log.warning("%s has %d bands, and only the first is used.", _subject(name), tiff.bands)
-        still = _from_pillow(header, name)
+        still = from_pillow(header, name)
         if not (tiff.bits > 8 and header.mode.startswith("RGB") and _is_narrow(still.pixels)):
             return still
     if not tiff.suits_opencv:
@@ -290,14 +252,14 @@ def _decode_deep(file: IO[bytes], name: str, may_have_alpha: bool = True, page: 
         raise ValueError("its pixels cannot be decoded")
     samples = pages[0]
     if samples.ndim == 2:
-        return _checked_array(to_eight_bits(samples, name))
+        return checked_array(to_eight_bits(samples, name))
     pixels = to_eight_bits(samples[..., :3], name)
     if samples.shape[2] == 3 or not may_have_alpha:
         return pixels
     alpha = samples[..., 3]
     opacity = alpha // 256 if alpha.dtype == np.uint16 else to_eight_bits(alpha, name)
     rgba = np.dstack([pixels[..., ::-1], opacity.astype(np.uint8)])
-    return _pillow_to_bgr(Pillow.fromarray(rgba))
+    return pillow_to_bgr(Pillow.fromarray(rgba))
 
 
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
@@ -363,65 +325,3 @@ def _check_size(size: tuple[int, int], max_pixels: int, subject: str) -> None:
             f"{subject} is {width}x{height}, and the limit is {max_pixels:,} pixels.",
             "Raise --max-pixels if you trust the file and have the memory.",
         )
-
-
-def _from_pillow(image: Pillow.Image, name: str) -> Still:
-    count = image.width * image.height
-    stored_bytes = 1 if image.mode in ("1", "L", "P") else 4
-    check_memory(count * (stored_bytes + 3))
-    load_pillow(image)
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith("I") or image.mode == "F":
-        pixels, profile = _checked_array(to_eight_bits(np.asarray(image), name)), None
-    elif count <= _STRIP_PIXELS:
-        pixels = _pillow_to_bgr(image)
-    else:  # Converting makes several copies.
-        pixels = np.empty((image.height, image.width, 3), np.uint8)
-        rows = max(1, _STRIP_PIXELS // 4 // image.width)
-        for top in range(0, image.height, rows):
-            strip = image.crop((0, top, image.width, min(top + rows, image.height)))
-            pixels[top : top + rows] = _pillow_to_bgr(strip)
-    return Still.of(_upright(pixels, orientation_of(image)), profile)
-
-
-def orientation_of(image: Pillow.Image) -> object:
-    """From EXIF alone, as in browsers. Pillow would fall back on XMP."""
-    if _XMP_KEYS & image.info.keys():
-        info, image = image.info, Pillow.Image()
-        image.info = {key: value for key, value in info.items() if key not in _XMP_KEYS}
-    with suppress(*_UNREADABLE):
-        return image.getexif().get(_ORIENTATION)
-    return None
-
-
-def _upright(pixels: Array, exif_orientation: object) -> Image:
-    if exif_orientation in _TURNED:
-        pixels = cv2.transpose(pixels)
-    if exif_orientation in _FLIPS:
-        pixels = cv2.flip(pixels, _FLIPS[exif_orientation])
-    return pixels
-
-
-def _checked_array(array: Array) -> Image:
-    """A caller's grey, BGR or BGRA array as BGR."""
-    channels = 1 if array.ndim == 2 else array.shape[2] if array.ndim == 3 else 0
-    if array.dtype != np.uint8 or channels not in (1, 3, 4) or array.size == 0:
-        raise InputError(
-            f"Cannot detect in a {array.dtype} array of shape {list(array.shape)}.",
-            "Give uint8 [height, width, 3] in BGR order.",
-        )
-    if channels == 1:
-        return np.asarray(cv2.cvtColor(array, cv2.COLOR_GRAY2BGR), np.uint8)
-    # Screen grabs leave the fourth byte at 0, so it is not taken for transparency.
-    return array if channels == 3 else np.ascontiguousarray(array[..., :3])
-
-
-def _pillow_to_bgr(image: Pillow.Image) -> Image:
-    if image.mode in ("CMYK", "LAB"):
-        image = from_ink(image)
-    elif image.has_transparency_data:
-        # Composite on white, as viewers do: the colours under transparent pixels are arbitrary.
-        page = Pillow.new("RGBA", image.size, "white")
-        image = Pillow.alpha_composite(page, image.convert("RGBA"))
-    rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 _VIEW = "view"
 
 
-class View(NamedTuple):
+class CameraView(NamedTuple):
     regions: tuple[Region, ...] = ()
     """For the camera at rest. Those in pixels are tied to the size of its first frame."""
     movement: Movement = Movement()
 
 
-def view_of(result: Result) -> View:
-    view: View = result.notes.get(_VIEW, View())
+def view_of(result: Result) -> CameraView:
+    view: CameraView = result.notes.get(_VIEW, CameraView())
     return view
 
 
@@ -76,5 +76,5 @@ class FollowView(ResultStage):
                 movement = Movement(is_cut=True)
         elif self._measures:
             movement = sequence.motion.repeat()
-        result.notes[_VIEW] = View(sequence.regions, movement)
+        result.notes[_VIEW] = CameraView(sequence.regions, movement)
         return result

@@ -10,7 +10,7 @@ import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from yolo_rocm.inputs.images import orientation_of
+from yolo_rocm.inputs.stills import orientation_of
 from yolo_rocm.outputs.dataset.metadata import JPEG_START, PNG_START, png_chunks, without_metadata
 from yolo_rocm.outputs.drawings import LONGEST_SIDE, encode_image
 from yolo_rocm.types import Array, Result
