@@ -11,7 +11,6 @@ from tests.support import scenes
 from tests.support.checks import iou
 from tests.support.cli import run
 from yolo_rocm import Detector, InputError
-from yolo_rocm.inputs import images
 from yolo_rocm.inputs.images import read_image
 
 PICTURE = scenes.two_squares()
@@ -203,7 +202,7 @@ def test_xmp_never_turns_a_photo(form, exif_orientation, detector, tmp_path):
 def test_a_large_image_is_converted_in_strips(mode, monkeypatch):
     content = encoded(Image.fromarray(COLOUR).convert(mode), "PNG")
     whole = read_image(content)
-    monkeypatch.setattr(images, "_STRIP_PIXELS", 4 * 7 * COLOUR.shape[1])
+    monkeypatch.setattr("yolo_rocm.inputs.stills._STRIP_PIXELS", 4 * 7 * COLOUR.shape[1])
     assert np.array_equal(read_image(content), whole)
 
 

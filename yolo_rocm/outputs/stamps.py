@@ -44,9 +44,11 @@ class Stamps:
         with writing(self._path):
             stored = self._path.read_bytes() if self._path.exists() else b""
         now, self._now = bytes(self._now), bytearray()
-        stored = latest_records(now + self._newer + stored)
-        write_file(self._path, stored, self._path.with_name("copy.partial"))
-        return changed_keys(stored, now)
+        whole = stored[: len(stored) - len(stored) % _RECORD.itemsize]
+        latest = latest_records(now + self._newer + whole)
+        if whole != stored or latest != latest_records(whole):
+            write_file(self._path, latest, self._path.with_name("copy.partial"))
+        return changed_keys(latest, now)
 
     @contextmanager
     def adding(self) -> Iterator[Callable[[bytes, str], None]]:
