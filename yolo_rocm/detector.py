@@ -81,6 +81,7 @@ class Detector:
         tile_overlap: float = DetectionSettings.tile_overlap,
         max_pixels: int = ReadingSettings.max_pixels,
         fast: bool = False,
+        full_decode: bool = False,
         thresholds: GivenThresholds | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name != "self"}
@@ -96,7 +97,7 @@ class Detector:
         if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
             raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
         settings, model = self.settings, self.model
-        least_side = max(model.spec.size) if settings.reading.reduces_jpegs else None
+        least_side = model.least_side if settings.reading.reduces_jpegs else None
         still = read_reduced(image, least_side, settings.reading.max_pixels, "")
         frame = Frame("", 0, None, *still.size[::-1], 0, still.pixels)
         with self._callers:
@@ -109,7 +110,6 @@ class Detector:
         *,
         track: bool = False,
         every: int = 1,
-        fast_decode: bool = False,
         timeout: float = ReadingSettings.timeout,
         retry_for: float | None = None,
         decoder: str | None = None,
@@ -123,7 +123,6 @@ class Detector:
             raise closed_error()
         settings = self.settings.but(
             every=every,
-            fast_decode=fast_decode,
             timeout=timeout,
             retry_for=retry_for,
             decoder=decoder,
@@ -153,9 +152,9 @@ class Detector:
     # The members below, and `settings`, are for this package's commands and may change.
 
     @classmethod
-    def open(cls, settings: DetectorSettings, quick_start: bool = False) -> Self:
+    def open(cls, settings: DetectorSettings) -> Self:
         detector = cls.__new__(cls)
-        detector._open(settings, quick_start)
+        detector._open(settings)
         return detector
 
     @classmethod
@@ -200,12 +199,12 @@ class Detector:
         plan = self._executor.plan(self.model.spec.size)
         return self._executor.predictor(replace(plan, batch=batch or plan.batch))
 
-    def _open(self, settings: DetectorSettings, quick_start: bool = False) -> None:
+    def _open(self, settings: DetectorSettings) -> None:
         if len(devices := named_devices(settings.model.device)) > 1:
             self._adopt(settings, SupervisedExecutor(settings, devices))
             weakref.finalize(self, self._executor.close).atexit = False  # They die with us anyway.
         else:
-            loaded = load(replace(settings.model, device=devices[0]), quick_start)
+            loaded = load(replace(settings.model, device=devices[0]))
             self._adopt(settings, ThreadExecutor(*loaded))
         try:  # Before a slow compile.
             check_detection(settings.detection, self.model)

@@ -320,7 +320,7 @@ class Frame:
 
     @property
     def model_input(self) -> Image | Nv12:
-        """What the model sees. With fast decoding it is smaller than `image`."""
+        """What the model sees. It may be smaller than `image`."""
         pixels = self._pixels if self._reduced is None else self._reduced
         return self.image if callable(pixels) else pixels
 

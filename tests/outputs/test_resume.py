@@ -17,7 +17,8 @@ from tests.support import graphs, scenes, videos
 from tests.support.cli import error_of, records, run, start, wait_until
 from yolo_rocm.errors import OutputError
 from yolo_rocm.outputs.ledger import NameSet, name_key
-from yolo_rocm.outputs.resume import ResumeState, matching
+from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.run_settings import with_same_precision
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings, Shard, StageSettings
 
@@ -332,7 +333,9 @@ def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
 
 @pytest.mark.parametrize(("stored", "pinned"), [("bf16", "bf16"), ("its own precision", None)])
 def test_auto_carries_on_in_a_precision_that_can_be_asked_for(stored, pinned):
-    assert matching(DetectorSettings(), [{"precision": stored}]).model.precision == pinned
+    assert (
+        with_same_precision(DetectorSettings(), [{"precision": stored}]).model.precision == pinned
+    )
 
 
 @pytest.mark.parametrize("first_flags", [["--resume"], []])

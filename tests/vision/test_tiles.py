@@ -10,7 +10,7 @@ from tests.support.checks import iou
 from yolo_rocm import Detections, Detector
 from yolo_rocm.types import Masks
 from yolo_rocm.vision.boxes import corners_of, polygon_iou, upright_boxes
-from yolo_rocm.vision.tiles import enlarge, merge_tiles, tile_windows
+from yolo_rocm.vision.tiles import merge_tiles, tile_windows
 
 
 @given(st.integers(1, 2000), st.integers(1, 2000), st.floats(0, 0.75))
@@ -150,16 +150,3 @@ def test_slanted_neighbours_stay_apart_and_whole(length, degrees):
 def test_an_empty_scene_keeps_its_kind_of_shape():
     assert np.asarray(merged([], segmented).masks).shape == (0, *SIZE)
     assert merged([], oriented).polygons.shape == (0, 4, 2)
-
-
-def test_enlarge_scales_every_kind_of_shape():
-    box, corners = np.float32([(10, 20, 30, 50)]), [(10, 20), (30, 20), (30, 50), (10, 50)]
-    masks = Masks((50, 30), np.array([(10, 20)]), (np.ones((30, 20), bool),))
-    shapes = masks, np.float32([[(15, 25, 0.5)]]), np.float32([corners])
-    found = Detections(box, np.float32([1]), np.array([0]), ("a",), None, *shapes)
-    large = enlarge(found, (50, 30), (200, 60))
-    assert large.boxes.tolist() == [[20, 80, 60, 200]]
-    assert large.keypoints.tolist() == [[[30, 100, 0.5]]]
-    assert large.polygons.tolist() == [[[20, 80], [60, 80], [60, 200], [20, 200]]]
-    np.testing.assert_array_equal(large.masks[0], masks[0].repeat(4, 0).repeat(2, 1))
-    assert np.asarray(enlarge(found[:0], (50, 30), (200, 60)).masks).shape == (0, 200, 60)

@@ -25,7 +25,8 @@ from yolo_rocm.inputs.sources import as_frames
 from yolo_rocm.models.fetch.locate import named_files
 from yolo_rocm.outputs.overwrite import is_live
 from yolo_rocm.outputs.plan import allowing_for_cameras, check_outputs, check_tables, plan_outputs
-from yolo_rocm.outputs.resume import ResumeState, matching, with_same_limit
+from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.run_settings import with_same_defaults, with_same_precision
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import FullSize
@@ -93,14 +94,14 @@ def _detect_here(
     check_outputs(outputs, inputs.paths, inputs.arguments, inputs.only_source)
     if outputs.resume and (state := ResumeState.of(outputs)):
         earlier = list(state.earlier_settings())
-        settings = matching(with_same_limit(settings, earlier), earlier)
+        settings = with_same_precision(with_same_defaults(settings, earlier), earlier)
     inputs.check_lists()
     if any(map(is_live, filter(None, (outputs.results, outputs.events, outputs.counts)))):
         inputs.read_pipes()  # The same camera may be anywhere on the list.
     outputs = allowing_for_cameras(outputs, partial(inputs.may_have_camera, settings.reading))
     if outputs.stages.blur:
         allow_to_stop(_BLUR_STOP_SECONDS)
-    with Detector.open(settings, quick_start=inputs.image_count is not None) as detector:
+    with Detector.open(settings) as detector:
         inputs.paths.protect(detector.model.files)
         check_tables(outputs, inputs.paths)
         run = Run(detector, inputs, outputs, timed, quiet)

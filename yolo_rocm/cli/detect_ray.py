@@ -8,7 +8,7 @@ from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import show_error
 from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.outputs.resume import matching, with_same_limit
+from yolo_rocm.outputs.run_settings import with_same_defaults, with_same_precision
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.system.signals import termination_restorer
@@ -46,7 +46,8 @@ def detect_on_ray(
     data_set = DataSet(results)
     data_set.check(outputs.resume)
     earlier, is_int8 = data_set.earlier_settings(), settings.model.precision == "int8"
-    model_files = pack(matching(with_same_limit(settings, earlier), earlier if is_int8 else ()))
+    settings = with_same_defaults(settings, earlier)
+    model_files = pack(with_same_precision(settings, earlier if is_int8 else ()))
     restore_termination = termination_restorer()
     with connected(address, device):
         from yolo_rocm.ray.job import Job

@@ -20,7 +20,8 @@ from yolo_rocm.detector import Detector
 from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.events import EventWriter
 from yolo_rocm.outputs.ledger import Ledger
-from yolo_rocm.outputs.resume import ResumeState, StoredSettings, run_settings
+from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
 from yolo_rocm.settings.classes import split_names

@@ -17,6 +17,7 @@ from yolo_rocm.cli.options import (
     PATH,
     FloatRange,
     fast_option,
+    full_decode_option,
     json_option,
     option,
     overwrite_option,
@@ -125,6 +126,7 @@ class _Outputs:
 )
 @shared_model_options
 @fast_option
+@full_decode_option
 @option("--plot FILE", "Draw precision and recall, as .png, .svg, .pdf or .jpg.", type=PATH)
 @option(
     "--save-thresholds FILE",

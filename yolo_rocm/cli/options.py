@@ -95,8 +95,12 @@ overwrite_option = option(
 json_option = option("--json", "Print one JSON object.", "as_json")
 fast_option = twinned(
     "--fast",
-    "Trade next to no accuracy for time: run photos at their own aspect ratio, and "
-    "decode photos and video at reduced size. It moves scores.",
+    "Do not decode the frames that are left out, so that damage in them goes unnoticed, and "
+    "let cameras wait up to 0.1 s to share a batch.",
+)
+full_decode_option = twinned(
+    "--full-decode",
+    "Decode photos and video at full size before resizing them, to match another tool's numbers.",
 )
 
 family_option = twinned(
@@ -132,7 +136,8 @@ program_options = _together(
     option("--no-verify", "Skip the first run's check of the engine against the CPU.", "verify"),
     twinned(
         "--imgsz SIZE",
-        "Input size: 640, or HEIGHTxWIDTH such as 384x640. Default: the model's own.",
+        "The input's long side, such as 640, or its exact HEIGHTxWIDTH, such as 384x640. "
+        "Default: the model's own long side.",
     ),
     twinned(
         "--batch",
@@ -209,6 +214,7 @@ detector_options = _together(
 
 source_options = _together(
     fast_option,
+    full_decode_option,
     twinned(
         "--thresholds A=S,B=S|FILE",
         "Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
@@ -225,11 +231,10 @@ source_options = _together(
         multiple=True,
     ),
     option("--every N", "Take every Nth frame of a video or camera.", type=int, default=1),
-    option("--fast-decode", "Decode large JPEGs at reduced size. It moves scores."),
     twinned(
         "--decoder",
         "What decodes video: the CPU, or the GPU through ffmpeg and VAAPI. "
-        "A named one never falls back. Default: software, or auto with --fast.",
+        "A named one never falls back. Default: auto.",
         type=click.Choice(DECODERS),
     ),
     option(

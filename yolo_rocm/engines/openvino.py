@@ -105,7 +105,7 @@ def _widen_weights(model: Any) -> None:
         return
     log.warning(
         "This CPU has no VNNI, without which this graph's int8 sums overflow, so OpenVINO computes "
-        "it in fp32. An fp32 model with --precision int8 --quantise backbone does not overflow."
+        "it in fp32. An fp32 model with --precision int8 does not overflow."
     )
     for widening, values in weights:
         wide = values.astype(widening.get_element_type().to_dtype())

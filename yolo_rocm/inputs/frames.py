@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING
@@ -115,6 +115,22 @@ def _pages(source: Source, settings: ReadingSettings) -> Iterator[Frame]:
         time += seconds or 0
 
 
+@dataclass(frozen=True)
+class _Encoded:
+    """A photo that is decoded at full size when its `image` is asked for."""
+
+    data: bytes
+    max_pixels: int
+    name: str
+
+    def __call__(self) -> Image:
+        return read_image(self.data, self.max_pixels, self.name)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.data)
+
+
 def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Frame | Result:
     content = source.content
     if content is not None:  # The result keeps its source, and must not keep this too.
@@ -129,8 +145,8 @@ def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Fr
         pixels, (height, width) = still.pixels, still.size
         frame = Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
         full_size: Callable[[], Image] = still
-        if (height, width) != pixels.shape[:2]:
-            full_size = partial(read_image, content, settings.max_pixels, source.name)
+        if still.encoded:
+            full_size = _Encoded(still.encoded, settings.max_pixels, source.name)
         elif still.profile is None:
             return frame
         is_needed = settings.full_size >= FullSize.ALWAYS

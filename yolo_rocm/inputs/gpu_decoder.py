@@ -189,12 +189,16 @@ class GpuDecoder:
             self._give_up("it is interlaced")
         return not self._has_given_up
 
+    @property
+    def _copies_full_size(self) -> bool:
+        return self._settings.full_size >= FullSize.OFTEN or not self._settings.reduces_video
+
     def _start(self) -> None:
         frame, geometry = self._model
         sizes: list[Size | None] = []
-        if self._settings.may_reduce:
+        if self._settings.reduces_video:
             sizes.append(geometry.reduced_size(self._input_side))
-        if self._settings.full_size >= FullSize.OFTEN:
+        if self._copies_full_size:
             sizes.append(None)
         extradata = next(iter(self._kept.values())).extradata
         pixel_format = PIPE_FORMATS[frame.format.name]
@@ -228,10 +232,9 @@ class GpuDecoder:
                 self._is_announced = True
                 log.info('Decoding "%s" with VAAPI on %s.', self._name, self._node)
             if self._delivers(coded := self._kept[tag]):
-                has_full = self._settings.full_size >= FullSize.OFTEN
                 again = partial(_decode_again, self._codec, self._kept, tag)
-                small = frames[0] if self._settings.may_reduce else None
-                full = frames[-1] if has_full else again
+                small = frames[0] if self._settings.reduces_video else None
+                full = frames[-1] if self._copies_full_size else again
                 yield Decoded(full, geometry, coded.time, small, is_from_gpu=True)
 
     def _delivers(self, coded: _Coded) -> bool:
@@ -293,7 +296,7 @@ def refuse(name: str, settings: ReadingSettings, cause: str) -> None:
     """Only `auto` goes on, in software."""
     if settings.wanted_decoder != "auto":
         raise InputError(f'VAAPI cannot decode "{name}": {cause}.', "Use --decoder software.")
-    log.warning('Decoding "%s" in software: %s.', name, cause)
+    log.info('Decoding "%s" in software: %s.', name, cause)
 
 
 def _nal_units(data: bytes, codec: str, extradata: bytes | None) -> Iterator[bytes]:

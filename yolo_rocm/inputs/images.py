@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
@@ -187,13 +188,14 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
     spare = max(header.size) // least_side if least_side else 1
     file.seek(0)
     try:
-        pixels = decode_jpeg(file.read(), spare)
+        pixels = decode_jpeg(data := file.read(), spare)
     except ValueError:
         if header.info.get("progressive"):  # OpenCV reports no memory for its scans as bad data.
             check_memory(9 * header.width * header.height)
         raise
     size = header.size if orientation in TURNED else header.size[::-1]
-    return Still.of(upright(pixels, orientation), header.info.get("icc_profile"), size)
+    still = Still.of(upright(pixels, orientation), header.info.get("icc_profile"))
+    return still if still.size == size else replace(still, size=size, encoded=data)
 
 
 def _several_pictures(file: IO[bytes], subject: str) -> SeveralPicturesError:

@@ -37,13 +37,15 @@ class Still:
     """Of the full-size picture."""
     profile: bytes | None = None
     """One that has yet to be applied, as the model does not need that."""
+    encoded: bytes | None = None
+    """The file's bytes, if `pixels` are reduced. The file itself may move, or be a pipe."""
 
     @classmethod
-    def of(cls, pixels: Image, profile: object = None, size: Size | None = None) -> Self:
+    def of(cls, pixels: Image, profile: object = None) -> Self:
         if changes_tones(profile):
             pixels, profile = in_srgb(pixels, profile), None
         remaining = profile if isinstance(profile, bytes) and changes_colours(profile) else None
-        return cls(pixels, size or pixels.shape[:2], remaining)
+        return cls(pixels, pixels.shape[:2], remaining)
 
     @property
     def nbytes(self) -> int:

@@ -52,7 +52,7 @@ def render_nodes(root: Path = Path("/")) -> list[str]:
 
 def node_for(decoder: str) -> str | None:
     """None means decoding in software, which `auto` falls back on."""
-    if decoder == "software":
+    if decoder == "software" or (decoder == "auto" and not render_nodes()):
         return None
     try:
         return _find_node()

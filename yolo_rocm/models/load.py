@@ -28,13 +28,8 @@ from yolo_rocm.types import Labels
 log = logging.getLogger(__name__)
 
 
-def load(
-    settings: ModelSettings, quick_start: bool = False
-) -> tuple[Model, Callable[[], Model] | None]:
-    """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later.
-
-    With `quick_start`, there is too little work to repay OpenVINO's slower start.
-    """
+def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
+    """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later."""
     if settings.family is not None:
         with caused_by("family"):
             families_called(settings.family)
@@ -65,7 +60,7 @@ def load(
         return load_on(engine), partial(_fall_back, file, labels, same)
     log.info("Using the CPU. %s", " ".join(failures))
     on_onnx_runtime = partial(_fall_back, file, labels, settings)
-    if not quick_start and find_spec("openvino"):
+    if find_spec("openvino"):
         try:
             return load_on(open_engine("openvino", settings.conserve_cpu)), on_onnx_runtime
         except DeviceError as error:

@@ -7,12 +7,8 @@ from pathlib import Path
 from yolo_rocm.engines.session import Engine, Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.spec import ModelSpec, Plan
-from yolo_rocm.settings.model import ModelSettings, format_size
+from yolo_rocm.settings.model import ASPECTS, ModelSettings, format_size
 from yolo_rocm.types import STRIDE, Frame, Labels, Size
-
-_VIDEO_ASPECTS = (9 / 16, 3 / 4)
-_PHOTO_ASPECTS = (9 / 16, 2 / 3, 3 / 4)
-"""Only a few, because each new input size is another compile."""
 
 
 def is_mxr(path: Path) -> bool:
@@ -35,7 +31,7 @@ class Model:
     spec: ModelSpec
     labels: Labels
     resizable: bool
-    """Whether it may run at another size than `spec`'s."""
+    """Whether it may run at a smaller size than `spec`'s, which is then a square."""
     fixed_batch: int | None
     settings: ModelSettings
 
@@ -59,6 +55,18 @@ class Model:
         running = f"{self.files[0].name} ({details}) on {self.engine.description}"
         return f"{running}, with {self.labels.origin}"
 
+    @property
+    def least_side(self) -> int:
+        """A picture whose long side is reduced to this still has all the detail that it takes.
+
+        A model that stretches its input takes as much along the short side.
+        """
+        return max(self.spec.size) * (2 if self._stretches else 1)
+
+    @property
+    def _stretches(self) -> bool:
+        return letterbox_mode(self.spec, self.settings.letterbox).startswith("stretch")
+
     def plan(self, size: Size, most_sessions: int = 1, in_bulk: bool = False) -> Plan:
         """With `in_bulk`, uses the batch size that is fastest on this engine."""
         engine = self.engine
@@ -67,19 +75,12 @@ class Model:
         return Plan(size, batch, engine.cores and max(1, engine.cores // sessions), sessions)
 
     def input_size(self, frame: Frame, is_tiled: bool = False) -> Size:
-        """The smallest input that holds a frame at full scale, such as 384x640 for 16:9.
-
-        Photos take the square that published scores use, except with --fast.
-        """
-        size, is_photo = self.spec.size, frame.time is None
-        if is_photo and not self.settings.fast:
-            return size
-        if not self.resizable or size[0] != size[1] or is_tiled:
-            return size
-        if letterbox_mode(self.spec, self.settings.letterbox).startswith("stretch"):
+        """The smallest input that holds a frame at full scale, such as 384x640 for 16:9."""
+        size = self.spec.size
+        if not self.resizable or self._stretches or is_tiled:
             return size
         long_side, sides = size[0], (frame.height, frame.width)
-        for aspect in _PHOTO_ASPECTS if is_photo else _VIDEO_ASPECTS:
+        for aspect in self.settings.photo_aspects if frame.time is None else ASPECTS:
             short_side = math.ceil(long_side * aspect / STRIDE) * STRIDE
             if round(long_side * min(sides) / max(sides)) <= short_side:
                 is_wide = frame.width > frame.height

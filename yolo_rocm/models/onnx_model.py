@@ -156,14 +156,15 @@ class OnnxModel(Model):
             precision = _choose_precision(file, engine, settings, tuned)
         spec = replace(
             info.spec(tuned),
-            size=settings.imgsz or info.size,
+            size=settings.size or info.size,
             precision=precision,
             normalisation=_choose_normalisation(file, settings),
         )
         check_groups(spec, labels)
         with caused_by("calibrate"):
             self._int8 = choose_quantisation(settings, engine)
-        resizable = any_size and (settings.imgsz is None or settings.fast) and info.stride == STRIDE
+        is_square = spec.size[0] == spec.size[1]
+        resizable = any_size and is_square and not settings.is_exact and info.stride == STRIDE
         digest = file.digest + (self._int8.samples.digest if self._int8 else "")
         batch = settings.batch if any_batch else info.input_shape[0]
         super().__init__(file.files, digest, engine, spec, labels, resizable, batch, settings)
@@ -210,7 +211,7 @@ class OnnxModel(Model):
         subject, reference = f"{self.engine.device} in {precision}", "the reference"
         if self.engine.compiles:
             subject, reference = "the compiled program", "the CPU"
-        # Every input size is checked, and --fast has several.
+        # Every input size is checked, and photos have several.
         is_first, self._has_checked = not self._has_checked, True
         with slow_step(f"Checking {subject} against {reference}") if is_first else nullcontext():
             found = self.problems(session, plan, graph)
@@ -240,7 +241,7 @@ def _check_size_and_batch(
     if info.head is None and info.precision != "int8":
         cause = "it was exported that way, or takes a second input"
 
-    size, own_batch = settings.imgsz or info.size, info.input_shape[0]
+    size, own_batch = settings.size or info.size, info.input_shape[0]
     if size != info.size and not any_size:
         raise ModelError(
             f'"{file.path}" runs only at {format_size(info.size)}, '

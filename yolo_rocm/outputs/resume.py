@@ -1,42 +1,28 @@
-"""The state that lets a stopped run carry on, and the settings that it must still have."""
+"""The state that lets a stopped run carry on."""
 
 import hashlib
 import json
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
-from yolo_rocm.models.calibration import int8_scope
-from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.outputs.marks import read_mark
+from yolo_rocm.outputs.run_settings import StoredSettings, check_same, from_format_1
 from yolo_rocm.outputs.stamps import STAMPS_FILE, Stamps
-from yolo_rocm.settings.classes import split_names
-from yolo_rocm.settings.detector import DetectorSettings
-from yolo_rocm.settings.model import PRECISIONS
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.system.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.system.files import take_lock, versioned_json, write_file, writing
 from yolo_rocm.types import Source
 
-log = logging.getLogger(__name__)
-
-FORMAT = 1
+FORMAT = 2
 """Of the whole resume state. A setting that a later release adds must be None by default."""
 
-StoredSettings = dict[str, Any]
 
-_DETECTION = (
-    "score_threshold", "nms_threshold", "agnostic_nms", "max_detections", "tile",
-    "tile_overlap", "thresholds",
-)  # fmt: skip
-_LONGEST_VALUE = 40
 _SETTINGS = "settings.json"
 _IN_LABELS = ".resume"
 _LOCK = "lock"
@@ -49,74 +35,6 @@ _OWN_FILES = (
     KEY_FILE,
     _SETTINGS,
 )
-
-
-def run_settings(
-    model: Model, settings: DetectorSettings, outputs: OutputSettings, **others: object
-) -> StoredSettings:
-    """All that shapes the results, but not the device or batch, so that a run can move."""
-    spec, stages = model.spec, outputs.stages
-    stored = {
-        "model": model.digest,
-        "family": spec.family,
-        "imgsz": spec.size,
-        "precision": spec.precision,
-        # None stands for convolutions.
-        "quantise": "backbone" if int8_scope(settings.model, model.engine) == "backbone" else None,
-        "rewrite": spec.tuned,
-        **asdict(spec.normalisation),
-        "labels": model.labels.names,
-        "groups": model.labels.groups,
-        "letterbox": settings.model.letterbox,
-        **{name: getattr(settings.detection, name) for name in _DETECTION},
-        "classes": split_names(settings.detection.classes or (), model.labels.names) or None,
-        "fast_decode": settings.reading.fast_decode,
-        "fast": settings.model.fast or None,
-        "ignore": [one.points for one in stages.regions if not one.is_counted] or None,
-        "only_matches": outputs.only_matches or None,
-        "sort": outputs.sort,
-        "motion": stages.motion or None,
-        **others,
-    }
-    as_stored: StoredSettings = json.loads(json.dumps(stored, default=str))
-    return as_stored
-
-
-def matching(settings: DetectorSettings, earlier: Iterable[StoredSettings]) -> DetectorSettings:
-    """With the `earlier` results' kind of precision, where this run's engine would choose."""
-    model = settings.model
-    for stored in earlier:
-        precision = stored.get("precision")
-        if precision == "int8":
-            return settings.but(int8_scope=stored.get("quantise") or "convolutions")
-        if precision in PRECISIONS and model.device == "auto" and not model.precision:
-            log.info("Carrying on in %s, as the earlier results were made in it.", precision)
-            return settings.but(precision=precision)
-    return settings
-
-
-def with_same_limit(
-    settings: DetectorSettings, earlier: Iterable[StoredSettings]
-) -> DetectorSettings:
-    """With the `earlier` results' --max-detections, if this run gives none."""
-    limit = next((stored.get("max_detections") for stored in earlier), None)
-    return settings.but(max_detections=settings.detection.max_detections or limit)
-
-
-def check_same(
-    stored: Mapping[str, Any], current: Mapping[str, Any], results: object, hint: str = START_OVER
-) -> None:
-    changes = [
-        _change(name, stored.get(name), current.get(name))
-        for name in {**stored, **current}
-        if stored.get(name) != current.get(name)
-        and (name != "precision" or stored.get(name))  # None until `auto` has chosen an engine.
-    ]
-    if changes:
-        raise OutputError(
-            f'Cannot resume "{results}", which was made with other settings: {"; ".join(changes)}.',
-            f"Give the same ones. {hint}",
-        )
 
 
 class ResumeState:
@@ -298,7 +216,7 @@ def _read(path: Path) -> StoredSettings | None:
     if not os.path.exists(path):
         return None
     with versioned_json(path.read_bytes, f'"{path}"', FORMAT, OutputError, START_OVER) as fields:
-        return dict(fields["settings"])
+        return (from_format_1 if fields["format"] == 1 else dict)(fields["settings"])
 
 
 def _precision_in(path: Path) -> str | None:
@@ -317,11 +235,3 @@ def _remove_state(folder: Path) -> None:
     with writing(folder):
         for file in [file for pattern in _OWN_FILES for file in folder.glob(pattern)]:
             file.unlink()
-
-
-def _change(name: str, before: object, now: object) -> str:
-    name = name.replace("_", " ")
-    if max(len(str(before)), len(str(now))) > _LONGEST_VALUE:
-        return f"not the same {name}"
-    was, is_now = ("not set" if value is None else json.dumps(value) for value in (before, now))
-    return f"{name} was {was} and is now {is_now}"

@@ -13,7 +13,8 @@ from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.overwrite import RunGuard, has_content
 from yolo_rocm.outputs.paths import OutputPaths
-from yolo_rocm.outputs.resume import ResumeState, StoredSettings
+from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.run_settings import StoredSettings
 from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
 from yolo_rocm.outputs.yolo import YoloSink
 from yolo_rocm.settings.outputs import OutputSettings

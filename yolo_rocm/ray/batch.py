@@ -33,7 +33,6 @@ class BatchDetector:
         model: str | os.PathLike[str] | None = None,
         *,
         cores: int | None = None,
-        fast_decode: bool = False,
         **options: Any,
     ) -> None:
         if not find_spec("pyarrow"):
@@ -41,7 +40,6 @@ class BatchDetector:
         if cores is not None and cores < 1:
             raise SettingError(f"cores is {cores}.", "Give 1 or more.")
         self._detector = Detector(model, **options)
-        self._detector.settings = self._detector.settings.but(fast_decode=fast_decode)
         if cores:
             limit_cores(self._detector, cores)
 

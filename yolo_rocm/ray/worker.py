@@ -22,7 +22,7 @@ from yolo_rocm.engines.devices import automatic_candidates, open_engine
 from yolo_rocm.engines.gpus import hip_listing
 from yolo_rocm.errors import DeviceError, InputError, YoloRocmError
 from yolo_rocm.outputs.ledger import name_key
-from yolo_rocm.outputs.resume import StoredSettings, run_settings
+from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
 from yolo_rocm.outputs.stamps import stamp_record, status_of
 from yolo_rocm.ray import s3
 from yolo_rocm.ray.batch import limit_cores, table_for

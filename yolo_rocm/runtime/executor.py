@@ -14,7 +14,6 @@ from yolo_rocm.models.model import Model, is_mxr, letterbox_mode
 from yolo_rocm.models.spec import Plan
 from yolo_rocm.runtime.predictor import Predictor
 from yolo_rocm.settings.detector import DetectorSettings
-from yolo_rocm.settings.model import format_size
 from yolo_rocm.system.progress import preparing
 from yolo_rocm.types import Frame, Nv12, Result, Size
 from yolo_rocm.vision.letterbox import needs_no_resizing
@@ -59,7 +58,6 @@ class ThreadExecutor:
         self.model, self.may_fall_back = model, fall_back is not None
         self._fall_back = fall_back
         self._idle: defaultdict[Plan, list[Predictor]] = defaultdict(list)
-        self._sizes_seen = {model.spec.size}
         self._lock, self._opening = threading.Lock(), threading.RLock()
         self._is_closed = False
 
@@ -158,9 +156,6 @@ class ThreadExecutor:
     def _open(self, plan: Plan) -> Predictor:
         if self._is_closed:
             raise closed_error()
-        if plan.size not in self._sizes_seen and not self.model.settings.fast:
-            self._sizes_seen.add(plan.size)
-            log.info("Running video at %s. --imgsz sets another size.", format_size(plan.size))
         model, spec = self.model, replace(self.model.spec, size=plan.size)
         return Predictor(model.open(plan), spec, model.labels, model.settings.letterbox)
 

@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from yolo_rocm.vision.letterbox import (
 )
 from yolo_rocm.vision.masks import build_masks
 from yolo_rocm.vision.sample_image import sample_image
-from yolo_rocm.vision.tiles import cut_out, enlarge, merge_tiles, tile_windows
+from yolo_rocm.vision.tiles import cut_out, merge_tiles, tile_windows
 from yolo_rocm.vision.yuv import as_bgr, fill_nv12_slot, to_nv12
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,12 @@ _Found = dict[str, Detections]
 _REPORTED = ""
 _BadOutput = DeviceError | ModelError
 """Why an output cannot be decoded: it holds NaN, or values that its family cannot give."""
+
+
+class _Input(NamedTuple):
+    picture: _Picture
+    size: Size
+    """What detections are measured in. `picture` may be a reduced copy."""
 
 
 def check_detection(settings: DetectionSettings, model: Model) -> None:
@@ -94,14 +101,12 @@ class Predictor:
     def _detect(self, frames: Sequence[Frame], settings: DetectionSettings) -> list[Result]:
         if settings.tile:
             return [self._detect_tiled(frame, settings) for frame in frames]
-        images, results = [frame.model_input for frame in frames], []
-        found = self._detect_in_batches(images, settings)
-        for frame, image, one in zip(frames, images, found, strict=True):
+        images = [_Input(frame.model_input, (frame.height, frame.width)) for frame in frames]
+        results = []
+        for frame, one in zip(frames, self._detect_in_batches(images, settings), strict=True):
             if isinstance(one, InputError):
                 results.append(Result.failed_on(frame, one))
                 continue
-            sizes = _size_of(image), (frame.height, frame.width)
-            one = {name: enlarge(part, *sizes) for name, part in one.items()}
             result = Result.of(frame, one[_REPORTED])
             results.append(self._answer(result, {(0, 0, frame.width, frame.height): one}, settings))
         return results
@@ -135,7 +140,8 @@ class Predictor:
     def _detect_in_windows(
         self, image: Image, windows: Sequence[Window], settings: DetectionSettings
     ) -> dict[Window, _Found]:
-        runs, views = {}, [cut_out(image, window) for window in windows]
+        runs, parts = {}, (cut_out(image, window) for window in windows)
+        views = [_Input(part, part.shape[:2]) for part in parts]
         for window, found in zip(windows, self._detect_in_batches(views, settings), strict=True):
             if isinstance(found, InputError):
                 raise found
@@ -143,7 +149,7 @@ class Predictor:
         return runs
 
     def _detect_in_batches(
-        self, images: Sequence[_Picture], settings: DetectionSettings
+        self, images: Sequence[_Input], settings: DetectionSettings
     ) -> list[_Found | InputError]:
         found = []
         size = len(self.session.input)
@@ -153,10 +159,13 @@ class Predictor:
         return found
 
     def _run(
-        self, batch: Sequence[_Picture], settings: DetectionSettings
+        self, batch: Sequence[_Input], settings: DetectionSettings
     ) -> list[_Found | _BadOutput]:
         """A short batch runs at full size, and the unused slots' outputs are ignored."""
-        placements = [self.preprocess(image, slot) for slot, image in enumerate(batch)]
+        placements = [
+            self.preprocess(picture, slot).for_full_size(size)
+            for slot, (picture, size) in enumerate(batch)
+        ]
         outputs = self.session.run()
         found: list[_Found | _BadOutput] = []
         for slot, placement in enumerate(placements):
@@ -174,13 +183,13 @@ class Predictor:
 
     def _blame_inputs(
         self,
-        batch: Sequence[_Picture],
+        batch: Sequence[_Input],
         found: list[_Found | _BadOutput],
         settings: DetectionSettings,
     ) -> list[_Found | InputError]:
         """Raises a bad output's error, unless it recurs on its image and not on the sample."""
 
-        def alone(image: _Picture) -> _Found | _BadOutput:
+        def alone(image: _Input) -> _Found | _BadOutput:
             # A graph may mix the images of a batch, so this one fills every slot.
             return self._run([image] * len(self.session.input), settings)[0]
 
@@ -192,9 +201,9 @@ class Predictor:
                 raise errors[0]
         return [one if isinstance(one, dict) else self._input_error(one) for one in found]
 
-    def _sample(self) -> _Picture:
-        image = sample_image(self._spec.size)
-        return to_nv12(image, "bt709", False) if takes_nv12(self.session) else image
+    def _sample(self) -> _Input:
+        image = sample_image(size := self._spec.size)
+        return _Input(to_nv12(image, "bt709", False) if takes_nv12(self.session) else image, size)
 
     def _input_error(self, error: _BadOutput) -> InputError:
         is_half = self._spec.precision in ("fp16", "bf16")
@@ -294,10 +303,6 @@ class Predictor:
             return min(DEFAULT_NMS_THRESHOLD, self._spec.built_in_iou)
         may_merge = self._labels.groups and self._family.classes_per_box > 1
         return _SAME_OBJECT_IOU if may_merge else None
-
-
-def _size_of(image: _Picture) -> Size:
-    return image.size if isinstance(image, Nv12) else image.shape[:2]
 
 
 def _source_keypoints(points: Array, placement: Placement) -> Array:

@@ -78,7 +78,12 @@ class _Run:
         executor, most, in_bulk = self.executor, image_count or _MAX_DECODERS, image_count is None
         size, reading = executor.model.spec.size, self.settings.reading
         tasks = decoding_tasks(
-            sources, reading, max(size), cameras, self.gate, executor.file_readers > 0
+            sources,
+            reading,
+            executor.model.least_side,
+            cameras,
+            self.gate,
+            executor.file_readers > 0,
         )
         decoders = min(max(2, available_cores()), most)
         capacity = decoders + executor.model.plan(size, most, in_bulk).batch
@@ -120,14 +125,14 @@ class _Run:
             return
         from yolo_rocm.inputs.cameras import Cameras
 
-        executor, side = self.executor, max(self.executor.model.spec.size)
+        executor, side = self.executor, self.executor.model.least_side
         cameras = Cameras(self.pipeline, sources, self.settings.reading, side, self.gate)
         plan_now = partial(self._camera_plan, len(sources))
         first = yield from self._settle(lambda: [task() for task in cameras.take(1)], plan_now)
         if executor.may_fall_back:
             return
         plan = plan_now()
-        waits = self.settings.model.fast and executor.model.engine.camera_batch > 1
+        waits = self.settings.reading.fast and executor.model.engine.camera_batch > 1
         # No queue in between: a session takes the newest frame at the moment that it is free.
         rest = Stage(
             self.pipeline,
@@ -139,8 +144,8 @@ class _Run:
         yield chain(first, rest)
 
     def _next_items(self, decoded: Stage[Item], batch: int) -> list[Item]:
-        """One batch. With --fast, photos differ in shape, so it takes several to fill each one."""
-        if not self.settings.model.fast or batch == 1:
+        """One batch. Photos differ in shape, so it takes several to fill each one."""
+        if batch == 1 or not self.executor.model.resizable:
             return decoded.take(batch, self._share_a_size, _BATCH_LINGER_SECONDS)
         taken = count(1)
 
@@ -157,7 +162,7 @@ class _Run:
         """
         model = self.executor.model
         plan = model.plan(model.spec.size, cameras)
-        if model.fixed_batch or not self.settings.model.fast:
+        if model.fixed_batch or not self.settings.reading.fast:
             return plan
         most = max(1, min(cameras // 2, model.engine.camera_batch))
         return replace(plan, batch=2 ** (most.bit_length() - 1))

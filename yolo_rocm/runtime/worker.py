@@ -111,7 +111,8 @@ class DeviceWorker:
 
     def answer(self, request: Request, before_opening: Callable[[], None]) -> Reply:
         images, settings, plan = request.images, request.settings, request.plan or self._plan
-        read = partial(read_still, settings=settings.reading, input_side=max(plan.size))
+        side = self._executor.model.least_side
+        read = partial(read_still, settings=settings.reading, input_side=side)
         answers: list[Found | Result] = []
         part: list[Item] = []
         seconds = 0.0
@@ -145,8 +146,7 @@ def _sample_frame(size: Size, settings: ReadingSettings, workload: Workload) -> 
     if not workload.is_video:
         return Frame("", 0, None, size[1], size[0], 0, sample_image(size))
     image = sample_image((max(size) * 9 // 32 * 2, max(size)))
-    is_nv12 = (settings.fast or settings.wanted_decoder != "software") and settings.may_reduce
-    reduced = to_nv12(image, "bt709", False) if is_nv12 else None
+    reduced = to_nv12(image, "bt709", False) if settings.reduces_video else None
     return Frame("", 0, 0.0, max(size), len(image), 0, image, _reduced=reduced)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from yolo_rocm.errors import SettingError, caused_by
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.model import MAX_SIDE, ModelSettings, PerChannel
-from yolo_rocm.settings.reading import FullSize, ReadingSettings
+from yolo_rocm.settings.reading import PHOTOS, VIDEO, FullSize, ReadingSettings
 from yolo_rocm.settings.thresholds import parse_thresholds
 from yolo_rocm.types import STRIDE, Size
 
@@ -25,12 +25,6 @@ class DetectorSettings:
     model: ModelSettings = field(default_factory=ModelSettings)
     detection: DetectionSettings = field(default_factory=DetectionSettings)
     reading: ReadingSettings = field(default_factory=ReadingSettings)
-
-    def __post_init__(self) -> None:
-        if self.reading.fast_decode and self.detection.tile:
-            raise SettingError(
-                "--fast-decode throws away the detail that --tile looks for.", "Use one of them."
-            )
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
@@ -55,13 +49,13 @@ class DetectorSettings:
         return type(self)(**records)
 
 
-def _size(imgsz: int | str | Size) -> Size:
+def _size(imgsz: int | str | Size) -> int | Size:
     """From 640, "384x640" or (384, 640)."""
     text = "x".join(map(str, imgsz)) if isinstance(imgsz, tuple | list) else str(imgsz)
     if match := re.fullmatch(r"([0-9]{1,5})(?:[x,]([0-9]{1,5}))?", text.strip().lower()):
         size = int(match[1]), int(match[2] or match[1])
         if all(0 < side <= MAX_SIDE and side % STRIDE == 0 for side in size):
-            return size
+            return size if match[2] else size[0]
     raise SettingError(
         f'"{text}" is not an input size.',
         f"Give 640 or HEIGHTxWIDTH such as 384x640, in multiples of {STRIDE} up to {MAX_SIDE}.",
@@ -99,6 +93,7 @@ def _classes(given: str | int | Sequence[str | int]) -> tuple[str | int, ...]:
 
 _PARSERS: dict[str, Any] = {
     "imgsz": _size,
+    "full_decode": lambda given: (PHOTOS, VIDEO) if given else (),
     "mean": lambda given: _per_channel(given, "--mean"),
     "std": lambda given: _per_channel(given, "--std"),
     "channel_order": lambda given: str(given).lower(),

@@ -17,6 +17,8 @@ CHANNEL_ORDERS = ("rgb", "bgr")
 LETTERBOXES = ("center", "top-left", "stretch")
 MAX_SIDE = 8192
 MAX_BATCH = 256
+ASPECTS = (9 / 16, 3 / 4)
+"""The shapes that pictures run at, besides the square. Each is another compile, so they are few."""
 
 PerChannel = float | str | Sequence[float]
 
@@ -36,7 +38,8 @@ class ModelSettings:
     precision: str | None = None
     calibrate: Path | None = None
     verify: bool = True
-    imgsz: Size | None = None
+    imgsz: int | Size | None = None
+    """One number is the long side."""
     batch: int | None = None
     rewrite: bool = True
     conserve_cpu: bool = False
@@ -45,9 +48,9 @@ class ModelSettings:
     aggregate_labels: bool = False
     groups: Mapping[str, Sequence[str]] | None = None
     letterbox: str | None = None
-    fast: bool = False
     int8_scope: str | None = None
-    """The engine chooses, except in a run that must match earlier results."""
+    photo_aspects: tuple[float, ...] = ASPECTS
+    """No flag sets these two. They change only for a run that must match earlier results."""
 
     def __post_init__(self) -> None:
         with caused_by("device"):
@@ -63,6 +66,15 @@ class ModelSettings:
         if self.calibrate and self.precision != "int8":
             hint = "Add --precision int8, or drop it."
             raise SettingError("--calibrate is only for int8.", hint, setting="calibrate")
+
+    @property
+    def size(self) -> Size | None:
+        """The largest input that --imgsz allows."""
+        return (self.imgsz, self.imgsz) if isinstance(self.imgsz, int) else self.imgsz
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.imgsz, tuple)
 
     def normalisation(self, own: Normalisation, takes_bytes: bool = False) -> Normalisation:
         """The model's `own`, with --mean, --std and --channel-order applied."""

@@ -7,6 +7,7 @@ from yolo_rocm.errors import SettingError
 from yolo_rocm.settings.checks import check_choice, check_range
 
 DECODERS = ("auto", "software", "vaapi")
+PHOTOS, VIDEO = "photos", "video"
 
 
 class FullSize(IntEnum):
@@ -29,7 +30,8 @@ class ReadingSettings:
     max_pixels: int = 250_000_000
     every: int = 1
     fast: bool = False
-    fast_decode: bool = False
+    full_decode: tuple[str, ...] = ()
+    """The flag gives both PHOTOS and VIDEO. A resumed job may have only one."""
     decoder: str | None = None
     timeout: float = 10.0
     retry_for: float | None = None
@@ -43,14 +45,13 @@ class ReadingSettings:
             raise SettingError(f"--timeout is {self.timeout}.", "Give more than 0 seconds.")
 
     @property
-    def may_reduce(self) -> bool:
-        return self.full_size < FullSize.ONLY
+    def reduces_jpegs(self) -> bool:
+        return self.full_size < FullSize.ONLY and PHOTOS not in self.full_decode
 
     @property
-    def reduces_jpegs(self) -> bool:
-        return (self.fast_decode or self.fast) and self.may_reduce
+    def reduces_video(self) -> bool:
+        return self.full_size < FullSize.ONLY and VIDEO not in self.full_decode
 
     @property
     def wanted_decoder(self) -> str:
-        """A GPU scales in its own way, which moves scores, so only --fast looks for one unasked."""
-        return self.decoder or ("auto" if self.fast else "software")
+        return self.decoder or ("software" if VIDEO in self.full_decode else "auto")

@@ -40,6 +40,13 @@ class Placement:
         right = self.left + width / self.source_pixels_per_x
         return self.left, self.top, right, self.top + height / self.source_pixels_per_y
 
+    def for_full_size(self, size: Size) -> "Placement":
+        """The same, for the picture of which the source is a reduced copy."""
+        (height, width), (full_height, full_width) = self.source_size, size
+        per_x = self.source_pixels_per_x * (full_width / width)
+        per_y = self.source_pixels_per_y * (full_height / height)
+        return Placement(size, self.left, self.top, per_x, per_y)
+
     def points_to_source(self, points: Array) -> Array:
         """[..., 2] input points as source points, not clipped."""
         scales = (self.source_pixels_per_x, self.source_pixels_per_y)

@@ -85,22 +85,6 @@ def merge_tiles(
     return objects[_nms(objects, iou_threshold, agnostic)]
 
 
-def enlarge(found: Detections, reduced: Size, full: Size) -> Detections:
-    """Scales detections from a reduced copy of an image up to its full size."""
-    if reduced == full:
-        return found
-    scale = np.divide(full, reduced)[::-1]
-    boxes = np.minimum(found.boxes * np.tile(scale, 2), full[::-1] * 2)
-    masks, keypoints, polygons = found.masks, found.keypoints, found.polygons
-    return replace(
-        found,
-        boxes=boxes.astype(np.float32),
-        masks=None if masks is None else _enlarge_masks(masks, scale, full),
-        keypoints=None if keypoints is None else (keypoints * (*scale, 1)).astype(np.float32),
-        polygons=None if polygons is None else (polygons * scale).astype(np.float32),
-    )
-
-
 def _concatenate(found: Sequence[Detections], origins: Array, image_size: Size) -> Detections:
     """All the rows, each moved by its row of `origins`: its tile's left and top."""
 
@@ -213,13 +197,3 @@ def _best_points(keypoints: Array, views: Array) -> Array:
     is_in_view = ((points > views[:, None, :2]) & (points < views[:, None, 2:])).all(axis=-1)
     best = (keypoints[..., 2] + is_in_view).argmax(axis=0)
     return np.asarray(keypoints[best, np.arange(len(best))])
-
-
-def _enlarge_masks(masks: Masks, scale: Array, full: Size) -> Masks:
-    sizes = np.array([patch.shape[::-1] for patch in masks.patches]).reshape(-1, 2)
-    starts, ends = (np.stack([masks.origins, masks.origins + sizes]) * scale).round().astype(int)
-    patches = tuple(
-        cv2.resize(patch * np.uint8(255), size) > 127 if patch.size else np.zeros((0, 0), bool)
-        for patch, size in zip(masks.patches, (ends - starts).tolist(), strict=True)
-    )
-    return Masks(full, starts, patches)

@@ -34,7 +34,7 @@ def check(config: Config, folder: Path, overwrite: bool) -> Iterator[str | YoloR
     with writing(folder):
         make_folder(folder)
     with ThreadPoolExecutor(len(config.cameras)) as pool:
-        still = partial(_still, settings, max(model.spec.size), folder, guard)
+        still = partial(_still, settings, model.least_side, folder, guard)
         yield from pool.map(still, config.cameras)
 
 

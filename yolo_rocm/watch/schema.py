@@ -307,7 +307,7 @@ class ModelSection(_Section):
     device: Text | None = None
     precision: Text | None = Field(default=None, examples=[*PRECISIONS])
     calibrate: Existing | None = None
-    decoder: Text = Field(default="auto", examples=[*DECODERS])
+    decoder: Text | None = Field(default=None, examples=[*DECODERS])
     family: Text | None = None
     letterbox: Text | None = Field(default=None, examples=[*LETTERBOXES])
     channel_order: Text | None = Field(default=None, examples=[*CHANNEL_ORDERS])
@@ -317,6 +317,7 @@ class ModelSection(_Section):
     batch: Annotated[int, _between(1, MAX_BATCH)] | None = None
     nms_threshold: Annotated[float, _between(0, 1)] | None = None
     fast: bool = False
+    full_decode: bool = False
     tile: bool = False
     conserve_cpu: bool = False
     aggregate_labels: bool = False

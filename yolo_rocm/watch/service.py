@@ -64,7 +64,7 @@ class Service:
             stages = [stage for camera in cameras for stage in camera.stages]
             scheduler.start(with_needs(config.settings.but(classes=wanted), stages), self._spawn)
             for camera in cameras:
-                self._spawn(partial(self._read, camera, max(model.spec.size)))
+                self._spawn(partial(self._read, camera, model.least_side))
             log.info('Events and snapshots go to "%s".', config.storage.folder)
             self._supervise(delivery)
 

@@ -32,7 +32,7 @@ from yolo_rocm.outputs.dataset.state import SAMPLES, SPLITS, State, rebalance, s
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
 from yolo_rocm.outputs.plan import DATASET_STATE, NOT_A_FILE
-from yolo_rocm.outputs.resume import run_settings
+from yolo_rocm.outputs.run_settings import run_settings
 from yolo_rocm.settings.classes import select_classes, split_names
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
