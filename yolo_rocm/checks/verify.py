@@ -21,7 +21,8 @@ from yolo_rocm.models.fetch.locate import locate_model, places_for
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
-from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
+from yolo_rocm.models.onnx_file import OnnxFile
+from yolo_rocm.models.onnx_model import OnnxModel
 from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.outputs.drawing_paths import check_image_suffix
 from yolo_rocm.outputs.drawings import encode_image

@@ -17,7 +17,7 @@ from yolo_rocm.checks.engines import (
 from yolo_rocm.errors import require
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.model import is_mxr
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.system.text import printable
 

@@ -1,13 +1,14 @@
 """ONNX Runtime on the CPU: the engine that works everywhere."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from yolo_rocm.engines.session import Engine, Graph
+from yolo_rocm.engines.session import Engine, Graph, as_device_error
 from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, reason
 from yolo_rocm.system.cache import Facts
@@ -63,6 +64,17 @@ class CpuEngine(Engine):
 
 def open_on_cpu(model: Path | bytes, input_shape: tuple[int, ...]) -> CpuSession:
     return CpuSession(_load(model, threads=0, spin=False), input_shape)
+
+
+def as_function(model: Path) -> Callable[[Mapping[str, Array]], list[Array]]:
+    """A small graph with several inputs of any size. It runs on the calling thread."""
+    loaded = _load(model, threads=1, spin=False)
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        with as_device_error("ONNX Runtime failed", "Try a smaller --imgsz.", Exception):
+            return list(loaded.run(None, inputs))
+
+    return run
 
 
 def import_runtime() -> Any:

@@ -33,7 +33,7 @@ from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.labels import class_names
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.outputs.dataset.formats import cut_at_edges
 from yolo_rocm.settings.detector import DetectorSettings

@@ -10,6 +10,7 @@ from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.models.families import FAMILIES, ROUNDING
 from yolo_rocm.models.labels import group_matrix
 from yolo_rocm.models.layouts import Predictions, RawOutputs
+from yolo_rocm.models.sparse import SparseSession
 from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.types import Array, Labels, Size
 
@@ -17,6 +18,10 @@ FEWEST_ROWS = 100
 """Of a model with no NMS, or with its own. Most have 300."""
 _FARTHEST_CENTRE = 16
 """As a multiple of the input's longer side."""
+_WEAKEST_GUESS = 1e-7
+
+Outputs = Sequence[Array] | SparseSession
+"""Of one run: its tensors, or the session that computes those that are asked for."""
 
 
 class Candidates(NamedTuple):
@@ -57,6 +62,16 @@ def misfit(predictions: Predictions, size: Size, class_count: float) -> str | No
     return None
 
 
+def _finite(output: Array) -> Array:
+    """NaN fails every comparison, so it would look like an image with no objects."""
+    if not np.isfinite(floats := np.asarray(output, np.float32)).all():
+        raise DeviceError(
+            "The model's output holds NaN or infinity.",
+            "Try --precision fp32. If that fails too, the weights or the GPU are at fault.",
+        )
+    return floats
+
+
 class Decoder:
     def __init__(self, spec: ModelSpec, labels: Labels) -> None:
         self._spec = spec
@@ -68,24 +83,32 @@ class Decoder:
             [group[0] for group in groups] if groups else range(self._class_count), np.int64
         )
         self._ranks = min(self._family.classes_per_box, len(self._reported_ids))
+        self._groups = groups or ()
+        self._sparse: tuple[SparseSession, int] | None = None
 
-    def __call__(self, outputs: Sequence[Array], slot: int, threshold: float) -> Candidates:
+    def __call__(
+        self, outputs: Outputs, slot: int, threshold: float, wanted: Array | None = None
+    ) -> Candidates:
+        """Classes that are not in `wanted`, a mask over class ids, may be left out."""
+        self._sparse = (outputs, slot) if isinstance(outputs, SparseSession) else None
+        if isinstance(outputs, SparseSession):
+            outputs, slot = outputs.above(self._floors(threshold, wanted), slot), 0
         # One output can hold the rows of every image, so only those with a batch axis are cut.
         batched = all(np.ndim(output) > 2 for output in outputs)
         parts = [output[slot : slot + 1] for output in outputs] if batched else outputs
-        floats = [np.asarray(part, np.float32) for part in parts]
-        # NaN fails every comparison, so it would look like an image with no objects.
-        if not all(np.isfinite(output).all() for output in floats):
-            raise DeviceError(
-                "The model's output holds NaN or infinity.",
-                "Try --precision fp32. If that fails too, the weights or the GPU are at fault.",
-            )
+        floats = list(map(_finite, parts))
         if self._spec.tuned:
             found = self._tuned(floats[0][0], threshold)
         else:
             raw = RawOutputs(floats, 0 if batched else slot, self._class_count, self._spec.size)
             found = self._plain(self._family.layout.read(raw), threshold)
         return found._replace(class_ids=self._reported_ids[found.class_ids.astype(np.intp)])
+
+    def prototypes(self, outputs: Outputs, slot: int, are_needed: bool) -> Array:
+        """[channels, height, width], for masks. They are computed now, if that can be left."""
+        if not isinstance(outputs, SparseSession):
+            return np.asarray(outputs[1][slot], np.float32)
+        return _finite(outputs.prototypes(slot)) if are_needed else np.zeros((1, 1, 1), np.float32)
 
     def full_rows(self, threshold: float) -> int:
         """How many objects the output has room for, if the latest call filled it. Otherwise 0."""
@@ -98,6 +121,30 @@ class Decoder:
 
         Its box must reach into `window`, and its class be in `wanted`, a mask over class ids.
         """
+        if self._sparse is None:
+            return self._best_of_latest(window, wanted)
+        # Every anchor above a threshold is computed, so a best one above it is the best of all.
+        session, slot = self._sparse
+        threshold = float(session.peaks(slot)[self._floors(0, wanted) < 1].max(initial=0)) / 2
+        while True:
+            threshold *= threshold > _WEAKEST_GUESS
+            self(session, slot, threshold, wanted)
+            found = self._best_of_latest(window, wanted)
+            if not threshold or (found.scores > threshold).any():
+                return found
+            threshold /= 16
+
+    def _floors(self, threshold: float, wanted: Array | None) -> Array:
+        """The score that some class must pass at an anchor, for it to hold a candidate."""
+        floors = np.full(self._class_count, threshold, np.float64)
+        if wanted is not None:
+            floors[~wanted] = 1
+        for group in self._groups:  # If a sum passes, one of its terms passes an equal share.
+            is_wanted = wanted is None or wanted[group[0]]
+            floors[list(group)] = threshold / len(group) if is_wanted else 1
+        return floors
+
+    def _best_of_latest(self, window: Sequence[float], wanted: Array | None) -> Candidates:
         corners, scores, extras, class_ids = self._latest
         allowed = None if wanted is None else wanted[self._reported_ids]
         if class_ids is not None:

@@ -19,7 +19,8 @@ from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.labels import class_names, resolve_labels
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
-from yolo_rocm.models.onnx_model import OnnxFile, OnnxModel
+from yolo_rocm.models.onnx_file import OnnxFile
+from yolo_rocm.models.onnx_model import OnnxModel
 from yolo_rocm.models.spec import Plan
 from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.system.files import check_writable, replacing, sha256, writing

@@ -1,139 +1,33 @@
-"""An ONNX file, the cached graphs that are made from it, and how they run on an engine."""
+"""How an ONNX file runs on an engine: at what size and precision, and after what check."""
 
 import functools
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
-from pathlib import Path
 
-from yolo_rocm.engines.onnxruntime import open_on_cpu
+from yolo_rocm.engines.onnxruntime import as_function, open_on_cpu
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.engines.verdicts import source_digest
-from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by, reason
+from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
+from yolo_rocm.models import sparse
 from yolo_rocm.models.agreement import problems
-from yolo_rocm.models.calibration import Quantisation, choose_quantisation, rewrite_in_int8
+from yolo_rocm.models.calibration import choose_quantisation
 from yolo_rocm.models.decode import check_groups
-from yolo_rocm.models.info import ModelInfo
 from yolo_rocm.models.model import Model
+from yolo_rocm.models.onnx_file import OnnxFile, code_digest
 from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.system import cache
-from yolo_rocm.system.files import sha256
 from yolo_rocm.system.progress import slow_step
-from yolo_rocm.types import STRIDE, Groups, Labels, Normalisation
-from yolo_rocm.vision.yuv import nv12_slot_shape
+from yolo_rocm.types import STRIDE, Labels, Normalisation
 
 log = logging.getLogger(__name__)
 
-_GRAPH = "graph.onnx"
 _GIVE_SCALE = (
     "Give --mean, --std and --channel-order as it was trained. "
     "For RGB from 0 to 1, that is --mean 0 --std 1 --channel-order rgb."
 )
-
-
-class OnnxFile:
-    def __init__(self, path: Path, family: str | None = None) -> None:
-        self.path = path
-        self._family = family
-        self.digest = sha256(path)
-        with cache.entry(self._key("weight files"), self._list_weight_files) as entry:
-            self.files = [path, *(path.parent / name for name in entry.facts["names"])]
-        self.digest += "".join(map(self._weights_digest, self.files[1:]))
-        with cache.entry(self._key("info"), self._examine) as entry:
-            self.info = ModelInfo.from_json(entry.facts)
-
-    @contextmanager
-    def graph(
-        self,
-        spec: ModelSpec,
-        batch: int,
-        groups: Groups | None,
-        int8: Quantisation | None = None,
-        for_gpu: bool = False,
-        takes_nv12: bool = False,
-    ) -> Iterator[Graph]:
-        """The cached graph for `spec`, locked during the block. A tuned one sums `groups`.
-
-        A GPU has its own copy, so that the CPU can run the model during a long compile.
-        """
-        info = self.info
-        is_converted = info.precision == "fp32" and spec.precision in ("fp16", "bf16")
-        half = spec.precision if is_converted else None
-        shape = (batch, *spec.size, 3) if spec.tuned else info.plain_shape(spec.size, batch)
-        shape = (batch, *nv12_slot_shape(spec.size)) if takes_nv12 else shape
-        varies = info.has_varying_shapes and not spec.tuned
-        if not (spec.tuned or half or info.needs_copy):
-            yield Graph(self.path, self.digest, info.input_name, shape, spec.precision, varies)
-            return
-
-        def build(folder: Path) -> cache.Facts:
-            from yolo_rocm.models.graph.adapt import adapt
-            from yolo_rocm.models.graph.builder import read_onnx
-            from yolo_rocm.models.graph.precision import convert_to_half
-            from yolo_rocm.models.graph.rewrite import (
-                Recipe,
-                normalise_graph,
-                pin_side_inputs,
-                rewrite,
-            )
-
-            model = read_onnx(self.path)
-            pin_side_inputs(model)
-            adapt(model, info.adaptation)
-            normalise_graph(model)
-            if spec.tuned:
-                recipe = Recipe(spec.size, batch, half, groups, spec.normalisation)
-                recipe = replace(recipe, takes_nv12=takes_nv12)
-                if int8:
-                    model = rewrite_in_int8(model, info, recipe, int8)
-                else:
-                    model = rewrite(model, info, recipe)
-            elif half:
-                convert_to_half(model, half, decodes_boxes=True)
-            (folder / _GRAPH).write_bytes(model.SerializeToString())
-            return {"input_name": model.graph.input[0].name if spec.tuned else info.input_name}
-
-        recipe_key = [asdict(spec), batch, groups, int8 and int8.key]
-        key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
-        key |= {"for a GPU": for_gpu, "takes NV12": takes_nv12}
-        with cache.entry(key, build) as entry:
-            path, digest = entry.folder / _GRAPH, entry.sha256[_GRAPH]
-            yield Graph(path, digest, entry.facts["input_name"], shape, spec.precision, varies)
-
-    def _key(self, what: object) -> cache.Facts:
-        return {"model": self.digest, "code": _code_digest(), "as": self._family, "what": what}
-
-    def _list_weight_files(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.graph.builder import weight_files
-
-        return {"names": weight_files(self.path)}
-
-    def _examine(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.graph.inspect import examine
-
-        return asdict(examine(self.path, self._family))
-
-    def _weights_digest(self, path: Path) -> str:
-        try:
-            if not path.is_file():
-                raise FileNotFoundError("there is no such file")
-            return sha256(path)
-        except OSError as error:
-            raise ModelError(
-                f'Cannot read "{path}", which holds the weights of "{self.path}": {reason(error)}.',
-                "Keep the two files together.",
-            ) from error
-
-
-def _code_digest() -> str:
-    """Part of every cache key, so that graphs made by other code are not reused.
-
-    Rewriting again takes seconds. Compiles are keyed on the resulting graph, so they stay valid.
-    """
-    # vision/ draws the sample image and letterboxes the calibration images.
-    return source_digest("models", "vision")
 
 
 class OnnxModel(Model):
@@ -171,26 +65,72 @@ class OnnxModel(Model):
 
     @contextmanager
     def graph(self, plan: Plan) -> Iterator[Graph]:
-        spec, stored = replace(self.spec, size=plan.size), self._file.info.precision
-        is_left_to_engine = spec.precision == self.engine.default_precision == "bf16"
-        written = replace(spec, precision="fp32") if is_left_to_engine else spec
-        is_reference = self.engine.device == "cpu" and spec.precision == stored
         groups, is_gpu = self.labels.groups, self.engine.is_gpu
+        written = self._as_written(plan)
         source = self._file.graph(written, plan.batch, groups, self._int8, is_gpu, plan.takes_nv12)
         with source as graph:
-            check = functools.partial(self._check, plan, graph)
-            yield replace(
-                graph,
-                precision=spec.precision,
-                tune=self.settings.tune,
-                check=check if self.settings.verify and not is_reference else None,
-                check_key=[self._file.digest, asdict(spec), _code_digest()],
-            )
+            yield self._ready(graph, plan, functools.partial(self._check, plan, graph))
 
     def open(self, plan: Plan) -> Session:
+        if self._gains_by_splitting(plan):
+            written = self._as_written(plan)
+            with self._file.parts(written, plan.batch, self.labels.groups, self._int8) as parts:
+                if parts.facts:
+                    return self._open_parts(parts, plan)
         with self.graph(plan) as graph:
-            retries = self.settings.device != "auto"
-            return self.engine.open(replace(graph, retries_failures=retries), plan.threads)
+            return self.engine.open(graph, plan.threads)
+
+    def _as_written(self, plan: Plan) -> ModelSpec:
+        spec = replace(self.spec, size=plan.size)
+        is_left_to_engine = spec.precision == self.engine.default_precision == "bf16"
+        return replace(spec, precision="fp32") if is_left_to_engine else spec
+
+    def _ready(self, graph: Graph, plan: Plan, check: Callable[[Session], None]) -> Graph:
+        """With all that the engine is to know about it."""
+        spec = replace(self.spec, size=plan.size)
+        is_reference = self.engine.device == "cpu" and spec.precision == self._file.info.precision
+        return replace(
+            graph,
+            precision=spec.precision,
+            tune=self.settings.tune,
+            check=check if self.settings.verify and not is_reference else None,
+            check_key=[self._file.digest, asdict(spec), code_digest()],
+            retries_failures=self.settings.device != "auto",
+        )
+
+    def _gains_by_splitting(self, plan: Plan) -> bool:
+        """A GPU would lose more by sending its features to the host than it would save."""
+        info = self._file.info
+        return (
+            self.engine.device in ("cpu", "openvino")
+            and self.spec.tuned
+            and info.family.decoding == "distances"
+            and info.precision == "fp32"
+            and self._as_written(plan).precision in ("fp32", "int8")
+            and math.prod(plan.size) >= sparse.FEWEST_PIXELS
+            and not plan.is_dense
+        )
+
+    def _open_parts(self, parts: cache.Entry, plan: Plan) -> Session:
+        def part(name: str) -> Graph:
+            input_name, shape = parts.facts[name]
+            path, digest = parts.folder / name, parts.sha256[name]
+            return Graph(path, digest, input_name, tuple(shape), self.spec.precision)
+
+        prototypes = None
+        if sparse.PROTOTYPES in parts.facts:
+            prototypes = self.engine.open(part(sparse.PROTOTYPES), plan.threads)
+        joined = functools.partial(
+            sparse.SparseSession,
+            branches=as_function(parts.folder / sparse.BRANCHES),
+            levels=parts.facts["levels"],
+            prototypes=prototypes,
+            prototype_features=parts.facts["prototype_features"],
+        )
+        trunk = self._ready(
+            part(sparse.TRUNK), plan, lambda one: self._check(plan, None, joined(one))
+        )
+        return joined(self.engine.open(trunk, plan.threads))
 
     def problems(self, session: Session, plan: Plan, held: Graph | None = None) -> list[str]:
         """How a session's tensors differ from the CPU's in the file's own precision.
@@ -206,7 +146,7 @@ class OnnxModel(Model):
             reference = open_on_cpu(graph.path, graph.input_shape)
         return problems(session, reference, spec, self.labels, graph.has_varying_shapes)
 
-    def _check(self, plan: Plan, graph: Graph, session: Session) -> None:
+    def _check(self, plan: Plan, graph: Graph | None, session: Session) -> None:
         precision, stored = self.spec.precision, self._file.info.precision
         subject, reference = f"{self.engine.device} in {precision}", "the reference"
         if self.engine.compiles:

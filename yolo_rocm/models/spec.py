@@ -42,6 +42,8 @@ class Plan:
     """How many run side by side."""
     takes_nv12: bool = False
     """The graph converts video frames to BGR itself, which halves the bytes sent to a GPU."""
+    is_dense: bool = False
+    """So many anchors will pass the threshold that it is faster to compute every one."""
     least_batch: int = field(default=0, compare=False)
     """If set, a batch that is at most half full runs at this size, as it would take as long as a
     full one."""

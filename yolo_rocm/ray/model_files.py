@@ -15,7 +15,7 @@ from yolo_rocm.models.label_files import read_labels
 from yolo_rocm.models.labels import WORKING_FOLDER_LABELS, report_unused_file
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar, sidecar_path
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.system.cache import hold, state_folder, trim
 from yolo_rocm.system.files import write_file

@@ -11,8 +11,10 @@ from typing import Protocol
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.inputs.frames import Item
 from yolo_rocm.models.model import Model, is_mxr, letterbox_mode
+from yolo_rocm.models.sparse import LOWEST_THRESHOLD
 from yolo_rocm.models.spec import Plan
 from yolo_rocm.runtime.predictor import Predictor
+from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.system.progress import preparing
 from yolo_rocm.types import Frame, Nv12, Result, Size
@@ -71,7 +73,7 @@ class ThreadExecutor:
     def settle(self, plan: Plan, first: Item, settings: DetectorSettings) -> None:
         with self._opening:
             self._try_first_choice(
-                self._plan_for(first, plan, settings.detection.tile)
+                self._plan_for(first, plan, settings.detection)
                 if isinstance(first, Frame)
                 else plan
             )
@@ -85,7 +87,7 @@ class ThreadExecutor:
     ) -> list[Result]:
         """Frames that need the same program share a run, also when others lie between them."""
         frames = [item for item in items if isinstance(item, Frame)]
-        plans = [self._plan_for(frame, plan, settings.detection.tile) for frame in frames]
+        plans = [self._plan_for(frame, plan, settings.detection) for frame in frames]
         results = {}
         for own in dict.fromkeys(plans):
             group = [frame for frame, its in zip(frames, plans, strict=True) if its == own]
@@ -127,9 +129,9 @@ class ThreadExecutor:
             predictor.session.close()
         self.model.close()
 
-    def _plan_for(self, frame: Frame, plan: Plan, is_tiled: bool) -> Plan:
+    def _plan_for(self, frame: Frame, plan: Plan, settings: DetectionSettings) -> Plan:
         """NV12 that still needs resizing or tiling is converted on the host."""
-        model, picture = self.model, frame._reduced
+        model, picture, is_tiled = self.model, frame._reduced, settings.tile
         size = model.input_size(frame, is_tiled)
         mode = letterbox_mode(model.spec, model.settings.letterbox)
         takes_nv12 = (
@@ -139,7 +141,8 @@ class ThreadExecutor:
             and not (is_tiled or is_mxr(model.files[0]) or size[0] % 2 or size[1] % 2)
             and needs_no_resizing(picture.size, size, mode)
         )
-        return replace(plan, size=size, takes_nv12=takes_nv12)
+        is_dense = not model.engine.is_gpu and settings.lowest_threshold < LOWEST_THRESHOLD
+        return replace(plan, size=size, takes_nv12=takes_nv12, is_dense=is_dense)
 
     def _try_first_choice(self, plan: Plan) -> None:
         if not (self.may_fall_back and self._fall_back):  # Another thread came first.

@@ -11,9 +11,10 @@ import numpy as np
 from yolo_rocm.engines.session import Session
 from yolo_rocm.errors import DeviceError, InputError, ModelError
 from yolo_rocm.models.agreement import takes_nv12
-from yolo_rocm.models.decode import FEWEST_ROWS, Decoder
+from yolo_rocm.models.decode import FEWEST_ROWS, Decoder, Outputs
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.model import Model, letterbox_mode
+from yolo_rocm.models.sparse import SparseSession
 from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSettings, View
@@ -166,7 +167,7 @@ class Predictor:
             self.preprocess(picture, slot).for_full_size(size)
             for slot, (picture, size) in enumerate(batch)
         ]
-        outputs = self.session.run()
+        outputs = self.infer()
         found: list[_Found | _BadOutput] = []
         for slot, placement in enumerate(placements):
             try:
@@ -232,18 +233,26 @@ class Predictor:
         fill_nv12_slot(canvas, to_nv12(fitted, "bt709", True))
         return placement
 
+    def infer(self) -> Outputs:
+        if not isinstance(self.session, SparseSession):
+            return self.session.run()
+        self.session.run_trunk()
+        return self.session
+
     def postprocess(
-        self, outputs: list[Array], placement: Placement, settings: DetectionSettings, slot: int = 0
+        self, outputs: Outputs, placement: Placement, settings: DetectionSettings, slot: int = 0
     ) -> Detections:
-        boxes, scores, class_ids, extras = self._decode(outputs, slot, settings.lowest_threshold)
+        wanted = self._class_mask(settings.classes) if settings.classes else None
+        candidates = self._decode(outputs, slot, settings.lowest_threshold, wanted)
+        boxes, scores, class_ids, extras = candidates
         polygons = corners_of(boxes, extras[:, 0]) if self._family.task == "obb" else None
         if polygons is not None:
             boxes = upright_boxes(polygons)
         source_boxes = placement.to_source(boxes)
         left, top, right, bottom = source_boxes.T
         usable = (right > left) & (bottom > top)  # False for a box that is all in the padding.
-        if settings.classes:
-            usable &= self._class_mask(settings.classes)[class_ids]
+        if wanted is not None:
+            usable &= wanted[class_ids]
         if settings.thresholds:
             usable &= scores > self._thresholds(settings)[class_ids]
         rows = usable.nonzero()[0]
@@ -268,7 +277,7 @@ class Predictor:
             points = extras[rows].reshape(-1, *self._spec.keypoint_shape)
             return replace(found, keypoints=_source_keypoints(points, placement))
         if self._family.task == "segment":
-            prototypes = np.asarray(outputs[1][slot], np.float32)
+            prototypes = self._decode.prototypes(outputs, slot, are_needed=len(rows) > 0)
             masks = build_masks(extras[rows], prototypes, found.boxes, placement, self._spec.size)
             return replace(found, masks=masks)
         return found

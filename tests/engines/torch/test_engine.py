@@ -14,7 +14,7 @@ from tests.support.cli import error_of
 from yolo_rocm import Detector
 from yolo_rocm.engines.devices import open_engine
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.spec import ModelSpec
 
 pytestmark = pytest.mark.engines

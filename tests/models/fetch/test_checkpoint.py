@@ -81,7 +81,7 @@ def test_the_export_outlives_ultralytics_eviction_and_upgrades(best, photo, yolo
     yolo.uninstall()
     run("models", "clean")
     monkeypatch.setattr(cache, "FORMAT", cache.FORMAT + 1)
-    monkeypatch.setattr("yolo_rocm.models.onnx_model._code_digest", lambda: "another release")
+    monkeypatch.setattr("yolo_rocm.models.onnx_file.code_digest", lambda: "another release")
     assert 'Using the ONNX export of "best.pt"' in detect()
     assert "Model: it's v1.2.onnx (" in detect(shutil.copy(best, "it's v1.2.pt"))
 

@@ -20,7 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from yolo_rocm.errors import ModelError, reason
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.system import cache, child
 from yolo_rocm.system.files import replacing, sha256, writing
 from yolo_rocm.system.progress import Tick, slow_step

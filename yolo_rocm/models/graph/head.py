@@ -108,11 +108,20 @@ class Decoded(NamedTuple):
 
 
 class HeadDecoder:
-    """Appends the nodes that decode boxes. `tensors` has the network's outputs, by role."""
+    """Appends the nodes that decode boxes. `tensors` has the network's outputs, by role.
+
+    If a head that gives distances ran at only some anchors, `anchors` is the tensor of those.
+    """
 
     def __init__(
-        self, builder: Builder, info: ModelInfo, size: Size, tensors: dict[str, Sequence[str]]
+        self,
+        builder: Builder,
+        info: ModelInfo,
+        size: Size,
+        tensors: dict[str, Sequence[str]],
+        anchors: str | None = None,
     ) -> None:
+        self._anchors = anchors
         self._builder = builder
         self._op = builder.op
         self._slice = builder.slice
@@ -144,11 +153,11 @@ class HeadDecoder:
             weighted = op("Mul", bins, floats(bin_values)[:, None])
             distances = op("ReduceSum", weighted, ints(2), keepdims=0)
         origins, strides = cells(self._size, self._head.strides)
-        offsets = op("Mul", distances, floats(np.outer([-1, -1, 1, 1], strides)))
+        offsets = op("Mul", distances, self._by_anchor(np.outer([-1, -1, 1, 1], strides)))
         extras = self._extras(origins, strides)
         if extras and self._info.family.task == "obb":
             offsets = self._rotated(offsets, extras)
-        corners = op("Add", offsets, floats(np.tile((origins + 0.5) * strides, (2, 1))))
+        corners = op("Add", offsets, self._by_anchor(np.tile((origins + 0.5) * strides, (2, 1))))
         return Decoded(
             corners, self._concat_levels("class", self._info.class_count), True, None, extras
         )
@@ -166,8 +175,8 @@ class HeadDecoder:
         count, values = self._info.keypoint_shape
         raw = self._concat_levels("extra", count, values)
         gain, start = (1, 0.5) if is_direct else (2, 0)
-        points = op("Mul", self._slice(raw, 0, 2, axis=2), floats(gain * strides))
-        points = op("Add", points, floats((origins + start) * strides))
+        points = op("Mul", self._slice(raw, 0, 2, axis=2), self._by_anchor(gain * strides))
+        points = op("Add", points, self._by_anchor((origins + start) * strides))
         if values == 3:
             points = op("Concat", points, op("Sigmoid", self._slice(raw, 2, 3, axis=2)), axis=2)
         return self._builder.reshape(points, 0, count * values, -1)
@@ -240,6 +249,12 @@ class HeadDecoder:
     def _corners(self, centres: str, halves: str) -> str:
         near, far = self._op("Sub", centres, halves), self._op("Add", centres, halves)
         return self._op("Concat", near, far, axis=1)
+
+    def _by_anchor(self, values: Array) -> str | Array:
+        """`values` end in an axis of all anchors."""
+        if self._anchors is None:
+            return floats(values)
+        return self._op("Gather", floats(values), self._anchors, axis=-1)
 
     def _concat_levels(self, role: str, *channels: int) -> str:
         flat = [self._builder.reshape(tensor, 0, *channels, -1) for tensor in self._tensors[role]]

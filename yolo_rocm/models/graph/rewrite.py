@@ -80,7 +80,7 @@ def rewrite(original: onnx.ModelProto, info: ModelInfo, recipe: Recipe) -> onnx.
         convert_to_half(model, recipe.half, decodes_boxes=refines_boxes)
     if recipe.int8_ranges:
         quantise(model, recipe.int8_ranges)
-    _append_decoding(model, info, tensors, recipe)
+    append_decoding(model, info, tensors, recipe)
     return model
 
 
@@ -250,12 +250,16 @@ def _fold_into_first_conv(
     return True
 
 
-def _append_decoding(
-    model: onnx.ModelProto, info: ModelInfo, tensors: dict[str, Sequence[str]], recipe: Recipe
+def append_decoding(
+    model: onnx.ModelProto,
+    info: ModelInfo,
+    tensors: dict[str, Sequence[str]],
+    recipe: Recipe,
+    anchors: str | None = None,
 ) -> None:
     """Appends box decoding and the reduction to each anchor's best classes, all in fp32."""
     builder = Builder(model, "output")
-    decoded = HeadDecoder(builder, info, recipe.size, tensors).build()
+    decoded = HeadDecoder(builder, info, recipe.size, tensors, anchors).build()
     ranked = _grouped(builder, decoded, info, recipe.groups) if recipe.groups else decoded
     count = len(recipe.groups) if recipe.groups else info.class_count
     best = _best_classes(builder, ranked, count, info.family.classes_per_box)
