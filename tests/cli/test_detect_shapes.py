@@ -25,14 +25,14 @@ def people(*arguments):
     return sorted(found, key=lambda person: person["box"])
 
 
-@pytest.mark.parametrize("flag", ["--tile", "--fast-decode", "--track"])
+@pytest.mark.parametrize("flag", ["--tile", "--full-decode", "--track"])
 def test_masks_stay_on_their_people(data, large_photo, flag):
     usual, flagged = (people(large_photo, "--model", data / SEGMENT, *f) for f in ([], [flag]))
     overlaps = coco_mask.iou([p["mask"] for p in flagged], [p["mask"] for p in usual], [0] * 3)
     assert (overlaps.max(axis=0) > 0.75).all()
 
 
-@pytest.mark.parametrize("flag", ["--tile", "--fast-decode", "--track"])
+@pytest.mark.parametrize("flag", ["--tile", "--full-decode", "--track"])
 def test_keypoints_stay_on_their_people(data, large_photo, flag):
     usual, flagged = (people(large_photo, "--model", data / POSE, *f) for f in ([], [flag]))
     points = np.array([[person["keypoints"] for person in found] for found in (usual, flagged)])

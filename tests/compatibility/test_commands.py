@@ -10,7 +10,7 @@ from tests.compatibility import surface
 from tests.support.cli import error_of, run, start
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
-REMOVED, NO_LONGER_SET = ("--quantise",), ("--max-detections",)
+REMOVED, NO_LONGER_SET = ("--quantise", "--fast-decode"), ("--max-detections",)
 RELEASED = {
     name: {k: v for k, v in facts.items() if k != "default" or not name.endswith(NO_LONGER_SET)}
     for name, facts in SURFACE.items()

@@ -14,7 +14,7 @@ from yolo_rocm import Detector, InputError, YoloRocmError
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
 RELEASED = {name: facts for name, facts in SURFACE.items() if not name.startswith("yolo-rocm")}
-WITH_UPGRADE_STEPS = "quantise", "max_detections"
+WITH_UPGRADE_STEPS = "quantise", "max_detections", "fast_decode"
 
 
 def by_position(parameters):

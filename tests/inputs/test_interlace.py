@@ -34,14 +34,13 @@ def error(image, moments):
     return min(np.abs(image.astype(int) - moment).mean() for moment in moments)
 
 
-@pytest.mark.parametrize("fast_decode", [False, True])
 @pytest.mark.parametrize(
     ("name", "codec", "is_marked"),
     [("a.MTS", "libx264", True), ("a.mp4", "libx264", False), ("a.mpg", "mpeg2video", False)],
 )
-def test_each_frame_shows_one_moment(name, codec, is_marked, fast_decode, detector):
+def test_each_frame_shows_one_moment(name, codec, is_marked, detector):
     moments = fields(20)
-    results = list(detector.stream(weave(name, moments, codec, is_marked), fast_decode=fast_decode))
+    results = list(detector.stream(weave(name, moments, codec, is_marked)))
     assert [r.frame.time for r in results] == pytest.approx([n / 25 for n in range(10)])
     assert error(np.where(np.arange(240)[:, None, None] % 2, *moments[:2]), moments[:2]) > 8
     assert max(error(r.frame.image, moments[2 * n :][:2]) for n, r in enumerate(results)) < 4.5
@@ -65,7 +64,7 @@ def test_progressive_footage_and_photos_are_not_taken_for_interlaced(data):
     assert not any(map(is_combed, frames))
 
 
-@pytest.mark.parametrize("flags", [[], ["--fast"]])
+@pytest.mark.parametrize("flags", [[], ["--full-decode"]])
 def test_a_fast_interlaced_pan_loses_few_people(data, yolov8n, flags):
     people = cv2.resize(cv2.imread(data / "coco/images/000000252219.jpg"), (360, 240))
     moments = [np.tile(people, (1, 2, 1))[:, 12 * n : 12 * n + 320].copy() for n in range(8)]

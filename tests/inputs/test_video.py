@@ -208,7 +208,8 @@ def test_a_tag_that_is_not_utf_8_does_no_harm():
 
 
 @pytest.mark.parametrize(
-    ("layout", "flags"), [("gray16le", []), ("gray12le", ["--fast"]), ("gray16le", ["--motion"])]
+    ("layout", "flags"),
+    [("gray16le", []), ("gray12le", ["--full-decode"]), ("gray16le", ["--motion"])],
 )
 def test_a_thermal_video_is_stretched_like_a_thermal_image(data, yolov8n, layout, flags):
     people = cv2.resize(cv2.imread(data / "photos/bus.jpg", cv2.IMREAD_GRAYSCALE), (240, 320))

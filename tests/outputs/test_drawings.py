@@ -75,9 +75,9 @@ def test_crops_are_the_boxes_and_labels_stay_inside_the_folder(photo):
     )
 
 
-def test_drawing_never_changes_the_detections_of_a_fast_decode():
+def test_drawing_never_changes_the_detections_of_a_reduced_photo():
     large = scenes.save(scenes.two_squares().repeat(8, 0).repeat(8, 1), "large.jpg")
-    assert records(large, "--fast-decode") == records(large, "--fast-decode", "--output", "out.png")
+    assert records(large) == records(large, "--output", "out.png")
     assert cv2.imread("out.png").shape == (768, 1024, 3)
 
 

@@ -152,6 +152,7 @@ def test_a_kill_between_parquets_merge_and_its_clean_up_doubles_nothing():
         ("jsonl", ["--group", "cold=1,2"], "groups"),
         ("jsonl", ["--every", 2], "every"),
         ("jsonl", ["--fast"], "fast was not set and is now true"),
+        ("jsonl", ["--full-decode"], "full decode was [] and is now"),
         ("jsonl", ["--output", "drawn", "--blur", "red"], "blur"),
         *((form, ["--precision", "fp16"], "precision") for form in RESULTS),
         *((form, ["--shard", "0/2"], "shard") for form in ("jsonl", "yolo")),
@@ -222,6 +223,45 @@ def test_format_1_state_opens(model):
         '{"source": "in/b.mp4", "frame": 0, "time": 0.0, "detections": []}\n'
     )
     assert "\n0 frames" in run(*command("jsonl")).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "earlier", "like"),
+    [
+        ([], {}, ["--imgsz", "640x640", "--full-decode"]),
+        (
+            ["--imgsz", 320],
+            {"video_at_its_own_aspect": False},
+            ["--imgsz", "320x320", "--full-decode"],
+        ),
+        ([], {"fast_decode": True}, ["--imgsz", "640x640"]),
+        (["--fast"], {"fast": True, "decoder": "auto"}, ["--imgsz", "448x640"]),
+        (
+            ["--fast", "--imgsz", "320x320"],
+            {"fast": True, "decoder": "auto"},
+            ["--imgsz", "224x320"],
+        ),
+        (
+            ["--fast", "--imgsz", "320x640"],
+            {"fast": True, "decoder": "auto"},
+            ["--imgsz", "320x640"],
+        ),
+    ],
+)
+def test_a_job_of_format_1_keeps_its_shapes_and_its_decoding(data, yolov8n, flags, earlier, like):
+    photo = cv2.resize(cv2.imread(str(data / "photos/zidane.jpg")), (1500, 1000))
+    scenes.save(photo, "in/first.jpg")
+    job = command("jsonl", "--model", yolov8n, *flags)
+    run(*job)
+    path = Path("out.jsonl.resume/settings.json")
+    settings = json.loads(path.read_text())["settings"]
+    del settings["photo_aspects"], settings["full_decode"]
+    settings |= {"fast_decode": False, "decoder": None, "video_at_its_own_aspect": True} | earlier
+    path.write_text(json.dumps({"format": 1, "settings": settings}))
+    scenes.save(photo, "in/second.jpg")
+    run(*job)
+    (expected,) = records("in/second.jpg", "--model", yolov8n, *like)
+    assert stored("jsonl")[1]["detections"] == expected["detections"] != []
 
 
 def test_a_key_that_ends_in_zero_bytes_is_found():

@@ -83,7 +83,7 @@ def test_calls_from_threads_get_their_own_answers(several):
     assert [round(f.boxes[0, 0] / 32) for f in found] == [n % 4 for n in range(40)]
 
 
-@pytest.mark.parametrize("flag", ["--tile", "--track", "--fast-decode"])
+@pytest.mark.parametrize("flag", ["--tile", "--track", "--full-decode"])
 def test_detect_equals_one_device(model, flag):
     for number, image in enumerate(videos.moving_square(5)):
         scenes.save(image.repeat(4, axis=0).repeat(4, axis=1), f"in/{number}.jpg")

@@ -15,7 +15,6 @@ from tests.support.servers import serving
 from yolo_rocm import Detector, InputError
 from yolo_rocm.engines.onnxruntime import CpuSession
 from yolo_rocm.errors import DeviceError
-from yolo_rocm.inputs.images import read_reduced
 from yolo_rocm.models.onnx_model import OnnxModel
 from yolo_rocm.runtime.predictor import Predictor
 from yolo_rocm.types import Frame
@@ -79,15 +78,46 @@ def test_errors_in_the_source_and_the_engine_reach_the_caller(detector, photo, m
         list(detector.stream([photo] * 5))
 
 
-def test_fast_decode_keeps_full_size_coordinates_and_pictures(detector):
+@pytest.fixture
+def shapes_seen(monkeypatch):
+    shapes, preprocess = [], Predictor.preprocess
+    monkeypatch.setattr(
+        Predictor,
+        "preprocess",
+        lambda p, image, slot: shapes.append(image.shape) or preprocess(p, image, slot),
+    )
+    return shapes
+
+
+def test_a_reduced_photo_keeps_full_size_coordinates_and_pictures(model, detector, shapes_seen):
     exif = Image.Exif()
     exif[0x0112] = 6
     large = scenes.two_squares().repeat(8, 0).repeat(8, 1)
     Image.fromarray(np.rot90(large)[..., ::-1]).save("large.jpg", exif=exif, quality=95)
-    (fast,) = detector.stream("large.jpg", fast_decode=True)
-    assert (fast.frame.height, fast.frame.width, 3) == fast.frame.image.shape == large.shape
-    assert_same(rows(fast.detections), rows(detector("large.jpg")), score_within=0.02)
-    assert read_reduced("large.jpg", 128, 10**9, "").pixels.shape == (96, 128, 3)
+    with Detector(model, device="cpu", full_decode=True) as exact:
+        (full,) = exact.stream("large.jpg")
+    (reduced,) = detector.stream("large.jpg")
+    Path("large.jpg").unlink()
+    assert shapes_seen == [large.shape, (96, 128, 3)]
+    assert (reduced.frame.height, reduced.frame.width, 3) == large.shape
+    assert np.array_equal(reduced.frame.image, full.frame.image)
+    assert_same(rows(reduced.detections), rows(full.detections), score_within=0.02)
+
+
+def test_a_model_that_stretches_keeps_the_detail_of_the_short_side(model, shapes_seen):
+    scenes.save(np.zeros((576, 1024, 3), np.uint8), "wide.jpg")
+    with Detector(model, device="cpu", letterbox="stretch") as detector:
+        detector("wide.jpg")
+    assert shapes_seen == [(144, 256, 3)]
+
+
+def test_masks_of_a_reduced_photo_have_full_size_edges(data):
+    with Image.open(data / "photos/bus.jpg") as bus:
+        bus.resize((1280, 1704)).save("large.jpg")
+    with Detector(data / "models/yolov8n-seg-320.onnx", device="cpu") as detector:
+        mask = detector("large.jpg").masks[0]
+    edges = np.diff(mask, axis=1).nonzero()[1]
+    assert np.bincount(edges % 4).min() > len(edges) / 10
 
 
 def test_tracks_belong_to_their_source_and_weak_detections_continue_them(detector):
@@ -118,7 +148,8 @@ def test_a_folder_of_images_is_tracked_as_a_sequence(detector):
         ((1920, 1080), {}, (640, 384)),
         ((480, 640), {}, (480, 640)),
         ((1000, 1000), {}, (640, 640)),
-        ((1080, 1920), {"imgsz": 640}, (640, 640)),
+        ((1080, 1920), {"imgsz": 320}, (192, 320)),
+        ((1080, 1920), {"imgsz": "640x640"}, (640, 640)),
         ((1080, 1920), {"rewrite": False}, (640, 640)),
         ((1080, 1920), {"letterbox": "stretch"}, (640, 640)),
     ],
@@ -132,9 +163,10 @@ def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, siz
 @pytest.mark.parametrize(
     ("photo", "settings", "size"),
     [
-        ((3000, 4000), {"fast": False}, (640, 640)),
+        ((3000, 4000), {"imgsz": "640x640"}, (640, 640)),
+        ((3000, 4000), {"imgsz": (320, 320), "fast": True}, (320, 320)),
         ((3000, 4000), {}, (480, 640)),
-        ((640, 427), {}, (640, 448)),
+        ((640, 427), {}, (640, 480)),
         ((200, 3000), {}, (384, 640)),
         ((500, 600), {}, (640, 640)),
         ((3000, 4000), {"imgsz": 320}, (256, 320)),
@@ -142,19 +174,19 @@ def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, siz
         ((3000, 4000), {"tile": True}, (640, 640)),
     ],
 )
-def test_fast_runs_a_photo_at_its_own_aspect(yolov8n, photo, settings, size):
-    with Detector(yolov8n, device="cpu", **{"fast": True} | settings) as detector:
+def test_a_photo_runs_at_one_of_videos_shapes(yolov8n, photo, settings, size):
+    with Detector(yolov8n, device="cpu", **settings) as detector:
         frame = Frame("a.jpg", 0, None, photo[1], photo[0], 0, None)
         assert detector.model.input_size(frame, detector.settings.detection.tile) == size
 
 
-def test_fast_gives_one_result_for_a_large_photo_alone_or_among_other_shapes(data, yolov8n):
+def test_a_large_photo_has_one_result_alone_or_among_other_shapes(data, yolov8n):
     with Image.open(data / "photos/bus.jpg") as bus:
         bus.resize((2430, 3240)).save("large.jpg")
     wide = data / "photos/zidane.jpg"
-    with Detector(yolov8n, device="cpu", imgsz=320) as detector:
+    with Detector(yolov8n, device="cpu", imgsz="320x320", full_decode=True) as detector:
         exact = detector("large.jpg")
-    with Detector(yolov8n, device="cpu", imgsz=320, fast=True, batch=2) as detector:
+    with Detector(yolov8n, device="cpu", imgsz=320, batch=2) as detector:
         alone = [detector("large.jpg"), detector(wide)]
         results = list(detector.stream(["large.jpg", wide] * 2))
     for result, expected in zip(results, alone * 2, strict=True):
@@ -164,11 +196,11 @@ def test_fast_gives_one_result_for_a_large_photo_alone_or_among_other_shapes(dat
     assert np.allclose(bus.boxes, exact_bus.boxes, atol=0.03 * 3240)
 
 
-def test_fast_fills_batches_with_photos_of_mixed_shapes(monkeypatch):
+def test_batches_are_filled_with_photos_of_mixed_shapes(monkeypatch):
     model = graphs.save(graphs.square_finder((128, 128)), "square.onnx")
     images = [np.zeros(shape, np.uint8) for shape in [(96, 128, 3), (128, 96, 3)] * 8]
     runs, run = [], CpuSession.run
-    with Detector(model, device="cpu", fast=True, batch=4) as detector:
+    with Detector(model, device="cpu", batch=4) as detector:
         for image in images[:2]:
             detector(image)
         monkeypatch.setattr(CpuSession, "run", lambda s: runs.append(s.input.shape) or run(s))
@@ -178,12 +210,12 @@ def test_fast_fills_batches_with_photos_of_mixed_shapes(monkeypatch):
     assert sorted(runs) == [(4, 96, 128, 3)] * 2 + [(4, 128, 96, 3)] * 2
 
 
-def test_fast_checks_each_shape_and_says_so_once(monkeypatch, caplog):
+def test_each_shape_is_checked_and_that_is_said_once(monkeypatch, caplog):
     model, sizes = graphs.save(graphs.square_finder((128, 128)), "square.onnx"), []
     monkeypatch.setenv("YOLO_ROCM_CACHE", "cache")
     monkeypatch.setattr(OnnxModel, "problems", lambda _, __, plan, ___: sizes.append(plan.size))
     caplog.set_level("INFO", "yolo_rocm")
-    with Detector(model, device="cpu", precision="fp16", fast=True) as detector:
+    with Detector(model, device="cpu", precision="fp16") as detector:
         for shape in [(96, 128, 3), (128, 96, 3)]:
             detector(np.zeros(shape, np.uint8))
     assert sizes == [(96, 128), (128, 96)]
@@ -191,7 +223,7 @@ def test_fast_checks_each_shape_and_says_so_once(monkeypatch, caplog):
 
 
 def test_a_real_video_stored_on_its_side_is_upright(data, yolov8n):
-    with Detector(yolov8n, device="cpu") as detector:
+    with Detector(yolov8n, device="cpu", full_decode=True) as detector:
         turned = list(detector.stream(data / "video/Traffic_rot90.mp4", every=20))
     assert [(r.frame.index, r.frame.width, r.frame.height) for r in turned] == [
         (index, 960, 540) for index in (0, 20, 40)

@@ -91,7 +91,7 @@ def test_solid_alone_is_refused(photo):
         ["--max-detections", "1"],
         ["--ignore", "0,0,1,0,1,1,0,1"],
         ["--score-threshold", "0.95", "--tile", "--track"],
-        ["--score-threshold", "0.95", "--fast-decode"],
+        ["--score-threshold", "0.95", "--full-decode"],
     ],
 )
 def test_what_filters_the_results_leaves_nobody_visible(flags):

@@ -18,7 +18,7 @@ SOLID = ("--blur", "red", "--solid", "--no-boxes")
 PEOPLE = ("--blur", "person", "--solid", "--no-boxes")
 
 
-@pytest.mark.parametrize("flags", [[], ["--fast"], ["--fast-decode"], ["--batch", "4"], ["--tile"]])
+@pytest.mark.parametrize("flags", [[], ["--full-decode"], ["--batch", "4"], ["--tile"]])
 def test_a_small_object_in_a_large_photo_is_hidden(flags):
     photo = scenes.save(hidden.large_scene(), "a.jpg")
     rows = records(photo, *flags, *SOLID, "--output", "b.png")
@@ -26,7 +26,7 @@ def test_a_small_object_in_a_large_photo_is_hidden(flags):
     assert hidden.shows_only_blue(cv2.imread("b.png"))
 
 
-@pytest.mark.parametrize("flags", [[], ["--fast"], ["--track"], ["--batch", "4"]])
+@pytest.mark.parametrize("flags", [[], ["--full-decode"], ["--track"], ["--batch", "4"]])
 def test_a_small_object_in_a_large_video_is_hidden(flags):
     clip = videos.save([hidden.large_scene()] * 3, "a.mp4")
     rows = records(clip, *flags, *SOLID, "--output", "b.mp4")
@@ -53,7 +53,7 @@ def test_the_process_of_each_gpu_gets_the_full_size(monkeypatch):
     monkeypatch.setattr("yolo_rocm.detector.named_devices", lambda _: CPUS)
     image = hidden.large_scene()
     sources = scenes.save(image, "in/a.jpg"), videos.save([image], "in/b.mp4")
-    notices = run("detect", *sources, "--fast", *SOLID, "--output", "out").stderr
+    notices = run("detect", *sources, *SOLID, "--output", "out").stderr
     assert hidden.shows_only_blue(cv2.imread("out/a.jpg"))
     assert hidden.shows_only_blue(videos.read("out/b.mp4")[0][1])
     assert notices.count("in tiles") == 1

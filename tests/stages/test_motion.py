@@ -40,7 +40,7 @@ def test_a_skipped_frame_after_a_failure_is_no_empty_scene():
     assert "earlier frames, which failed" in scene.apply(Result.of(FRAME, _UNCHANGED)).error.message
 
 
-@pytest.mark.parametrize("flags", [[], ["--fast", "--batch", "4", "--output", "out.mp4"]])
+@pytest.mark.parametrize("flags", [[], ["--full-decode", "--batch", "4", "--output", "out.mp4"]])
 def test_skipped_frames_get_the_same_results(model, monkeypatch, flags):
     images = [scenes.squares()] * 20 + videos.moving_square(3) + [scenes.two_squares()] * 30
     arguments = videos.save(images, "clip.mp4"), "--model", model, "--track", *flags

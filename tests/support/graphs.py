@@ -33,12 +33,22 @@ def empty_model(input_shape, opset=17, names=None, element=TensorProto.FLOAT, **
 
 
 def square_finder(
-    size=SIZE, classes=3, names=NAMES, *, batch=1, bins=16, opset=17, bias=-8.0, twist=None
+    size=SIZE,
+    classes=3,
+    names=NAMES,
+    *,
+    batch=1,
+    bins=16,
+    opset=17,
+    bias=-8.0,
+    twist=None,
+    box_branch=None,
 ):
     """A v8-style network. Class c scores sigmoid(10 x channel c - 8) over each 32 px cell, and
     the box is the cell. The finer scales never fire, but go through a Resize as YOLO's do.
 
-    `twist` changes it in a way that the rewrite must cope with, or notice.
+    `twist` changes it in a way that the rewrite must cope with, or notice. `box_branch` makes
+    each scale's box tensor from `op` and its features.
     """
     model, builder = empty_model((batch, 3, *size), opset, names)
     op = builder.op
@@ -61,6 +71,7 @@ def square_finder(
     boxes, logits, centres, strides = [], [], [], []
     for stride, features in ((8, fine), (16, middle), (32, coarse)):
         box = op("Conv", features, floats(np.zeros((4 * bins, 3, 1, 1))), floats(half_a_cell * 4))
+        box = box_branch(op, features) if box_branch else box
         gain = np.eye(classes, 3)[:, :, None, None] * (10 if stride == 32 else 1)
         score = op("Conv", features, floats(gain), floats([bias] * classes))
         boxes.append(builder.reshape(box, batch, 4 * bins, -1))

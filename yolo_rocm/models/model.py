@@ -74,15 +74,19 @@ class Model:
         batch = self.fixed_batch or (engine.bulk_batch if in_bulk else 1)
         return Plan(size, batch, engine.cores and max(1, engine.cores // sessions), sessions)
 
-    def input_size(self, frame: Frame, is_tiled: bool = False) -> Size:
-        """The smallest input that holds a frame at full scale, such as 384x640 for 16:9."""
+    def input_sizes(self, is_photo: bool, is_tiled: bool = False) -> list[Size]:
+        """Those that a frame may run at, smallest first."""
         size = self.spec.size
         if not self.resizable or self._stretches or is_tiled:
-            return size
-        long_side, sides = size[0], (frame.height, frame.width)
-        for aspect in self.settings.photo_aspects if frame.time is None else ASPECTS:
-            short_side = math.ceil(long_side * aspect / STRIDE) * STRIDE
-            if round(long_side * min(sides) / max(sides)) <= short_side:
-                is_wide = frame.width > frame.height
-                return (short_side, long_side) if is_wide else (long_side, short_side)
-        return size
+            return [size]
+        long, aspects = size[0], self.settings.photo_aspects if is_photo else ASPECTS
+        shorts = [math.ceil(long * aspect / STRIDE) * STRIDE for aspect in aspects]
+        oblongs = [one for short in shorts for one in ((short, long), (long, short))]
+        return list(dict.fromkeys([*oblongs, size]))
+
+    def input_size(self, frame: Frame, is_tiled: bool = False) -> Size:
+        """The smallest input that holds a frame at full scale, such as 384x640 for 16:9."""
+        *smaller, largest = self.input_sizes(frame.time is None, is_tiled)
+        sides = frame.height, frame.width
+        height, width = (round(largest[0] * side / max(sides)) for side in sides)
+        return next((one for one in smaller if height <= one[0] and width <= one[1]), largest)

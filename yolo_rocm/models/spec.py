@@ -44,6 +44,8 @@ class Plan:
     """The graph converts video frames to BGR itself, which halves the bytes sent to a GPU."""
     is_dense: bool = False
     """So many anchors will pass the threshold that it is faster to compute every one."""
+    keeps_size: bool = field(default=False, compare=False)
+    """Every frame runs at `size`, as the programs for other shapes are not ready."""
     least_batch: int = field(default=0, compare=False)
     """If set, a batch that is at most half full runs at this size, as it would take as long as a
     full one."""

@@ -132,7 +132,7 @@ class ThreadExecutor:
     def _plan_for(self, frame: Frame, plan: Plan, settings: DetectionSettings) -> Plan:
         """NV12 that still needs resizing or tiling is converted on the host."""
         model, picture, is_tiled = self.model, frame._reduced, settings.tile
-        size = model.input_size(frame, is_tiled)
+        size = plan.size if plan.keeps_size else model.input_size(frame, is_tiled)
         mode = letterbox_mode(model.spec, model.settings.letterbox)
         takes_nv12 = (
             isinstance(picture, Nv12)

@@ -97,16 +97,18 @@ class DeviceWorker:
         self._sessions = threading.Semaphore(self._wanted.sessions)
 
     def statuses(self) -> Iterator[Ready]:
-        """It is ready as soon as it can run single frames, and then compiles for batches."""
+        """It is ready as soon as it can run single frames at one size, and then compiles more."""
         facts = self._executor.model.facts()
-        if self._wanted.batch != self._plan.batch:
+        if self._wanted.batch != self._plan.batch or self._plan.keeps_size:
             yield Ready(facts, replace(self._plan, sessions=1), self._note)
             try:
-                batch = [self._sample] * self._wanted.batch
-                self._executor.detect(self._wanted, batch, self._settings)
-                self._plan = self._wanted
+                for plan in (replace(self._plan, keeps_size=False), self._wanted):
+                    for sample in self._samples:
+                        self._executor.detect(plan, [sample] * plan.batch, self._settings)
+                    self._plan = plan
             except YoloRocmError as error:
-                log.error("Requests will not be batched. %s", error)
+                shape = ", and will all run at one size" * self._plan.keeps_size
+                log.error("Requests will not be batched%s. %s", shape, error)
         yield Ready(facts, self._plan, self._note)
 
     def answer(self, request: Request, before_opening: Callable[[], None]) -> Reply:
@@ -132,11 +134,17 @@ class DeviceWorker:
         executor, settings = self._executor, self._settings
         if (fixed := executor.model.fixed_batch) and workload.batch not in (None, fixed):
             raise ModelError(f"This model runs only at batch {fixed}.", "Drop --batch.")
-        self._sample = sample = _sample_frame(executor.model.spec.size, settings.reading, workload)
+        sample = _sample_frame(executor.model.spec.size, settings.reading, workload)
         size = executor.model.input_size(sample, settings.detection.tile)
         executor.settle(executor.model.plan(size, workload.sessions), sample, settings)
         self._plan = plan = executor.model.plan(size, workload.sessions)
         executor.detect(plan, [sample], settings)
+        self._samples = [sample]
+        if executor.model.engine.compiles and not workload.is_video:
+            # A client would give up long before a new shape had compiled.
+            sizes = executor.model.input_sizes(is_photo=True, is_tiled=settings.detection.tile)
+            self._samples = [_sample_frame(one, settings.reading, workload) for one in sizes]
+            self._plan = replace(plan, keeps_size=len(sizes) > 1)
         usual = min(executor.model.engine.bulk_batch, workload.most_batch)
         self._wanted = replace(plan, batch=fixed or workload.batch or usual, least_batch=plan.batch)
 

@@ -5,8 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.serve.test_service import ask, status
+from tests.support import graphs, scenes
+from tests.support.checks import assert_same, rows
 from tests.support.cli import run
 from tests.support.serving import serving
+from yolo_rocm import Detector
+from yolo_rocm.runtime.worker import DeviceWorker, Request, Workload
+from yolo_rocm.settings.detector import DetectorSettings
+from yolo_rocm.types import Frame
 
 pytestmark = [
     pytest.mark.migraphx,
@@ -60,3 +66,14 @@ def test_waiting_behind_the_other_lane_is_not_a_hang(photo, compiled):
     slow = {"EMU_FAULT": "slow,kernel=exp,ms=1600"}  # The softmax, which runs once in a frame.
     with serving(*flags, env=slow) as server, ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda _: ask(server, photo), range(2))) == [LABELS, LABELS]
+
+
+def test_no_request_waits_for_the_compile_of_its_shape(shared_cache):
+    model, wide = graphs.save(graphs.square_finder((128, 128)), "square.onnx"), scenes.two_squares()
+    settings = DetectorSettings.parse(model=model, device="rocm", precision="fp32")
+    worker = DeviceWorker(None, settings, Workload(60, most_batch=1))
+    request = Request([Frame("", 0, None, 128, 96, 0, wide)], settings, None, None)
+    for imgsz, _ in zip(["128x128", None], worker.statuses(), strict=True):
+        (answer,) = worker.answer(request, before_opening=pytest.fail).answers
+        with Detector(model, device="cpu", imgsz=imgsz) as cpu:
+            assert_same(rows(answer.detections), rows(cpu(wide)))
