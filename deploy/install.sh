@@ -63,10 +63,25 @@ install_project() {
   install --mode 755 "$checkout/deploy/healthcheck.py" "$PREFIX/bin/yolo-rocm-healthcheck"
 }
 
-# A missing library must fail the build. At run time it would only mean a fall-back to the CPU.
-check_migraphx() {
-  "$PREFIX/bin/python" -c \
-    'from yolo_rocm.engines.migraphx.locate import load_migraphx; load_migraphx()'
+# A broken ROCm must fail the build. At run time it would only mean a fall-back to the CPU.
+check_rocm() {
+  local targets=${1//,/ } status=0 check='
+import sys
+from yolo_rocm.checks.rocm_libraries import check_rocm
+from yolo_rocm.errors import YoloRocmError
+
+try:
+    print("ROCm loads, and compiles kernels:", *check_rocm(sys.argv[1].split()), sep="\n  ")
+except YoloRocmError as error:
+    sys.exit(str(error))
+'
+  [[ $1 != all ]] || targets=$TARGETS
+  # The compiler's cache would stay in the image.
+  AMD_COMGR_CACHE=0 "$PREFIX/bin/python" -c "$check" "$targets" || status=$?
+  ((status < 128)) || fail "ROCm crashed. HIP does that if its compiler, libamd_comgr, does not" \
+    "load or does not know one of: $targets. Run ldd on that library."
+  ((status == 0)) ||
+    fail "ROCm does not work in this image. A missing system library belongs in install_packages."
 }
 
 main() {
@@ -80,7 +95,7 @@ main() {
       ;;
     "project 3")
       install_project "$3"
-      [[ $2 == none ]] || check_migraphx
+      [[ $2 == none ]] || check_rocm "$2"
       ;;
     *) fail "Usage: install.sh base GPU, or install.sh project GPU EXTRAS" ;;
   esac
