@@ -79,6 +79,9 @@ class TorchEngine(Engine):
 # random generator that a capture holds, and HIP fails a capture over another thread's wait. So
 # runs overlap with each other, but never with an opening or a closing.
 _capture_lock = ReadWriteLock()
+_failed_captures: dict[torch.cuda.Stream, str] = {}
+"""The stream and the cause. HIP can refuse all later work on that stream, and PyTorch's
+allocator may be left in a capture, so a process captures no more after a failure."""
 
 
 class _EagerSession:
@@ -97,20 +100,27 @@ class _EagerSession:
 
 
 class _GpuSession:
-    """Replays a captured graph, except on a HIP that gets graphs wrong."""
+    """Replays a captured graph, or runs step by step where a capture is unsafe or has failed."""
 
     def __init__(self, graph: Graph, index: int, conserve_cpu: bool) -> None:
         self._device, self.hip_graph = torch.device("cuda", index), _hip_graph()
         captures = self.hip_graph is None or self.hip_graph.is_used
-        with _capture_lock.exclusive(), _as_device_error(), _convolution_settings():
-            self._stream = torch.cuda.Stream(self._device)
+        with (
+            _capture_lock.exclusive(),
+            _as_device_error(),
+            _convolution_settings(),
+            torch.cuda.device(self._device),
+        ):
+            self._stream = _sound_stream(self._device)
             self._finished = torch.cuda.Event(blocking=conserve_cpu)
-            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream):
                 # The graph holds only addresses, so the weights and buffers must outlive it.
                 self._program = Program(graph, self._device)
                 self._image = _pinned(graph.input_shape, self._program.input_dtype)
                 self._results = [_pinned(out.shape, out.dtype) for out in self._forward()]
-                self._graph = self._capture() if captures else None
+                self._graph = self._capture() if captures and not _failed_captures else None
+            if captures and self._graph is None:
+                self._do_without_graph()
         self.input: Array = self._image.numpy()
         self._outputs: list[Array] = [result.numpy() for result in self._results]
 
@@ -145,16 +155,43 @@ class _GpuSession:
         for result, output in zip(self._results, self._forward(), strict=True):
             result.copy_(output, non_blocking=True)
 
-    def _capture(self) -> torch.cuda.CUDAGraph:
+    def _capture(self) -> torch.cuda.CUDAGraph | None:
         # The libraries choose kernels and make workspaces at first use, which a capture forbids.
         for _ in range(_WARM_UP_RUNS):
             self._forward_and_download()
+        self._stream.synchronize()  # A fault up to here is the GPU's, and not the capture's.
         gc.collect()  # A forgotten session must not be freed in the middle of the capture.
         graph = torch.cuda.CUDAGraph()
-        # The default mode would also fail GPU calls by the application's other threads.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._forward_and_download()
+        # The default mode would also fail GPU calls by the application's other threads. ROCm
+        # 10.2's MIOpen polls and frees in this thread too, which only the relaxed mode allows.
+        mode = "relaxed" if torch.version.hip else "thread_local"
+        try:
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode=mode):
+                self._forward_and_download()
+        except RuntimeError as error:
+            # Ending a broken capture raises too, and says only that something went wrong earlier.
+            first = error.__context__ or error
+            cause = _failed_captures[self._stream] = reason(first)
+            log.warning(
+                "PyTorch could not capture a GPU graph, so it launches each step by itself, "
+                "which is slower: %s.",
+                cause,
+            )
+            return None
         return graph
+
+    def _do_without_graph(self) -> None:
+        if self._stream in _failed_captures:
+            self._stream = _sound_stream(self._device)
+        if self.hip_graph:
+            (cause,) = _failed_captures.values()
+            self.hip_graph = HipGraph(False, f"a capture failed: {cause}")
+
+
+def _sound_stream(device: torch.device) -> torch.cuda.Stream:
+    """PyTorch hands out a few streams in turn, so one that a capture broke comes round again."""
+    stream = torch.cuda.Stream(device)
+    return torch.cuda.Stream(device) if stream in _failed_captures else stream
 
 
 def _hip_graph() -> HipGraph | None:
