@@ -23,6 +23,7 @@ from tests.support.machines import (
     RX6700,
     RX7900,
     VEGA_APU,
+    Card,
     machine,
     write,
 )
@@ -36,6 +37,7 @@ from yolo_rocm.inputs.vaapi import NodeTrial
 
 CHECKOUT = Path(__file__).parents[2]
 UBUNTU = 'ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"'
+STRIX_HALO = Card(110501, 0x1586, 80, 512)
 
 
 @pytest.fixture(autouse=True)
@@ -228,13 +230,13 @@ def test_reports_are_redacted(private, shown, monkeypatch):
 )
 def test_the_wheels_are_those_for_this_machines_gpus(gpus, extras):
     diagnosis = diagnose(bare_machine(*gpus))
-    (finding,) = diagnosis.findings
+    (finding,) = (finding for finding in diagnosis.findings if finding.is_problem)
     index = "https://stable.repo.amd.com/rocm"
     assert [shlex.split(command)[-3:] for command in finding.commands] == [
         ["--index-url", f"{index}/whl-next/", f"rocm[libraries,{extras}]==10.2.0"],
         ["--index-url", f"{index}/migraphx/whl-next/", "migraphx-libs==2.19.0+rocm10.2.0"],
     ]
-    assert [line.strip() for line in as_text(diagnosis).splitlines()[-2:]] == finding.commands
+    assert set(finding.commands) <= {line.strip() for line in as_text(diagnosis).splitlines()}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/devices.md"])
@@ -250,6 +252,7 @@ def test_the_docs_give_the_same_commands(page):
         (RX7900, UBUNTU, None, "`sudo apt install amdrocm10-migraphx` with AMD's ROCm and"),
         (RX7900, UBUNTU, "10.1.0", "`sudo apt install amdrocm10-migraphx`"),
         (RX7900, UBUNTU, "10.0.0", "`sudo apt install amdrocm-migraphx`"),
+        (RX7900, UBUNTU, "7.14.0", None),
         (RX7900, UBUNTU, "7.2.4", "`sudo apt install migraphx` with AMD's repository for ROCm 7.2"),
         (RX7900, 'ID=debian\nVERSION_ID="13"', None, "`sudo apt install amdrocm10-migraphx`"),
         (RX7900, "ID=debian", None, "`sudo apt install libmigraphx-c3`."),
@@ -283,7 +286,51 @@ def test_a_780m_under_an_override_is_offered_the_wheels(monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(root / "opt/rocm"))
     diagnosis = diagnose(root, "rocm")
     assert diagnosis.healthy
-    assert diagnosis.findings[-1].commands == [*wheel_commands(["gfx1103"]), "unset ROCM_PATH"]
+    assert [*wheel_commands(["gfx1103"]), "unset ROCM_PATH"] in [
+        finding.commands for finding in diagnosis.findings
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rocm", "expected"),
+    [
+        ("6.18.4-arch1-1", "10.2.0", None),
+        ("7.0.14-8-pve", "7.2.1", None),
+        ("6.19-rc8", "7.11.0", None),
+        ("6.14.0-1018-oem", "10.2.0", None),
+        ("6.17.0-19-generic", "10.2.0", None),
+        ("6.18.3-200.fc43.x86_64", "10.2.0", "Use Linux 6.18.4 or later"),
+        ("6.12.57+deb13-amd64", "10.2.0", "if your distribution has backported"),
+        ("6.14.0-1017-oem", "10.2.0", "Linux 6.14.0-1017-oem may lack"),
+        ("6.14.0-1018-aws", "10.2.0", "may lack"),
+        ("6.14.0-37-generic", "10.2.0", "may lack"),
+        ("6.17.0-14-generic", "10.2.0", "may lack"),
+        ("6.18.4", "7.1.1", "does not support its ROCm 7.1 on Strix Halo"),
+        ("6.18.4", "7.10.0", "does not support its ROCm 7.10 on Strix Halo"),
+    ],
+)
+def test_strix_halo_needs_a_recent_kernel_and_a_rocm_to_match(kernel, rocm, expected):
+    root = machine(STRIX_HALO, kernels=["gfx1151"], release=rocm)
+    write(root / "proc/sys/kernel/osrelease", kernel)
+    diagnosis = diagnose(root, "rocm")
+    assert diagnosis.healthy
+    assert expected in as_text(diagnosis) if expected else diagnosis.findings == []
+
+
+def test_a_780m_with_its_own_kernels_is_told_of_hangs_until_the_cure_is_set():
+    root = machine(R780M, kernels=["gfx1103"], release="10.2.0")
+    switch = root / "sys/module/amdgpu/parameters/cwsr_enable"
+    write(switch, "1\n")
+    (finding,) = diagnose(root, "rocm").findings
+    assert ("amdgpu.cwsr_enable=0" in finding.fix, finding.is_problem) == (True, False)
+    write(switch, "0\n")
+    assert diagnose(root, "rocm").findings == []
+
+
+def test_a_hidden_gpus_quirks_are_left_out(monkeypatch):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
+    root = machine(STRIX_HALO, RX7900, kernels=["gfx1151", "gfx1100"])
+    assert diagnose(root, "rocm").findings == []
 
 
 def test_wheels_with_no_device_wheel(monkeypatch):

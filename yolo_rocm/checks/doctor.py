@@ -17,6 +17,7 @@ from yolo_rocm.checks.machine import (
     read_hardware,
     read_software,
 )
+from yolo_rocm.checks.quirks import known_quirks
 from yolo_rocm.engines.gpus import ROOT, VISIBILITY_VARIABLES, read_text
 from yolo_rocm.engines.migraphx import locate
 from yolo_rocm.engines.migraphx.hip import WSL_ADVICE
@@ -106,6 +107,9 @@ def examine(
     elif installs["rocm"]:
         rocm_findings += _missing_kernels(targets, installs["rocm"])
     findings = [replace(f, is_problem=f.is_problem and not gpu_works) for f in rocm_findings]
+    # Only advice, since a version number does not show what a distribution has backported.
+    releases = [_numbers(one.release) for one in installs.values() if one and one.release]
+    findings += [Finding(*quirk, is_problem=False) for quirk in known_quirks(hardware, releases)]
 
     expected = {"cpu", "openvino"} | ({"ref"} if has_migraphx else set())
     if not _hardware_findings(hardware):
@@ -237,8 +241,10 @@ def _system_package(root: Path, rocm: tuple[int, ...]) -> str | None:
         return None
     if rocm >= (10, 1):
         package, repository = f"amdrocm{rocm[0]}-migraphx", "ROCm and MIGraphX repositories"
-    elif rocm > _LAST_LEGACY_ROCM:
+    elif rocm >= (10, 0):
         package, repository = "amdrocm-migraphx", "ROCm and MIGraphX repositories"
+    elif rocm > _LAST_LEGACY_ROCM:  # 7.14's is a file to download, and only for Instinct GPUs.
+        return None
     else:
         package, repository = "migraphx", f"repository for ROCm {'.'.join(map(str, rocm))}"
     return f"`sudo {manager} install {package}` with AMD's {repository}"

@@ -82,6 +82,8 @@ class Hardware:
     amd_gpus_on_pci: int
     gpus: list[GpuFacts]
     device_nodes: list[DeviceNode]
+    saves_waves: bool
+    """False if amdgpu's cwsr_enable is 0, so that it never interrupts a kernel to resume it."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def read_hardware(root: Path = ROOT) -> Hardware:
             for gpu in listed
         ],
         device_nodes=[_device_node(root, name) for name in nodes],
+        saves_waves=read_text(root / "sys/module/amdgpu/parameters/cwsr_enable") != "0",
     )
 
 
