@@ -9,10 +9,14 @@ import pytest
 from onnx import numpy_helper
 
 from tests.support import graphs
+from tests.support.half import as_on_a_gpu
+from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.models.agreement import disagreements, problems
 from yolo_rocm.models.load import load
+from yolo_rocm.models.onnx_model import OnnxFile
 from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.settings.model import ModelSettings
+from yolo_rocm.vision.sample_image import sample_image
 
 TOASTER = 70
 """It leads nowhere in the built-in picture."""
@@ -129,3 +133,89 @@ def test_after_nms_only_borderline_rows_may_differ(ours, theirs, agree):
     outputs = [[np.reshape(rows, (1, -1, 6))] for rows in (ours, theirs)]
     found = disagreements(*outputs, replace(ROWS, built_in_score=0.25), 20, has_nms=True)
     assert (not found) == agree
+
+
+CLOCK, STOP_SIGN = (368, 356, 587, 590), (60, 48, 359, 361)
+
+
+def split_outputs(spec, clock, stop_sign=0.9, peak=0):
+    """The clock's anchors have these scores. `peak` is added to a weak class's peak log score."""
+    rows = best_rows()[0]
+    rows[:, 4] = 1e-4
+    rows[0] = (*STOP_SIGN, stop_sign, 11)
+    for index, score in enumerate(clock, 1):
+        rows[index] = (*np.add(CLOCK, index / 10), score, 14)
+    if spec.family == "end2end" and not spec.tuned:
+        return [rows[np.argsort(-rows[:, 4], kind="stable")][None]]
+    summary = np.full((1, 20, 2), -10.0)
+    summary[0, 3, 1] += peak
+    ranks = np.tile([[1e-6], [0]], (4 if spec.family == "end2end" else 0, len(rows)))
+    return [np.vstack([rows.T, ranks])[None], summary]
+
+
+TUNED = replace(ROWS, tuned=True)
+
+
+@pytest.mark.parametrize(
+    "spec", [TUNED, ROWS, replace(TUNED, family="v8")], ids=["tuned", "rows", "with no TopK"]
+)
+@pytest.mark.parametrize(
+    ("theirs", "ours", "changes", "agree"),
+    [
+        # Seen in simulations of correct fp16.
+        ((0.444, 0.243), (0.081, 0.650), {}, True),
+        ((0.293, 0.836), (0.455, 0.799), {}, True),
+        ((0.471, 0.074), (0.189, 0.227), {"peak": 1.15}, True),
+        # Faults.
+        ((0.444, 0.243), (0.2, 0.1), {}, False),
+        ((0.444, 0.243), (0.8, 0.4), {}, False),
+        ((0.444, 0.243), (0.001, 0.7), {}, False),
+        ((0.444, 0.243), (0.081, 0.650), {"stop_sign": 0.7}, False),
+        ((0.7, 0.001), (0.35, 0.35), {}, False),
+        ((0.5,) * 8, (0.7, 0.3) * 4, {}, False),
+    ],
+)
+def test_rounding_may_move_a_split_score_but_no_other(spec, theirs, ours, changes, agree):
+    outputs = split_outputs(spec, ours, **changes), split_outputs(spec, theirs)
+    found = disagreements(*outputs, spec, 20)
+    assert found == [] if agree else any("its scores are off" in problem for problem in found)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"), [((0.44, 0.24), (0.4, 0.2)), ((4e-4, 2e-4), (1e-4, 8e-4))]
+)
+def test_a_split_that_stays_put_or_is_in_the_background_excuses_no_peak(theirs, ours):
+    outputs = split_outputs(TUNED, ours, peak=1.15), split_outputs(TUNED, theirs)
+    (problem,) = disagreements(*outputs, TUNED, 20)
+    assert "peak scores by class" in problem
+
+
+def test_fp32_may_not_move_a_split():
+    spec = replace(TUNED, precision="fp32")
+    outputs = split_outputs(spec, (0.081, 0.650)), split_outputs(spec, (0.444, 0.243))
+    assert "its scores are off" in disagreements(*outputs, spec, 20)[0]
+
+
+def test_correct_fp16_of_yolo26_passes_where_its_head_splits_a_score(data):
+    file = OnnxFile(data / "models/yolo26n-end2end.onnx")
+
+    def outputs(precision, seed=None, fault=1):
+        with file.graph(replace(TUNED, precision=precision), 1, None) as graph:
+            path = graph.path
+            if seed is not None:
+                model = as_on_a_gpu(path, seed)
+                first = next(node for node in model.graph.node if node.op_type == "Conv")
+                (item,) = (i for i in model.graph.initializer if i.name == first.input[1])
+                weights = numpy_helper.to_array(item) * np.float32(fault)
+                item.CopyFrom(numpy_helper.from_array(weights, item.name))
+                path = graphs.save(model, "simulated.onnx")
+            with closing(open_on_cpu(path, graph.input_shape)) as session:
+                session.input[...] = sample_image(TUNED.size, variant=2)
+                return [output.copy() for output in session.run()]
+
+    expected = outputs("fp32")
+    runs = [outputs("fp16", seed) for seed in (3, 8, 11, 13)]
+    assert [disagreements(run, expected, TUNED, 80) for run in runs] == [[]] * len(runs)
+    # The sums differ between CPUs, so this asks only that some run moved the split a long way.
+    assert max(np.abs(run[0][0, 4] - expected[0][0, 4]).max() for run in runs) > 0.15
+    assert disagreements(outputs("fp16", 3, fault=0.5), expected, TUNED, 80)

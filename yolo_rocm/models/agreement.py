@@ -10,6 +10,7 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.models.splits import find_splits, is_still_split, on_box, swing
 from yolo_rocm.types import Array, Image, Labels, Normalisation, Nv12
 from yolo_rocm.vision.boxes import area, iou
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
@@ -31,6 +32,8 @@ _USUAL_LOGIT = 20
 """Rounding grows with the logits, so a class with larger ones is allowed more."""
 _SAME_OBJECT_IOU = 0.3
 """Below NMS's usual thresholds, so that a box still matches the one that suppressed it."""
+_SPLIT_ALLOWANCE = 2
+"""A split object's total may move this many times as far as an anchor's score."""
 
 
 class _Errors(NamedTuple):
@@ -155,8 +158,19 @@ def _errors(
     if found.scores.shape != expected.scores.shape or not found.scores.size:
         differ = float(found.scores.shape != expected.scores.shape)
         return _Errors(0, 0, differ, 0, 0, 0, 0, 0)
+    splits = _shared_splits(found, expected)
     if _keeps_anchor_order(spec):
-        return _anchor_errors(found, expected)
+        errors = _anchor_errors(found, expected)
+        # An anchor that wins or loses a contest takes all of its classes' scores with it.
+        shifts = _log_ratios(found, expected)[0]
+        moved = max((swing(shifts[rivals]) for rivals in splits), default=0)
+        errors = errors._replace(class_peak=max(0, errors.class_peak - moved))
+    else:
+        errors = _unordered_errors(found, expected)
+    return errors._replace(score=min(errors.score, _pooled_score_error(found, expected, splits)))
+
+
+def _unordered_errors(found: _Anchors, expected: _Anchors) -> _Errors:
     errors = _anchor_errors(_unordered(found), _unordered(expected))
     return errors._replace(
         # Rounding swaps weak rows for others, which can move the sorted corners far.
@@ -166,20 +180,52 @@ def _errors(
 
 
 def _anchor_errors(found: _Anchors, expected: _Anchors) -> _Errors:
-    logs = [np.log(np.maximum(side.scores, SMALLEST_SCORE)) for side in (found, expected)]
-    ratios = logs[0] - logs[1]
+    ratios = _log_ratios(found, expected)
     shifts = np.abs(found.corners - expected.corners).max(axis=0)
     class_mean, class_peak = _summary_errors(found.class_summary, expected.class_summary)
     return _Errors(
         log_score=max(_high_percentile(ratios[0]), _high_percentile(ratios)),
         median_log_score=float(np.median(np.abs(ratios[0]))),
-        score=float(np.abs(np.sort(found.scores) - np.sort(expected.scores)).max()),
+        score=_sorted_error(found.scores, expected.scores),
         box=_high_percentile(shifts / _box_sizes(expected.corners)),
         class_id=_class_error(found, expected),
         extra=_extra_error(found, expected),
         class_mean=class_mean,
         class_peak=class_peak,
     )
+
+
+def _log_ratios(found: _Anchors, expected: _Anchors) -> Array:
+    ours, theirs = (np.log(np.maximum(side.scores, SMALLEST_SCORE)) for side in (found, expected))
+    return np.asarray(ours - theirs)
+
+
+def _sorted_error(ours: Array, theirs: Array) -> float:
+    return float(np.abs(np.sort(ours) - np.sort(theirs)).max())
+
+
+def _shared_splits(found: _Anchors, expected: _Anchors) -> list[Array]:
+    """The reference's split objects that are split for us too, perhaps in other shares."""
+    ours, theirs = found.scores[0], expected.scores[0]
+    return [
+        rivals
+        for rivals in find_splits(expected.corners, theirs, expected.class_ids[0])
+        if is_still_split(
+            ours[on_box(found.corners, expected.corners[:, rivals[0]])], theirs[rivals[1]]
+        )
+    ]
+
+
+def _pooled_score_error(found: _Anchors, expected: _Anchors, splits: Sequence[Array]) -> float:
+    """Compares each split object by its anchors' total, and all other anchors one by one."""
+    worst, ours, theirs = 0.0, found.scores.copy(), expected.scores.copy()
+    for rivals in splits:
+        box = expected.corners[:, rivals[0]]
+        in_ours, in_theirs = on_box(found.corners, box), on_box(expected.corners, box)
+        difference = ours[0, in_ours].sum() - theirs[0, in_theirs].sum()
+        worst = max(worst, abs(float(difference)) / _SPLIT_ALLOWANCE)
+        ours[:, in_ours] = theirs[:, in_theirs] = 0
+    return max(worst, _sorted_error(ours, theirs))
 
 
 def _detection_errors(
