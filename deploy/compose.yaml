@@ -12,7 +12,7 @@ services:
     command:
       - serve
       - --model=detector=${MODEL:-yolov8n}
-      - --imgsz=320
+      - --imgsz=320x320
       - --zmq=tcp://0.0.0.0:5555
     # For the CPU variant, set GPU=none and delete devices and group_add.
     devices:

@@ -10,7 +10,7 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.spec import ModelSpec
-from yolo_rocm.models.splits import find_splits, is_still_split, on_box, swing
+from yolo_rocm.models.split_scores import find_splits, is_still_split, on_box, swing
 from yolo_rocm.types import Array, Image, Labels, Normalisation, Nv12
 from yolo_rocm.vision.boxes import area, iou
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
