@@ -24,9 +24,9 @@ from yolo_rocm.engines.session import Graph
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds, no_answer
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.system import child
-from yolo_rocm.system.host import session_cpu_seconds
 from yolo_rocm.system.progress import Tick, slow_step
 from yolo_rocm.system.signals import KILLED, STOP_SIGNALS, cause_of_death
+from yolo_rocm.system.work_meter import WorkMeter
 
 log = logging.getLogger(__name__)
 
@@ -71,17 +71,19 @@ def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
 
 
 def _hang_watch(tick: Tick) -> Callable[[int], None]:
-    """Raises once the compile stops using CPU. It benchmarks kernels, so the GPU can hang it."""
-    seconds, polls, cpu_seconds = OPENING_PATIENCE * hang_seconds(), 0, 0.0
+    """Raises once the compile stops working. It benchmarks kernels, so the GPU can hang it.
+
+    CPU time alone does not show that, as a thread of ROCm 7.14's runtime spins for ever.
+    """
+    seconds, polls, meter = OPENING_PATIENCE * hang_seconds(), 0, WorkMeter()
 
     def watch(pid: int) -> None:
-        nonlocal polls, cpu_seconds
+        nonlocal polls
         tick(0)
         polls += 1  # Not the clock, so that time spent suspended (Ctrl-Z) is left out.
-        if polls % round(seconds / child.POLL_SECONDS) == 0:
-            before, cpu_seconds = cpu_seconds, session_cpu_seconds(pid)
-            if cpu_seconds - before < _IDLE_CPU_SHARE * seconds:
-                raise no_answer(seconds)
+        is_due = polls % round(seconds / child.POLL_SECONDS) == 0
+        if is_due and meter.read(pid) < _IDLE_CPU_SHARE * seconds:
+            raise no_answer(seconds)
 
     return watch
 
