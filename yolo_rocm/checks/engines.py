@@ -180,13 +180,14 @@ def try_in_child(
     try:
         outcome = child.call("trial", work, watch)
     except TimeoutError:
-        return Trial(device, "hung", f"It gave no answer in {seconds:g} s.")
+        return Trial(device, "hung", f"It gave no answer in {round(seconds, 1):g} s.")
+    # First, because a child that has reported a hung GPU cannot exit cleanly.
+    if isinstance(error := outcome.value, YoloRocmError):
+        return Trial(device, "failed", error.message, error.hint)
     if not outcome.returned:
         status, line = outcome.status, outcome.last_error_line[:400].rstrip(".")
         cause = cause_of_death(status)
         return Trial(device, "aborted", f"Its process died ({cause}){': ' * bool(line)}{line}.")
-    if isinstance(error := outcome.value, YoloRocmError):
-        return Trial(device, "failed", error.message, error.hint)
     return cast("Value", outcome.value)
 
 

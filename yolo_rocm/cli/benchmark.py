@@ -14,6 +14,7 @@ from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
 from yolo_rocm.cli.options import FloatRange, detector_options, json_option, option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say
+from yolo_rocm.cli.tuning import tune_for_option
 from yolo_rocm.detector import Detector
 from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.inputs.images import read_image
@@ -31,7 +32,8 @@ log = logging.getLogger(__name__)
 @option("--runs", "Frames to time. Default: as many as fit in 5 s.", type=click.IntRange(min=1))
 @option(
     "--compare",
-    "Time and check every engine and precision here, and print the flags to use.",
+    "Time and check every engine and precision here, and print the flags to use. "
+    "On rocm, also tune as `compile --tune` does.",
     "compares",
 )
 @option(
@@ -45,6 +47,7 @@ log = logging.getLogger(__name__)
     type=FloatRange(min=0, min_open=True),
     default=1200,
 )
+@tune_for_option
 @json_option
 @quiet_option
 def benchmark(
@@ -53,6 +56,7 @@ def benchmark(
     compares: bool,
     annotations: Path | None,
     timeout: float,
+    tune_for: float,
     as_json: bool,
     quiet: bool,
     **flags: Any,
@@ -80,10 +84,10 @@ def benchmark(
         if calibrate and not folder:
             files += find_samples(calibrate).files
         found, text = run_comparison(
-            settings, calibrate, folder, files, annotations, data, runs, timeout
+            settings, calibrate, folder, files, annotations, data, runs, timeout, tune_for
         )
-        say(json.dumps(public(asdict(found)), indent=2) if as_json else text)
-        click.get_current_context().exit(0 if found.flags else FAILED)
+        say(json.dumps(public(found), indent=2) if as_json else text)
+        click.get_current_context().exit(0 if found["flags"] else FAILED)
     with Detector.open(settings) as detector:
         report = measure(detector, data, runs)
     say(json.dumps(asdict(report), indent=2) if as_json else _table(report))

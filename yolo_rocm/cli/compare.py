@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from yolo_rocm.checks.accuracy import Judge, Reference, Scorer
 from yolo_rocm.checks.engines import (
@@ -14,7 +16,9 @@ from yolo_rocm.checks.engines import (
     flags_of,
     is_clearly_worse,
 )
-from yolo_rocm.errors import require
+from yolo_rocm.checks.tuning import Search, search
+from yolo_rocm.cli.tuning import search_text
+from yolo_rocm.errors import DeviceError, require
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.model import is_mxr
 from yolo_rocm.models.onnx_file import OnnxFile
@@ -35,8 +39,9 @@ def run_comparison(
     image: bytes,
     runs: int | None,
     timeout: float,
-) -> tuple[Ranking, str]:
-    """The ranking, and its text. Accuracy is measured on `files` and `annotations`."""
+    tune_for: float,
+) -> tuple[dict[str, Any], str]:
+    """The report, and its text. Accuracy is measured on `files` and `annotations`."""
     scorer: Scorer | None = None
     if annotations:
         require("hotcoco")
@@ -50,7 +55,25 @@ def run_comparison(
     found = compare(settings, calibrate, image, runs, timeout, judge)
     if not judge:
         log.info("To measure accuracy and try int8, give a folder of your own images.")
-    return found, "\n".join(map(printable, _lines(found, calibrate)))
+    text = "\n".join(map(printable, _lines(found, calibrate)))
+    if not (tuned := tune_for and _tune(settings, calibrate, found, tune_for)):
+        return asdict(found) | {"tuning": None}, text
+    return asdict(found) | {"tuning": asdict(tuned)}, f"{search_text(tuned)}\n\n{text}"
+
+
+def _tune(
+    settings: DetectorSettings, calibrate: Path | None, found: Ranking, seconds: float
+) -> Search | None:
+    """If MIGraphX works on a GPU here. A search that fails does not cost the user the table."""
+    if not any(row.device.startswith("rocm") and row.status == "ok" for row in found.rows):
+        return None
+    if settings.model.precision == "int8":
+        settings = settings.but(calibrate=calibrate)
+    try:
+        return search(settings, seconds)
+    except DeviceError as error:
+        log.error("%s", error)
+        return None
 
 
 def _can_try_int8(model: Path, settings: DetectorSettings) -> bool:

@@ -20,6 +20,13 @@ _RETRY_VARIABLES = ("YOLO_ROCM_GPU_TIMEOUT", "MIGRAPHX_GPU_COMPILE_PARALLEL")
 _CPU_FIELDS = ("model name", "flags", "CPU implementer", "CPU part", "Features")  # x86, then Arm.
 
 
+class RememberedError(DeviceError):
+    """A recent failure that was not tried again."""
+
+    first: str
+    """Its message at the time."""
+
+
 def check_once(key: cache.Facts, check: Callable[[], None], device: str, retries: bool) -> None:
     """Calls `check`, unless it has passed before under `key`."""
 
@@ -44,10 +51,12 @@ def entry_or_failure(
         failure = None if retries else cache.recall(failure_key)
         if failure and 0 <= time.time() - failure["time"] < _FAILURE_SECONDS:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(failure["time"]))
-            raise DeviceError(
+            remembered = RememberedError(
                 f"{failure['message']} That was on {when}, and `auto` waits a day to try again.",
                 f"{failure['hint']} --device {device.partition(':')[0]} tries again now.",
             )
+            remembered.first = failure["message"]
+            raise remembered
         cache.forget(failure_key)
         try:
             return build(folder)

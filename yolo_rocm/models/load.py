@@ -22,6 +22,7 @@ from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_
 from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.onnx_model import OnnxModel
 from yolo_rocm.models.spec import Plan
+from yolo_rocm.models.tuning import apply_tuning
 from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.system.files import check_writable, replacing, sha256, writing
 from yolo_rocm.types import Labels
@@ -45,6 +46,7 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     labels = resolve_labels(settings, file.info.class_count, file.info.names)
 
     def load_on(engine: Engine) -> Model:
+        apply_tuning(engine, file, settings)
         return OnnxModel(file, labels, engine, settings)
 
     if is_named_device:
@@ -94,6 +96,7 @@ def export_mxr(source: Path, output: Path, settings: ModelSettings) -> Model:
     info = file.info
     names = class_names(settings.labels, info.class_count, info.names)
     labels = resolve_labels(settings, info.class_count, info.names)
+    apply_tuning(engine, file, settings)
     model = OnnxModel(file, labels, engine, settings)
     with (
         model.graph(Plan(model.spec.size, model.fixed_batch or 1)) as graph,

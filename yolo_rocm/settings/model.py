@@ -9,6 +9,7 @@ from typing import Self
 
 from yolo_rocm.errors import ModelError, SettingError, caused_by
 from yolo_rocm.settings.checks import check_choice, check_range
+from yolo_rocm.settings.tuning import Tuning
 from yolo_rocm.types import Normalisation, Size
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
@@ -44,6 +45,8 @@ class ModelSettings:
     rewrite: bool = True
     conserve_cpu: bool = False
     tune: str = "normal"
+    candidate: Tuning | None = None
+    """No flag: the search sets it, in place of the stored winner."""
     labels: Path | tuple[str, ...] | None = None
     aggregate_labels: bool = False
     groups: Mapping[str, Sequence[str]] | None = None

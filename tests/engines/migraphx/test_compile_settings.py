@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cli import run
-from yolo_rocm.engines.migraphx import compiler
+from yolo_rocm.engines.migraphx import compiler, switches
 from yolo_rocm.engines.migraphx.engine import installed_release
 
 DISABLE, ENABLE = "MIGRAPHX_DISABLE_WINOGRAD", "MIGRAPHX_ENABLE_WINOGRAD"
@@ -27,4 +27,4 @@ def test_quick_tuning_says_when_it_does_nothing(model, tune):
     stderr = run("compile", model, "--device", "rocm", "--no-verify", "--tune", tune).stderr
     release = [int(part) for part in installed_release().migraphx_version.split(".")]
     assert ("--tune quick does nothing" in stderr) == (tune == "quick" and release < [2, 16])
-    assert compiler._gpu_target_reads("MIGRAPHX_TRACE_BENCHMARKING")
+    assert switches.gpu_target_reads("MIGRAPHX_TRACE_BENCHMARKING")

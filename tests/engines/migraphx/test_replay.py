@@ -17,6 +17,7 @@ from yolo_rocm.engines.migraphx.sessions import open_session
 from yolo_rocm.engines.session import Graph, HipGraph
 from yolo_rocm.errors import DeviceError
 from yolo_rocm.models.graph.builder import floats
+from yolo_rocm.settings.tuning import Tuning
 from yolo_rocm.system.files import sha256
 
 pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_cache")]
@@ -140,6 +141,17 @@ def test_graphs_can_be_switched_off(claim, monkeypatch, model, photo):
     assert "Give 0 or 1" in error_of(
         "detect", photo, "--model", model, "--device", "rocm", status=2
     )
+
+
+@pytest.mark.parametrize(("switch", "is_used"), [("", False), ("1", True)])
+def test_tuning_rules_a_graph_out_unless_the_user_asks_for_one(claim, monkeypatch, switch, is_used):
+    claim(7, 1)
+    monkeypatch.setenv("YOLO_ROCM_HIP_GRAPH", switch)
+    engine = MigraphxEngine(0)
+    engine.use(Tuning(hip_graph=False))
+    with closing(engine.open_mxr(program(WHOLE_WORKGROUPS))) as session:
+        assert session.hip_graph.is_used == is_used
+        assert_doubles(session)
 
 
 def test_a_detector_whose_capture_fails_gives_the_same_results(claim, model, photo):

@@ -1,7 +1,6 @@
 """Compiles in a child process, because a compile takes minutes and can abort."""
 
 import logging
-import mmap
 import os
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from yolo_rocm.engines.gpus import visible_name
+from yolo_rocm.engines.migraphx.compile_cache import CompileCache
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.library import migraphx
 from yolo_rocm.engines.migraphx.locate import (
@@ -20,9 +20,11 @@ from yolo_rocm.engines.migraphx.locate import (
     loaded_libraries,
     own_folders,
 )
+from yolo_rocm.engines.migraphx.switches import SKIP_SEARCH, gpu_target_reads, variables_for
 from yolo_rocm.engines.session import Graph
 from yolo_rocm.engines.watchdog import OPENING_PATIENCE, hang_seconds, no_answer
 from yolo_rocm.errors import DeviceError, YoloRocmError
+from yolo_rocm.settings.tuning import Tuning
 from yolo_rocm.system import child
 from yolo_rocm.system.progress import Tick, slow_step
 from yolo_rocm.system.signals import KILLED, STOP_SIGNALS, cause_of_death
@@ -32,22 +34,46 @@ log = logging.getLogger(__name__)
 
 _IDLE_CPU_SHARE = 0.005
 """A compile that uses less of one core than this has hung. A blocked wait still uses a little."""
-_SKIP_SEARCH = "MIGRAPHX_SKIP_BENCHMARKING"
+_UNTUNED = Tuning()
 
 
-def compile_graph(graph: Graph, gpu_index: int | None, output: Path, description: str) -> None:
-    tuning = {_SKIP_SEARCH: "1"} if graph.tune == "quick" else {}
-    if tuning and gpu_index is not None and not _gpu_target_reads(_SKIP_SEARCH):
+def compile_graph(
+    graph: Graph,
+    gpu_index: int | None,
+    output: Path,
+    description: str,
+    tuning: Tuning = _UNTUNED,
+    caches: CompileCache | None = None,
+) -> None:
+    effort = {SKIP_SEARCH: "1"} if graph.tune == "quick" else {}
+    if effort and gpu_index is not None and not gpu_target_reads(SKIP_SEARCH):
         log.warning(
             "--tune quick does nothing with this MIGraphX, so the compile takes its usual time. "
             "It needs MIGraphX 2.16 (ROCm 7.13) or later."
         )
     job = partial(_compile, replace(graph, check=None), gpu_index is not None, output)
-    environment = _child_environment() | _only_gpu(gpu_index) | tuning
+    environment = _child_environment() | _only_gpu(gpu_index) | effort
     with slow_step(description, is_long=True) as tick:
-        outcome = child.call("compile", job, _hang_watch(tick), environment)
-        if not outcome.returned or outcome.value is not None:
-            raise _failure(outcome)
+
+        def attempt(variables: dict[str, str]) -> None:
+            outcome = child.call("compile", job, _hang_watch(tick), environment | variables)
+            if not outcome.returned or outcome.value is not None:
+                raise _failure(outcome)
+
+        if caches is None:
+            return attempt(variables_for(tuning))
+        try:
+            with caches.lent() as paths:
+                attempt(variables_for(tuning, *paths))
+        except _CompileError as error:
+            # A kernel that suited one model may not compile inside another.
+            log.info("%s Trying once more, without MIGraphX's own caches.", error.message)
+            attempt(variables_for(tuning))
+            caches.discard()
+
+
+class _CompileError(DeviceError):
+    """MIGraphX itself gave up. It did not hang, and nothing killed it."""
 
 
 def _compile(graph: Graph, on_gpu: bool, output: Path) -> None:
@@ -113,18 +139,6 @@ def _child_environment() -> dict[str, str]:
     return environment
 
 
-def _gpu_target_reads(variable: str) -> bool:
-    """Searches the library for the name, because MIGraphX silently ignores unknown variables."""
-    for library in loaded_libraries(r"libmigraphx_gpu\.so"):
-        with (
-            library.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
-        ):
-            if image.find(variable.encode()) >= 0:
-                return True
-    return False
-
-
 def _failure(outcome: child.Outcome) -> YoloRocmError:
     status, message = outcome.status, outcome.last_error_line
     if outcome.value is not None and "error" not in message.lower():
@@ -142,11 +156,11 @@ def _failure(outcome: child.Outcome) -> YoloRocmError:
             "Free some memory, or set MIGRAPHX_GPU_COMPILE_PARALLEL=1.",
         )
     if status < 0:
-        return DeviceError(
+        return _CompileError(
             f"MIGraphX aborted while compiling ({cause_of_death(status)}){detail}.",
             "Try again with MIGRAPHX_DISABLE_MLIR=1 set, or with --precision fp32.",
         )
-    return DeviceError(
+    return _CompileError(
         f"MIGraphX cannot compile this model{detail}.",
         "Try --precision fp32, a newer ROCm, or --device cpu.",
     )

@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from yolo_rocm.engines.gpus import VISIBILITY_VARIABLES
+from yolo_rocm.engines.migraphx import switches
+from yolo_rocm.engines.migraphx.compile_cache import CompileCache
 from yolo_rocm.engines.migraphx.compiler import compile_graph
 from yolo_rocm.engines.migraphx.hip import HipDevice
 from yolo_rocm.engines.migraphx.library import migraphx
@@ -16,11 +18,13 @@ from yolo_rocm.engines.migraphx.locate import loaded_libraries
 from yolo_rocm.engines.migraphx.mxr import MxrHeader, compiled_for, read_header
 from yolo_rocm.engines.migraphx.replay import obstacle
 from yolo_rocm.engines.migraphx.sessions import capture_lock, open_session
+from yolo_rocm.engines.migraphx.tuning_file import TuningFile
 from yolo_rocm.engines.session import Engine, Graph, Session
-from yolo_rocm.engines.verdicts import check_once, entry_or_failure, variables
+from yolo_rocm.engines.verdicts import RememberedError, check_once, entry_or_failure, variables
 from yolo_rocm.engines.watchdog import WatchedSession, start_with_timeout
 from yolo_rocm.errors import DeviceError, ModelError
 from yolo_rocm.settings.model import PRECISIONS
+from yolo_rocm.settings.tuning import Tuning
 from yolo_rocm.system import cache
 from yolo_rocm.system.child import scratch_folder
 
@@ -28,6 +32,10 @@ log = logging.getLogger(__name__)
 
 _PROGRAM = "program.mxr"
 _RECOMPILE = "Compile it again here with `yolo-rocm compile MODEL.onnx`, or pass the ONNX file."
+_UNSUITED = (
+    "The stored tuning (%s) fails for this input, so MIGraphX's own layout and MLIR choices are "
+    "used for it. %s"
+)
 _CODEGEN_VARIABLES = (
     r"(MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!PATH$|TRACE|TIME|LOG|ENABLE_LOG|GPU_COMPILE_PARALLEL)"
     r"|HSA_OVERRIDE_GFX_VERSION"
@@ -44,6 +52,7 @@ class MigraphxEngine(Engine):
         migraphx()
         self._gpu_index = gpu_index
         self._gpu: HipDevice | None = None
+        self._tuning, self._is_candidate = Tuning(), False
         if gpu_index is None:
             super().__init__("ref", "ref (MIGraphX's slow CPU reference)", PRECISIONS)
         else:
@@ -54,6 +63,28 @@ class MigraphxEngine(Engine):
             # Not on this thread: HIP 6.4 crashes at exit if the main thread is a late caller.
             has_no_graphs = obstacle(start_with_timeout(gpu.runtime_release))
             self.camera_batch = self.bulk_batch if has_no_graphs else 1
+
+    def use(self, tuning: Tuning, is_candidate: bool = False) -> None:
+        """Before anything is opened. A candidate that fails is an error, unlike a winner."""
+        self._tuning, self._is_candidate = tuning, is_candidate
+        if tuning.precision == "fp32":  # Any other is the default, or was asked for.
+            self.default_precision = "fp32"
+        self.bulk_batch = tuning.batch or self.bulk_batch
+        self.bulk_sessions = tuning.sessions or self.bulk_sessions
+        self.camera_batch = min(self.camera_batch, self.bulk_batch)
+
+    def compile_choices(self) -> list[tuple[str, str]]:
+        """The fields of a `Tuning`, with values, that this release has and the user left open."""
+        assert self._gpu
+        layouts = [("layout", layout) for layout in switches.layouts()]
+        return layouts + [("mlir", mode) for mode in switches.mlir_modes(self._gpu.gfx)]
+
+    def tuning_file(self, model: cache.Facts) -> TuningFile:
+        """GPUs of one kind share it. Installing the same libraries again does not make it stale."""
+        assert self._gpu
+        conditions = self._fingerprint()
+        conditions["libraries"] = [(name, size) for name, size, _ in conditions["libraries"]]
+        return TuningFile(model | {"gpu": [self._gpu.name, self._gpu.gfx]}, conditions)
 
     def open(self, graph: Graph, threads: int = 0) -> Session:
         """The check belongs to the compile, so that an exported .mxr has passed it too."""
@@ -68,6 +99,26 @@ class MigraphxEngine(Engine):
                 "This graph has NMS built in, for which MIGraphX gives wrong boxes.",
                 "Drop --no-rewrite if you passed it, export without NMS, or use --device cpu.",
             )
+        tuning, retries = self._tuning, graph.retries_failures
+        with ExitStack() as stack:
+            program = None
+            if (tuning.layout or tuning.mlir) and not self._is_candidate:
+                try:  # The search tried other shapes than this one.
+                    program = stack.enter_context(self._program(graph, tuning, retries=False))
+                except DeviceError as error:
+                    cause = error.first if isinstance(error, RememberedError) else error.message
+                    log.warning(_UNSUITED, tuning, cause, extra={"once": True})
+                    tuning = Tuning()
+            yield program or stack.enter_context(self._program(graph, tuning, retries))
+
+    @contextmanager
+    def _program(self, graph: Graph, tuning: Tuning, retries: bool) -> Iterator[Path]:
+        conditions = self._fingerprint()
+        if graph.tune != "normal":
+            conditions["tune"] = graph.tune
+        if tuning.layout or tuning.mlir:
+            conditions["tuning"] = [tuning.layout, tuning.mlir]
+        caches = CompileCache(conditions | {"gpu": self._gpu.name}) if self._gpu else None
 
         def build(folder: Path) -> cache.Facts:
             if self._gpu:
@@ -77,15 +128,22 @@ class MigraphxEngine(Engine):
                     extra={"once": True},
                 )
             task = f"Compiling for {self._gpu.gfx if self._gpu else 'ref'}"
-            compile_graph(graph, self._gpu_index, folder / _PROGRAM, task)
+            compile_graph(graph, self._gpu_index, folder / _PROGRAM, task, tuning, caches)
             return {}
 
-        key = {"graph": graph.digest, "shape": graph.input_shape, **self._fingerprint()}
-        if graph.tune != "normal":
-            key["tune"] = graph.tune
-        with entry_or_failure(key, build, self.device, graph.retries_failures) as entry:
+        def check(session: Session) -> None:
+            assert graph.check
+            try:
+                graph.check(session)
+            except DeviceError:
+                if caches:  # Or the next compile would choose the same kernels.
+                    caches.discard()
+                raise
+
+        key = {"graph": graph.digest, "shape": graph.input_shape, **conditions}
+        with entry_or_failure(key, build, self.device, retries) as entry:
             if graph.check is not None:
-                self._check_once(entry, graph.check, graph.retries_failures)
+                self._check_once(entry, check, retries)
             yield entry.folder / _PROGRAM
 
     def _check_once(
@@ -108,7 +166,8 @@ class MigraphxEngine(Engine):
         if self._gpu is None:  # No watchdog: a run on the ref target can take minutes.
             return open_session(path, None)
         return WatchedSession(
-            lambda: open_session(path, self._gpu), lambda: capture_lock.is_exclusive
+            lambda: open_session(path, self._gpu, self._tuning.hip_graph),
+            lambda: capture_lock.is_exclusive,
         )
 
     def check_mxr(self, path: Path) -> None:

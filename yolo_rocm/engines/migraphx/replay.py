@@ -18,7 +18,7 @@ _CORRUPTS_REPLAYS = (7, 2)
 Run = Callable[[], list[Array]]
 
 
-def obstacle(release: tuple[int, int]) -> str | None:
+def obstacle(release: tuple[int, int], pays: bool = True) -> str | None:
     """Why no graph is captured on this release of HIP, if none is."""
     if (switch := os.environ.get(_SWITCH) or "1") not in ("0", "1"):
         raise SettingError(f'{_SWITCH} is "{switch}".', "Give 0 or 1.")
@@ -29,7 +29,13 @@ def obstacle(release: tuple[int, int]) -> str | None:
         return f"HIP before 7.1 can drop work from a graph, and this is {major}.{minor}"
     if release == _CORRUPTS_REPLAYS:
         return f"HIP {major}.{minor} is reported to corrupt the results of graphs"
+    if not (pays or is_chosen_by_user()):
+        return "tuning found this model faster without one"
     return None
+
+
+def is_chosen_by_user() -> bool:
+    return bool(os.environ.get(_SWITCH))
 
 
 def mismatch(buffer: Array, run: Run, replay: Run) -> str | None:

@@ -24,9 +24,9 @@ _POISON = 0xFF
 """As a float, NaN."""
 
 
-def open_session(path: Path, device: HipDevice | None) -> Session:
+def open_session(path: Path, device: HipDevice | None, graph_pays: bool = True) -> Session:
     """On a GPU, it replays a HIP graph if that can be trusted."""
-    reason = device and replay.obstacle(device.runtime_release())
+    reason = device and replay.obstacle(device.runtime_release(), graph_pays)
     session = _load(path, device)
     if not isinstance(session, _StreamSession):
         return session
