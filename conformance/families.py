@@ -62,7 +62,8 @@ def check(photos: Path, folder: Path, name: str, rewrite: bool) -> tuple[list[An
     with Detector(
         folder / f"{name}.onnx",
         device="cpu",
-        imgsz=export.size,
+        imgsz=(export.size, export.size),
+        full_decode=True,
         rewrite=rewrite,
         score_threshold=SCORE_THRESHOLD,
         nms_threshold=None if export.options == END_TO_END or "rtdetr" in name else IOU_THRESHOLD,

@@ -58,7 +58,7 @@ def main() -> int:
     parser.add_argument("exports", type=Path)
     parser.add_argument("names", nargs="*", help="file names, without .onnx")
     parser.add_argument(
-        "--imgsz", type=lambda text: DetectorSettings.parse(imgsz=text).model.imgsz, default="128"
+        "--imgsz", type=lambda text: DetectorSettings.parse(imgsz=text).model.size, default="128"
     )
     args = parser.parse_intermixed_args()
     real = args.data / "models"

@@ -7,7 +7,7 @@ from PIL import Image
 
 import yolo_rocm
 from tests.support import scenes
-from tests.support.checks import assert_same, reference, rows
+from tests.support.checks import as_exported, assert_same, reference, rows
 from yolo_rocm import Detector, InputError, YoloRocmError
 
 
@@ -66,7 +66,8 @@ def test_it_outlives_a_bad_input_but_not_close(detector, photo):
     [("yolov8n", "yolov8n"), ("yolov8n-dynamic", "yolov8n"), ("yolov8n-int8", "yolov8n-int8")],
 )
 def test_it_matches_ultralytics(data, name, recorded_as):
-    with Detector(data / f"models/{name}.onnx", device="cpu", nms_threshold=0.45) as detector:
+    settings = {"device": "cpu", "nms_threshold": 0.45, **as_exported(name)}
+    with Detector(data / f"models/{name}.onnx", **settings) as detector:
         for photo, expected in reference(data, "ultralytics")[recorded_as].items():
             assert_same(rows(detector(data / photo)), expected, min_iou=0.93, score_within=0.04)
 

@@ -35,7 +35,7 @@ from yolo_rocm.stages.stage import ResultStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.workers import Worker
-from yolo_rocm.types import Detections, Frame, ImageLike, Result, Source
+from yolo_rocm.types import Detections, Frame, ImageLike, Result, Size, Source
 
 log = logging.getLogger(__name__)
 
@@ -96,10 +96,7 @@ class Detector:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
         if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
             raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
-        settings, model = self.settings, self.model
-        least_side = model.least_side if settings.reading.reduces_jpegs else None
-        still = read_reduced(image, least_side, settings.reading.max_pixels, "")
-        frame = Frame("", 0, None, *still.size[::-1], 0, still.pixels)
+        settings, model, frame = self.settings, self.model, self.read(image)
         with self._callers:
             plan = self._executor.plan(model.input_size(frame, settings.detection.tile))
             return self._executor.detect(plan, [frame], settings)[0].detections
@@ -194,9 +191,18 @@ class Detector:
         """`stream`, for sources that are already expanded, through the caller's stages."""
         yield from stream(self._executor, sources, settings or self.settings, stages, image_count)
 
-    def predictor(self, batch: int | None = None) -> AbstractContextManager[Predictor]:
+    def read(self, image: ImageLike) -> Frame:
+        """For the model alone: its pixels may be fewer than its width and height say."""
+        reading = self.settings.reading
+        least_side = self.model.least_side if reading.reduces_jpegs else None
+        still = read_reduced(image, least_side, reading.max_pixels, "")
+        return Frame("", 0, None, *still.size[::-1], 0, still.pixels)
+
+    def predictor(
+        self, batch: int | None = None, size: Size | None = None
+    ) -> AbstractContextManager[Predictor]:
         """Lends one session, to time or check its steps, or to run a batch of a chosen size."""
-        plan = self._executor.plan(self.model.spec.size)
+        plan = self._executor.plan(size or self.model.spec.size)
         return self._executor.predictor(replace(plan, batch=batch or plan.batch))
 
     def _open(self, settings: DetectorSettings) -> None:

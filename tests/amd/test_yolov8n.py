@@ -203,8 +203,8 @@ def test_nv12_is_converted_on_the_gpu(yolov8n, zidane, precision):
         assert_alike(found, expected, *LIMITS[precision][:2])
 
 
-def test_fast_photos_of_two_shapes_and_a_video(data, yolov8n, zidane):
+def test_photos_of_two_shapes_and_a_video(data, yolov8n, zidane):
     frame = cv2.resize(cv2.imread(str(zidane)), (640, 360))
     sources = zidane, data / "photos/bus.jpg", zidane, videos.save([frame] * 3, "clip.mp4")
-    flags = "--model", yolov8n, "--imgsz", "160", "--fast", "--batch", "2", *IN_FP32
+    flags = "--model", yolov8n, "--imgsz", "160", "--batch", "2", *IN_FP32
     assert_gpu_agrees(FP32, *sources, *flags)

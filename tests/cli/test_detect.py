@@ -187,6 +187,7 @@ def test_debug_shows_the_traceback(photo):
 @pytest.mark.parametrize("path_flags", [[], ["--no-rewrite"]])
 def test_it_gives_the_original_scripts_numbers(data, yolov8n, kind, labels, flags, path_flags):
     flags = [*flags, *path_flags, "--letterbox", "top-left", "--agnostic-nms", "--no-output"]
+    flags += ["--imgsz", "640x640", "--full-decode"]
     for name, lines in reference(data, "original-script")[kind].items():
         output = run(
             "detect", data / name, "--model", yolov8n, "--labels", data / "labels" / labels, *flags

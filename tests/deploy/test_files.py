@@ -113,7 +113,7 @@ def test_frigates_config_fits_the_compose_file():
     endpoint = urlsplit(detector["endpoint"])
     assert "ports" not in dockerfile.compose_services()[endpoint.hostname]
     assert settings["zmq"] == f"tcp://0.0.0.0:{endpoint.port}"
-    assert f"--imgsz={config['model']['width']}" in dockerfile.compose_command()
+    assert "--imgsz={height}x{width}".format(**config["model"]) in dockerfile.compose_command()
     assert settings["models"][0].partition("=")[2] in catalogue()
 
 

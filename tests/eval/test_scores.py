@@ -81,7 +81,7 @@ def test_scores_equal_pycocotools(data, model, annotations, merged, kinds):
         assert own == pytest.approx(per_class[per_class >= 0], abs=1e-4)
 
 
-def test_the_defaults_give_the_reference_figure(data):
-    flags = ["--model", data / "models/yolo26n-end2end.onnx", "--json"]
+def test_the_square_gives_the_reference_figure(data):
+    flags = ["--model", data / "models/yolo26n-end2end.onnx", "--imgsz", "640x640", "--json"]
     report = json.loads(run("eval", data / "coco/instances.json", *flags).stdout)
     assert report["map50_95"] == pytest.approx(0.433, abs=0.002)

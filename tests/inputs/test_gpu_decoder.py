@@ -127,7 +127,10 @@ def read(path, first_frame=0, **settings):
 
 
 def assert_like_software(path, levels=0, **settings):
-    (expected, expected_error), (frames, error) = read(path), read(path, **settings)
+    (expected, expected_error), (frames, error) = (
+        read(path, decoder="software"),
+        read(path, **settings),
+    )
     assert error == expected_error
     facts = [[(f.index, f.time, f.width, f.height) for f in fs] for fs in (frames, expected)]
     assert facts[0] == facts[1] != []
@@ -227,7 +230,8 @@ def test_a_resumed_run_starts_at_its_frame_and_keeps_its_decoder(starts):
     assert [(f.index, f.time) for f in frames] == [(15, 0.6), (20, 0.8), (25, 1)]
     arguments = "a.mp4", "--results", "a.jsonl", "--resume"
     run("detect", *arguments, "--decoder", "vaapi")
-    assert "decoder" in error_of("detect", *arguments)
+    run("detect", *arguments)
+    assert "decoder" in error_of("detect", *arguments, "--decoder", "software")
 
 
 def test_a_picture_that_stayed_on_the_gpu_is_decoded_again_when_asked_for(starts):
@@ -329,7 +333,9 @@ def test_the_command_draws_at_full_size_and_drawing_changes_no_detection(starts)
     assert [record["frame"] for record in plain] == [0, 2, 4]
     assert plain[0]["detections"][0]["box"] == [2 * side for side in scenes.RED_BOX]
     assert videos.read("out.mp4")[0][1].shape == (192, 256, 3)
-    assert records(path, "--decoder", "vaapi", "--tile") == records(path, "--tile")
+    assert records(path, "--decoder", "vaapi", "--tile") == records(
+        path, "--decoder", "software", "--tile"
+    )
     assert [arguments.count("-map") for _, arguments in starts()] == [1, 2, 1]
 
 
@@ -368,3 +374,9 @@ def test_scaling_on_a_vulkan_device(kind, starts, monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", str(drivers[0]))
     monkeypatch.setenv("STAND_IN_MODES", "vulkan")
     assert assert_like_software(CLIPS[kind](), decoder="vaapi")[1] is None
+
+
+@pytest.mark.parametrize(("flags", "count"), [([], 1), (["--full-decode"], 0)])
+def test_the_gpu_decodes_unasked(starts, flags, count):
+    assert len(records(clip("a.mp4"), *flags)) == 30
+    assert len(starts()) == count

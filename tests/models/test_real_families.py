@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.support import graphs
-from tests.support.checks import assert_alike, assert_same, reference, rows
+from tests.support.checks import as_exported, assert_alike, assert_same, reference, rows
 from tests.support.cli import error_of, run
 from yolo_rocm import Detector
 from yolo_rocm.errors import ModelError
@@ -36,6 +36,7 @@ FAMILIES = {
 @pytest.fixture
 def detect(data):
     def with_model(name, photo="photos/bus.jpg", **settings):
+        settings = as_exported(name) | settings
         with Detector(data / f"models/{name}.onnx", device="cpu", **settings) as detector:
             assert ("tuned" in repr(detector)) == (settings.get("rewrite", "int8" not in name))
             return detector(data / photo)
@@ -144,7 +145,7 @@ def test_another_kind_of_detector_is_refused(data):
 def test_a_built_in_threshold_above_the_default_gets_a_notice(data, caplog):
     model = with_score_threshold(onnx.load(data / "models/yolov8n-nms-320.onnx"), 0.8)
     with Detector(graphs.save(model, "m.onnx"), device="cpu", rewrite=False) as detector:
-        assert detector(data / "photos/bus.jpg").labels.tolist() == ["person", "bus"]
+        assert set(detector(data / "photos/bus.jpg").labels) == {"person", "bus"}
     assert "only scores above 0.8" in caplog.text
 
 

@@ -255,7 +255,7 @@ def test_a_job_of_format_1_keeps_its_shapes_and_its_decoding(data, yolov8n, flag
     run(*job)
     path = Path("out.jsonl.resume/settings.json")
     settings = json.loads(path.read_text())["settings"]
-    del settings["photo_aspects"], settings["full_decode"]
+    del settings["photo_aspects"], settings["video_aspects"], settings["full_decode"]
     settings |= {"fast_decode": False, "decoder": None, "video_at_its_own_aspect": True} | earlier
     path.write_text(json.dumps({"format": 1, "settings": settings}))
     scenes.save(photo, "in/second.jpg")

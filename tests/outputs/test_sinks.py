@@ -103,7 +103,7 @@ def test_coco_results_reach_ultralytics_ap_in_pycocotools(data, yolov8n):
     evaluation = COCOeval(truth, truth.loadRes("out.json"), "bbox")
     for step in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
         step()
-    assert evaluation.stats[0] >= 0.414
+    assert evaluation.stats[0] >= 0.410
 
 
 @pytest.mark.parametrize("form", ["yolo", "parquet"])

@@ -79,7 +79,7 @@ def test_other_settings_are_refused_and_change_nothing(data_set):
         (["--results", "out"], 1, "already holds results"),
         (["--results", ".", "--resume"], 1, "files that --ray did not write"),
         (["--results", "photo.png"], 1, "is a file"),
-        (["--results", "newer", "--resume"], 1, "has format 2"),
+        (["--results", "newer", "--resume"], 1, "has format 3"),
         (["--results", "gs://bucket"], 2, "Give a folder or s3://"),
         (["--results", "s3://key:hidden@bucket/x"], 1, '"s3://key:***@bucket/x"'),
         (["--results", "new", "--device", "rocm:1"], 2, "Ray assigns the GPUs"),
@@ -90,7 +90,7 @@ def test_refusals_come_before_ray_starts(data_set, photo, monkeypatch, arguments
     monkeypatch.setattr("yolo_rocm.ray.cluster.prepare", str)  # It sets variables.
     monkeypatch.setattr("yolo_rocm.ray.cluster.connected", None)
     Path("newer").mkdir()
-    Path("newer", STATE).write_text(json.dumps({"format": 2}))
+    Path("newer", STATE).write_text(json.dumps({"format": 3}))
     assert words in error_of("detect", photo, "--ray", "local", *arguments, status=status)
     assert sources() == ["a", "b"]
 

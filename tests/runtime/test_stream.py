@@ -147,6 +147,7 @@ def test_a_folder_of_images_is_tracked_as_a_sequence(detector):
         ((1080, 1920), {}, (384, 640)),
         ((1920, 1080), {}, (640, 384)),
         ((480, 640), {}, (480, 640)),
+        ((480, 720), {}, (448, 640)),
         ((1000, 1000), {}, (640, 640)),
         ((1080, 1920), {"imgsz": 320}, (192, 320)),
         ((1080, 1920), {"imgsz": "640x640"}, (640, 640)),
@@ -166,7 +167,7 @@ def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, siz
         ((3000, 4000), {"imgsz": "640x640"}, (640, 640)),
         ((3000, 4000), {"imgsz": (320, 320), "fast": True}, (320, 320)),
         ((3000, 4000), {}, (480, 640)),
-        ((640, 427), {}, (640, 480)),
+        ((640, 427), {}, (640, 448)),
         ((200, 3000), {}, (384, 640)),
         ((500, 600), {}, (640, 640)),
         ((3000, 4000), {"imgsz": 320}, (256, 320)),
@@ -174,7 +175,7 @@ def test_video_runs_at_its_own_aspect_where_it_may(yolov8n, frame, settings, siz
         ((3000, 4000), {"tile": True}, (640, 640)),
     ],
 )
-def test_a_photo_runs_at_one_of_videos_shapes(yolov8n, photo, settings, size):
+def test_a_photo_runs_at_its_own_aspect(yolov8n, photo, settings, size):
     with Detector(yolov8n, device="cpu", **settings) as detector:
         frame = Frame("a.jpg", 0, None, photo[1], photo[0], 0, None)
         assert detector.model.input_size(frame, detector.settings.detection.tile) == size

@@ -5,6 +5,12 @@ import json
 import numpy as np
 
 
+def as_exported(name):
+    """The settings that give other tools' numbers for one of the real models."""
+    side = 320 if "320" in str(name) else 416 if "yolox" in str(name) else 640
+    return {"imgsz": (side, side), "full_decode": True}
+
+
 def iou(a, b):
     width = max(0, min(a[2], b[2]) - max(a[0], b[0]))
     height = max(0, min(a[3], b[3]) - max(a[1], b[1]))

@@ -73,7 +73,7 @@ def test_the_documented_file_is_read(monkeypatch):
     assert [(c.name, c.threshold) for c in door.classes] == [("person", 0.4), ("vehicle", 0.5)]
     assert [region.kind for region in door.regions] == ["line", "zone", "ignored area"]
     assert (door.fps, door.motion) == (10, True)
-    assert (config.settings.model.imgsz, config.settings.reading.decoder) == ((320, 320), "auto")
+    assert (config.settings.model.imgsz, config.settings.reading.wanted_decoder) == (320, "auto")
     assert (config.mqtt.port, config.mqtt.password) == (1883, "abc")
     assert config.webhooks[0].headers == {"Authorization": "Bearer abc"}
     assert config.storage.folder == Path("etc/watch-data")

@@ -229,15 +229,15 @@ def test_a_start_that_fails_leaves_the_broker_alone(model, clip):
 
 @pytest.mark.usefixtures("emulator", "shared_cache")
 @pytest.mark.parametrize(
-    "fast",
-    [pytest.param(True, marks=pytest.mark.migraphx), pytest.param(False, marks=pytest.mark.amd)],
+    "full_decode",
+    [pytest.param(False, marks=pytest.mark.migraphx), pytest.param(True, marks=pytest.mark.amd)],
 )
-def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_survived(model, fast):
+def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_survived(model, full_decode):
     cameras = {}
     for number, name in enumerate("abc"):
         scene = scenes.squares(([32 * number, 32, 32 * number + 32, 64], (255, 0, 0)))
         cameras[name] = {"url": str(videos.save([scene] * 10, f"{name}.mp4")), "classes": "red"}
-    watch = Watch(model, cameras, device="rocm", precision="fp32", fast=fast)
+    watch = Watch(model, cameras, device="rocm", precision="fp32", full_decode=full_decode)
     with watch.running(EMU_FAULT="hang,from=1200", YOLO_ROCM_GPU_TIMEOUT=4):
         working = [watch.camera(name)["occupancy"] for name in cameras]
         assert not watch.camera("a", "no answer in 4 s")["occupancy"]
@@ -245,7 +245,7 @@ def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_survived(mod
     assert "Emulated GPU" in watch.log()
     assert watch.happenings() == [(name, "appear", "red") for name in cameras]
     for event in watch.events():
-        with Detector(model, device="cpu", fast=fast) as detector:
+        with Detector(model, device="cpu", full_decode=full_decode) as detector:
             found = next(detector.stream(cameras[event["source"]]["url"])).detections
         assert event["box"] == pytest.approx(found.boxes[0], abs=0.1)
         assert event["score"] == pytest.approx(found.scores[0], abs=0.005)

@@ -1,7 +1,6 @@
 """Times each stage of detecting in one image."""
 
 import itertools
-import sys
 import time
 from dataclasses import dataclass
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.engines.session import HipGraph, hip_graph_of
-from yolo_rocm.inputs.images import read_image
 from yolo_rocm.runtime.predictor import Predictor
 from yolo_rocm.types import ImageLike, Labels
 
@@ -47,22 +45,22 @@ def benchmark(
     detector: Detector, image: ImageLike, runs: int | None = None, seconds: float = 5.0
 ) -> Report:
     """Measures `runs` frames, or as many as fit in `seconds`. The caller has checked the image."""
-    model, settings = detector.model, detector.settings.detection
-    image_size = read_image(image, sys.maxsize).shape[:2]
+    settings, first = detector.settings.detection, detector.read(image)
+    image_size, input_size = (first.height, first.width), detector.model.input_size(first)
 
     def one_frame(predictor: Predictor) -> list[float]:
         start = time.perf_counter()
-        pixels = read_image(image, sys.maxsize)
+        pixels = detector.read(image).model_input
         decoded = time.perf_counter()
-        placement = predictor.preprocess(pixels)
+        placement = predictor.preprocess(pixels).for_full_size(image_size)
         prepared = time.perf_counter()
-        outputs = predictor.session.run()
+        outputs = predictor.infer()
         inferred = time.perf_counter()
         predictor.postprocess(outputs, placement, settings)
         marks = [start, decoded, prepared, inferred, time.perf_counter()]
         return [b - a for a, b in itertools.pairwise(marks)] + [marks[-1] - start]
 
-    with detector.predictor() as predictor:
+    with detector.predictor(size=input_size) as predictor:
         deadline = time.perf_counter() + _WARM_UP_SECONDS
         while time.perf_counter() < deadline:
             one_frame(predictor)
@@ -72,6 +70,7 @@ def benchmark(
             samples.append(one_frame(predictor))
         cpu_seconds = time.process_time() - cpu_start
 
+    model = detector.model
     medians, slowest = (1000 * np.percentile(samples, [50, 99], axis=0)).tolist()
     timings = (Timing(ms, p99, 1000 / ms) for ms, p99 in zip(medians, slowest, strict=True))
     return Report(
@@ -80,7 +79,7 @@ def benchmark(
         device=model.engine.description,
         precision=model.spec.precision,
         path="tuned" if model.spec.tuned else "plain",
-        input_size=model.spec.size,
+        input_size=input_size,
         image_size=image_size,
         runs=len(samples),
         stages=dict(zip(STAGES, timings, strict=True)),

@@ -239,8 +239,9 @@ def _measure(
         model = detector.model
         assert isinstance(model, OnnxModel)
         # First, because it overwrites the input, whose padding a predictor writes only once.
-        with detector.predictor() as predictor:
-            problems = model.problems(predictor.session, model.plan(model.spec.size))
+        size = model.input_size(detector.read(image))
+        with detector.predictor(size=size) as predictor:
+            problems = model.problems(predictor.session, model.plan(size))
         report = benchmark(detector, image, runs)
         accuracy = judge.measure(detector) if judge and not problems else None
     status: Status = "wrong" if problems else "ok"

@@ -296,7 +296,7 @@ def refuse(name: str, settings: ReadingSettings, cause: str) -> None:
     """Only `auto` goes on, in software."""
     if settings.wanted_decoder != "auto":
         raise InputError(f'VAAPI cannot decode "{name}": {cause}.', "Use --decoder software.")
-    log.info('Decoding "%s" in software: %s.', name, cause)
+    log.warning('Decoding "%s" in software: %s.', name, cause)
 
 
 def _nal_units(data: bytes, codec: str, extradata: bytes | None) -> Iterator[bytes]:

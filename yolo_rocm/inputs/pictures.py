@@ -148,7 +148,8 @@ class Picture:
         frame = Frame(*head, full_size, self.frames_per_second, source, None, *when)
         if found is not None:
             return Result.of(frame, found)
-        if not settings.reduces_video:
+        is_small = max(width, height) < self.input_side and not decoded.small
+        if is_small or not settings.reduces_video:
             return replace(frame, _pixels=full_size())
         size = geometry.reduced_size(self.input_side)
         reduced = _reduced(decoded.small or full_size.frame(), geometry, size)

@@ -7,7 +7,7 @@ from pathlib import Path
 from yolo_rocm.engines.session import Engine, Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.spec import ModelSpec, Plan
-from yolo_rocm.settings.model import ASPECTS, ModelSettings, format_size
+from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.types import STRIDE, Frame, Labels, Size
 
 
@@ -79,7 +79,8 @@ class Model:
         size = self.spec.size
         if not self.resizable or self._stretches or is_tiled:
             return [size]
-        long, aspects = size[0], self.settings.photo_aspects if is_photo else ASPECTS
+        long = size[0]
+        aspects = self.settings.photo_aspects if is_photo else self.settings.video_aspects
         shorts = [math.ceil(long * aspect / STRIDE) * STRIDE for aspect in aspects]
         oblongs = [one for short in shorts for one in ((short, long), (long, short))]
         return list(dict.fromkeys([*oblongs, size]))

@@ -25,7 +25,6 @@ _DETECTION = (
     "tile_overlap", "thresholds",
 )  # fmt: skip
 _LONGEST_VALUE = 40
-_FAST_ASPECTS_IN_FORMAT_1 = [9 / 16, 2 / 3, 3 / 4]
 
 
 def run_settings(
@@ -48,6 +47,7 @@ def run_settings(
         **{name: getattr(settings.detection, name) for name in _DETECTION},
         "classes": split_names(settings.detection.classes or (), model.labels.names) or None,
         "photo_aspects": () if settings.model.is_exact else settings.model.photo_aspects,
+        "video_aspects": settings.model.video_aspects,
         "full_decode": settings.reading.full_decode,
         "fast": settings.reading.fast or None,
         "ignore": [one.points for one in stages.regions if not one.is_counted] or None,
@@ -66,7 +66,8 @@ def from_format_1(settings: Mapping[str, Any]) -> StoredSettings:
     height, width = stored["imgsz"]
     is_reduced = {PHOTOS: stored.pop("fast_decode"), VIDEO: stored.get("decoder")}
     stored["full_decode"] = [kind for kind in is_reduced if not (is_fast or is_reduced[kind])]
-    stored["photo_aspects"] = _FAST_ASPECTS_IN_FORMAT_1 if is_fast and height == width else []
+    stored["photo_aspects"] = [9 / 16, 2 / 3, 3 / 4] if is_fast and height == width else []
+    stored["video_aspects"] = [9 / 16, 3 / 4]
     if height != width and stored.get("video_at_its_own_aspect"):
         stored["video_at_its_own_aspect"] = False
     return stored
@@ -83,11 +84,12 @@ def with_same_defaults(
     imgsz = model.imgsz
     if stored.get("video_at_its_own_aspect") is False and not aspects:
         imgsz = model.size
-    elif aspects == tuple(_FAST_ASPECTS_IN_FORMAT_1) and model.size and len(set(model.size)) == 1:
-        imgsz = model.size[0]
+    elif stored.get("fast") and aspects and model.size and len(set(model.size)) == 1:
+        imgsz = model.size[0]  # In format 1, --fast took any square for a long side.
     return settings.but(
         imgsz=imgsz,
         photo_aspects=aspects,
+        video_aspects=tuple(stored.get("video_aspects") or ()),
         full_decode=reading.full_decode or tuple(stored.get("full_decode") or ()),
         decoder=reading.decoder or stored.get("decoder") or "software",
         max_detections=settings.detection.max_detections or stored.get("max_detections"),
@@ -103,7 +105,8 @@ def with_same_precision(
         precision = stored.get("precision")
         if precision == "int8":
             return settings.but(int8_scope=stored.get("quantise") or "convolutions")
-        if precision in PRECISIONS and model.device == "auto" and not model.precision:
+        may_differ = model.device.startswith(("auto", "rocm"))  # Tuning can change rocm's.
+        if precision in PRECISIONS and may_differ and not model.precision:
             log.info("Carrying on in %s, as the earlier results were made in it.", precision)
             return settings.but(precision=precision)
     return settings

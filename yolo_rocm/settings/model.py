@@ -18,7 +18,7 @@ CHANNEL_ORDERS = ("rgb", "bgr")
 LETTERBOXES = ("center", "top-left", "stretch")
 MAX_SIDE = 8192
 MAX_BATCH = 256
-ASPECTS = (9 / 16, 3 / 4)
+ASPECTS = (9 / 16, 2 / 3, 3 / 4)
 """The shapes that pictures run at, besides the square. Each is another compile, so they are few."""
 
 PerChannel = float | str | Sequence[float]
@@ -53,7 +53,8 @@ class ModelSettings:
     letterbox: str | None = None
     int8_scope: str | None = None
     photo_aspects: tuple[float, ...] = ASPECTS
-    """No flag sets these two. They change only for a run that must match earlier results."""
+    video_aspects: tuple[float, ...] = ASPECTS
+    """No flag sets these three. They change only for a run that must match earlier results."""
 
     def __post_init__(self) -> None:
         with caused_by("device"):

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.migraphx, pytest.mark.usefixtures("emulator", "shared_
 def test_the_gpu_hides_what_the_cpu_does_and_needs_no_other_program(model, monkeypatch, kind):
     image, is_photo = hidden.large_scene(), kind == "photo"
     source = scenes.save(image, "a.png") if is_photo else videos.save([image], "a.mp4")
-    flags = "--model", model, "--precision", "fp32", "--fast", "--batch", "4"
+    flags = "--model", model, "--precision", "fp32", "--batch", "4"
     flags += "--blur", "red", "--solid", "--no-boxes"
     run("detect", source, *flags, "--device", "cpu", "--output", f"cpu{source.suffix}")
 

@@ -77,3 +77,13 @@ def test_serve_uses_it(model, photo, default_to_the_small_model):
     with serving("--device", "rocm") as server:
         assert server.request("POST", "/v1/detect", photo.read_bytes()).status == 200
         assert status(server)["precision"] == "fp32"
+
+
+@pytest.mark.amd
+def test_a_resumed_job_keeps_its_precision(model, photo):
+    flags = ("--model", model, "--device", "rocm", "--results", "a.jsonl", "--resume")
+    run("detect", photo, *flags)
+    store(model, WINNER)
+    notices = run("detect", photo, shutil.copy(photo, "new.png"), *flags).stderr
+    assert "Carrying on in fp16" in notices
+    assert len(Path("a.jsonl").read_text().splitlines()) == 2

@@ -56,9 +56,9 @@ def test_variants_combine(settings):
 
 @pytest.mark.parametrize(("class_ids", "family"), [([0], None), ([0, 5], None), ([0, 5], "v8")])
 def test_swapped_axes_are_not_taken_for_a_layout_with_objectness(yolov8n, bus, class_ids, family):
-    expected = detect(yolov8n, bus, classes=class_ids)
+    expected = detect(yolov8n, bus, classes=class_ids, imgsz="640x640")
     model = variants.transposed(variants.with_classes(onnx.load(yolov8n), class_ids))
-    found = detect(model, bus, family=family)
+    found = detect(model, bus, family=family, imgsz="640x640")
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.05)
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
 
@@ -123,9 +123,10 @@ def test_a_tflite_export_gives_its_own_boxes_in_pixels(data, bus):
 
 def test_a_grey_model_sees_the_picture_in_grey(yolov8n, bus):
     luma = cv2.cvtColor(cv2.imread(str(bus), cv2.IMREAD_GRAYSCALE), cv2.COLOR_GRAY2BGR)
-    found = detect(variants.grey(onnx.load(yolov8n)), bus, score_threshold=0.5)
+    settings = {"score_threshold": 0.5, "imgsz": "640x640"}
+    found = detect(variants.grey(onnx.load(yolov8n)), bus, **settings)
     assert found.labels.tolist().count("person") >= 3
-    assert_alike(found, detect(yolov8n, luma, score_threshold=0.5), pixels=2, score_within=0.02)
+    assert_alike(found, detect(yolov8n, luma, **settings), pixels=2, score_within=0.02)
 
 
 def test_a_grey_model_runs_on_video(data, yolov8n):

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from tests.support import graphs, scenes
-from tests.support.checks import assert_same, rows
+from tests.support.checks import as_exported, assert_same, rows
 from tests.support.cli import detections, error_of
 from yolo_rocm import Detector
 from yolo_rocm.errors import ModelError
@@ -95,7 +95,7 @@ def test_fp16_converts_the_network_and_not_the_decoding(model):
 @pytest.mark.parametrize("aggregate", [False, True])
 def test_the_paths_agree_on_real_weights(data, name, aggregate):
     arguments = (data / f"models/{name}.onnx", data / "photos/bus.jpg")
-    settings = {"aggregate_labels": aggregate, "score_threshold": 0.05}
+    settings = {"aggregate_labels": aggregate, "score_threshold": 0.05, **as_exported(name)}
     tuned, description = detect(*arguments, **settings)
     assert "tuned path" in description
     assert_same(tuned, detect(*arguments, rewrite=False, **settings)[0])
@@ -109,7 +109,7 @@ def test_a_resized_static_export_equals_the_dynamic_export(data, yolov8n):
 
 def test_attention_blocks_follow_a_new_size(data):
     path, photo = data / "models/yolo11n-320.onnx", data / "photos/zidane.jpg"
-    at_export_size = detect(path, photo, classes=["person"])[0]
+    at_export_size = detect(path, photo, classes=["person"], imgsz=(320, 320))[0]
     resized = detect(path, photo, classes=["person"], imgsz=(192, 320))[0]
     assert_same(resized, at_export_size, min_iou=0.8, score_within=0.1)
     assert not np.allclose(resized[0]["box"], at_export_size[0]["box"])
