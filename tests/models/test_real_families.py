@@ -100,7 +100,7 @@ def test_the_rewrite_lets_classes_merge_despite_built_in_postprocessing(detect, 
 
 def test_built_in_thresholds_are_freed_or_refused(detect):
     name = "yolov8n-nms-320"
-    expected = detect("yolov8n-dynamic", imgsz=320, score_threshold=0.05)
+    expected = detect("yolov8n-dynamic", imgsz="320x320", score_threshold=0.05)
     assert expected.scores.min() < 0.25
     assert_alike(detect(name, score_threshold=0.05), expected)
     with pytest.raises(ModelError, match=r"--score-threshold below 0\.25"):
