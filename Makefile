@@ -7,6 +7,7 @@ PEER_PYTHON ?= $(VENV)/peers/bin/python
 JOBS ?= auto
 PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal
 EXPORTS ?= build/exports
+BUNDLE := build/bench-bundle
 PHOTOS = "$(YOLO_ROCM_TEST_DATA)/photos"
 LAVAPIPE := $(abspath $(VENV))/lavapipe
 SAMPLE_PHOTO = $(shell $(BIN)/python -c \
@@ -17,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
-.PHONY: bench bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
+.PHONY: bench bench-bundle bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
 .PHONY: bench-blur bench-counting bench-motion bench-tracking bench-watch
 .PHONY: test-ultralytics check-families check-lowering exports
 
@@ -58,8 +59,17 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.engines $(PEER_PYTHON) $(if $(findstring --gpu,$(ARGS)),,bench-migraphx)
+# A checkout that has the bundle and no environment of its own runs the GPU rows with no network.
+ifneq ($(and $(findstring --gpu,$(ARGS)),$(wildcard $(BUNDLE)),$(if $(wildcard $(INSTALLED)),,yes)),)
+bench:
+	$(PYTHON) -m benchmarks.offline $(ARGS)
+else
+bench: $(VENV)/.engines $(PEER_PYTHON)
 	$(BIN)/python -m benchmarks.peers "$(YOLO_ROCM_TEST_DATA)" --peer-python $(PEER_PYTHON) $(ARGS)
+endif
+
+bench-bundle:
+	$(PYTHON) -m benchmarks.bundle "$(YOLO_ROCM_TEST_DATA)" $(ARGS)
 
 bench-migraphx: emulator
 	$(BIN)/python-emulated -m benchmarks.migraphx "$(YOLO_ROCM_TEST_DATA)"

@@ -3,7 +3,6 @@
 import itertools
 from pathlib import Path
 
-import av
 import cv2
 
 TWELVE_MEGAPIXELS = (4000, 3000)
@@ -29,6 +28,8 @@ def enlarge_images(photos: list[Path], folder: Path) -> Path:
 
 
 def repeat_video(source: Path, repeats: int, target: Path) -> None:
+    import av  # The bundle for the GPU rows does not have it.
+
     with av.open(target, "w") as output:
         track = None
         for repeat in range(repeats):

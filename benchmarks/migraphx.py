@@ -30,9 +30,9 @@ from yolo_rocm.vision.yuv import to_nv12
 
 SIZE = (384, 640)
 PATHS = {
-    "fast": ("Video with `--fast`: NV12, batch 8", Plan(SIZE, 8, takes_nv12=True)),
+    "nv12": ("Video: NV12, batch 8", Plan(SIZE, 8, takes_nv12=True)),
     "large": ("... and `--batch 16`", Plan(SIZE, 16, takes_nv12=True)),
-    "video": ("Video: BGR, batch 8", Plan(SIZE, 8)),
+    "video": ("Photos: BGR, batch 8", Plan(SIZE, 8)),
     "camera": ("One camera: BGR, batch 1", Plan(SIZE)),
     "plain": ("Plain, fp32, `offload_copy`, 640x640", Plan((640, 640))),
 }

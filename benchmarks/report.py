@@ -1,23 +1,28 @@
 """Interleaved timings, as Markdown tables and a chart."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 Timings = dict[str, list[float]]
 """Seconds per frame for each contender, in each round."""
 
 
-def race(title: str, contenders: dict[str, Callable[[], float]], rounds: int) -> Timings:
+def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Timings:
     timings: Timings = {name: [] for name in contenders}
     for run in contenders.values():
         run()  # Loads and warms up.
     for number in range(rounds):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             timings[name].append(contenders[name]())
+    return timings
+
+
+def race(title: str, contenders: Mapping[str, Callable[[], float]], rounds: int) -> Timings:
+    timings = take_turns(contenders, rounds)
     print(f"\n| {title} | ms | Range |\n|---|---|---|")
     for name, seconds in timings.items():
-        print(f"| {name} | {_spread([1000 * s for s in seconds])} |", flush=True)
+        print(f"| {name} | {spread([1000 * s for s in seconds])} |", flush=True)
     return timings
 
 
@@ -27,12 +32,15 @@ def ratio(timings: Timings, slower: str, faster: str) -> list[float]:
 
 
 def print_ratios(rows: list[tuple[str, list[float], float | None]]) -> None:
-    print("\n| How many times faster | Median | Range | Target |\n|---|---|---|---|")
+    print("\n| How many times as fast | Median | Range | Target |\n|---|---|---|---|")
     for name, ratios, target in rows:
-        verdict = ""
-        if target is not None:
-            verdict = f"{target:.3g}: {'met' if statistics.median(ratios) >= target else 'missed'}"
-        print(f"| {name} | {_spread(ratios)} | {verdict} |", flush=True)
+        print(f"| {name} | {spread(ratios)} | {verdict(ratios, target)} |", flush=True)
+
+
+def verdict(ratios: list[float], target: float | None) -> str:
+    if target is None:
+        return ""
+    return f"{target:.3g}: {'met' if statistics.median(ratios) >= target else 'missed'}"
 
 
 def write_chart(path: Path, panels: dict[str, Timings]) -> None:
@@ -57,7 +65,8 @@ def write_chart(path: Path, panels: dict[str, Timings]) -> None:
     path.write_text("\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"]))
 
 
-def _spread(values: list[float]) -> str:
+def spread(values: list[float]) -> str:
+    """Two cells: the median and the range."""
     digits = 0 if min(values) >= 100 else 1 if min(values) >= 10 else 2
     low, middle, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
     return f"{middle} | {low} to {high}"

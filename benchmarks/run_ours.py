@@ -1,33 +1,33 @@
 """This project as a contender."""
 
+import itertools
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
+import onnx
 
-from benchmarks.workers import Task, serve
+from benchmarks.limit import multiply_adds, peak_rate, runs_per_second
+from benchmarks.workers import Task, median_seconds, serve
 from yolo_rocm import Detector
+from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.inputs.frames import decoding_tasks
-from yolo_rocm.types import Frame, Image, Source
+from yolo_rocm.types import Image, Source
 
-READY_FRAMES = 1000
+READY_FRAMES_ON_GPU, READY_FRAMES_ON_CPU = 4000, 16
+BARE_SECONDS = 1
 
 
 def seconds_per_item(items: Iterable[object]) -> float:
     start = time.perf_counter()
     count = sum(1 for _ in items)
     return (time.perf_counter() - start) / count
-
-
-def median_seconds(action: Callable[[], object], runs: int = 30) -> float:
-    return statistics.median(seconds_per_item(action() for _ in "1") for _ in range(runs))
 
 
 def cpu_seconds() -> float:
@@ -57,12 +57,59 @@ def decode(detector: Detector, path: str) -> float:
         return (cpu_seconds() - start) / count
 
 
-def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, Task]:
+def describe(detector: Detector) -> dict[str, object]:
+    engine = detector.model.engine
+    return {
+        "device": engine.device,
+        "engine": engine.description,
+        "is_gpu": engine.is_gpu,
+        "precision": detector.model.spec.precision,
+        "cores": engine.cores,
+        "cpu": cpu_model(),
+    }
+
+
+def work(detector: Detector, path: str) -> float:
+    """The mean multiply-adds for a frame: the file's whole graph, at the size that each runs at."""
+    sizes = [detector.model.input_size(result.frame) for result in detector.stream(path)]
+    graph = onnx.load(detector.model.files[0])
+    counts = {size: multiply_adds(graph, size) for size in set(sizes)}
+    return statistics.fmean(counts[size] for size in sizes)
+
+
+def peak(detector: Detector) -> float:
+    return peak_rate(detector.model.engine, detector.model.spec.precision)
+
+
+def ready_frame(detector: Detector, path: str) -> Image:
+    """At the model's own size, so that it needs no resizing."""
+    return cv2.resize(next(read_one_by_one(path)), detector.model.spec.size[::-1])
+
+
+def ready(detector: Detector, path: str) -> float:
+    count = READY_FRAMES_ON_GPU if detector.model.engine.is_gpu else READY_FRAMES_ON_CPU
+    results = detector.stream([ready_frame(detector, path)] * count)
+    return seconds_per_item(result.detections for result in results)
+
+
+def bare(detector: Detector, path: str) -> float:
+    """The sessions of `ready` on the same frame, with nothing around them."""
+    image, model = ready_frame(detector, path), detector.model
+    plan = model.plan(model.spec.size, model.engine.bulk_sessions, in_bulk=True)
+    with ExitStack() as stack:
+        predictors = [
+            stack.enter_context(detector._executor.predictor(plan)) for _ in range(plan.sessions)
+        ]
+        for predictor, slot in itertools.product(predictors, range(plan.batch)):
+            predictor.preprocess(image, slot)
+        sessions = [predictor.session for predictor in predictors]
+        return 1 / (plan.batch * runs_per_second(sessions, BARE_SECONDS))
+
+
+def make_tasks(**settings: Any) -> dict[str, Task]:
     detector = Detector(**settings)
 
     def files(path: str) -> float:
-        if not settings.get("rewrite", True):  # The original script's method has no pipeline.
-            return seconds_per_item(map(detector, read_one_by_one(path)))
         return seconds_per_item(result.detections for result in detector.stream(path))
 
     def cpu(path: str) -> float:
@@ -87,30 +134,10 @@ def make_tasks(ready_frames: int = READY_FRAMES, **settings: Any) -> dict[str, T
                 samples.append(prepared - start + time.perf_counter() - inferred)
         return statistics.median(samples)
 
-    def ready(path: str) -> float:
-        frame = cv2.resize(next(read_one_by_one(path)), detector.model.spec.size[::-1])
-        return seconds_per_item(detector.stream([frame] * ready_frames))
-
-    def bare(path: str) -> float:
-        """The limit: the same sessions on a ready tensor, with nothing around them."""
-        image, model = next(read_one_by_one(path)), detector.model
-        seconds, sessions = None if Path(path).is_dir() else 0.0, model.engine.bulk_sessions
-        frame = Frame("", 0, seconds, image.shape[1], image.shape[0], 0, image)
-        plan = model.plan(model.input_size(frame), sessions, in_bulk=True)
-        with ExitStack() as stack, ThreadPoolExecutor(sessions) as threads:
-            runners = [
-                stack.enter_context(detector._executor.predictor(plan)) for _ in range(sessions)
-            ]
-            for predictor in runners:
-                predictor.preprocess(image)
-            start = time.perf_counter()
-            list(
-                threads.map(lambda predictor: [predictor.session.run() for _ in range(20)], runners)
-            )
-            return (time.perf_counter() - start) / (20 * sessions * plan.batch)
-
-    tasks = {task.__name__: task for task in (files, cpu, latency, host, ready, bare)}
-    return tasks | {"decode": partial(decode, detector)}
+    tasks: dict[str, Task] = {task.__name__: task for task in (files, cpu, latency, host)}
+    for task in (decode, describe, work, peak, ready, bare):
+        tasks[task.__name__] = partial(task, detector)
+    return tasks
 
 
 if __name__ == "__main__":

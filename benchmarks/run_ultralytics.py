@@ -1,12 +1,11 @@
 """Ultralytics as a contender. It runs in the peers' own environment."""
 
-import statistics
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workers import Task, serve
+from benchmarks.workers import Task, median_seconds, serve
 
 
 def convert(onnx_file: str, folder: Path, engines: list[str]) -> None:
@@ -36,6 +35,7 @@ def convert(onnx_file: str, folder: Path, engines: list[str]) -> None:
 
 def make_tasks(model: str, **settings: Any) -> dict[str, Task]:
     import cv2
+    import torch
     from ultralytics import YOLO
 
     network = YOLO(model, task="detect")
@@ -49,15 +49,24 @@ def make_tasks(model: str, **settings: Any) -> dict[str, Task]:
             sys.exit(f"{model} found nothing, so its timing means nothing")
         return seconds / len(boxes)
 
-    def latency(path: str) -> float:
-        frame, samples = cv2.VideoCapture(path).read()[1], []
-        for _ in range(30):
-            start = time.perf_counter()
-            network(frame, **settings)[0].boxes.data.cpu()
-            samples.append(time.perf_counter() - start)
-        return statistics.median(samples)
+    def first_frame(path: str) -> Any:
+        # Given None, Ultralytics would quietly run on its own sample photos.
+        if (frame := cv2.VideoCapture(path).read()[1]) is None:
+            sys.exit(f"OpenCV cannot read {path}")
+        return frame
 
-    return {"files": files, "latency": latency}
+    def latency(path: str) -> float:
+        frame = first_frame(path)
+        return median_seconds(lambda: network(frame, **settings)[0].boxes.data.cpu())
+
+    def describe(path: str) -> str:
+        """Where and how a checkpoint really ran, whatever was asked for."""
+        device = network(first_frame(path), **settings)[0].boxes.data.device
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+        precision = "fp16" if network.predictor.model.fp16 else "fp32"
+        return f"{name} in {precision}, with PyTorch {torch.__version__}"
+
+    return {"files": files, "latency": latency, "describe": describe}
 
 
 if __name__ == "__main__":
