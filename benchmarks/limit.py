@@ -20,7 +20,7 @@ from yolo_rocm.types import Size
 UNCOUNTED = {"ConvInteger", "ConvTranspose", "Einsum", "Gemm", "MatMul", "QLinearConv"}
 PEAK_SHAPES = ((128, 24), (256, 12), (256, 24), (512, 12))
 """Channels and side. Each fits a core's cache, and which is fastest depends on the CPU."""
-PEAK_LAYERS, PEAK_TRIALS, PEAK_SECONDS = 64, 4, 0.1
+PEAK_LAYERS, PEAK_TRIALS, PEAK_SECONDS = 48, 10, 0.05
 
 
 def multiply_adds(model: onnx.ModelProto, size: Size) -> int:
@@ -55,15 +55,15 @@ def runs_per_second(sessions: Sequence[Session], seconds: float) -> float:
     """Of all the sessions together, each on a thread of its own."""
     start = time.perf_counter()
 
-    def repeat(session: Session) -> int:
+    def repeat(session: Session) -> float:
         runs = 0
         while not runs or time.perf_counter() < start + seconds:
             session.run()
             runs += 1
-        return runs
+        return runs / (time.perf_counter() - start)
 
     with ThreadPoolExecutor(len(sessions)) as threads:
-        return sum(threads.map(repeat, sessions)) / (time.perf_counter() - start)
+        return sum(threads.map(repeat, sessions))
 
 
 def peak_rate(engine: Engine, precision: str) -> float:
