@@ -13,7 +13,7 @@ from benchmarks.processes import measure
 from benchmarks.report import Timings, print_ratios, race, ratio
 from benchmarks.workers import Worker
 
-BASE, SQUARE, INT8 = (f"{OURS}, {s}" for s in ("ONNX Runtime", "--imgsz 640", "int8"))
+BASE, SQUARE, INT8 = (f"{OURS}, {s}" for s in ("ONNX Runtime", "--imgsz 640x640", "int8"))
 PLAIN = f"{OURS}, --no-rewrite"
 MAX_AP_LOSS, LEAST_INT8_AP = 0.003, 0.400
 CAMERA_RATE = 5
@@ -33,7 +33,7 @@ def compare_on_cpu(
         OPENVINO: bench.peer(bench.scratch / "yolov8n_openvino_model", device="intel:cpu"),
         TORCH: bench.peer(checkpoint, device="cpu"),
     }
-    on_video = {INT8: int8, SQUARE: bench.ours(device=device, imgsz=640)} | usual
+    on_video = {INT8: int8, SQUARE: bench.ours(device=device, imgsz=(640, 640))} | usual
     video = race(VIDEO, doing("files", bench.video, on_video), rounds)
     photos = race(PHOTOS, doing("files", bench.photos, usual), rounds)
     large = race(LARGE_PHOTOS, doing("files", bench.large_photos, {BASE: base, ORT: peer}), rounds)
@@ -64,7 +64,7 @@ def compare_on_cpu(
 def check_other_settings(bench: Bench, device: str) -> None:
     plain = average_precision(bench.data, bench.model, "--device", "cpu", "--no-rewrite")
     print(f"\nThe untouched graph (`--device cpu --no-rewrite`) has an AP of {plain:.4f}.")
-    least = {"--device cpu --imgsz 640": plain - MAX_AP_LOSS, "--device cpu": LEAST_AP}
+    least = {"--device cpu --imgsz 640x640": plain - MAX_AP_LOSS, "--device cpu": LEAST_AP}
     least |= {f"--device {name} --precision int8": LEAST_INT8_AP for name in (device, "cpu")}
     check_accuracy(bench.data, bench.model, least, bench.samples)
 

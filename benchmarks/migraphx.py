@@ -32,8 +32,8 @@ SIZE = (384, 640)
 PATHS = {
     "nv12": ("Video: NV12, batch 8", Plan(SIZE, 8, takes_nv12=True)),
     "large": ("... and `--batch 16`", Plan(SIZE, 16, takes_nv12=True)),
-    "video": ("Photos: BGR, batch 8", Plan(SIZE, 8)),
-    "camera": ("One camera: BGR, batch 1", Plan(SIZE)),
+    "bgr": ("Video with `--full-decode`: BGR, batch 8", Plan(SIZE, 8)),
+    "camera": ("One camera: NV12, batch 1", Plan(SIZE, takes_nv12=True)),
     "plain": ("Plain, fp32, `offload_copy`, 640x640", Plan((640, 640))),
 }
 COUNTERS = ("kernels", "allocations", "pins", "bytes_to_device", "bytes_from_device")

@@ -45,7 +45,7 @@ def speed_up(model: Path, device: str, precision: str, calibrate: str | None) ->
     def session(precision: str, calibrate: str | None = None) -> Session:
         with Detector(model, device=device, precision=precision, calibrate=calibrate) as detector:
             size = detector.model.spec.size
-            opened = detector.model.open(Plan(size, 1, threads=1))
+            opened = detector.model.open(Plan(size, 1, threads=1, is_dense=True))
         opened.input[...] = sample_image(size)
         return opened
 

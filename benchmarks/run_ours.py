@@ -48,7 +48,7 @@ def decode(detector: Detector, path: str) -> float:
     """The CPU time of all that comes before the network."""
     settings, model = detector.settings.reading, detector.model
     tasks = decoding_tasks(
-        [Source("video", path, path)], settings, max(model.spec.size), [], lambda *_: None
+        [Source("video", path, path)], settings, model.least_side, [], lambda *_: None
     )
     size = model.input_size(next(tasks)())
     with detector._executor.predictor(model.plan(size)) as predictor:
