@@ -30,6 +30,7 @@ from yolo_rocm.models.graph.builder import (
     prune,
     replace_all,
 )
+from yolo_rocm.models.graph.memory_layout import convolve_parts_apart, keep_pixels_channels_last
 from yolo_rocm.models.graph.rewrite import Recipe, append_decoding
 from yolo_rocm.models.info import Head, ModelInfo
 from yolo_rocm.models.layouts import Shape
@@ -97,6 +98,8 @@ def _trunk(tuned: onnx.ModelProto, features: _Features, batch: int) -> onnx.Mode
         outputs.append(_float_tensor(output, shape))
     replace_all(model.graph.output, outputs)
     prune(model.graph, [output.name for output in outputs])
+    keep_pixels_channels_last(model)
+    convolve_parts_apart(model, features.shapes)
     return model
 
 
