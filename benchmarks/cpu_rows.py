@@ -25,7 +25,7 @@ def compare_on_cpu(
     """Prints the rows, and returns the timings that the chart shows."""
     checkpoint = bench.convert("openvino")
     base = bench.ours(device="cpu")
-    int8 = bench.ours(device=device, precision="int8", calibrate=bench.samples)
+    int8 = bench.ours(device="openvino", precision="int8", calibrate=bench.samples)
     usual = {
         OURS: ours,
         BASE: base,
@@ -61,11 +61,11 @@ def compare_on_cpu(
     return {VIDEO: video, PHOTOS: photos}
 
 
-def check_other_settings(bench: Bench, device: str) -> None:
+def check_other_settings(bench: Bench) -> None:
     plain = average_precision(bench.data, bench.model, "--device", "cpu", "--no-rewrite")
     print(f"\nThe untouched graph (`--device cpu --no-rewrite`) has an AP of {plain:.4f}.")
     least = {"--device cpu --imgsz 640x640": plain - MAX_AP_LOSS, "--device cpu": LEAST_AP}
-    least |= {f"--device {name} --precision int8": LEAST_INT8_AP for name in (device, "cpu")}
+    least |= {f"--device {name} --precision int8": LEAST_INT8_AP for name in ("openvino", "cpu")}
     check_accuracy(bench.data, bench.model, least, bench.samples)
 
 

@@ -34,7 +34,7 @@ def on_cpu(bench: Bench, options: argparse.Namespace) -> None:
     panels = compare_on_cpu(bench, ours, peer, facts["device"], rounds)
     if options.chart:
         write_chart(options.chart, panels)
-    check_other_settings(bench, facts["device"])
+    check_other_settings(bench)
 
 
 def count(text: str) -> int:

@@ -115,11 +115,23 @@ def test_a_cached_verdict_needs_no_reference(model, photo):
     assert runs == ["['onnx', 'onnxruntime']\n", "[]\n"]
 
 
-def test_auto_takes_it_for_a_folder_and_not_for_one_photo(model, photo, monkeypatch):
+@pytest.mark.parametrize(
+    ("cpu_flags", "flags", "device"),
+    [
+        ("avx2 avx512_bf16", [], "openvino"),
+        ("avx2 avx512_bf16", ["--precision", "fp32"], "cpu"),
+        ("avx2", [], "cpu"),
+        ("avx2", ["--precision", "int8", "--calibrate", "."], "openvino"),
+    ],
+)
+def test_auto_takes_it_where_it_is_faster_for_one_photo_as_for_a_folder(
+    model, photo, monkeypatch, cpu_flags, flags, device
+):
     monkeypatch.setattr("yolo_rocm.models.load.automatic_candidates", list)
-    options = ("--model", model, "--device", "auto", "--no-output")
-    assert "on openvino" in run("detect", ".", *options).stderr
-    assert "on cpu" in run("detect", photo, *options).stderr
+    monkeypatch.setattr("yolo_rocm.models.load.cpu_model", lambda: cpu_flags)
+    for source in (".", photo):
+        options = ("--model", model, "--device", "auto", "--no-output", *flags)
+        assert f"on {device}" in run("detect", source, *options).stderr
 
 
 def test_its_telemetry_is_never_loaded(model, photo):

@@ -12,6 +12,7 @@ from typing import Any
 from yolo_rocm.engines.devices import automatic_candidates, open_engine, open_migraphx
 from yolo_rocm.engines.migraphx.mxr import compiled_for, read_header
 from yolo_rocm.engines.session import Engine
+from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.families import families_called
@@ -63,12 +64,18 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
         return load_on(engine), partial(_fall_back, file, labels, same)
     log.info("Using the CPU. %s", " ".join(failures))
     on_onnx_runtime = partial(_fall_back, file, labels, settings)
-    if find_spec("openvino"):
+    if _gains_by_openvino(file, settings) and find_spec("openvino"):
         try:
             return load_on(open_engine("openvino", settings.conserve_cpu)), on_onnx_runtime
         except DeviceError as error:
             log.warning("%s", error)
     return on_onnx_runtime(), None
+
+
+def _gains_by_openvino(file: OnnxFile, settings: ModelSettings) -> bool:
+    """ONNX Runtime starts sooner, and in fp32 it is at least as fast on a convolutional network."""
+    is_fp32 = settings.precision == "fp32" if settings.precision else "_bf16" not in cpu_model()
+    return not (is_fp32 and file.info.family.has_head)
 
 
 def _fall_back(file: OnnxFile, labels: Labels, settings: ModelSettings) -> Model:
