@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-bundle bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-blur bench-counting bench-motion bench-tracking bench-watch
+.PHONY: bench-blur bench-counting bench-motion bench-savings bench-tracking bench-watch
 .PHONY: test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
@@ -99,6 +99,9 @@ bench-blur: $(INSTALLED)
 
 bench-motion: $(INSTALLED)
 	$(BIN)/python -m benchmarks.motion "$(YOLO_ROCM_TEST_DATA)"
+
+bench-savings: $(VENV)/.engines
+	$(BIN)/python -m benchmarks.savings "$(YOLO_ROCM_TEST_DATA)"
 
 bench-tracking: $(INSTALLED)
 	$(BIN)/python -m benchmarks.tracking

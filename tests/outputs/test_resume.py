@@ -153,6 +153,8 @@ def test_a_kill_between_parquets_merge_and_its_clean_up_doubles_nothing():
         ("jsonl", ["--every", 2], "every"),
         ("jsonl", ["--fast"], "fast was not set and is now true"),
         ("jsonl", ["--full-decode"], "full decode was [] and is now"),
+        ("jsonl", ["--imgsz", "96x128"], "an exact shape, as --imgsz HxW gives"),
+        ("jsonl", ["--decoder", "software"], 'was "auto" and is now "software"'),
         ("jsonl", ["--output", "drawn", "--blur", "red"], "blur"),
         *((form, ["--precision", "fp16"], "precision") for form in RESULTS),
         *((form, ["--shard", "0/2"], "shard") for form in ("jsonl", "yolo")),
@@ -262,6 +264,26 @@ def test_a_job_of_format_1_keeps_its_shapes_and_its_decoding(data, yolov8n, flag
     run(*job)
     (expected,) = records("in/second.jpg", "--model", yolov8n, *like)
     assert stored("jsonl")[1]["detections"] == expected["detections"] != []
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"photo_aspects": 3},
+        {"video_aspects": [None]},
+        {"video_aspects": [9]},
+        {"full_decode": True},
+        {"decoder": "other"},
+        {"max_detections": "a"},
+    ],
+)
+def test_a_setting_that_a_run_would_take_over_is_checked(damage):
+    make_images(1)
+    run(*command("jsonl"))
+    path = Path("out.jsonl.resume/settings.json")
+    state = json.loads(path.read_text())
+    path.write_text(json.dumps(state | {"settings": state["settings"] | damage}))
+    assert "is damaged" in error_of(*command("jsonl"))
 
 
 def test_a_key_that_ends_in_zero_bytes_is_found():

@@ -105,10 +105,15 @@ def test_a_reduced_photo_keeps_full_size_coordinates_and_pictures(model, detecto
 
 
 def test_a_model_that_stretches_keeps_the_detail_of_the_short_side(model, shapes_seen):
-    scenes.save(np.zeros((576, 1024, 3), np.uint8), "wide.jpg")
+    scenes.save(np.zeros((100, 2000, 3), np.uint8), "wide.jpg")
     with Detector(model, device="cpu", letterbox="stretch") as detector:
         detector("wide.jpg")
-    assert shapes_seen == [(144, 256, 3)]
+    assert shapes_seen == [(100, 2000, 3)]
+
+
+def test_a_fixed_model_takes_its_own_long_side_as_imgsz(model, photo):
+    with Detector(model, device="cpu", rewrite=False, imgsz=128) as detector:
+        assert detector(photo).labels.tolist() == ["red", "blue"]
 
 
 def test_masks_of_a_reduced_photo_have_full_size_edges(data):

@@ -229,6 +229,15 @@ def test_the_reference_names_every_metric_and_status_field(server):
     assert [name for name in [*names, *server.health()["models"][0]] if name not in reference] == []
 
 
+def test_full_decode_reaches_the_worker(data, yolov8n):
+    photo = data / "photos/bus.jpg"
+    with serving("--model", yolov8n, "--imgsz", 160, "--full-decode") as real:
+        score = client(real).detect(photo.read_bytes())[0]["confidence"]
+    for full_decode in (True, False):
+        with Detector(yolov8n, device="cpu", imgsz=160, full_decode=full_decode) as local:
+            assert (abs(local(photo).scores[0] - score) < 0.001) == full_decode
+
+
 def test_every_format_of_a_real_photo(data, yolov8n):
     files = sorted((data / "formats/same-photo").iterdir())
     assert len(files) > 20

@@ -12,7 +12,14 @@ import click
 from yolo_rocm.checks.benchmark import Report, sample_jpeg
 from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
-from yolo_rocm.cli.options import FloatRange, detector_options, json_option, option, quiet_option
+from yolo_rocm.cli.options import (
+    FloatRange,
+    detector_options,
+    full_decode_option,
+    json_option,
+    option,
+    quiet_option,
+)
 from yolo_rocm.cli.terminal import FAILED, Command, say
 from yolo_rocm.cli.tuning import tune_for_option
 from yolo_rocm.detector import Detector
@@ -29,6 +36,7 @@ log = logging.getLogger(__name__)
 @click.command(cls=Command)
 @click.argument("image", required=False)
 @detector_options
+@full_decode_option
 @option("--runs", "Frames to time. Default: as many as fit in 5 s.", type=click.IntRange(min=1))
 @option(
     "--compare",

@@ -12,7 +12,14 @@ from typing import Any
 
 import click
 
-from yolo_rocm.cli.options import FloatRange, option, quiet_option, shared_model_options, twinned
+from yolo_rocm.cli.options import (
+    FloatRange,
+    full_decode_option,
+    option,
+    quiet_option,
+    shared_model_options,
+    twinned,
+)
 from yolo_rocm.cli.terminal import Command
 from yolo_rocm.errors import YoloRocmError, pip_command
 from yolo_rocm.models.fetch.locate import locate_model
@@ -80,6 +87,7 @@ _SPARE_SECONDS = 5
     default=ServerSettings.client_timeout,
 )
 @shared_model_options
+@full_decode_option
 @quiet_option
 def serve(models: tuple[str, ...], quiet: bool, **flags: Any) -> None:
     """Be a detector for Frigate, Blue Iris, Home Assistant and other HTTP clients."""

@@ -1,6 +1,7 @@
 """A model on an engine, and the sizes and batches that it runs at."""
 
 import math
+import sys
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -59,9 +60,9 @@ class Model:
     def least_side(self) -> int:
         """A picture whose long side is reduced to this still has all the detail that it takes.
 
-        A model that stretches its input takes as much along the short side.
+        A model that stretches its input takes as much of the short side, however thin that is.
         """
-        return max(self.spec.size) * (2 if self._stretches else 1)
+        return sys.maxsize if self._stretches else max(self.spec.size)
 
     @property
     def _stretches(self) -> bool:

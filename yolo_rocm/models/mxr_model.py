@@ -202,7 +202,7 @@ class MxrModel(Model):
 
     def _check_settings(self, settings: ModelSettings) -> None:
         spec = self.spec
-        if settings.size not in (None, spec.size):
+        if settings.imgsz not in (None, spec.size, max(spec.size)):
             fixed = f"at {format_size(spec.size)}, so --imgsz"
         elif settings.precision not in (None, spec.precision):
             fixed = f"in {spec.precision}, so --precision"

@@ -20,7 +20,7 @@ from yolo_rocm.models.spec import ModelSpec, Plan
 from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.system import cache
 from yolo_rocm.system.progress import slow_step
-from yolo_rocm.types import STRIDE, Labels, Normalisation
+from yolo_rocm.types import STRIDE, Labels, Normalisation, Size
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +45,12 @@ class OnnxModel(Model):
         if settings.rewrite and info.rewrite_obstacle:
             log.warning("Using the slower plain path, because %s.", info.rewrite_obstacle)
         tuned = settings.rewrite and not info.rewrite_obstacle
-        any_size, any_batch = _check_size_and_batch(file, settings, tuned)
+        size, any_size, any_batch = _check_size_and_batch(file, settings, tuned)
         with caused_by("precision"):
             precision = _choose_precision(file, engine, settings, tuned)
         spec = replace(
             info.spec(tuned),
-            size=settings.size or info.size,
+            size=size,
             precision=precision,
             normalisation=_choose_normalisation(file, settings),
         )
@@ -169,8 +169,8 @@ class OnnxModel(Model):
 
 def _check_size_and_batch(
     file: OnnxFile, settings: ModelSettings, tuned: bool
-) -> tuple[bool, bool]:
-    """Checks --imgsz and --batch. Returns whether the size, and the batch, are free to vary."""
+) -> tuple[Size, bool, bool]:
+    """Checks --imgsz and --batch. Returns the size, and whether it and the batch may vary."""
     info = file.info
     any_size, any_batch = info.dynamic_size, info.dynamic_batch
     if tuned and info.head is not None:
@@ -182,6 +182,8 @@ def _check_size_and_batch(
         cause = "it was exported that way, or takes a second input"
 
     size, own_batch = settings.size or info.size, info.input_shape[0]
+    if not any_size and settings.imgsz == max(info.size):
+        size = info.size
     if size != info.size and not any_size:
         raise ModelError(
             f'"{file.path}" runs only at {format_size(info.size)}, '
@@ -203,7 +205,7 @@ def _check_size_and_batch(
         )
     if min(size) < (least := info.family.min_reliable_side):
         log.warning("This model gives wrong boxes below --imgsz %d.", least)
-    return any_size, any_batch
+    return size, any_size, any_batch
 
 
 def _choose_normalisation(file: OnnxFile, settings: ModelSettings) -> Normalisation:

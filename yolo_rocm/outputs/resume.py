@@ -12,7 +12,7 @@ from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.inputs.credentials import KEY_FILE
 from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.outputs.marks import read_mark
-from yolo_rocm.outputs.run_settings import StoredSettings, check_same, from_format_1
+from yolo_rocm.outputs.run_settings import StoredSettings, check_same, read_settings
 from yolo_rocm.outputs.stamps import STAMPS_FILE, Stamps
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.system.cache import FINISHED_SUFFIX, state_folder, trim
@@ -216,7 +216,7 @@ def _read(path: Path) -> StoredSettings | None:
     if not os.path.exists(path):
         return None
     with versioned_json(path.read_bytes, f'"{path}"', FORMAT, OutputError, START_OVER) as fields:
-        return (from_format_1 if fields["format"] == 1 else dict)(fields["settings"])
+        return read_settings(fields)
 
 
 def _precision_in(path: Path) -> str | None:

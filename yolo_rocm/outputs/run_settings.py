@@ -14,7 +14,7 @@ from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import PRECISIONS
 from yolo_rocm.settings.outputs import OutputSettings
-from yolo_rocm.settings.reading import PHOTOS, VIDEO
+from yolo_rocm.settings.reading import DECODERS, PHOTOS, VIDEO
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ _DETECTION = (
     "score_threshold", "nms_threshold", "agnostic_nms", "max_detections", "tile",
     "tile_overlap", "thresholds",
 )  # fmt: skip
+_ASPECTS = ("photo_aspects", "video_aspects")
 _LONGEST_VALUE = 40
 
 
@@ -60,11 +61,26 @@ def run_settings(
     return as_stored
 
 
-def from_format_1(settings: Mapping[str, Any]) -> StoredSettings:
+def read_settings(state: Mapping[str, Any]) -> StoredSettings:
+    """From a resume state or a Ray data set's. Raises ValueError or the like if it is damaged."""
+    stored = (_from_format_1 if state["format"] == 1 else dict)(state["settings"])
+    for name in _ASPECTS:
+        if not all(0 < aspect <= 1 for aspect in stored.get(name) or ()):
+            raise ValueError(f'"{name}" holds more than ratios')
+    if not set(stored.get("full_decode") or ()) <= {PHOTOS, VIDEO}:
+        raise ValueError('"full_decode" holds an unknown kind of picture')
+    if stored.get("decoder") not in (None, *DECODERS):
+        raise ValueError('its "decoder" is unknown')
+    if not isinstance(limit := stored.get("max_detections") or 1, int) or limit < 1:
+        raise ValueError('"max_detections" is not a count')
+    return stored
+
+
+def _from_format_1(settings: Mapping[str, Any]) -> StoredSettings:
     """There, photos ran square and all was decoded in full, unless a flag said otherwise."""
     stored, is_fast = dict(settings), settings.get("fast")
     height, width = stored["imgsz"]
-    is_reduced = {PHOTOS: stored.pop("fast_decode"), VIDEO: stored.get("decoder")}
+    is_reduced = {PHOTOS: stored.pop("fast_decode"), VIDEO: stored.get("decoder") == "vaapi"}
     stored["full_decode"] = [kind for kind in is_reduced if not (is_fast or is_reduced[kind])]
     stored["photo_aspects"] = [9 / 16, 2 / 3, 3 / 4] if is_fast and height == width else []
     stored["video_aspects"] = [9 / 16, 3 / 4]
@@ -121,14 +137,18 @@ def check_same(
         if stored.get(name) != current.get(name)
         and (name != "precision" or stored.get(name))  # None until `auto` has chosen an engine.
     ]
-    if changes:
+    if changed := "; ".join(dict.fromkeys(changes)):
         raise OutputError(
-            f'Cannot resume "{results}", which was made with other settings: {"; ".join(changes)}.',
+            f'Cannot resume "{results}", which was made with other settings: {changed}.',
             f"Give the same ones. {hint}",
         )
 
 
 def _change(name: str, before: object, now: object) -> str:
+    if name in (*_ASPECTS, "video_at_its_own_aspect"):
+        return "only one of the two runs has an exact shape, as --imgsz HxW gives"
+    if name == "decoder":
+        before, now = before or "software", now or "software"
     name = name.replace("_", " ")
     if max(len(str(before)), len(str(now))) > _LONGEST_VALUE:
         return f"not the same {name}"

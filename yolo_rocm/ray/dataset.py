@@ -22,7 +22,7 @@ from pyarrow import fs
 from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.inputs.credentials import KEY_FILE, redact, stored_key, tagged, user_key
 from yolo_rocm.outputs.ledger import NameSet, name_key
-from yolo_rocm.outputs.run_settings import StoredSettings, check_same, from_format_1
+from yolo_rocm.outputs.run_settings import StoredSettings, check_same, read_settings
 from yolo_rocm.outputs.stamps import changed_keys, latest_records, stamp_record, status_of
 from yolo_rocm.ray import s3
 from yolo_rocm.system.cache import state_folder
@@ -146,8 +146,7 @@ class DataSet:
             return None
         subject = f'{STATE} in "{self._folder.name}"'
         with versioned_json(lambda: data, subject, _FORMAT, OutputError, _START_OVER) as state:
-            settings = (from_format_1 if state["format"] == 1 else dict)(state["settings"])
-            return {"run": state["run"], "settings": settings}
+            return {"run": state["run"], "settings": read_settings(state)}
 
     def _keep_successes(self, name: str, unwanted: Container[bytes] = ()) -> bytes:
         """Drops the rows of inputs that failed, and returns the keys of those that are left."""
