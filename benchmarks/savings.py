@@ -64,7 +64,8 @@ def enlarge(photo: Path, target: Path) -> None:
         )
 
 
-def average_precision(model: Path, truth: COCO, files: dict[int, Path], full_decode: bool) -> float:
+def average_precision(model: Path, truth: COCO, files: dict[int, Path], full_decode: bool) -> str:
+    """Two cells. A class with one object moves the usual mean far, so the second counts objects."""
     ids, rows = {one["name"]: one["id"] for one in truth.cats.values()}, []
     with Detector(
         model, score_threshold=0.001, nms_threshold=0.7, max_detections=300, full_decode=full_decode
@@ -85,8 +86,11 @@ def average_precision(model: Path, truth: COCO, files: dict[int, Path], full_dec
         evaluation = COCOeval(truth, truth.loadRes(rows), "bbox")
         evaluation.evaluate()
         evaluation.accumulate()
-        evaluation.summarize()
-    return float(evaluation.stats[0])
+    by_class = evaluation.eval["precision"][..., 0, -1].mean(axis=(0, 1))
+    counts = np.array(
+        [len(truth.getAnnIds(catIds=[one], iscrowd=False)) for one in sorted(truth.cats)]
+    )
+    return f"{by_class[counts > 0].mean():.4f} | {np.average(by_class, weights=counts):.4f}"
 
 
 def main(data: Path) -> None:
@@ -102,14 +106,18 @@ def main(data: Path) -> None:
     )
     with redirect_stdout(io.StringIO()):
         truth = COCO(data / "coco/instances.json")
-    print("\n| Enlarged images | AP | With --full-decode |\n|---|---|---|")
+    print(
+        "\n| Enlarged images | AP | By object | With --full-decode | By object |\n"
+        + "|---" * 5
+        + "|"
+    )
     for suffix, side in LONG_SIDES.items():
         with tempfile.TemporaryDirectory() as folder:
             files = {number: Path(folder, f"{number}{suffix}") for number in truth.imgs}
             for number, file in files.items():
                 enlarge(data / "coco/images" / truth.imgs[number]["file_name"], file)
             score = partial(average_precision, data / "models/yolov8n.onnx", truth, files)
-            print(f"| {suffix}, {side} px | {score(False):.4f} | {score(True):.4f} |", flush=True)
+            print(f"| {suffix}, {side} px | {score(False)} | {score(True)} |", flush=True)
 
 
 if __name__ == "__main__":

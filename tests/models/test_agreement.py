@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,9 +14,13 @@ from tests.support.half import as_on_a_gpu
 from yolo_rocm.engines.onnxruntime import open_on_cpu
 from yolo_rocm.models.agreement import disagreements, problems
 from yolo_rocm.models.load import load
-from yolo_rocm.models.onnx_model import OnnxFile
+from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.spec import ModelSpec, Plan
+from yolo_rocm.runtime.predictor import Predictor
+from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.model import ModelSettings
+from yolo_rocm.types import Labels
+from yolo_rocm.vision.letterbox import Placement
 from yolo_rocm.vision.sample_image import sample_image
 
 TOASTER = 70
@@ -188,6 +193,21 @@ def test_a_split_that_stays_put_or_is_in_the_background_excuses_no_peak(theirs, 
     outputs = split_outputs(TUNED, ours, peak=1.15), split_outputs(TUNED, theirs)
     (problem,) = disagreements(*outputs, TUNED, 20)
     assert "peak scores by class" in problem
+
+
+@pytest.mark.parametrize(
+    ("precision", "ours", "agree"),
+    [("int8", (0.94, 0.84), True), ("int8", (0.2, 0.2), False), ("bf16", (0.94, 0.84), False)],
+)
+def test_only_int8_may_repeat_an_object_as_it_gets_nms(precision, ours, agree):
+    spec = replace(TUNED, precision=precision)
+    outputs = split_outputs(spec, ours, stop_sign=0.1), split_outputs(spec, (0.95,), stop_sign=0.1)
+    assert (disagreements(*outputs, spec, 20) == []) == agree
+    session = SimpleNamespace(input=np.zeros((1, *spec.size, 3), np.uint8))
+    predictor = Predictor(session, spec, Labels(tuple("abcdefghijklmnopqrst")), None)
+    placement = Placement((640, 640), 0, 0, 1, 1)
+    found = predictor.postprocess(outputs[0], placement, DetectionSettings(score_threshold=0.15))
+    assert len(found) == (1 if precision == "int8" else 2)
 
 
 def test_fp32_may_not_move_a_split():

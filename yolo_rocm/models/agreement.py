@@ -10,9 +10,16 @@ from yolo_rocm.engines.session import Session
 from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.layouts import RawOutputs
 from yolo_rocm.models.spec import ModelSpec
-from yolo_rocm.models.split_scores import find_splits, is_still_split, on_box, swing
+from yolo_rocm.models.split_scores import (
+    REPEAT_IOU,
+    find_splits,
+    is_still_split,
+    on_box,
+    repeats_objects,
+    swing,
+)
 from yolo_rocm.types import Array, Image, Labels, Normalisation, Nv12
-from yolo_rocm.vision.boxes import area, iou
+from yolo_rocm.vision.boxes import area, iou, nms
 from yolo_rocm.vision.letterbox import fill_plain_input, input_size
 from yolo_rocm.vision.sample_image import sample_image
 from yolo_rocm.vision.yuv import COLOUR_SPACES, as_bgr, fill_nv12_slot, to_nv12
@@ -167,7 +174,18 @@ def _errors(
         errors = errors._replace(class_peak=max(0, errors.class_peak - moved))
     else:
         errors = _unordered_errors(found, expected)
-    return errors._replace(score=min(errors.score, _pooled_score_error(found, expected, splits)))
+    score = min(errors.score, _pooled_score_error(found, expected, splits))
+    if repeats_objects(spec):
+        score = min(score, _sorted_error(_without_repeats(found), _without_repeats(expected)))
+    return errors._replace(score=score)
+
+
+def _without_repeats(anchors: _Anchors) -> Array:
+    """The strongest scores, with 0 for those that the predictor's NMS would drop."""
+    order = np.argsort(-anchors.scores[0])[:_ROWS_TO_MATCH]
+    scores, class_ids = anchors.scores[0, order], anchors.class_ids[0, order]
+    kept = nms(anchors.corners.T[order], scores, class_ids, REPEAT_IOU)
+    return np.pad(scores[kept], (0, len(scores) - len(kept)))
 
 
 def _unordered_errors(found: _Anchors, expected: _Anchors) -> _Errors:

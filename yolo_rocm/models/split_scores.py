@@ -7,19 +7,27 @@ heads are exported in several layouts, so a split is recognised from the scores,
 
 import numpy as np
 
+from yolo_rocm.models.families import FAMILIES
+from yolo_rocm.models.spec import ModelSpec
 from yolo_rocm.types import Array
 from yolo_rocm.vision.boxes import iou
 
 _STRONGEST = 64
 _LEAST_WINNER = 0.002
 """The background has many weaker pairs, and a fault would move one of them by chance."""
-_SAME_BOX_IOU = 0.7
+REPEAT_IOU = 0.7
 _RIVAL_SHARE = 0.03
 """Of the winner's score. A weaker anchor has lost by more than rounding can change."""
 _MOST_RIVALS = 4
 """A head that needs NMS gives an object about ten anchors, which do not compete."""
 _LARGEST_FALL = 20
 """Correct fp16 has left the runner-up with a ninth of its score. Faults often leave it none."""
+
+
+def repeats_objects(spec: ModelSpec) -> bool:
+    """In int8 two anchors can both win, so a one-to-one head needs NMS after all."""
+    family = FAMILIES[spec.family]
+    return spec.precision == "int8" and family.has_head and not family.needs_nms
 
 
 def find_splits(corners: Array, scores: Array, class_ids: Array) -> list[Array]:
@@ -39,7 +47,7 @@ def find_splits(corners: Array, scores: Array, class_ids: Array) -> list[Array]:
 
 def on_box(corners: Array, box: Array) -> Array:
     """Which of the [4, anchors] `corners` are the same object as `box`."""
-    return iou(corners.T, box) > _SAME_BOX_IOU
+    return iou(corners.T, box) > REPEAT_IOU
 
 
 def is_still_split(scores_on_box: Array, runner_up: float) -> bool:

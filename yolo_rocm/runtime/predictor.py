@@ -16,6 +16,7 @@ from yolo_rocm.models.families import FAMILIES
 from yolo_rocm.models.model import Model, letterbox_mode
 from yolo_rocm.models.sparse import SparseSession
 from yolo_rocm.models.spec import ModelSpec
+from yolo_rocm.models.split_scores import REPEAT_IOU, repeats_objects
 from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSettings, View
 from yolo_rocm.system.memory import attempt
@@ -35,8 +36,6 @@ from yolo_rocm.vision.yuv import as_bgr, fill_nv12_slot, to_nv12
 
 log = logging.getLogger(__name__)
 
-_SAME_OBJECT_IOU = 0.7
-"""Merged classes need NMS on any model: one object can be both a car and a truck."""
 
 _Picture = Image | Nv12
 _Found = dict[str, Detections]
@@ -310,8 +309,9 @@ class Predictor:
             return settings.nms_threshold
         if self._family.needs_nms or settings.agnostic_nms:
             return min(DEFAULT_NMS_THRESHOLD, self._spec.built_in_iou)
+        # With merged classes, one object can be both a car and a truck.
         may_merge = self._labels.groups and self._family.classes_per_box > 1
-        return _SAME_OBJECT_IOU if may_merge else None
+        return REPEAT_IOU if may_merge or repeats_objects(self._spec) else None
 
 
 def _source_keypoints(points: Array, placement: Placement) -> Array:
