@@ -105,7 +105,7 @@ def blank(sources):
 @pytest.mark.parametrize("task", runs.TASKS)
 def test_results_equal_or_extend_the_released_ones(task, form):
     runs.make_inputs(task)
-    run(*runs.detect_into(form), "--full-decode", *runs.sources_for(task, form), status=1)
+    run(*runs.detect_into(form), *runs.sources_for(task, form), status=1)
     today, released = Path(RESULTS[form]), STORED / "results" / task / RESULTS[form]
     assert_extends(read(form, today), read(form, released))
     if form == "csv":  # Programs also read its columns by position.
@@ -126,7 +126,7 @@ def test_an_interrupted_run_is_completed_and_nothing_is_done_twice(name):
         note.parent.mkdir(parents=True, exist_ok=True)
         shutil.move("note.json", note)
     arguments, rest = (*options, SOURCES[0], "-"), "\n".join(SOURCES[1:])
-    run(*runs.detect_into(form, "whole"), "--full-decode", *arguments, stdin=rest)
+    run(*runs.detect_into(form, "whole"), *arguments, stdin=rest)
     blank(SOURCES[:finished])
     run(*runs.detect_into(form), *arguments, "--resume", stdin=rest)
     whole, resumed = read(form, "whole"), read(form, RESULTS[form])

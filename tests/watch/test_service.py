@@ -236,6 +236,7 @@ def test_on_the_gpu_each_camera_gets_the_cpus_results_and_a_hang_is_survived(mod
     cameras = {}
     for number, name in enumerate("abc"):
         scene = scenes.squares(([32 * number, 32, 32 * number + 32, 64], (255, 0, 0)))
+        scene = scene.repeat(2, 0).repeat(2, 1)  # Only a frame that is reduced arrives as NV12.
         cameras[name] = {"url": str(videos.save([scene] * 10, f"{name}.mp4")), "classes": "red"}
     watch = Watch(model, cameras, device="rocm", precision="fp32", full_decode=full_decode)
     with watch.running(EMU_FAULT="hang,from=1200", YOLO_ROCM_GPU_TIMEOUT=4):

@@ -148,7 +148,7 @@ class Picture:
         frame = Frame(*head, full_size, self.frames_per_second, source, None, *when)
         if found is not None:
             return Result.of(frame, found)
-        is_small = max(width, height) < self.input_side and not decoded.small
+        is_small = max(width, height) <= self.input_side and not decoded.small
         if is_small or not settings.reduces_video:
             return replace(frame, _pixels=full_size())
         size = geometry.reduced_size(self.input_side)
