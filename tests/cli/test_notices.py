@@ -154,7 +154,8 @@ def test_the_near_miss_is_what_no_threshold_finds_first(data, name, rewrite):
             (result,) = detector.run(expand([photo]), [stage])
             detector.settings = detector.settings.but(score_threshold=0)
             found = detector(photo)
-            assert near_miss(result) == ((found.scores[0], found.class_ids[0]) if found else None)
+            best = (found.scores[0], found.class_ids[0]) if found else None
+            assert near_miss(result) == (best and pytest.approx(best, rel=1e-4))
 
 
 OWN_LABELS = "Using the model's own labels (red, green, blue), not ./coco-labels.txt. "

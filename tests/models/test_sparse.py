@@ -113,6 +113,10 @@ def test_real_models(data, both_ways, name, settings):
     found = both_ways(lambda: detect(model, photos, imgsz="256x320", **settings))
     assert sum(map(len, found[1])) > 3
     for split, whole in zip(*found, strict=True):
+        # Rounding may swap two rows of nearly the same score.
+        split, whole = (
+            one[np.lexsort((one.boxes @ [1, 2, 3, 5], one.class_ids))] for one in (split, whole)
+        )
         assert split.class_ids.tolist() == whole.class_ids.tolist()
         np.testing.assert_allclose(split.boxes, whole.boxes, atol=0.01)
         np.testing.assert_allclose(split.scores, whole.scores, atol=1e-5)
