@@ -52,9 +52,12 @@ def test_real_weights_run_wholly_on_vulkan(driver, data, caplog, name, precision
         [data / "photos/bus.jpg", data / "photos/zidane.jpg"],
     )
     tolerance = {"min_iou": 0.95, "score_within": 0.03} if precision == "fp16" else {}
+    if precision == "fp16":  # At the bus's own shape two anchors tie, and rounding picks one.
+        options = options | {"imgsz": "160x160", "full_decode": True}
+    options = {"imgsz": 160} | options
     with (
-        Detector(model, device="vulkan", precision=precision, imgsz=160, **options) as ours,
-        Detector(model, device="cpu", imgsz=160, **options) as oracle,
+        Detector(model, device="vulkan", precision=precision, **options) as ours,
+        Detector(model, device="cpu", **options) as oracle,
     ):
         assert "tuned path) on vulkan" in repr(ours)
         for result, photo in zip(ours.stream(photos), photos, strict=True):
