@@ -12,8 +12,7 @@ from yolo_rocm.cli.terminal import Command, say
 from yolo_rocm.cli.tuning import search_text, tune_for_option
 from yolo_rocm.errors import SettingError
 from yolo_rocm.models.fetch.locate import locate_model, named_files
-from yolo_rocm.models.load import export_mxr
-from yolo_rocm.models.model import is_mxr
+from yolo_rocm.models.load import check_mxr_name, export_mxr
 from yolo_rocm.models.mxr_model import sidecar_path
 from yolo_rocm.outputs.marks import Mark, attach
 from yolo_rocm.outputs.overwrite import Guard
@@ -83,8 +82,7 @@ def compile_model(
     if searches and output is None:
         return _search(settings.but(model=source), tune_for, quiet)
     output = output or Path(f"{source.stem}.mxr")
-    if not is_mxr(output):  # Before a long search.
-        raise SettingError(f'"{output}" does not end in .mxr.', "Choose a name that does.")
+    check_mxr_name(output)  # Before a long search.
     files, guard = (output, sidecar_path(output)), Guard.of_names([model], overwrite)
     for path in files:
         check_writable(path, named_files(model))

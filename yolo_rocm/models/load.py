@@ -82,11 +82,15 @@ def _fall_back(file: OnnxFile, labels: Labels, settings: ModelSettings) -> Model
     return OnnxModel(file, labels, open_engine("cpu", settings.conserve_cpu), settings)
 
 
+def check_mxr_name(output: Path) -> None:
+    if not is_mxr(output):
+        raise SettingError(f'"{output}" does not end in .mxr.', "Choose a name that does.")
+
+
 def export_mxr(source: Path, output: Path, settings: ModelSettings) -> Model:
     if settings.device == "cpu":
         raise SettingError("The CPU engine needs no compile.", "Use --device rocm or ref.")
-    if not is_mxr(output):
-        raise SettingError(f'"{output}" does not end in .mxr.', "Choose a name that does.")
+    check_mxr_name(output)
     if is_mxr(source):
         raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
     file = OnnxFile(source, settings.family)

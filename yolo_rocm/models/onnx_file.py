@@ -100,9 +100,10 @@ class OnnxFile:
             from yolo_rocm.models.graph.split import write_parts
 
             with self.graph(spec, batch, groups, int8) as graph:
-                tuned = read_onnx(graph.path)
-            with self.graph(replace(spec, precision="fp32"), batch, groups) as graph:
-                exact = read_onnx(graph.path)
+                tuned = exact = read_onnx(graph.path)
+            if int8:
+                with self.graph(replace(spec, precision="fp32"), batch, groups) as graph:
+                    exact = read_onnx(graph.path)
             recipe = Recipe(spec.size, batch, groups=groups)
             return write_parts(folder, tuned, exact, self.info, recipe)
 

@@ -63,9 +63,8 @@ def entry(key: Facts, build: Callable[[Path], Facts]) -> Iterator[Entry]:
 
     When it is missing or damaged, `build` fills an empty folder and returns the facts to keep.
     """
-    name = _name(key)
-    folder = _entries_folder() / name
-    with locked(name):
+    folder = folder_for(key)
+    with locked(folder.name):
         with _using_state_folder():
             found = _read(folder)
             if found is None:
@@ -75,6 +74,11 @@ def entry(key: Facts, build: Callable[[Path], Facts]) -> Iterator[Entry]:
             # Eviction goes by last use, and the file system's own clock is too coarse to order it.
             os.utime(folder, ns=(time.time_ns(),) * 2)
         yield found
+
+
+def folder_for(key: Facts) -> Path:
+    """Where the entry for `key` is kept. The size limit and `models clean` apply there."""
+    return _entries_folder() / _name(key)
 
 
 def recall(key: Facts) -> Facts | None:

@@ -5,7 +5,6 @@ in place with no lock, so each compile gets a copy, which is merged back if it e
 cache is shared as it is, since MIGraphX adds to it by renaming, and rebuilds a damaged entry.
 """
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,9 +21,7 @@ _PROBLEMS = "problems.json"
 class CompileCache:
     def __init__(self, key: cache.Facts) -> None:
         """`key` holds all that can change the fastest kernel, which MIGraphX does not record."""
-        name = hashlib.sha256(json.dumps(["compiles", key], sort_keys=True).encode()).hexdigest()
-        # Beside the programs and named like one, so that the size limit and `models clean` apply.
-        self._folder = cache.state_folder().absolute() / "programs" / name[:32]
+        self._folder = cache.folder_for({"compiles": key}).absolute()
 
     @contextmanager
     def lent(self) -> Iterator[tuple[Path, Path]]:

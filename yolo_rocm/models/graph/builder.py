@@ -102,6 +102,10 @@ def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     return {output: node for node in graph.node for output in node.output}
 
 
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {item.name: helper.get_attribute_value(item) for item in node.attribute}
+
+
 def constant_value(graph: onnx.GraphProto, name: str) -> Array | None:
     for initializer in graph.initializer:
         if initializer.name == name:

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import onnx
-from onnx import helper
 
-from yolo_rocm.models.graph.builder import Builder, constant_value, producers, prune
+from yolo_rocm.models.graph.builder import Builder, attributes_of, constant_value, producers, prune
 from yolo_rocm.models.layouts import Shape
 
 
@@ -41,7 +40,7 @@ def convolve_parts_apart(model: onnx.ModelProto, shapes: Mapping[str, Shape]) ->
             graph.node.append(node)
             continue
         parameters = [constant_value(graph, name) for name in convolution.input[1:]]
-        attributes = {one.name: helper.get_attribute_value(one) for one in convolution.attribute}
+        attributes = attributes_of(convolution)
         if attributes.get("group", 1) != 1 or any(values is None for values in parameters):
             graph.node.append(node)
             continue
@@ -72,7 +71,7 @@ def _parts(
         start, end, axes = (constant_value(graph, name) for name in node.input[1:])
         if start is not None and end is not None and axes is not None and axes.tolist() == [1]:
             return [slice(start.item(), end.item())]
-    is_by_channel = any((one.name, one.i) == ("axis", 1) for one in node.attribute)
+    is_by_channel = attributes_of(node).get("axis") == 1
     if node.op_type != "Split" or not is_by_channel or not shapes.keys() >= set(node.output):
         return []
     ends = list(accumulate(shapes[name][1] for name in node.output))

@@ -20,6 +20,7 @@ from onnx import TensorProto, helper
 
 from yolo_rocm.models.graph.builder import (
     Builder,
+    attributes_of,
     constant_value,
     copy_of,
     cut_at,
@@ -175,14 +176,13 @@ class _Level:
     def _compute(self, tensor: str, depth: int) -> str:
         """What cannot be computed cell by cell is left to the trunk."""
         node, builder = self._producer_of[tensor], self._builder
-        attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
         if tensor not in self._in_trunk:
             shapes = [self._features.shapes.get(name) for name in (*node.input, tensor)]
             is_computed = all(name in self._producer_of for name in node.input)
             if node.op_type in _ACTIVATIONS and is_computed and len(set(shapes)) == 1:
                 inputs = [self.rows(name, depth) for name in node.input]
-                return builder.op(node.op_type, *inputs, **attributes)
-            if node.op_type == "Conv" and (product := _as_product(self._source, node, attributes)):
+                return builder.op(node.op_type, *inputs, **attributes_of(node))
+            if node.op_type == "Conv" and (product := _as_product(self._source, node)):
                 return self._convolve(node.input[0], depth, *product)
         feature = FEATURE.format(self._features.index(tensor))
         return builder.op("Gather", feature, self._ring(depth).cells)
@@ -221,19 +221,20 @@ def _neighbours(grid: Size) -> tuple[Array, Array]:
 
 
 def _as_product(
-    graph: onnx.GraphProto, convolution: onnx.NodeProto, attributes: dict[str, object]
+    graph: onnx.GraphProto, convolution: onnx.NodeProto
 ) -> tuple[Array, Array, int] | None:
     """The matrix, bias and side of a 1x1 or 3x3 convolution that keeps its grid."""
     weights, *given = (constant_value(graph, name) for name in filter(None, convolution.input[1:]))
     if weights is None or weights.shape[2:] not in ((1, 1), (3, 3)):
         return None
     outputs, inputs, _, side = weights.shape
+    attributes = attributes_of(convolution)
     bias = given[0] if given else np.zeros(outputs, np.float32)
     steps = [attributes.get(name, [1, 1]) for name in ("strides", "dilations")]
     is_same = attributes.get("pads", [0] * 4) == [side // 2] * 4 and steps == [[1, 1]] * 2
     if bias is None or not is_same:
         return None
-    groups = int(str(attributes.get("group", 1)))
+    groups = attributes.get("group", 1)
     blocks = weights.reshape(groups, outputs // groups, inputs, side * side)
     matrix = np.einsum("goik,gh->khigo", blocks, np.eye(groups, dtype=np.float32))
     return matrix.reshape(-1, outputs), bias, side
