@@ -43,7 +43,9 @@ class StandIn:
         self.behave()
 
     def behave(self, **behaviour):
-        (self._folder / "behaviour.json").write_text(json.dumps(behaviour))
+        draft = self._folder / "behaviour.draft"  # A waiting export must never read half of it.
+        draft.write_text(json.dumps(behaviour))
+        draft.replace(self._folder / "behaviour.json")
 
     def uninstall(self):
         (self.bin / "yolo").unlink()
