@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypedDict
 
@@ -234,6 +235,14 @@ def is_url(text: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Recording:
+    """Video files from one camera that follow one another in time."""
+
+    name: str
+    """Its first file's."""
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     """One image, video or camera. Two are the same source only if they are the same object."""
 
@@ -249,6 +258,19 @@ class Source:
     """Which of a file's video streams it is, from 0. None until the file has been looked into."""
     is_paged: bool = False
     """It is a "video" in an image format: an animation, or a file with pages."""
+    start_time: datetime | None = None
+    """Of a video file, on the clock. It has a time zone only if one is stated."""
+    recording: Recording | None = None
+    offset: float = 0
+    """Seconds from the start of its recording to its own."""
+
+    @property
+    def sequence(self) -> "Source | Recording":
+        """What a track can last through."""
+        return self.recording or self
+
+    def time_at(self, seconds: float) -> datetime | None:
+        return self.start_time and self.start_time + timedelta(seconds=seconds)
 
     @property
     def is_file(self) -> bool:
@@ -310,6 +332,14 @@ class Frame:
     wall_time: float | None = None
     """When a camera's frame arrived, in seconds since 1970. None for a file."""
     _stretch: Stretch = field(default=Stretch(), repr=False)
+    _exif_time: datetime | None = field(default=None, repr=False)
+
+    @property
+    def capture_time(self) -> datetime | None:
+        """When it was taken, if its source says. It has a time zone only if that is known."""
+        if self.wall_time is not None:
+            return datetime.fromtimestamp(self.wall_time).astimezone()
+        return self._exif_time if self.time is None else self._origin.time_at(self.time)
 
     @cached_property
     def image(self) -> Image:
@@ -323,6 +353,11 @@ class Frame:
         """What the model sees. It may be smaller than `image`."""
         pixels = self._pixels if self._reduced is None else self._reduced
         return self.image if callable(pixels) else pixels
+
+    @property
+    def recording_time(self) -> float | None:
+        """`time`, but from the start of the recording that its file is a part of."""
+        return None if self.time is None else self._origin.offset + self.time
 
     @property
     def name_ending(self) -> str:

@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.capture_times import video_start
 from yolo_rocm.inputs.images import holds_several, read_image, read_pictures, read_reduced
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
@@ -73,18 +75,21 @@ def _video_tasks(
 
 
 def each_stream(source: Source, timeout_seconds: float = 0) -> list[Source]:
-    """A source for each camera in a video file. The second is named "file#2".
+    """A source for each camera in a video file, with its start time. The second is "file#2".
 
     A URL is looked into only with a `timeout_seconds`, and a pipe never, as it can be read once.
     """
     can_look = os.path.isfile(source.location) or (timeout_seconds and is_url(source.location))
     if source.kind != "video" or source.stream is not None or source.is_paged or not can_look:
         return [source]
+    import av
+
     from yolo_rocm.inputs.video import footage_in, open_video
 
-    streams = 1
+    streams, path = 1, source.location if source.is_file else source.name.partition("?")[0]
     with suppress(InputError), open_video(source, timeout_seconds) as container:
-        streams = len(footage_in(container))
+        streams, seconds = len(footage_in(container)), (container.duration or 0) / av.time_base
+        source = replace(source, start_time=video_start(path, container.metadata, seconds))
     names = [source.name, *(f"{source.name}#{number}" for number in range(2, streams + 1))]
     return [
         replace(source, name=name, stream=number, first_frame=0 if number else source.first_frame)
@@ -142,8 +147,8 @@ def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Fr
             content = fetch_image(source.location, settings.timeout)
         least_side = input_side if settings.reduces_jpegs else None
         still = read_reduced(content, least_side, settings.max_pixels, source.name)
-        pixels, (height, width) = still.pixels, still.size
-        frame = Frame(source.name, 0, None, width, height, 0, pixels, _origin=source)
+        pixels = still.pixels
+        frame = _image_frame(source, still.size, pixels, still.time)
         full_size: Callable[[], Image] = still
         if still.encoded:
             full_size = _Encoded(still.encoded, settings.max_pixels, source.name)
@@ -155,10 +160,18 @@ def read_still(source: Source, settings: ReadingSettings, input_side: int) -> Fr
         return Result.failed(source, error)
 
 
-def unread_frame(source: Source, size: Size, settings: ReadingSettings) -> Frame:
+def unread_frame(
+    source: Source, size: Size, time: datetime | None, settings: ReadingSettings
+) -> Frame:
     """For a file that another process has read. It is read here if its image is asked for."""
     image = partial(read_image, source.location, settings.max_pixels, source.name)
-    return Frame(source.name, 0, None, size[1], size[0], 0, image, _origin=source)
+    return _image_frame(source, size, image, time)
+
+
+def _image_frame(
+    source: Source, size: Size, pixels: Image | Callable[[], Image], time: datetime | None
+) -> Frame:
+    return Frame(source.name, 0, None, *size[::-1], 0, pixels, _origin=source, _exif_time=time)
 
 
 def pixel_bytes(item: Item) -> int:

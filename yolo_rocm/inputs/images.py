@@ -8,18 +8,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
 import cv2
 import numpy as np
-from PIL import ExifTags
 from PIL import Image as Pillow
 from PIL.TiffImagePlugin import ICCPROFILE
 
 from yolo_rocm.errors import InputError, pip_command, reason
+from yolo_rocm.inputs.capture_times import exif_time
 from yolo_rocm.inputs.colour import coded_profile
 from yolo_rocm.inputs.depth import NARROW_SHARE, to_eight_bits, used_range
 from yolo_rocm.inputs.jpeg import decode_jpeg
@@ -78,7 +77,7 @@ def read_reduced(source: ImageLike, least_side: int | None, max_pixels: int, nam
     with _reading(subject := _subject(name)):
         if isinstance(source, Pillow.Image):
             _check_size(source.size, max_pixels, subject)
-            return from_pillow(source, name)
+            return replace(from_pillow(source, name), time=exif_time(source))
         with _open(source, subject) as file:
             return _decode(file, least_side, max_pixels, name)
 
@@ -112,17 +111,6 @@ def holds_several(path: str) -> bool:
         pages = list(islice(tiff_pages(file, ""), 2))
         return len(pages) > 1 if pages else bool(later_pictures(_identify(file, "")))
     return False
-
-
-def capture_time(path: str) -> datetime | None:
-    """By the camera's own clock, from EXIF. A pipe has none, as it cannot be read again."""
-    if os.path.isfile(path):
-        with suppress(InputError), _reading(""), _open(path, "") as file:
-            header = _identify(file, "")
-            if "exif" in header.info:  # Without it, Pillow would decode a PNG to look further.
-                taken = header.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
-                return datetime.strptime(str(taken).strip("\0 "), "%Y:%m:%d %H:%M:%S")
-    return None
 
 
 @contextmanager
@@ -170,11 +158,20 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
     if pages := list(islice(tiff_pages(file, subject), 2)):
         if len(pages) > 1:
             raise _several_pictures(file, subject)
-        return _decode_tiff(file, _tiff_header(file, name, pages[0]), pages[0], max_pixels, name)
+        opened = _tiff_header(file, name, pages[0])
+        time = opened and exif_time(opened)
+        return replace(_decode_tiff(file, opened, pages[0], max_pixels, name), time=time)
     header = _identify(file, subject)
     _check_size(header.size, max_pixels, subject)
     if later_pictures(header):
         raise _several_pictures(file, subject)
+    still = _decode_other(file, header, least_side, name)
+    return replace(still, time=time) if (time := exif_time(header)) else still
+
+
+def _decode_other(
+    file: IO[bytes], header: Pillow.Image, least_side: int | None, name: str
+) -> Still:
     if header.format in ("AVIF", "HEIF", "PNG") and not header.info.get("icc_profile"):
         file.seek(0)
         header.info["icc_profile"] = coded_profile(file.read(_HEADER_BYTES))

@@ -3,6 +3,7 @@
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self
 
 import cv2
@@ -39,6 +40,8 @@ class Still:
     """One that has yet to be applied, as the model does not need that."""
     encoded: bytes | None = None
     """The file's bytes, if `pixels` are reduced. The file itself may move, or be a pipe."""
+    time: datetime | None = None
+    """From its EXIF."""
 
     @classmethod
     def of(cls, pixels: Image, profile: object = None) -> Self:

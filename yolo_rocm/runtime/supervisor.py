@@ -247,7 +247,8 @@ def _result(settings: ReadingSettings, image: Frame | Source, answer: Found | Re
     if isinstance(answer, Result):
         answer.origin = image if isinstance(image, Source) else image._origin
         return answer
-    frame = image if isinstance(image, Frame) else unread_frame(image, answer.size, settings)
-    result = Result.of(frame, answer.detections)
+    if isinstance(image, Source):
+        image = unread_frame(image, answer.size, answer.capture_time, settings)
+    result = Result.of(image, answer.detections)
     result.notes = answer.notes
     return result

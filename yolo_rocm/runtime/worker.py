@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,6 +68,7 @@ class Request(NamedTuple):
 class Found(NamedTuple):
     detections: Detections
     size: Size
+    capture_time: datetime | None
     notes: dict[str, Any]
 
 
@@ -161,4 +163,5 @@ def _sample_frame(size: Size, settings: ReadingSettings, workload: Workload) -> 
 def _without_pixels(result: Result) -> Found | Result:
     if result.error is not None:
         return result
-    return Found(result.detections, (result.frame.height, result.frame.width), result.notes)
+    frame = result.frame
+    return Found(result.detections, (frame.height, frame.width), frame.capture_time, result.notes)

@@ -54,13 +54,16 @@ def with_needs(settings: DetectorSettings, stages: Iterable[ResultStage]) -> Det
 class PerSequence(Generic[State]):
     """State for each camera, and for the video or folder of images that is being read."""
 
-    def __init__(self) -> None:
+    def __init__(self, joins_files: bool = False) -> None:
+        """With `joins_files`, the files of a recording share their state."""
+        self._joins_files = joins_files
         self._states: dict[Hashable, State] = {}
 
     def get(self, source: Source, make: Callable[[], State]) -> State:
         is_hidden = HIDDEN in source.name.partition("?")[0] and is_url(source.location)
         path = source.location.partition("?")[0] if is_hidden else source.name
-        key = path.rpartition("/")[0] if source.kind == "image" else source
+        video = source.sequence if self._joins_files else source
+        key = path.rpartition("/")[0] if source.kind == "image" else video
         if key not in self._states:
             if source.kind != "live":  # Only a folder that we are still inside can go on.
                 self._states = {

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
-from yolo_rocm.inputs.images import capture_time
+from yolo_rocm.inputs.capture_times import seconds_between
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.stage import PerSequence, ResultStage
 from yolo_rocm.types import Array, Frame, Result, Source
@@ -37,10 +37,10 @@ class _Sequence:
         self.motion, self.numbers = CameraMotion(may_cut=are_photos), count()
         self._taken: datetime | None = None
 
-    def is_later_photo(self, source: Source) -> bool:
+    def is_later_photo(self, frame: Frame) -> bool:
         """Whether EXIF puts it so long after the previous image that no track could last."""
-        before, self._taken = self._taken, capture_time(source.location)
-        seconds = (self._taken - before).total_seconds() if before and self._taken else 0
+        before, self._taken = self._taken, frame.capture_time
+        seconds = seconds_between(before, self._taken) if before and self._taken else 0
         return abs(seconds) > LOST_SECONDS
 
 
@@ -72,7 +72,7 @@ class FollowView(ResultStage):
             time = next(sequence.numbers) / STILLS_PER_SECOND if frame.time is None else frame.time
             size = frame.height, frame.width
             movement = sequence.motion.update(sample, size, result.detections.boxes, time)
-            if source.kind == "image" and source.is_file and sequence.is_later_photo(source):
+            if source.kind == "image" and sequence.is_later_photo(frame):
                 movement = Movement(is_cut=True)
         elif self._measures:
             movement = sequence.motion.repeat()
