@@ -16,6 +16,7 @@ from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.images import read_reduced
+from yolo_rocm.inputs.recordings import joined_as_listed
 from yolo_rocm.inputs.sources import expand, few_images
 from yolo_rocm.inputs.stills import load_pillow
 from yolo_rocm.models.load import load
@@ -130,7 +131,10 @@ class Detector:
             stages += FollowView(), Track(settings.detection.class_thresholds(self.model.labels))
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
-        return self.run(expand(_copied(items)), stages, few_images(items), settings)
+        listed = expand(_copied(items))
+        return self.run(
+            joined_as_listed(listed) if track else listed, stages, few_images(items), settings
+        )
 
     def close(self) -> None:
         """Frees the device's memory."""

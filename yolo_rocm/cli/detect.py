@@ -43,7 +43,10 @@ _BLUR_STOP_SECONDS = 30
 @output_options
 @event_options
 @overwrite_option
-@option("--resume", "Carry on in --results from where a run stopped.")
+@option(
+    "--resume",
+    "Carry on from where a run stopped, in --results, --events, --counts, --objects and --clips.",
+)
 @option("--shard I/N", "Take only part I of N of the inputs, from 0/N.")
 @option(
     "--ray [ADDRESS]",
@@ -76,7 +79,7 @@ def detect(
         settings.model.require_one_device("--benchmark")
     read = [*named_files(settings.model.model), *map(Path, flags["thresholds"] or ())]
     read += [Path(flags["labels"])] if flags["labels"] else []
-    if outputs.stages.track:
+    if outputs.stages.track_images:
         sources = tuple(as_frames(sources))
     inputs = Inputs(sources, lists, only_source, outputs, read)
     if ray is not None:
@@ -96,7 +99,7 @@ def _detect_here(
         earlier = list(state.earlier_settings())
         settings = with_same_precision(with_same_defaults(settings, earlier), earlier)
     inputs.check_lists()
-    if any(map(is_live, filter(None, (outputs.results, outputs.events, outputs.counts)))):
+    if any(map(is_live, filter(None, (outputs.results, *outputs.tables.values())))):
         inputs.read_pipes()  # The same camera may be anywhere on the list.
     outputs = allowing_for_cameras(outputs, partial(inputs.may_have_camera, settings.reading))
     if outputs.stages.blur:

@@ -27,7 +27,9 @@ def detect_on_ray(
 ) -> int:
     """Returns how many inputs failed."""
     names = "output", "crops", "sort", "link", "print0", "only_matches", "dataset_format"
-    given = {name: getattr(outputs, name) for name in names} | vars(outputs.stages)
+    given = {name: getattr(outputs, name) for name in (*names, "objects", "clips", "start_time")}
+    given |= vars(outputs.stages)
+    given["track"] = given.pop("track_images")
     refused = {"--line, --zone or --ignore": given.pop("regions")}
     refused |= {f"--{name.replace('_', '-')}": value for name, value in given.items()}
     refused |= {"--benchmark": timed, "--every": settings.reading.every != 1}

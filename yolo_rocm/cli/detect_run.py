@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,8 +17,9 @@ from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
 from yolo_rocm.detector import Detector
+from yolo_rocm.errors import InputError
+from yolo_rocm.outputs.answers import Answers
 from yolo_rocm.outputs.drawings import DrawingWriter, attempted
-from yolo_rocm.outputs.events import EventWriter
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
@@ -32,7 +33,7 @@ from yolo_rocm.stages.ignore import Ignore
 from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.near_miss import NearMisses
-from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.stage import REPLAYED, ResultStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.pipeline import Pipeline
@@ -42,6 +43,7 @@ from yolo_rocm.vision.analytics import Event
 
 if TYPE_CHECKING:
     from yolo_rocm.outputs.dataset.writer import DatasetWriter
+    from yolo_rocm.outputs.journal import Journal
 
 
 _NEAR_MISS_SHARE = 0.6
@@ -56,7 +58,7 @@ class Run:
     ) -> None:
         self._detector, self._inputs, self._outputs = detector, inputs, outputs
         self._timed, self._quiet, self._guard = timed, quiet, inputs.guard
-        is_stdout_taken = outputs.print0 or STDOUT in (outputs.events, outputs.counts)
+        is_stdout_taken = outputs.print0 or STDOUT in outputs.tables.values()
         is_text = outputs.format in ("text", None)
         self._is_text_on_stdout = is_text and not (is_stdout_taken or outputs.results)
         self._is_silent = not outputs.format or (
@@ -70,48 +72,76 @@ class Run:
         ignores = len(outputs.stages.counted) < len(outputs.stages.regions)
         self._empty = EmptyInputs(detector, not inputs.is_one_image, ignores)
         self._sorter = Sorter(outputs, inputs.paths, every)
-        self._events: EventWriter | None = None
+        self._answers = Answers(
+            outputs,
+            detector.settings,
+            detector.model.labels,
+            inputs.paths,
+            self._guard,
+            self._drawings,
+        )
         self._count = Count(self._report, bool(outputs.output))
-        self._finds_events = outputs.finds_events and not inputs.is_one_image
-        self._stages = list(self._list_stages())
+        self._journal: Journal | None = None
+        if outputs.resume and outputs.stages.track:
+            from yolo_rocm.outputs import journal
+
+            self._journal = journal.Journal(outputs, detector.model.labels.names)
+        self._stages = [*self._looking_stages(), *self._later_stages()]
         self._dataset: DatasetWriter | None = None
         self._has_camera = False
         self.tally = Tally()
 
-    def _list_stages(self) -> Iterator[ResultStage]:
+    def _looking_stages(self) -> Iterator[ResultStage]:
+        """Those that look at pixels or ask the model. A resumed run has their answers."""
         outputs, wanted, model = self._outputs, self._outputs.stages, self._detector.model
         detection, labels = self._detector.settings.detection, model.labels
         if wanted.motion:
             yield Motion(wanted.regions)
         if wanted.regions or wanted.track:
-            yield FollowView(wanted.regions, measures=wanted.track)
-        if outputs.dataset or self._tells_of_empty:
+            yield FollowView(wanted.regions, wanted.track, wanted.track_images)
+        if outputs.dataset or outputs.objects or self._tells_of_empty:
             yield NearMisses(detection, labels, _NEAR_MISS_SHARE if outputs.dataset else 1)
+        if self._journal:
+            yield self._journal
+
+    def _later_stages(self) -> Iterator[ResultStage]:
+        outputs, wanted, model = self._outputs, self._outputs.stages, self._detector.model
+        detection, labels = self._detector.settings.detection, model.labels
         if wanted.regions:
             yield Ignore()
         if wanted.track:
-            yield Track(detection.class_thresholds(labels))
+            yield Track(detection.class_thresholds(labels), wanted.track_images)
         if wanted.blur:
             yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
-        if self._finds_events:
+        if wanted.track and not self._inputs.is_one_image:
             yield self._count
+        if outputs.objects:
+            yield self._answers.object_writer
         if outputs.output or outputs.crops:
             yield self._drawings
 
     def execute(self) -> None:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
-        stored = self._stored_settings(state) if state else {}
-        several = inputs.only_source is None
-        opened = open_sink(outputs, detector.model, inputs.paths, self._guard, stored, several)
+        stored, sink, ledger = self._stored_settings(state) if state else {}, None, None
         check = partial(
             check_earlier_files, outputs, detector.settings.reading, inputs, detector.names
         )
         if not (carries_on := outputs.resume and state and state.holds_results()):
             check(None)
-        with (
-            self._adding_to_dataset(),
-            nullcontext((None, None)) if self._is_silent else opened as (sink, ledger),
-        ):
+        with self._adding_to_dataset(), ExitStack() as stack:
+            if state and outputs.resume:
+                ledger = stack.enter_context(state.resumed(stored, inputs.sources_ahead))
+            elif state and not state.has_rows:  # Otherwise the sink does, when it has a result.
+                state.forget()
+            if ledger and (journal := self._journal):
+                stack.enter_context(journal.open(ledger.folder, inputs.sources_ahead()))
+                ledger.redone = lambda: journal.lacking(inputs.sources_ahead())
+            if not self._is_silent:
+                several, paths = inputs.only_source is None, inputs.paths
+                sink = open_sink(
+                    outputs, detector.model, paths, self._guard, stored, several, ledger
+                )
+                stack.callback(sink.close)
             if carries_on:
                 check(ledger)
             self._write_all(sink, ledger)
@@ -121,31 +151,42 @@ class Run:
             state.finish()
 
     def _write_all(self, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
-        inputs, drawings, is_complete = self._inputs, self._drawings, False
+        inputs, drawings, answers = self._inputs, self._drawings, self._answers
         with ExitStack() as stack:
-            if self._finds_events:
-                self._events = stack.enter_context(closing(EventWriter(self._outputs, self._guard)))
-                stack.callback(self._count.close)
+            if not inputs.is_one_image or self._outputs.objects:
+                stack.callback(answers.close)
+                answers.open()
             if not inputs.is_one_image:
-                stack.callback(self.tally.summarise)
+                stack.callback(self.tally.summarise, answers.totals)
+            stack.callback(self._count.close)
             stack.callback(self._empty.close)
-            stack.callback(lambda: self._sorter.close(is_complete))
+            stack.callback(self._sorter.summarise)
             stack.callback(drawings.close)
             self._show_progress(stack, ledger)
-            sources: Iterator[Source] = map(self._sorter.checked, self._sources(ledger))
+            sources: Iterator[Source] = map(self._checked, self._sources(ledger))
             sources = ledger.stamping(sources) if ledger else sources
             run = self._detector.run(sources, self._stages, inputs.image_count)
             for result in drawings.finishing_videos(stack.enter_context(closing(run))):
                 self._deliver(result, sink, ledger)
-                if self._events:
-                    self._events.write()
             self._count.close()
-            is_complete = True
+            self._sorter.finish_file()
+            self._write_answers(None)
+
+    def _checked(self, source: Source) -> Source:
+        """A failure in place of a pipe or a URL, for what must read an input again."""
+        outputs, path = self._outputs, source.location
+        is_cut = outputs.clips and source.kind != "image"
+        if not (outputs.sort or is_cut) or source.error:
+            return source
+        if source.is_file and (os.path.isfile(path) or not os.path.exists(path)):
+            return source  # Reading a missing file reports it.
+        action = "sort" if outputs.sort else "cut clips from"
+        error = InputError(f'Cannot {action} "{source.name}": it is not a file.', "Save it first.")
+        return Source("failed", source.name, error=error)
 
     def _report(self, footage: Footage, events: list[Event]) -> None:
-        assert self._events, "Its files open only once every output has been checked."
-        self._events.add(footage, events)
-        self._sorter.note_events(footage.source, events)
+        self._answers.add(footage, events)
+        self._sorter.note_events(footage, events)
 
     def _stored_settings(self, state: ResumeState) -> StoredSettings:
         detector, inputs, outputs = self._detector, self._inputs, self._outputs
@@ -158,7 +199,10 @@ class Run:
             outputs,
             **{name: getattr(outputs, name) for name in ("format", "shard", "output", "crops")},
             every=settings.reading.every,
-            track=outputs.stages.track,
+            track=outputs.stages.track_images,
+            tracking_in_video=(outputs.stages.track and not outputs.stages.track_images) or None,
+            lines_and_zones=[(one.name, one.points) for one in outputs.stages.counted] or None,
+            start_time=outputs.start_time,
             blur=split_names(outputs.stages.blur or ()) or None,
             video_at_its_own_aspect=detector.model.resizable,
             decoder=None if decoder == "software" else decoder,
@@ -187,7 +231,10 @@ class Run:
     def _sources(self, ledger: Ledger | None) -> Iterator[Source]:
         if self._dataset:
             return self._dataset.remaining(self._inputs.sources())
-        return ledger.remaining(self._inputs.sources()) if ledger else self._inputs.sources()
+        sources = self._inputs.sources()
+        if ledger and self._journal:
+            return self._journal.remaining(sources, ledger)
+        return ledger.remaining(sources) if ledger else sources
 
     def _show_progress(self, stack: ExitStack, ledger: Ledger | None) -> None:
         if sys.stderr.isatty() and not self._quiet and not self._inputs.is_one_image:
@@ -199,6 +246,11 @@ class Run:
                 )
 
     def _deliver(self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
+        if REPLAYED in result.notes:
+            self._guard.note(result.origin)
+            self._sorter.finish_file()
+            self._write_answers(result)
+            return
         if result.error is None:
             self._prepare_for(result, sink, ledger)
         drawn, result = result, attempted(self._dataset.add, result) if self._dataset else result
@@ -217,6 +269,15 @@ class Run:
         self.tally.add(result)
         if not ledger:
             self._drawings.save(drawn)
+        self._write_answers(result, has_row and self._outputs.results is not None)
+
+    def _write_answers(self, result: Result | None, has_row: bool = False) -> None:
+        for failure in self._answers.write(result):
+            assert failure.error is not None
+            show_error(failure.error)
+            self.tally.add(failure)
+        if self._journal:
+            self._journal.note(result, has_row)
 
     def _prepare_for(
         self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None

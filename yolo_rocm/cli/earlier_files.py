@@ -9,10 +9,10 @@ from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.errors import InputError, OutputError
 from yolo_rocm.inputs.frames import probed, with_true_kind
 from yolo_rocm.outputs.drawing_paths import DrawingPaths, check_hidden_apart
-from yolo_rocm.outputs.events import replaced_event_files
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.resume import ResumeState
+from yolo_rocm.outputs.tables import replaced_tables
 from yolo_rocm.outputs.yolo import EarlierLabels, check_classes
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import ReadingSettings
@@ -30,7 +30,7 @@ def check_earlier_files(
     if inputs.are_all_missing:  # Nothing will be written, and that error is the one to show.
         return
     guard, labels = inputs.guard, outputs.results if outputs.format == "yolo" else None
-    guard.check(*replaced_event_files(outputs))
+    guard.check(*replaced_tables(outputs))
     if labels and not ledger:
         check_classes(labels, guard, names)
     elif not ledger and (state := ResumeState.of(outputs)):

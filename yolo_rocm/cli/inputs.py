@@ -2,8 +2,11 @@
 
 import logging
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain, groupby, islice, tee
 from pathlib import Path
 from typing import cast
@@ -14,11 +17,13 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.earlier_names import shard_name
 from yolo_rocm.inputs.frames import each_stream, probed, with_true_kind
+from yolo_rocm.inputs.recordings import Recordings, joined_as_listed, starting_at
 from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.system.progress import slow_step
 from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
@@ -50,11 +55,11 @@ class Inputs:
     ) -> None:
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
-        self._shard = outputs.shard
+        self._outputs, self._shard = outputs, outputs.shard
         self._pipes = {name: _read(name) for name in self._lists if _is_pipe(name)}
         self._waits_for_pipes = not outputs.resume
         self._ended_pipes: set[str] = set()
-        self._has_told_ignored = False
+        self._has_told_ignored, self._lock = False, threading.Lock()
         protected = [Path(name) for name in lists if name] + also_read
         self.paths = OutputPaths(self.arguments, bool(self._lists), protected)
         self.only_source = only_source
@@ -127,10 +132,36 @@ class Inputs:
         """All of them, so it waits for a pipe as far as it is read."""
         if self._pipes.keys() - self._ended_pipes:
             log.info(_READING_AHEAD, extra={"once": True})
-        yield from self.sources_in(chain(self.arguments, self._lines_ahead(None)))
+        yield from self._arranged(self._listed_ahead())
 
     def sources(self) -> Iterator[Source]:
-        return self._in_shard(self._all_sources())
+        return self._arranged(self._all_sources())
+
+    def _listed_ahead(self) -> Iterator[Source]:
+        return expand(chain(self.arguments, self._lines_ahead(None)), self.paths.skipped_folders)
+
+    def _arranged(self, everything: Iterator[Source]) -> Iterator[Source]:
+        """Files are joined where that matters. A shard then takes whole recordings."""
+        outputs, shard = self._outputs, self._shard
+        if not (outputs.stages.track or outputs.start_time):
+            yield from self._in_shard(everything)
+            return
+        if self.can_be_read_twice:
+            with self._lock:  # The progress bar lists the sources too.
+                recordings = self._recordings
+            sources = recordings.in_order(everything)
+        else:
+            sources = joined_as_listed(everything)
+        for source in starting_at(outputs.start_time, sources) if outputs.start_time else sources:
+            file = replace(source, name=source.location) if source.stream else source
+            name = source.recording.name if source.recording else shard_name(file)
+            if shard is None or shard.holds(name):
+                yield source
+
+    @cached_property
+    def _recordings(self) -> Recordings:
+        with slow_step("Looking for files that are one recording"):
+            return Recordings(self._listed_ahead())
 
     def _in_shard(self, everything: Iterator[Source]) -> Iterator[Source]:
         shard = self._shard

@@ -1,7 +1,10 @@
 """The options that several commands share. Each has the name of a field in `settings`."""
 
 import math
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +16,7 @@ from yolo_rocm.settings.outputs import FORMATS, LINKS
 from yolo_rocm.settings.reading import DECODERS, ReadingSettings
 
 PATH = click.Path(path_type=Path)
+_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400}
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -23,6 +27,20 @@ class FloatRange(click.FloatRange):
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a number.", param, ctx)
         return number
+
+
+class _Duration(FloatRange):
+    """Seconds, or a number with a unit."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (
+            match := re.fullmatch(
+                r"\s*(-?\d*\.?\d+(?:e\d)?)\s*(s|m|min|h|d|)\s*", str(value).lower()
+            )
+        ):
+            self.fail(f'"{value}" is not like 90, 15m, 1h or 1d.', param, ctx)
+        number = float(match[1])
+        return super().convert(number * _UNIT_SECONDS.get(match[2][:1], 1), param, ctx)
 
 
 def option(usage: str, text: str, *names: str, **more: Any) -> Callable[[Function], Function]:
@@ -55,6 +73,16 @@ def _together(*options: Callable[[Function], Function]) -> Callable[[Function], 
 def _class_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
     """Left unsplit, as only the model can tell a comma in a name from one between names."""
     return [text for text in texts if text.strip()] if texts else None
+
+
+def _clock_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        time = datetime.fromisoformat(text.strip())
+        if len(text.strip()) > len("2026-03-01") and 1900 < time.year < 9000:
+            return time
+    raise click.BadParameter(f'"{text}" is not like 2026-03-01T08:00 or 2026-03-01T08:00:30+01:00.')
 
 
 def unsplit_text() -> Any:
@@ -275,7 +303,7 @@ output_options = _together(
     option("--crops DIR", "Save each detection as a JPEG, in a folder per class.", type=PATH),
     option(
         "--blur A,B",
-        "Blur these classes in the drawn output and the crops. Repeatable.",
+        "Blur these classes in the drawn output, the crops and the clips. Repeatable.",
         multiple=True,
         callback=_class_lists,
     ),
@@ -337,9 +365,27 @@ event_options = _together(
         type=PATH,
     ),
     option(
-        "--interval SECONDS",
-        "The time that a row of --counts covers. Default: a whole file, or 60 for a camera.",
-        type=FloatRange(min=0.01, max=1e9),
+        "--interval TIME",
+        "What a row of --counts covers, on the clock: seconds, or such as 15m, 1h or 1d. "
+        "Default: a whole recording, or a minute of a camera.",
+        type=_Duration(min=0.01, max=1e9),
+    ),
+    option(
+        "--objects PATH",
+        "Write a CSV row for each tracked object, and for each label in each photo. "
+        "- is stdout, as for --events.",
+        type=PATH,
+    ),
+    option(
+        "--clips DIR",
+        "Cut a clip for each visit: to a zone or over a line, or else into view.",
+        type=PATH,
+    ),
+    option(
+        "--start-time TIME",
+        "When the first video starts, such as 2026-03-01T08:00 or 2026-03-01T08:00+01:00. "
+        "Default: what its name or container says.",
+        callback=_clock_time,
     ),
     option("--motion", "Skip the network while nothing moves."),
 )

@@ -24,7 +24,7 @@ class Tally:
         self.frames = 0
         self.failures = 0
         self.total: int | None = None
-        self._dropped = 0
+        self._dropped = self._untracked = 0
         self._labels: Counter[str] = Counter()
         self._start = time.monotonic()
 
@@ -34,13 +34,16 @@ class Tally:
             return
         self.frames += 1
         self._dropped += result.frame.dropped
-        self._labels.update(result.detections.labels.tolist())
+        if result.detections.track_ids is None:
+            self._untracked += 1
+            self._labels.update(result.detections.labels.tolist())
 
     def add_counts(self, frames: int, failures: int, labels: Counter[str], seconds: float) -> None:
         """For a part done elsewhere in `seconds`. The time before the first part is start-up."""
         if not (self.frames or self.failures):
             self._start = max(self._start, time.monotonic() - seconds)
         self.frames += frames
+        self._untracked += frames
         self.failures += failures
         self._labels += labels
 
@@ -57,7 +60,8 @@ class Tally:
 
         pipeline.spawn(count)
 
-    def summarise(self) -> None:
+    def summarise(self, objects: Counter[str] | None = None) -> None:
+        """`objects` are those that were tracked."""
         seconds = progress.working_seconds(self._start)
         parts = [
             f"{self.frames:,} frames in {seconds:.1f} s ({self.frames / seconds:.1f} per second)"
@@ -65,11 +69,17 @@ class Tally:
         parts += [f"{self.failures:,} failed"] * bool(self.failures)
         parts += [f"{self._dropped:,} dropped to keep up"] * bool(self._dropped)
         log.info("%s.", ", ".join(parts))
-        counts = [f"{label} {count:,}" for label, count in self._labels.most_common(_CLASSES_SHOWN)]
-        if hidden := len(self._labels) - len(counts):
-            counts.append(f"and {hidden} more classes")
-        if self.frames:
-            log.info("Detections: %s.", ", ".join(counts) or "none")
+        if objects or self.frames > self._untracked:
+            log.info("Objects: %s.", _listed(objects or Counter()))
+        if self._untracked:
+            log.info("Detections: %s.", _listed(self._labels))
+
+
+def _listed(labels: Counter[str]) -> str:
+    counts = [f"{label} {count:,}" for label, count in labels.most_common(_CLASSES_SHOWN)]
+    if hidden := len(labels) - len(counts):
+        counts.append(f"and {hidden} more classes")
+    return ", ".join(counts) or "none"
 
 
 def _frames_in(source: Source, every: int) -> int:

@@ -159,7 +159,7 @@ def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str)
         if len(pages) > 1:
             raise _several_pictures(file, subject)
         opened = _tiff_header(file, name, pages[0])
-        time = opened and exif_time(opened)
+        time = exif_time(opened) if opened else None
         return replace(_decode_tiff(file, opened, pages[0], max_pixels, name), time=time)
     header = _identify(file, subject)
     _check_size(header.size, max_pixels, subject)

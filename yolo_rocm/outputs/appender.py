@@ -54,6 +54,7 @@ class _File:
         self._path, self._guard = path, guard
         self._closing = closing.encode()
         self._end, self._digest, self._next_mark = 0, hashlib.sha256(), -math.inf
+        self._has_digest = True
         with writing(path):
             self._file = path.open("ab" if appending else "wb", buffering=0)
             self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
@@ -69,6 +70,9 @@ class _File:
                 self._write(data)
                 return
             (digest := self._digest.copy()).update(data)
+            if data and self._guard and self._has_digest:  # A kill may come before the next mark.
+                attach(self._path, Mark(self._guard.origin))
+                self._has_digest = False
             try:
                 self._file.seek(self._end)
                 self._write(data + self._closing)
@@ -91,6 +95,7 @@ class _File:
 
     def _mark(self) -> None:
         (digest := self._digest.copy()).update(self._closing)
+        self._has_digest = True
         if self._guard and not attach(self._path, Mark(self._guard.origin, digest.hexdigest())):
             self._next_mark = time.monotonic() + _SLOW_MARK_SECONDS
 

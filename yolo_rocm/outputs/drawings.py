@@ -18,7 +18,7 @@ from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.count import captions
 from yolo_rocm.stages.match import matches
-from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.stages.view import view_of
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt, check_memory
@@ -62,9 +62,21 @@ class DrawingWriter(ResultStage):
         with Pipeline() as pipeline:
             yield from pipeline.map(call, map(self._task, results), threads, threads)
 
+    def draws(self, result: Result) -> bool:
+        return result.error is None and not (self._outputs.only_matches and not matches(result))
+
+    def crop_path(self, result: Result, row: int) -> Path | None:
+        """Where a detection's crop goes, if it gets one."""
+        if self._outputs.crops is None or not self.draws(result):
+            return None
+        source, found = result.origin, result.detections
+        if source.kind == "live":
+            self._targets.add_camera(source)
+        return self._targets.crop(source, result.frame, row, found.names[found.class_ids[row]])
+
     def _task(self, result: Result) -> Callable[[], Result]:
         """Call it for each result in order. The task draws on any thread, and may fail."""
-        if result.error is not None or (self._outputs.only_matches and not matches(result)):
+        if REPLAYED in result.notes or not self.draws(result):
             return lambda: result
         trails, source = [], result.origin
         if source.kind == "live":
@@ -121,12 +133,9 @@ class DrawingWriter(ResultStage):
         outputs, source = self._outputs, result.origin
         frame, found, image = result.frame, result.detections, result.frame.image
         crops = {}
-        if outputs.crops is not None:
-            for number, (box, label) in enumerate(
-                zip(found.boxes, found.labels.tolist(), strict=True)
-            ):
-                path = self._targets.crop(source, frame, number, label)
-                crops[path] = encode_image(path, crop(image, box))
+        for row, label in enumerate(found.labels.tolist() if outputs.crops else ()):
+            path = self._targets.crop(source, frame, row, label)
+            crops[path] = encode_image(path, crop(image, found.boxes[row]))
         drawing: bytes | Image | None = None
         if outputs.output is not None:
             if outputs.boxes:
@@ -153,19 +162,10 @@ class DrawingWriter(ResultStage):
                 log.info('Recording "%s" in "%s".', source.name, target)
             self._paths.check_not_input(target, source)
             rate = (result.frame.frames_per_second or 1) / self._every
-            writer = VideoWriter(target, self._guard.of(source), image, rate, self._audio(source))
+            audio = source if keeps_audio(self._outputs, source) else None
+            writer = VideoWriter(target, self._guard.of(source), image, rate, audio)
             self._videos[source] = target, writer
         self._videos[source][1].write(image, result.frame.time or 0, result.frame._stretch.offset)
-
-    def _audio(self, source: Source) -> Source | None:
-        """Where a drawn video's sound comes from."""
-        if source.kind != "video" or source.is_paged:
-            return None
-        if self._outputs.stages.blur and not self._outputs.keep_audio:
-            notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
-            log.info(notice, extra={"once": True})
-            return None
-        return source
 
     def _finish_video(self, source: Source, complete: bool) -> None:
         target, writer = self._videos.pop(source)
@@ -175,6 +175,16 @@ class DrawingWriter(ResultStage):
             self._abandoned.setdefault(source, error)
         if source not in self._abandoned:
             self._announce(target)
+
+
+def keeps_audio(outputs: OutputSettings, source: Source) -> bool:
+    if source.kind != "video" or source.is_paged:
+        return False
+    if outputs.stages.blur and not outputs.keep_audio:
+        notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
+        log.info(notice, extra={"once": True})
+        return False
+    return True
 
 
 def attempted(step: Callable[[Result], object], result: Result) -> Result:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -70,6 +70,8 @@ class Ledger:
         self._last_frames: dict[bytes, int] = {}
         self._finished_videos: set[bytes] = set()
         self._video: tuple[Source, int] | None = None
+        self.redone: Callable[[], Iterable[Source]] = tuple
+        """Lists the inputs whose rows must go, even if they are all there."""
 
     def read(self, rows: Iterable[Row]) -> bool:
         """Returns whether any row must be removed."""
@@ -80,8 +82,6 @@ class Ledger:
         self._images = NameSet(images)
         videos = self._last_frames.keys() - self._finished_videos if self._restarts_videos else ()
         self._check_can_restart(b"".join([images if self._restarts_images else b"", *videos]))
-        if self._changed:
-            log.info("Files that have changed, and are done again: %s.", f"{len(self._changed):,}")
         if images or self._last_frames or failures:
             counts = len(self._images), len(self._finished_videos), failures
             log.info(
@@ -111,6 +111,12 @@ class Ledger:
         files = {key: self._stamps.files.get(key, key) for key in changed}
         missing = self._not_among_inputs(set(files.values()))
         self._changed = {key for key in changed if files[key] not in missing}
+        if self._changed:
+            log.info("Files that have changed, and are done again: %s.", f"{len(self._changed):,}")
+        if images or self._last_frames:
+            redone = (renamed_with(one, lambda: self._url_key) for one in self.redone())
+            keys = {self._key(source.name) for source in redone}
+            self._changed |= keys.intersection(chain(self._last_frames, _split(images)))
         if failed:  # An image with a row and an error has pages, and the second failed.
             self._last_frames = (
                 dict.fromkeys(set(failed).intersection(_split(images)), 0) | self._last_frames
@@ -160,7 +166,10 @@ class Ledger:
                 yield source
 
     def remaining(self, sources: Iterable[Source]) -> Iterator[Source]:
-        """A video counts once however often it is listed, as its frames are known by number."""
+        return (source for source, is_done in self.progress(sources) if not is_done)
+
+    def progress(self, sources: Iterable[Source]) -> Iterator[tuple[Source, bool]]:
+        """Each with whether it is done. A video comes once, as its frames are known by number."""
         images, videos = self._images.unclaimed(), set[bytes]()
         owners: dict[bytes, bytes] = {}
         has_rows = bool(len(images) or self._last_frames)
@@ -171,7 +180,10 @@ class Ledger:
             )
             keys = {self._key(name): name for name in names}
             own = next(iter(keys))
-            if own in videos or any(map(images.claim, keys)):
+            if own in videos:
+                continue
+            if any(map(images.claim, keys)):
+                yield source, True
                 continue
             if source.kind == "video" or own in self._last_frames:
                 videos.add(own)
@@ -183,6 +195,7 @@ class Ledger:
                 and (not names[name] or owners.setdefault(key, own) == own)
             ]
             if self._finished_videos.intersection(begun):
+                yield source, True
                 continue
             if begun and not self._restarts_videos:
                 # The video keeps the name in its rows, unless that shows what is hidden now.
@@ -191,7 +204,7 @@ class Ledger:
                 source = replace(
                     source, name=name if is_safe else source.name, first_frame=first_frame
                 )
-            yield source
+            yield source, False
 
     @cached_property
     def _url_key(self) -> bytes:

@@ -50,7 +50,7 @@ _PART_SHARE = 0.05
 _ROWS_PER_GROUP = 8192
 
 
-def schema_for(task: str, has_camera: bool = False) -> pa.Schema:
+def schema_for(task: str) -> pa.Schema:
     return pa.schema(
         [
             ("source", pa.string()),
@@ -60,7 +60,7 @@ def schema_for(task: str, has_camera: bool = False) -> pa.Schema:
             ("height", pa.int32()),
             ("detections", pa.list_(pa.struct(_DETECTION_FIELDS + _TASK_FIELDS[task]))),
             ("error", pa.string()),
-            *[("wall_time", pa.string())] * has_camera,
+            ("wall_time", pa.string()),
         ],
         metadata={"yolo_rocm.format": str(FORMAT)},
     )
@@ -73,9 +73,9 @@ def table_of(results: Iterable[Result], task: str) -> pa.Table:
 class ParquetSink:
     """A Parquet file is unreadable without its footer, so room for that is always reserved."""
 
-    def __init__(self, path: Path, guard: Guard, task: str, has_camera: bool = False) -> None:
+    def __init__(self, path: Path, guard: Guard, task: str) -> None:
         self._path, self._guard = path, guard
-        self._schema = schema_for(task, has_camera)
+        self._schema = schema_for(task)
         self._rows: list[dict[str, Any]] = []
         self._values = 0
         self._groups = 0
@@ -206,7 +206,7 @@ class ResumableParquetSink:
             with pq.ParquetWriter(scratch, schema, write_statistics=False) as writer:
                 for batch in chain.from_iterable(map(_batches, self._files())):
                     mask = [wanted(row) for row in _rows_of(batch)] if wanted else None
-                    writer.write_batch(batch.filter(mask) if mask else batch)
+                    writer.write_batch(_with_wall_time(batch.filter(mask) if mask else batch))
                 writer.add_key_value_metadata({_MARK_KEY: str(Mark(self._guard.origin))})
             seal(scratch)
         self._remove_merged_parts()
@@ -215,6 +215,13 @@ class ResumableParquetSink:
 def _batches(file: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     with writing(file), pq.ParquetFile(file) as reader:
         yield from reader.iter_batches(_ROWS_PER_GROUP, columns=columns)
+
+
+def _with_wall_time(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows of a job that an earlier release began have no such column."""
+    if "wall_time" in batch.schema.names:
+        return batch
+    return batch.append_column("wall_time", pa.nulls(len(batch), pa.string()))
 
 
 def _rows_in(file: Path) -> Iterator[Row]:

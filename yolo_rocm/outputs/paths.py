@@ -39,6 +39,8 @@ class OutputPaths:
         folders = [_fixed_part(text) for text, source in sources.items() if source is None]
         roots = [*folders, *(file.parent for file in files)]
         self._root = Path.cwd() if has_list or not roots else Path(os.path.commonpath(roots))
+        self.inputs = [*files, *folders]
+        """The files and folders that were named."""
         self._files: set[tuple[int, int] | None] = set()
         self.protect([*files, *other_inputs])
         self._input_folders = [f.resolve() for f in folders]

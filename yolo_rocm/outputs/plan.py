@@ -34,12 +34,17 @@ def plan_outputs(flags: dict[str, Any], only_source: Source | None, on_ray: bool
     """Takes the flags for stages and outputs out of `flags`, and fills in what they leave open."""
     regions = parse_regions(*map(flags.pop, ("lines", "zones", "ignore")))
     is_counting = bool(flags["events"] or flags["counts"]) or any(r.is_counted for r in regions)
-    track, blur, solid = flags.pop("track") or is_counting, flags.pop("blur"), flags.pop("solid")
-    flags["stages"] = StageSettings(flags.pop("motion"), regions, track, blur, solid)
+    flags["lists_photos"] = not (flags["track"] or any(one.kind == "line" for one in regions))
+    in_images = flags.pop("track") or is_counting
+    track = in_images or bool(flags["objects"] or flags["clips"])
+    blur, solid = flags.pop("blur"), flags.pop("solid")
+    flags["stages"] = StageSettings(flags.pop("motion"), regions, track, blur, solid, in_images)
     labels, scores = not flags.pop("hide_labels"), not flags.pop("hide_scores")
     flags["style"] = Style(labels, scores, flags.pop("line_width"))
     flags["shard"] = None if flags["shard"] is None else Shard.parse(flags["shard"])
-    flags |= {name: STDOUT for name in ("events", "counts") if flags[name] == _DEV_STDOUT}
+    flags |= {
+        name: STDOUT for name in ("events", "counts", "objects") if flags[name] == _DEV_STDOUT
+    }
     flags |= _results(flags["results"], flags["format"], bool(flags["dataset"]), on_ray)
     flags |= _drawings(flags, None if on_ray else only_source)
     names = flags.keys() & {one.name for one in fields(OutputSettings)}
@@ -53,7 +58,9 @@ def check_outputs(
     outputs: OutputSettings, paths: OutputPaths, arguments: list[str], only_source: Source | None
 ) -> None:
     """Also tells `paths` of the output folders."""
-    _check_flags(outputs, only_source)
+    _check_flags(outputs)
+    if only_source:
+        _check_kind(outputs, only_source)
     if outputs.dataset:
         _check_dataset(outputs.dataset, outputs, paths, arguments)
     check_tables(outputs, paths)
@@ -79,7 +86,7 @@ def check_tables(outputs: OutputSettings, paths: OutputPaths) -> None:
             "Parquet needs the extra yolo-rocm[parquet].",
             f"Install it with: {pip_command('install', 'pyarrow')}",
         )
-    for name in ("results", "events", "counts"):
+    for name in ("results", *outputs.tables):
         if name == "results" and outputs.results and outputs.format == "yolo":
             check_writable_folder(outputs.results)
         elif (path := getattr(outputs, name)) and path != STDOUT:
@@ -93,8 +100,7 @@ def allowing_for_cameras(outputs: OutputSettings, has_camera: Callable[[], bool]
     """
     path = outputs.results
     would_replace = path is not None and not outputs.resume and has_content(path)
-    has_table = outputs.events or outputs.counts or outputs.format in ("csv", "parquet")
-    if not ((would_replace or has_table) and has_camera()):
+    if not ((would_replace or outputs.tables) and has_camera()):
         return outputs
     if path and would_replace:
         path = first_unused(path, os.path.lexists)
@@ -124,8 +130,8 @@ def _drawings(flags: dict[str, Any], only_source: Source | None) -> dict[str, An
     return {"output": Path(output), "output_is_folder": names_a_folder or only_source is None}
 
 
-def _check_flags(outputs: OutputSettings, only_source: Source | None) -> None:
-    stages, form, tables = outputs.stages, outputs.format, (outputs.events, outputs.counts)
+def _check_flags(outputs: OutputSettings) -> None:
+    stages, form, tables = outputs.stages, outputs.format, list(outputs.tables.values())
     for flag, is_given, other, has_other in (
         ("--interval", outputs.interval, "--counts", outputs.counts),
         ("--link", outputs.link, "--sort", outputs.sort),
@@ -140,26 +146,32 @@ def _check_flags(outputs: OutputSettings, only_source: Source | None) -> None:
         _check_resuming(outputs)
     if outputs.counts and not stages.counted:
         raise SettingError("--counts has nothing to count.", "Add a --line or a --zone.")
-    if outputs.print0 and STDOUT in tables:
+    if outputs.print0 + tables.count(STDOUT) > 1:
         raise SettingError("Two outputs would go to stdout.", _OWN_PATH)
-    if only_source and only_source.kind == "image" and any(tables):
-        hint = "Give a video, a camera or a folder of frames."
-        raise SettingError("One image has no events.", hint)
     if stages.blur is not None or stages.solid:
         _check_hiding_flags(outputs)
 
 
+def _check_kind(outputs: OutputSettings, source: Source) -> None:
+    if source.kind == "image" and (outputs.events or outputs.counts):
+        hint = "Give a video, a camera or a folder of frames."
+        raise SettingError("One image has no events.", hint)
+    if source.kind == "live" and outputs.clips:
+        raise SettingError("--clips cuts from files, and not from a camera.", "Record it first.")
+    if source.kind in ("image", "live") and (outputs.clips or outputs.start_time):
+        flag = "--clips" if outputs.clips else "--start-time"
+        raise SettingError(f"{flag} is for video files.", "Drop it.")
+
+
 def _check_resuming(outputs: OutputSettings) -> None:
     if not ResumeState.of(outputs):
-        raise SettingError("--resume needs a file to carry on in.", "Add --results PATH.")
-    if outputs.format not in _RESUMABLE:
+        raise SettingError(
+            "--resume needs a file to carry on in.",
+            "Add --results PATH, or --events, --counts, --objects or --clips.",
+        )
+    if outputs.results and outputs.format not in _RESUMABLE:
         hint = f"Use {', '.join(_RESUMABLE)}."
         raise SettingError(f"--resume cannot carry on in the {outputs.format} format.", hint)
-    if outputs.finds_events:
-        raise SettingError(
-            "--resume cannot carry on events or counts, and would lose the earlier ones.",
-            "Drop --resume, or run the remaining files with their own --events and --counts.",
-        )
 
 
 def _check_hiding_flags(outputs: OutputSettings) -> None:
@@ -170,7 +182,7 @@ def _check_hiding_flags(outputs: OutputSettings) -> None:
             "--sort copies the originals, in which --blur hides nothing.",
             "Sort in a run of its own, and then blur the folders that you want to publish.",
         )
-    if not (outputs.stages.blur and (outputs.output or outputs.crops)):
+    if not (outputs.stages.blur and (outputs.output or outputs.crops or outputs.clips)):
         raise SettingError("--blur has nothing to act on.", "Name classes, and add --output.")
     if outputs.stages.motion:
         raise SettingError(
@@ -188,7 +200,8 @@ def _check_dataset_flags(outputs: OutputSettings, on_ray: bool) -> None:
         ("--blur", stages.blur, "its images are saved as the model saw them"),
         ("--motion", stages.motion, "frames would get the labels of other frames"),
         ("--line, --zone or --ignore", stages.regions, "objects would be left unlabelled"),
-        ("--track, --events or --counts", stages.track, "objects would be left unlabelled"),
+        ("--track, --events or --counts", stages.track_images, "objects would be left unlabelled"),
+        ("--objects or --clips", stages.track, "it keeps only some frames"),
         ("--resume with other outputs", outputs.resume and has_others, "they stop at other inputs"),
     ):
         if is_given and outputs.dataset:
@@ -245,9 +258,9 @@ def _check_sorting(
 def _check_apart(outputs: OutputSettings) -> None:
     """Refuses outputs that would replace each other."""
     results, output, is_labels = outputs.results, outputs.output, outputs.format == "yolo"
-    files = [outputs.events, outputs.counts, None if outputs.output_is_folder else output]
+    files = [*outputs.tables.values(), None if outputs.output_is_folder else output]
     files.append(results / "classes.txt" if results and is_labels else results)
-    folders = [outputs.crops, outputs.sort, outputs.dataset]
+    folders = [outputs.crops, outputs.clips, outputs.sort, outputs.dataset]
     folders.append(output if outputs.output_is_folder else None)
     taken = [path for path in (*files, *folders) if path]
     clashes = [file for file in files if file and sum(is_inside(one, file) for one in taken) > 1]

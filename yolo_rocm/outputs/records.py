@@ -34,14 +34,14 @@ def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:
         "source": result.source,
         "frame": frame.index,
         "time": None if frame.time is None else round(frame.time, 6),
-        **({} if frame.wall_time is None else {"wall_time": iso_time(frame.wall_time)}),
+        **({"wall_time": iso_time(taken)} if (taken := frame.capture_time) else {}),
         "width": frame.width,
         "height": frame.height,
         "detections": json_rows(found, with_masks),
     }
 
 
-def event_record(source: str, event: Event, wall_start: float | None) -> dict[str, Any]:
+def event_record(source: str, event: Event, wall_start: float | None = None) -> dict[str, Any]:
     """`wall_start` is the wall-clock time of a camera's time 0."""
     record = {"type": event.type, "source": source, **event.to_dict()}
     if wall_start is not None:
@@ -49,7 +49,7 @@ def event_record(source: str, event: Event, wall_start: float | None) -> dict[st
     return record | {"format": EVENT_FORMAT}
 
 
-def iso_time(seconds_since_1970: float) -> str:
-    """Local time with its offset, such as 2025-06-01T14:03:07.250+02:00."""
-    moment = datetime.fromtimestamp(seconds_since_1970).astimezone()
+def iso_time(time: datetime | float) -> str:
+    """Such as 2025-06-01T14:03:07.250+02:00. Seconds since 1970 are given in the local zone."""
+    moment = time if isinstance(time, datetime) else datetime.fromtimestamp(time).astimezone()
     return moment.isoformat(timespec="milliseconds")

@@ -14,7 +14,7 @@ from yolo_rocm.outputs.ledger import START_OVER, Ledger
 from yolo_rocm.outputs.marks import read_mark
 from yolo_rocm.outputs.run_settings import StoredSettings, check_same, read_settings
 from yolo_rocm.outputs.stamps import STAMPS_FILE, Stamps
-from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.system.cache import FINISHED_SUFFIX, state_folder, trim
 from yolo_rocm.system.files import take_lock, versioned_json, write_file, writing
 from yolo_rocm.types import Source
@@ -28,6 +28,7 @@ _IN_LABELS = ".resume"
 _LOCK = "lock"
 _OWN_FILES = (
     "videos.jsonl",
+    "journal.sqlite*",
     "labels.jsonl",
     "[0-9]*.part",
     "*.partial",
@@ -40,16 +41,19 @@ _OWN_FILES = (
 class ResumeState:
     """A folder beside the results, or inside a folder of labels, which shards may share.
 
-    A run without --resume leaves only a note of its settings, and leaves that in the cache.
+    A run without --resume leaves only a note of its settings, and leaves that in the cache. In a
+    job with no results file, the first table or the folder of clips stands for it.
     """
 
     def __init__(self, outputs: OutputSettings, results: Path) -> None:
+        is_clips = results == outputs.clips
         # A link is followed, so that replacing the results does not replace the link.
-        self.results = results = results.resolve() if results.is_symlink() else results
-        self._outputs, self._is_labels = outputs, outputs.format == "yolo"
+        self.results = results = _followed(results)
+        self.has_rows = outputs.results is not None
+        self._outputs, self._is_labels = outputs, outputs.format == "yolo" and self.has_rows
         # Tracks, drawn video and blurring cannot be continued from the middle.
         self._restarts_videos = bool(outputs.stages.track or outputs.output or outputs.stages.blur)
-        if not self._is_labels:
+        if not self._is_labels and (self.has_rows or not is_clips):
             self._folder = results.with_name(f"{results.name}.resume")
         elif shard := outputs.shard:
             self._folder = results / f"{_IN_LABELS}-{shard.index}-of-{shard.count}"
@@ -63,12 +67,17 @@ class ResumeState:
     def of(cls, outputs: OutputSettings) -> Self | None:
         """None for results that go to stdout, a device or a pipe."""
         if (path := outputs.results) is None:
-            return None
+            tables = (table for table in outputs.tables.values() if table != STDOUT)
+            files = (one for one in tables if os.path.isfile(one) or not os.path.exists(one))
+            first = next(files, outputs.clips)
+            return cls(outputs, first) if first else None
         is_special = outputs.format != "yolo" and os.path.exists(path) and not os.path.isfile(path)
         return None if is_special else cls(outputs, path)
 
     def files(self) -> list[Path]:
         """Where the rows are. Of a folder of labels, it is the one file that covers the run."""
+        if not self.has_rows:
+            return []
         if self._is_labels:
             return [self.results / "classes.txt"]
         return [self.results, *sorted(self._folder.glob("[0-9]*.part"))]
@@ -100,7 +109,7 @@ class ResumeState:
                 folder,
                 path.stat().st_mtime_ns,
                 self._restarts_videos,
-                outputs.stages.track,
+                outputs.stages.track_images,
                 inputs,
                 outputs.overwrite,
                 Stamps(folder, path.stat().st_mtime_ns if self._began_unstamped() else None),
@@ -109,6 +118,13 @@ class ResumeState:
     @contextmanager
     def starting_afresh(self, settings: StoredSettings) -> Iterator[None]:
         """Open the results inside this. It forgets earlier runs, and lets a later one resume."""
+        self.forget()
+        yield
+        if self._outputs.format in ("jsonl", "parquet"):
+            with suppress(OutputError):
+                _write(self._note, settings)
+
+    def forget(self) -> None:
         for folder in self._all_folders():
             with self._locked(folder):
                 _remove_state(folder)
@@ -118,10 +134,6 @@ class ResumeState:
         for note in (self._finished_note, self._note):
             with suppress(OSError):  # This run needs no cache folder. Only a later one would.
                 note.unlink()
-        yield
-        if self._outputs.format in ("jsonl", "parquet"):
-            with suppress(OutputError):
-                _write(self._note, settings)
 
     def finish(self) -> None:
         """Marks the note as finished, which lets the cache delete it."""
@@ -153,7 +165,7 @@ class ResumeState:
 
     def _began_unstamped(self) -> bool:
         """Results that have lost their mark were copied, and their files' times tell nothing."""
-        if self._is_labels or os.path.exists(self._folder / STAMPS_FILE):
+        if self._is_labels or not self.has_rows or os.path.exists(self._folder / STAMPS_FILE):
             return False
         with writing(self.results):
             return self.results.is_file() and read_mark(self.results) is not None
@@ -172,6 +184,8 @@ class ResumeState:
         with writing(results):
             if self._is_labels:
                 return (results / "classes.txt").exists()
+            if not self.has_rows:
+                return results.exists() and (self._folder / _SETTINGS).exists()
             has_rows = results.exists() and results.stat().st_size > 0
             return has_rows or any(self._folder.glob("*.part"))
 
@@ -204,6 +218,10 @@ class ResumeState:
             yield
         finally:
             lock.release()
+
+
+def _followed(path: Path) -> Path:
+    return path.resolve() if path.is_symlink() else path
 
 
 def _write(path: Path, settings: StoredSettings) -> None:

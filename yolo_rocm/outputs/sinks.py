@@ -3,8 +3,8 @@
 import logging
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -73,7 +73,6 @@ class ResultsWriter:
             self._sink.close()
 
 
-@contextmanager
 def open_sink(
     outputs: OutputSettings,
     model: Model,
@@ -81,22 +80,22 @@ def open_sink(
     guard: RunGuard,
     settings: StoredSettings,
     names_sources: bool,
-) -> Iterator[tuple[ResultsWriter, Ledger | None]]:
-    """With --resume, the sink has read its earlier rows into the ledger."""
-    state, path, ledger, replaced = ResumeState.of(outputs), outputs.results, None, None
+    ledger: Ledger | None,
+) -> ResultsWriter:
+    """With --resume, the sink reads its earlier rows into the ledger."""
+    state, path, replaced = ResumeState.of(outputs), outputs.results, None
+    state, ledger = (state, ledger) if path else (None, None)
 
     def start() -> Sink:
         with state.starting_afresh(settings) if state and not ledger else nullcontext():
             return _sink(outputs, path, model, paths, guard, ledger, names_sources)
 
-    with ExitStack() as stack:
-        if state and outputs.resume:
-            ledger = stack.enter_context(state.resumed(settings, guard.inputs.sources_ahead))
-            path = state.results
-            guard.carry_on(state.files(), ledger.started_ns)
-        elif state and any(map(has_content, state.files())):
-            replaced = path
-        yield stack.enter_context(closing(ResultsWriter(start, replaced))), ledger
+    if state and ledger:
+        path = state.results
+        guard.carry_on(state.files(), ledger.started_ns)
+    elif state and any(map(has_content, state.files())):
+        replaced = path
+    return ResultsWriter(start, replaced)
 
 
 def _sink(
@@ -113,7 +112,7 @@ def _sink(
         case "jsonl", _:
             return JsonlSink(path, guard, ledger)
         case "csv", _:
-            return CsvSink(path, guard, task, outputs.has_camera)
+            return CsvSink(path, guard, task)
         case "coco", _:
             return CocoSink(path, guard, coco.category_ids(names))
         case "yolo", Path() as folder:
@@ -124,6 +123,6 @@ def _sink(
             if ledger:
                 return ResumableParquetSink(file, guard, task, ledger)
             guard.make_way(file)
-            return ParquetSink(file, guard, task, outputs.has_camera)
+            return ParquetSink(file, guard, task)
         case _:
             return TextSink(path, guard, names_sources)

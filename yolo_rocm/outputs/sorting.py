@@ -10,10 +10,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from yolo_rocm.errors import InputError, OutputError, reason
+from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
 from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.stages.count import Footage
 from yolo_rocm.stages.match import Evidence, matches
+from yolo_rocm.stages.stage import REPLAYED
 from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Result, Source
@@ -43,22 +45,19 @@ class Sorter:
         self._cameras: dict[Source, _Input] = {}
         self._arrivals: dict[Source, list[str]] = {}
         """The labels that have entered a zone or crossed a line."""
+        self._counted: Source | None = None
         self._sorted: Counter[str] = Counter()
 
-    def checked(self, source: Source) -> Source:
-        """A failure in place of a pipe, or of a URL in a list, as only a file can be sorted."""
-        if not self._outputs.sort or source.error:
-            return source
-        path = source.location
-        if source.is_file and (os.path.isfile(path) or not os.path.exists(path)):
-            return source  # Reading a missing file reports it.
-        error = InputError(f'Cannot sort "{source.name}": it is not a file.', "Save it first.")
-        return Source("failed", source.name, error=error)
-
-    def note_events(self, source: Source, events: list[Event]) -> None:
+    def note_events(self, footage: Footage, events: list[Event]) -> None:
         """Any thread may call it, ahead of the results."""
-        labels = [event.label for event in events if event.line or event.zone]
-        if labels and self._is_wanted and source.kind != "image":
+        if not self._is_wanted or footage.is_folder or REPLAYED in footage.latest.notes:
+            return
+        source, labels = footage.source, [e.label for e in events if e.line or e.zone]
+        if source.offset and source is not self._counted:  # A visit may go on from the last file.
+            zones = (one.name for one in self._outputs.stages.counted if one.kind == "zone")
+            labels += [label for zone in zones for label in footage.analytics.occupancy(zone)]
+        self._counted = source
+        if labels:
             self._arrivals.setdefault(source, []).extend(labels)
 
     def add(self, result: Result) -> None:
@@ -77,11 +76,9 @@ class Sorter:
             labels = one.videos[source].add(result.detections, time, frame_seconds)
         self._file_under(one, labels)
         if source.kind == "image":
-            self._finish()
+            self.finish_file()
 
-    def close(self, is_complete: bool) -> None:
-        if is_complete:
-            self._finish()
+    def summarise(self) -> None:
         if self._sorted:
             counts = ", ".join(f"{name} {count:,}" for name, count in self._sorted.most_common())
             log.info('Sorted into "%s": %s.', self._outputs.sort, printable(counts))
@@ -92,7 +89,7 @@ class Sorter:
             one.source is source or (source.stream and one.source.location == source.location)
         )
         if not is_same:
-            self._finish()
+            self.finish_file()
         if source.kind == "live":
             return self._cameras.setdefault(source, _Input(source))
         self._file = self._file or _Input(source)
@@ -111,7 +108,7 @@ class Sorter:
             self._place(one.source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
         one.labels |= labels
 
-    def _finish(self) -> None:
+    def finish_file(self) -> None:
         """Sorts a file with no labels into "empty", unless it failed or is already sorted."""
         one, folder, self._file = self._file, self._outputs.sort, None
         if one is None:

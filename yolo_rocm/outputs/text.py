@@ -29,7 +29,7 @@ _TASK_COLUMNS = {
     "pose": ("keypoints",),
     "obb": ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
 }
-"""These columns come last, so that the other columns are in the same place for every model."""
+"""These columns follow `error`, so that the others are in the same place for every model."""
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
@@ -73,11 +73,10 @@ class JsonlSink(_AppendingSink):
 class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
-    def __init__(self, path: Path | None, guard: Guard, task: str, has_camera: bool) -> None:
+    def __init__(self, path: Path | None, guard: Guard, task: str) -> None:
         self._task_columns = _TASK_COLUMNS[task]
-        self._last_columns = ("wall_time",) * has_camera
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
-        header = csv_text([columns + self._last_columns])
+        header = csv_text([(*columns, "wall_time")])
         self._file = open_appender(
             path, guard, header if path is None else BYTE_ORDER_MARK + header
         )
@@ -99,8 +98,8 @@ class CsvSink(_AppendingSink):
             for number, row in enumerate(record.get("detections", ()))
         ]
         blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
-        end = [*map(record.get, self._last_columns)]
-        self._file.append(csv_text([(*start, *cells, *end) for cells in detections or blank]))
+        end = record.get("wall_time")
+        self._file.append(csv_text([(*start, *cells, end) for cells in detections or blank]))
 
 
 class CocoSink(_AppendingSink):

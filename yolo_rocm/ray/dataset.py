@@ -49,6 +49,8 @@ class DataSet:
         self._changed: dict[bytes, str] = {}
         """The part that holds the rows of each file that has changed since."""
         self._redone: dict[bytes, str] = {}
+        self._columns: list[str] | None = None
+        """Of its earlier parts. Readers need all parts to have the same."""
 
     def check(self, resume: bool) -> None:
         """Refuses a folder that holds anything but results to resume."""
@@ -114,6 +116,7 @@ class DataSet:
 
     def write_part(self, number: int, table: Any, stamps: bytes = b"") -> None:
         """`stamps` are of its local files, from before they were read."""
+        table = table.select(self._columns or table.column_names)
         if stamps:
             table = table.replace_schema_metadata(table.schema.metadata | {_STAMPS: stamps.hex()})
         data = _encoded(table)
@@ -164,6 +167,8 @@ class DataSet:
             log.warning('"%s" is damaged, so its inputs are done again.', name)
             self._folder.delete(name)
             return b""
+        if any(is_kept):
+            self._columns = file.schema_arrow.names
         if not any(is_kept):
             self._folder.delete(name)
         elif table is not None:

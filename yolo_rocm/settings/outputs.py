@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +71,8 @@ class StageSettings:
     track: bool = False
     blur: Sequence[str] | None = None
     solid: bool = False
+    track_images: bool = False
+    """--objects and --clips track only in video, unless another flag asks for more."""
 
     @property
     def counted(self) -> list[Region]:
@@ -102,12 +105,23 @@ class OutputSettings:
     events: Path | None = None
     counts: Path | None = None
     interval: float | None = None
+    objects: Path | None = None
+    clips: Path | None = None
+    start_time: datetime | None = None
+    lists_photos: bool = True
+    """In --objects. With --track or a line, images are frames."""
     has_camera: bool = False
-    """Tables then get a column for wall-clock time, and events are appended."""
+    """Tables are then appended to."""
 
     @property
-    def finds_events(self) -> bool:
-        return bool(self.events or self.counts or self.stages.counted)
+    def tables(self) -> dict[str, Path]:
+        """By their flags' names."""
+        paths = {"events": self.events, "counts": self.counts, "objects": self.objects}
+        return {name: path for name, path in paths.items() if path}
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self.tables or self.clips or self.stages.counted)
 
     @property
     def is_only_dataset(self) -> bool:
@@ -116,4 +130,5 @@ class OutputSettings:
 
     @property
     def picture_folders(self) -> list[Path]:
-        return list(filter(None, (self.crops, self.output if self.output_is_folder else None)))
+        drawings = self.output if self.output_is_folder else None
+        return list(filter(None, (self.crops, self.clips, drawings)))

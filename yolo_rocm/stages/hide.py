@@ -18,7 +18,7 @@ from yolo_rocm.errors import ModelError, SettingError, YoloRocmError
 from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detection import DetectionSettings, Query
 from yolo_rocm.settings.reading import FullSize
-from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
+from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.system.files import writing
 from yolo_rocm.types import Image, Labels, Result, Source
 from yolo_rocm.vision.blur import HOLD_SECONDS, Candidates, Cover, Timeline, hide
@@ -108,7 +108,7 @@ class Hide(ResultStage):
         )
         queries = Query(OWN_VIEWS, everything), Query(CLOSER_VIEWS, everything, closer_windows)
         self.needs = Needs(queries=queries, full_size=FullSize.ALWAYS, holds_frames=True)
-        self._timelines: PerSequence[Timeline] = PerSequence()
+        self._timelines: PerSequence[Timeline] = PerSequence(joins_files=True)
         self._waiting: deque[_Waiting] = deque()
         self._bytes, self._on_disk = 0, _FrameFile()
         self._arrivals: defaultdict[Source, deque[float]] = defaultdict(lambda: deque(maxlen=2))
@@ -126,7 +126,7 @@ class Hide(ResultStage):
         yield from self._release_all()
 
     def _add(self, result: Result) -> None:
-        if result.error is not None:
+        if result.error is not None or REPLAYED in result.notes:
             self._waiting.append(_Waiting(result))
             return
         frame = result.frame
@@ -135,11 +135,11 @@ class Hide(ResultStage):
         unreported = in_picture(result.notes[OWN_VIEWS], closer, frame.width)
         size = frame.height, frame.width
         candidates = Candidates(result.detections, unreported, self._classes, size)
-        if frame.time is None:
+        if (time := frame.recording_time) is None:
             self._waiting.append(_Waiting(self._hidden(result, candidates.alone())))
             return
         timeline = self._timelines.get(result.origin, Timeline)
-        timeline.add(candidates, frame.time)
+        timeline.add(candidates, time)
         if result.origin.kind == "live" and frame.wall_time is not None:
             self._arrivals[result.origin].append(frame.wall_time)
         if self._bytes + frame.nbytes <= MAX_WAITING_BYTES:
@@ -155,9 +155,9 @@ class Hide(ResultStage):
         oldest, place, *_ = self._waiting[0]
         if place is None or place[0].now - place[1].time >= HOLD_SECONDS:
             return True
-        if newest.origin is oldest.origin:
+        if newest.origin.sequence is oldest.origin.sequence:
             return False
-        if oldest.origin.kind != "live":  # Its video has ended.
+        if oldest.origin.kind != "live":  # Its recording has ended.
             return True
         # A camera that has stopped must not hold up the others. Cameras take turns, and a turn may
         # be slow, so it has stopped only if another has had two turns since.

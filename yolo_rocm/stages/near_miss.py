@@ -18,6 +18,10 @@ def near_miss(result: Result) -> NearMiss | None:
     return result.notes.get(_NEAR_MISS)
 
 
+def note_near_miss(result: Result, miss: NearMiss | None) -> None:
+    result.notes[_NEAR_MISS] = miss
+
+
 class NearMisses(ResultStage):
     """It goes before any stage that drops weak detections."""
 
@@ -39,5 +43,5 @@ class NearMisses(ResultStage):
         else:
             weak = [] if is_strong.all() else [found[~is_strong]]
         misses = (NearMiss(float(one.scores[0]), int(one.class_ids[0])) for one in weak)
-        result.notes[_NEAR_MISS] = max(misses, default=None)
+        note_near_miss(result, max(misses, default=None))
         return result.but(detections=found[is_strong]) if self._looks_lower else result

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from yolo_rocm.inputs.pictures import Picture
 
 State = TypeVar("State")
+REPLAYED = "replayed"
+"""A note on a result that an earlier run made. It has no pixels, and its files are written."""
 
 
 class Needs(NamedTuple):

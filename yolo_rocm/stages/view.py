@@ -29,12 +29,20 @@ def view_of(result: Result) -> CameraView:
     return view
 
 
+def note_view(result: Result, view: CameraView) -> None:
+    result.notes[_VIEW] = view
+
+
+def tied_regions(regions: Sequence[Region], first: Frame) -> tuple[Region, ...]:
+    """Photos have no common size to tie them to."""
+    size = None if first.time is None else (first.height, first.width)
+    return tuple(region.tied_to(size) for region in regions)
+
+
 class _Sequence:
     def __init__(self, frame: Frame, regions: tuple[Region, ...]) -> None:
-        are_photos = frame.time is None
-        size = None if are_photos else (frame.height, frame.width)
-        self.regions = tuple(region.tied_to(size) for region in regions)
-        self.motion, self.numbers = CameraMotion(may_cut=are_photos), count()
+        self.regions = tied_regions(regions, frame)
+        self.motion, self.numbers = CameraMotion(may_cut=frame.time is None), count()
         self._taken: datetime | None = None
 
     def is_later_photo(self, frame: Frame) -> bool:
@@ -47,9 +55,11 @@ class _Sequence:
 class FollowView(ResultStage):
     """It goes before any stage that uses regions or tracks, or that drops detections."""
 
-    def __init__(self, regions: Sequence[Region] = (), measures: bool = True) -> None:
-        """Unless it `measures`, the camera is taken to be still."""
-        self._regions, self._measures = tuple(regions), measures
+    def __init__(
+        self, regions: Sequence[Region] = (), measures: bool = True, in_images: bool = True
+    ) -> None:
+        """Where it does not measure, the camera is taken to be still."""
+        self._regions, self._measures, self._in_images = tuple(regions), measures, in_images
         self._sequences: PerSequence[_Sequence] = PerSequence()
         self._samples: dict[tuple[Source, int], Array] = {}
 
@@ -66,7 +76,8 @@ class FollowView(ResultStage):
         frame, movement = result.frame, Movement()
         sequence = self._sequences.get(source, lambda: _Sequence(frame, self._regions))
         sample = self._samples.pop((source, frame.index), None)
-        if self._measures and (source.kind == "image" or source.is_paged):
+        is_still = source.kind == "image" or source.is_paged
+        if self._measures and is_still and (self._in_images or frame.time is not None):
             sample = sample_of(frame.image)
         if sample is not None:
             time = next(sequence.numbers) / STILLS_PER_SECOND if frame.time is None else frame.time
@@ -76,5 +87,5 @@ class FollowView(ResultStage):
                 movement = Movement(is_cut=True)
         elif self._measures:
             movement = sequence.motion.repeat()
-        result.notes[_VIEW] = CameraView(sequence.regions, movement)
+        note_view(result, CameraView(sequence.regions, movement))
         return result

@@ -1,0 +1,91 @@
+"""The files of --events, --counts and --objects: when each is replaced, and when added to."""
+
+import os
+from collections import deque
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from yolo_rocm.outputs.appender import Appender, open_appender
+from yolo_rocm.outputs.marks import Origin
+from yolo_rocm.outputs.overwrite import LIVE, Guard, RunGuard, has_content
+from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text
+from yolo_rocm.settings.outputs import STDOUT, OutputSettings
+from yolo_rocm.system.files import writing
+
+COUNT_COLUMNS = (
+    "source", "start", "end", "wall_time", "frames", "type", "name", "label", "in", "out",
+)  # fmt: skip
+OBJECT_COLUMNS = (
+    "source", "status", "label", "count", "score", "wall_time", "last_wall_time", "first_time",
+    "last_time", "track_id", "zones", "lines", "from", "to", "crop", "clips", "error",
+)  # fmt: skip
+_HEADERS = {
+    "events": "",
+    "counts": csv_text([COUNT_COLUMNS]),
+    "objects": csv_text([OBJECT_COLUMNS]),
+}
+_EVENT_START = '{"type": "'
+
+
+def replaced_tables(outputs: OutputSettings) -> list[Path]:
+    files = ((name, path) for name, path in outputs.tables.items() if path != STDOUT)
+    return [path for name, path in files if not _is_appended_to(name, outputs)]
+
+
+class Tables:
+    """Any thread may `add`. Only the caller's thread writes files."""
+
+    def __init__(self, outputs: OutputSettings, guard: RunGuard) -> None:
+        self._outputs, self._guard = outputs, guard
+        self._unwritten: deque[tuple[str, str]] = deque()
+        self._appenders: dict[str, Appender] = {}
+        self._files = ExitStack()
+
+    def add(self, name: str, text: str) -> None:
+        if text and name in self._outputs.tables:
+            self._unwritten.append((name, text))
+
+    def open(self) -> None:
+        """An earlier run's file stays as it is until this run has a good result."""
+        guard = self._guard
+        for name, path in self._outputs.tables.items():
+            header = _HEADERS[name]
+            if name in self._appenders:
+                continue
+            if path == STDOUT:
+                appender = open_appender(None, guard, header)
+            elif _is_appended_to(name, self._outputs):
+                appender = _appending(path)
+            elif guard.has_result or not has_content(path):
+                appender = open_appender(path, guard, header and BYTE_ORDER_MARK + header)
+            else:
+                continue
+            self._appenders[name] = self._files.enter_context(closing(appender))
+
+    def write(self) -> None:
+        if self._guard.has_result:
+            self.open()
+        while self._unwritten and self._unwritten[0][0] in self._appenders:
+            name, text = self._unwritten.popleft()
+            self._appenders[name].append(text)
+
+    def close(self) -> None:
+        with self._files:
+            self.write()
+
+
+def _is_appended_to(name: str, outputs: OutputSettings) -> bool:
+    """A camera's events cannot be made again, so a run with one adds to a file of their kind."""
+    path, expected = outputs.tables[name], (_HEADERS[name].strip() or _EVENT_START).encode()
+    if not (outputs.has_camera and has_content(path)):
+        return False
+    with writing(path), path.open("rb") as file:
+        start = file.read(2 * len(expected)).removeprefix(BYTE_ORDER_MARK.encode())
+    return start.startswith(expected)
+
+
+def _appending(path: Path) -> Appender:
+    with writing(path), path.open("rb") as file:  # A kill may have cut the last line short.
+        file.seek(-1, os.SEEK_END)
+        opening = "\n" * (file.read() != b"\n")
+    return open_appender(path, Guard(Origin(LIVE), overwrite=False), opening, appending=True)
