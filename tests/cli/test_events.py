@@ -122,7 +122,11 @@ def test_drawn_video_shows_the_line_and_a_total_that_changes(clip):
         (["--results", "a", "--output", "a"], "Two outputs"),
         (["--events", "a/classes.txt", "--results", "a", "--format", "yolo"], "Two outputs"),
         (["--sort", "a", "--output", "a"], "Two outputs"),
-        (["--events", "e.jsonl", "--results", "a.jsonl", "--resume"], "would lose the earlier"),
+        (["--events", "-", "--resume"], "needs a file to carry on in"),
+        (["--events", "-", "--objects", "-"], "Two outputs"),
+        (["--start-time", "08:00"], "is not like 2026-03-01T08:00"),
+        (["--start-time", "2026-03-01"], "is not like 2026-03-01T08:00"),
+        ([*GATE, "--counts", "-", "--interval", "15 minutes"], "is not like 90, 15m"),
     ],
 )
 def test_wrong_usage_is_refused(clip, flags, cause):

@@ -239,7 +239,7 @@ def test_no_command_drops_a_value_in_silence(monkeypatch):
     """Also, no key is shown."""
     for folder in "12":
         Path(folder).mkdir()
-    checked = 0
+    checked, valid = 0, {"--confusion-threshold": "01", "--start-time": ["2026-03-01T08:00"] * 2}
     for path, command in commands():
         monkeypatch.setattr(command, "callback", lambda **_: None)
         required = ["1" for parameter in command.params if parameter.required]
@@ -247,7 +247,7 @@ def test_no_command_drops_a_value_in_silence(monkeypatch):
             if not isinstance(option, click.Option) or option.is_flag or option.multiple:
                 continue
             flag, (first, last, *_) = option.opts[0], getattr(option.type, "choices", "12")
-            first, last = ("0", "1") if flag == "--confusion-threshold" else (first, last)
+            first, last = valid.get(flag, (first, last))
             said = run(*path, *required, flag, first, flag, last).stderr
             assert f"{flag} was given 2 times" in said
             assert (f'"{last}"' in said) == (flag != "--api-key")

@@ -385,7 +385,7 @@ def test_a_video_that_is_listed_twice_is_done_once():
 )
 def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):
     results = Path("out.jsonl")
-    state = ResumeState(OutputSettings(format="jsonl", **given), results)
+    state = ResumeState(OutputSettings(format="jsonl", results=results, **given), results)
     with state.starting_afresh({"precision": "fp32"}):
         results.write_text("a camera's row\n")
     state.protect_camera_rows()

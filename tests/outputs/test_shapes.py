@@ -1,6 +1,7 @@
 """Masks, keypoints and polygons in each format."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -50,7 +51,8 @@ def written(form, task, found=None):
     model = SimpleNamespace(labels=Labels(found.names), spec=SimpleNamespace(task=task))
     options = OutputSettings(format=form, results=path)
     guard = RunGuard(options, None, has_one_source=False)
-    with open_sink(options, model, OutputPaths([], False, []), guard, {}, True) as (sink, _):
+    sink = open_sink(options, model, OutputPaths([], False, []), guard, {}, True, None)
+    with closing(sink):
         for result in results:
             result.origin = single_source(result.source)
             sink.write(result)
@@ -88,8 +90,8 @@ def test_csv_adds_columns_at_the_end(task, expected):
     path = written("csv", task)
     table = pd.read_csv(path, converters={"keypoints": lambda cell: json.loads(cell or "null")})
     assert table["error"].notna().tolist() == [True, False, False]
-    assert table.iloc[2, 14:].to_dict() == expected
-    assert path.read_text().splitlines()[2].count(",") == 13 + len(expected)
+    assert table.iloc[2, 14:-1].to_dict() == expected
+    assert path.read_text().splitlines()[2].count(",") == 14 + len(expected)
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,14 @@ def test_a_track_survives_class_flicker(tracker, truck_score):
         assert see(tracker, thing(3 * frame, width=150, score=score, class_id=class_id)) == [1]
 
 
+def test_one_frame_with_another_label_does_not_cost_a_fast_object_its_track(tracker):
+    """A head that comes into view at the picture's lower edge looks like a dog for a moment."""
+    boxes = [(209, 325, 333, 431), (229, 242, 443, 428), (253, 217, 456, 429), (263, 186, 457, 429)]
+    frames = zip(boxes, (3, 6, 3, 3), (PERSON, PERSON, TRUCK, PERSON), strict=True)
+    ids = [see(tracker, (*box, 0.8, class_id), elapsed=gap) for box, gap, class_id in frames]
+    assert ids == [[1]] * 4
+
+
 @pytest.mark.parametrize("elapsed", [1, 30])
 def test_a_person_does_not_take_over_the_bicycle_they_overlap(tracker, elapsed):
     see(tracker, thing(-10, top=20, width=60, height=90, class_id=BICYCLE))

@@ -169,7 +169,7 @@ class Run:
             for result in drawings.finishing_videos(stack.enter_context(closing(run))):
                 self._deliver(result, sink, ledger)
             self._count.close()
-            self._sorter.finish_file()
+            self._sorter.finish_files()
             self._write_answers(None)
 
     def _checked(self, source: Source) -> Source:
@@ -248,7 +248,7 @@ class Run:
     def _deliver(self, result: Result, sink: ResultsWriter | None, ledger: Ledger | None) -> None:
         if REPLAYED in result.notes:
             self._guard.note(result.origin)
-            self._sorter.finish_file()
+            self._sorter.add(result)
             self._write_answers(result)
             return
         if result.error is None:

@@ -23,7 +23,6 @@ from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import ReadingSettings
-from yolo_rocm.system.progress import slow_step
 from yolo_rocm.types import Source
 
 log = logging.getLogger(__name__)
@@ -160,8 +159,7 @@ class Inputs:
 
     @cached_property
     def _recordings(self) -> Recordings:
-        with slow_step("Looking for files that are one recording"):
-            return Recordings(self._listed_ahead())
+        return Recordings(self._listed_ahead())
 
     def _in_shard(self, everything: Iterator[Source]) -> Iterator[Source]:
         shard = self._shard

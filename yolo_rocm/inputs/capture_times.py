@@ -34,10 +34,15 @@ _ON_TWELVE_HOURS = re.compile(
     rf"{_DATE}(?: at |[-_ ]){_HOUR}[-_.:]{_MINUTE}[-_.:]{_SECOND}\W?(?P<half>[AP])M\b", re.I
 )
 _IN_FOLDERS = (
-    re.compile(rf"{_DATE}/(?:[^/]+/){{0,3}}(?=..[-_.:]|[0-9]{{6}}[-_.]){_TIME}(?![0-9])[^/]*$"),
+    re.compile(
+        rf"{_DATE}/(?:[^/]+/){{0,3}}(?=..[-_.:]|(?!000)[0-9]{{6}}[-_.]){_TIME}(?![0-9])[^/]*$"
+    ),
     re.compile(rf"{_DATE}/{_HOUR}/(?:[^/]+/)?{_MINUTE}\.{_SECOND}\.\w+$"),
 )
-"""As in 2026-03-01/08-00-00.mp4, and Frigate's 2026-03-01/08/door/00.00.mp4."""
+"""As in 2026-03-01/08-00-00.mp4, and Frigate's 2026-03-01/08/door/00.00.mp4.
+
+A name such as 000123.mp4 may be a counter.
+"""
 
 
 class NamedTime(NamedTuple):

@@ -33,6 +33,7 @@ _SAME_LEVELS, _SAME_SHARE, _SAME_CORRELATION = 12, 0.7, 0.8
 _LAST_SECONDS = (0, 12)
 """How far before the end to seek. MPEG-TS has no index, so a seek may pass the last keyframe."""
 _RECORDINGS_SHOWN = 20
+_MANY_FILES = 100
 
 _DATED_FOLDER = re.compile(r"(19|20)\d\d([-_./]?\d\d){2}([-_/ T]?\d\d(?=/)|[AP]M)?|(?<=/dav/)\d\d")
 _CHANNEL = r"(?P<channel>(?<![a-z])(?:cam|camera|ch|channel)[-_ ]?\d+)"
@@ -71,6 +72,8 @@ class Recordings:
         self._streams: dict[str, list[Source]] = {}
         """Of each file that was looked into."""
         found = []
+        if (count := sum(len(one) for one in cameras.values() if len(one) > 1)) >= _MANY_FILES:
+            log.info("Looking into %s videos, to find which are one recording.", f"{count:,}")
         for videos in (videos for videos in cameras.values() if len(videos) > 1):
             self._streams |= (streams := {name: each_stream(one) for name, one in videos.items()})
             for side_by_side in zip_longest(*streams.values()):
@@ -173,13 +176,14 @@ class _File:
         with suppress(InputError, av.FFmpegError), open_video(self.source, 0) as container:
             stream = footage_in(container)[self.source.stream or 0]
             tick, start = float(stream.time_base or 0), start_seconds(container)
-            clock = start if stream.start_time is None else stream.start_time * tick
+            packets = (packet for packet in container.demux(stream) if packet.size)
+            first = next((packet.pts for packet in packets), None)
+            clock = ((first or 0) if stream.start_time is None else stream.start_time) * tick
             seconds = (stream.duration or 0) * tick or (container.duration or 0) / av.time_base
             if container.format.name.startswith("matroska"):  # It stores when it ends.
                 seconds -= clock
             if seconds <= 0:
-                packets = sum(packet.size > 0 for packet in container.demux(stream))
-                seconds = packets / frame_rate(stream)
+                seconds = (1 + sum(1 for _ in packets)) / frame_rate(stream)
             form = stream.codec_context.name, stream.height, stream.width
             return _Header(form, clock, clock - start, seconds)
         return None

@@ -91,7 +91,7 @@ def _copy(
             audio.take_from(container, offset + shift)
         video.take_from(stream)
         for packet, place in packets:
-            if place.time + shift > end and place.time + shift > video.end:
+            if place.time + shift > max(end, video.latest):
                 return
             if keyframe and place.time < keyframe.time:  # It needs frames from before the cut.
                 continue
@@ -117,6 +117,10 @@ class _Video:
         depth = max(_LEAST_REORDERING, context.reorder_depth) if context.has_b_frames else 0
         self._unused_times: list[float] = [self._step * number for number in range(-depth, 0)]
         self._last_dts = self._latest = self._earliest = -math.inf
+
+    @property
+    def latest(self) -> float:
+        return float(self._latest * _TIME_BASE)
 
     @property
     def end(self) -> float:

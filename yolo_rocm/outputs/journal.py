@@ -85,8 +85,9 @@ class Journal(ResultStage):
                     f'"{self._path}" has format {stored}, and this release reads up to {_FORMAT}.',
                     "Upgrade yolo-rocm.",
                 )
-            with self._using():
-                self._database.executescript(_TABLES)
+            if not stored:
+                with self._using():
+                    self._database.executescript(_TABLES)
             self._check_nothing_is_lost(inputs)
             yield
         finally:

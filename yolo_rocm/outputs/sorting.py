@@ -24,6 +24,7 @@ from yolo_rocm.vision.analytics import Event
 log = logging.getLogger(__name__)
 
 _EMPTY = "empty"
+_ROUNDING = 1e-6
 
 
 @dataclass
@@ -45,24 +46,23 @@ class Sorter:
         self._cameras: dict[Source, _Input] = {}
         self._arrivals: dict[Source, list[str]] = {}
         """The labels that have entered a zone or crossed a line."""
-        self._counted: Source | None = None
+        self._waiting: list[_Input] = []
+        """The earlier files of a recording, whose events may be known only in a later one."""
         self._sorted: Counter[str] = Counter()
 
     def note_events(self, footage: Footage, events: list[Event]) -> None:
         """Any thread may call it, ahead of the results."""
-        if not self._is_wanted or footage.is_folder or REPLAYED in footage.latest.notes:
-            return
-        source, labels = footage.source, [e.label for e in events if e.line or e.zone]
-        if source.offset and source is not self._counted:  # A visit may go on from the last file.
-            zones = (one.name for one in self._outputs.stages.counted if one.kind == "zone")
-            labels += [label for zone in zones for label in footage.analytics.occupancy(zone)]
-        self._counted = source
-        if labels:
-            self._arrivals.setdefault(source, []).extend(labels)
+        for event in events if self._is_wanted and not footage.is_folder else ():
+            if event.line or event.zone:
+                start = min(event.time, event.time - (event.dwell or 0) + _ROUNDING)
+                for file in footage.files(start, event.time):
+                    self._arrivals.setdefault(file, []).append(event.label)
 
     def add(self, result: Result) -> None:
         if not self._is_wanted:
             return
+        if REPLAYED in result.notes and not self._waits(result.origin):
+            return self.finish_files()
         one, source = self._input_of(result.origin), result.origin
         if result.error is not None:
             one.has_failed = True
@@ -76,7 +76,12 @@ class Sorter:
             labels = one.videos[source].add(result.detections, time, frame_seconds)
         self._file_under(one, labels)
         if source.kind == "image":
-            self.finish_file()
+            self.finish_files()
+
+    def finish_files(self) -> None:
+        files, self._waiting, self._file = [*self._waiting, self._file], [], None
+        for one in filter(None, files):
+            self._finish(one)
 
     def summarise(self) -> None:
         if self._sorted:
@@ -88,8 +93,11 @@ class Sorter:
         is_same = one and (
             one.source is source or (source.stream and one.source.location == source.location)
         )
-        if not is_same:
-            self.finish_file()
+        if one and not is_same and self._waits(source) and one.source.sequence is source.sequence:
+            self._waiting.append(one)
+            self._file = None
+        elif not is_same:
+            self.finish_files()
         if source.kind == "live":
             return self._cameras.setdefault(source, _Input(source))
         self._file = self._file or _Input(source)
@@ -108,11 +116,12 @@ class Sorter:
             self._place(one.source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
         one.labels |= labels
 
-    def finish_file(self) -> None:
+    def _waits(self, source: Source) -> bool:
+        return bool(source.recording and self._outputs.stages.counted)
+
+    def _finish(self, one: _Input) -> None:
         """Sorts a file with no labels into "empty", unless it failed or is already sorted."""
-        one, folder, self._file = self._file, self._outputs.sort, None
-        if one is None:
-            return
+        folder = self._outputs.sort
         for video, evidence in one.videos.items():
             self._file_under(one, evidence.usual() | set(self._arrivals.pop(video, ())))
         self._arrivals.pop(source := one.source, None)

@@ -2,11 +2,12 @@
 Tracks move with the camera, as in BoT-SORT (Aharon et al. 2022, arXiv:2206.14651).
 
 Five things differ from the paper. An object with two labels has one track, and a match across
-classes needs a close fit. Boxes are widened by the prediction's uncertainty, since an object's
-boxes need not overlap when frames are skipped. A track has its id from its first frame, so that
-tracking never hides a new object. An object that stood still is expected where it stood, for
-longer the longer it stood there. And one whose box narrowed before it was lost, as behind a
-pillar, is also sought on its earlier course, because the centre of a narrowing box slows down.
+classes needs a close fit, unless it undoes a flicker. Boxes are widened by the prediction's
+uncertainty, since an object's boxes need not overlap when frames are skipped. A track has its id
+from its first frame, so that tracking never hides a new object. An object that stood still is
+expected where it stood, for longer the longer it stood there. And one whose box narrowed before it
+was lost, as behind a pillar, is also sought on its earlier course, because the centre of a
+narrowing box slows down.
 
 Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
@@ -70,7 +71,8 @@ _TRACK = np.dtype(
     [
         ("id", np.int64),
         ("confirmed", bool),
-        ("class_id", np.int64),
+        ("class_ids", np.int64, 2),  # The latest, and the one that it may have flickered from.
+        ("class_seconds", np.float64),  # Since its class last changed.
         ("missed_seconds", np.float64),
         ("still_seconds", np.float64),
         ("rest", np.float64, 4),  # The four numbers, averaged since it last moved.
@@ -232,7 +234,7 @@ class Tracker:
             columns = np.flatnonzero(offered & (track_rows < 0))
             if len(rows) == 0 or len(columns) == 0:
                 continue
-            classes = tracks["class_id"][rows], class_ids[columns]
+            classes = tracks["class_ids"][rows], class_ids[columns]
             chosen_rows, chosen_columns = _match(
                 expected[rows], boxes[columns], margins[rows], classes, min_iou
             )
@@ -245,9 +247,12 @@ class Tracker:
         tracks["mean"][rows], tracks["covariance"][rows] = _correct(
             tracks["mean"][rows], tracks["covariance"][rows], boxes
         )
-        tracks["class_id"][rows] = class_ids
         now, rest = _centres_and_sizes(boxes), tracks["rest"][rows]
-        missed = tracks["missed_seconds"][rows]
+        missed, (latest, former) = tracks["missed_seconds"][rows], tracks["class_ids"][rows].T
+        is_kept = latest == class_ids
+        tracks["class_seconds"][rows] = kept = is_kept * (tracks["class_seconds"][rows] + missed)
+        former = np.where(is_kept & (kept <= _RECENT_SECONDS), former, latest)
+        tracks["class_ids"][rows] = np.column_stack([class_ids, former])
         stays = (np.abs(now - rest)[:, :2] <= STILL_DISTANCE * rest[:, 2:]).all(axis=1)
         weights = np.where(stays, np.minimum(missed / _REST_SECONDS, 0.5), 1)
         tracks["rest"][rows] = rest + weights[:, None] * (now - rest)
@@ -260,7 +265,7 @@ class Tracker:
     def _start(self, boxes: Array, class_ids: Array) -> Array:
         """Adds a track for each box, and returns their ids."""
         new: Array = np.zeros(len(boxes), _TRACK)
-        new["id"], new["class_id"] = self._next_id + np.arange(len(boxes)), class_ids
+        new["id"], new["class_ids"] = self._next_id + np.arange(len(boxes)), class_ids[:, None]
         new["confirmed"] = self._is_first_update
         new["mean"][:, 0] = new["course"][:, 0] = new["rest"] = _centres_and_sizes(boxes)
         new["covariance"] = _FIRST_COVARIANCE
@@ -348,12 +353,12 @@ def _match(
 ) -> tuple[Array, Array]:
     """The rows and columns of the best one-to-one pairing, with no pair below `minimum`."""
     if len(predicted) <= _GROUP_SIZE:
-        same_class = classes[0][:, None] == classes[1]
+        same_class = (classes[0][..., None] == classes[1]).any(axis=1)
         return _assign(_similarity(predicted, detected, margins, same_class), minimum)
     pairs = []
     widened = _widened(predicted, margins.max()), _widened(detected, margins.max())
     for rows, columns in _neighbours(*widened, np.arange(len(predicted)), np.arange(len(detected))):
-        same_class = classes[0][rows, None] == classes[1][columns]
+        same_class = (classes[0][rows, :, None] == classes[1][columns]).any(axis=1)
         similarity = _similarity(predicted[rows], detected[columns], margins[rows], same_class)
         i, j = np.nonzero(similarity >= minimum)
         pairs.append((rows[i], columns[j], similarity[i, j]))
