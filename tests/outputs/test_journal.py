@@ -94,6 +94,32 @@ def test_a_changed_file_is_read_again_with_those_whose_tracks_come_from_it():
     assert outputs() == resumed
 
 
+@pytest.mark.parametrize("results", ["r.jsonl", None])
+def test_the_first_file_may_grow_and_a_glob_may_gain_files_anywhere(results):
+    _, _, *flags = command(results)
+    recorder.save(TWO_VISITS[:24], first := recorder.name_at(0))
+    others = record(TWO_VISITS, "yard/%Y%m%d_%H%M%S.mp4", seconds=20)
+    run("detect", first, others[0], *flags)
+    names = record(TWO_VISITS, seconds=20)
+    assert frames_read(["detect", names[0], others[0], *flags]) == 40
+    assert frames_read(["detect", *names, *others, *flags]) == 80
+    resumed = outputs()
+    run("detect", *names, *others, *flags)
+    unbroken = outputs()
+    for found in (resumed, unbroken):  # New rows come last.
+        found["rows"] = sorted(found.pop("out/r.jsonl", b"").splitlines())
+    assert resumed == unbroken
+
+
+def test_a_table_that_was_edited_or_is_another_jobs_is_not_replaced():
+    record(frames("33"))
+    run(*command())
+    Path("out/o.csv").write_text("edited")
+    assert "has changed" in error_of(*command())
+    run("detect", recorder.save(frames("3"), "a.mp4"), "--objects", "out/o.csv", "--overwrite")
+    assert "other inputs" in error_of(*command())
+
+
 def test_track_ids_run_on_in_results_alone():
     names, arguments = record(TWO_VISITS), ["--track", "--results", "out/r.jsonl", "--resume"]
     run("detect", *names, *arguments)

@@ -30,15 +30,16 @@ def open_appender(
     opening: str = "",
     closing: str = "",
     appending: bool = False,
+    is_ours: bool = False,
 ) -> Appender:
     """`closing` ends a format that has to be closed, such as a JSON array.
 
-    Only our own state files have no `guard`.
+    Only our own state files have no `guard`. It does not check a file that `is_ours`.
     """
     if path is None:
         return _Stdout(opening, closing)
     if guard and not appending:
-        guard.make_way(path)
+        (Guard(guard.origin, overwrite=True) if is_ours else guard).make_way(path)
     return _File(path, guard, opening, closing, appending)
 
 

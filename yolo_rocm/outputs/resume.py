@@ -26,12 +26,14 @@ FORMAT = 2
 _SETTINGS = "settings.json"
 _IN_LABELS = ".resume"
 _LOCK = "lock"
+_TABLE_ORIGINS = "tables.txt"
 _OWN_FILES = (
     "videos.jsonl",
     "journal.sqlite*",
     "labels.jsonl",
     "[0-9]*.part",
     "*.partial",
+    _TABLE_ORIGINS,
     STAMPS_FILE,
     KEY_FILE,
     _SETTINGS,
@@ -156,6 +158,17 @@ class ResumeState:
             earlier = _precision_in(folder / _SETTINGS)
             check_same({"precision": earlier}, {"precision": precision}, self.results)
         _fill_in_precision(self._folder / _SETTINGS, precision)
+
+    def table_origins(self) -> list[str]:
+        """The first inputs that this job has marked its tables with, which change as files do."""
+        path = self._folder / _TABLE_ORIGINS
+        with writing(path):
+            return path.read_text().split() if self.holds_results() and path.exists() else []
+
+    def note_table_origin(self, first_input: str) -> None:
+        path = self._folder / _TABLE_ORIGINS
+        with writing(path), path.open("a") as file:
+            file.write(f"\n{first_input}")
 
     def protect_camera_rows(self) -> None:
         """Deletes the note if --resume would restart videos, as that would drop a camera's rows."""

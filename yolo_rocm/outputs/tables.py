@@ -6,8 +6,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from yolo_rocm.outputs.appender import Appender, open_appender
-from yolo_rocm.outputs.marks import Origin
+from yolo_rocm.outputs.marks import Origin, read_mark
 from yolo_rocm.outputs.overwrite import LIVE, Guard, RunGuard, has_content
+from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.system.files import writing
@@ -28,8 +29,12 @@ _EVENT_START = '{"type": "'
 
 
 def replaced_tables(outputs: OutputSettings) -> list[Path]:
-    files = ((name, path) for name, path in outputs.tables.items() if path != STDOUT)
-    return [path for name, path in files if not _is_appended_to(name, outputs)]
+    """Those that the guard must allow."""
+    return [
+        path
+        for name, path in outputs.tables.items()
+        if not (path == STDOUT or _is_appended_to(name, outputs) or _is_resumed(path, outputs))
+    ]
 
 
 class Tables:
@@ -40,6 +45,8 @@ class Tables:
         self._unwritten: deque[tuple[str, str]] = deque()
         self._appenders: dict[str, Appender] = {}
         self._files = ExitStack()
+        self._state = ResumeState.of(outputs) if outputs.resume and outputs.tables else None
+        self._noted_origin = ""
 
     def add(self, name: str, text: str) -> None:
         if text and name in self._outputs.tables:
@@ -48,6 +55,9 @@ class Tables:
     def open(self) -> None:
         """An earlier run's file stays as it is until this run has a good result."""
         guard = self._guard
+        if self._state and self._noted_origin != (origin := guard.origin.first_input):
+            self._state.note_table_origin(origin)
+            self._noted_origin = origin
         for name, path in self._outputs.tables.items():
             header = _HEADERS[name]
             if name in self._appenders:
@@ -57,7 +67,9 @@ class Tables:
             elif _is_appended_to(name, self._outputs):
                 appender = _appending(path)
             elif guard.has_result or not has_content(path):
-                appender = open_appender(path, guard, header and BYTE_ORDER_MARK + header)
+                opening = header and BYTE_ORDER_MARK + header
+                is_ours = _is_resumed(path, self._outputs)
+                appender = open_appender(path, guard, opening, is_ours=is_ours)
             else:
                 continue
             self._appenders[name] = self._files.enter_context(closing(appender))
@@ -72,6 +84,16 @@ class Tables:
     def close(self) -> None:
         with self._files:
             self.write()
+
+
+def _is_resumed(path: Path, outputs: OutputSettings) -> bool:
+    """Whether it is as an earlier run of this job left it. The inputs may have grown since."""
+    if not (outputs.resume and has_content(path) and (state := ResumeState.of(outputs))):
+        return False
+    with writing(path):
+        mark = read_mark(path)
+    is_known = mark and mark.origin.first_input in state.table_origins()
+    return bool(mark and is_known and Guard(mark.origin, overwrite=False).is_ours(path))
 
 
 def _is_appended_to(name: str, outputs: OutputSettings) -> bool:
