@@ -121,6 +121,13 @@ def test_blurred_clips_show_nobody_and_are_silent(flags):
     assert "sharp ones among them" in error_of("detect", "door", "--clips", "clips")
 
 
+def test_a_video_between_photos_gets_its_blurred_clip():
+    recorder.save(frames("..3333"), "card/b.mp4")
+    for name in "ac":
+        recorder.photo(f"card/{name}.jpg")
+    assert clips("card", *DOOR, "--blur", "red") == ["b_00-00-02_red.mp4"]
+
+
 def test_a_second_run_replaces_only_its_own_clips_and_reads_none():
     recorder.record(TWO_VISITS)
     for _ in range(2):

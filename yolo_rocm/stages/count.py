@@ -166,6 +166,7 @@ class Count(ResultStage):
             if self._is_closed:  # After Ctrl-C, a drawing thread can outlast the run.
                 return result
             source = result.origin
+            self._end(lambda one: _is_other_video(one.source, source))
             if result.error is None and result.detections.track_ids is not None:
                 regions = view_of(result).regions
                 footage = self._current.get(source, lambda: self._start(result))
@@ -179,7 +180,6 @@ class Count(ResultStage):
                 # The camera was given up, and the others may run for days.
                 self._end(lambda one: one.source is source)
             else:
-                self._end(lambda one: _is_other_video(one.source, source))
                 for footage in self._open:
                     if footage.source.sequence is source.sequence and not result.failed_frame:
                         footage.note_failure()
