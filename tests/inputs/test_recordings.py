@@ -128,6 +128,13 @@ def test_snapshots_between_the_files_do_not_break_a_recording():
     assert len(entries("door")) == 1
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_file_does_not_break_a_recording(order):
+    Path(empty := recorder.name_at(3)).parent.mkdir()
+    Path(empty).touch()
+    assert len(entries(*sorted([*record(STAYS), empty])[::order], status=1)) == 1
+
+
 def test_a_piped_list_and_the_library_join_files_as_they_come():
     names = record(STAYS)
     assert len(entries("-", stdin="\n".join(names))) == 1

@@ -262,11 +262,12 @@ class _File:
 
 def _recordings_in(videos: list[Source]) -> list[list[_File]]:
     """Those of several files. Cameras that record side by side may have like names."""
-    if (origin := videos[0].start_time) and all(video.start_time for video in videos):
-        videos.sort(key=lambda video: seconds_between(origin, video.start_time or origin))
+    files = [file for file in map(_File, videos) if file.header]
+    if files and (origin := files[0]._stated) and all(file._stated for file in files):
+        files.sort(key=lambda file: seconds_between(origin, file._stated or origin))
     recordings: list[list[_File]] = []
     open_ones: list[list[_File]] = []
-    for file in map(_File, videos):
+    for file in files:
         fitting = [one for one in open_ones if file.follows(one[-1])]
         open_ones = [one for one in open_ones if _may_go_on(one[-1], file)]
         if fitting:
@@ -278,7 +279,7 @@ def _recordings_in(videos: list[Source]) -> list[list[_File]]:
         else:
             recordings.append(best := [file])
         open_ones = [*(one for one in open_ones if one is not best), best]
-    return [files for files in recordings if len(files) > 1]
+    return [one for one in recordings if len(one) > 1]
 
 
 def _may_go_on(last: _File, newest: _File) -> bool:
