@@ -69,6 +69,16 @@ def test_segments_of_one_stream_join_by_its_clock_and_get_no_wall_time(suffix):
     assert events()[-1]["wall_time"] == "2026-03-01T08:00:07.500"
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "flv", "mp4"])
+def test_sound_that_outlasts_each_files_picture_adds_no_time(suffix):
+    for name in record(STAYS, seconds=2):
+        longer = "-f", "lavfi", "-i", "sine=d=2.7", "-c:v", "copy", "-c:a", "aac"
+        ffmpeg("-i", name, *longer, Path(name).with_suffix(f".1.{suffix}"))
+        Path(name).unlink()
+    entries("door")
+    assert [e["dwell"] for e in events() if "dwell" in e] == [pytest.approx(7.5, abs=0.05)]
+
+
 @pytest.mark.parametrize(
     "patterns",
     [

@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +21,9 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.capture_times import seconds_between, time_in_name
 from yolo_rocm.inputs.frames import each_stream
 from yolo_rocm.types import Array, Recording, Source
+
+if TYPE_CHECKING:
+    import av
 
 log = logging.getLogger(__name__)
 
@@ -178,12 +181,16 @@ class _File:
             tick, start = float(stream.time_base or 0), start_seconds(container)
             packets = (packet for packet in container.demux(stream) if packet.size)
             first = next((packet.pts for packet in packets), None)
-            clock = ((first or 0) if stream.start_time is None else stream.start_time) * tick
-            seconds = (stream.duration or 0) * tick or (container.duration or 0) / av.time_base
-            if container.format.name.startswith("matroska"):  # It stores when it ends.
-                seconds -= clock
+            # Matroska stores only when its last track ends, and FFmpeg guesses the rest from that.
+            is_matroska = container.format.name.startswith("matroska")
+            has_start = stream.start_time is not None and not is_matroska
+            clock = ((stream.start_time if has_start else first) or 0) * tick
+            seconds, rate = 0 if is_matroska else (stream.duration or 0) * tick, frame_rate(stream)
+            if seconds <= 0 and container.duration:
+                end = container.duration / av.time_base + (0 if is_matroska else start)
+                seconds = _end_of_picture(stream, end, rate) - clock
             if seconds <= 0:
-                seconds = (1 + sum(1 for _ in packets)) / frame_rate(stream)
+                seconds = (1 + sum(1 for _ in packets)) / rate
             form = stream.codec_context.name, stream.height, stream.width
             return _Header(form, clock, clock - start, seconds)
         return None
@@ -258,6 +265,20 @@ class _File:
                 grey = frame.to_ndarray(format="gray")
                 return cv2.resize(grey, _SAMPLE_SIZE, interpolation=cv2.INTER_AREA).astype("f")
         return np.empty(0)
+
+
+def _end_of_picture(stream: "av.VideoStream", end: float, rate: float) -> float:
+    """A container's `end` may be its sound's. It stands if the file is cut short."""
+    import av
+
+    container: Any = stream.container
+    with suppress(av.FFmpegError):
+        container.seek(round((end - _LONGEST_BREAK_SECONDS) * av.time_base))
+    with suppress(av.FFmpegError, ValueError):
+        times = (one.pts * one.time_base for one in container.demux(stream) if one.pts is not None)
+        seen = float(max(times)) + 1 / rate
+        return seen if abs(end - seen) <= _LONGEST_BREAK_SECONDS else end
+    return end
 
 
 def _recordings_in(videos: list[Source]) -> list[list[_File]]:
