@@ -83,6 +83,25 @@ def test_a_clock_that_steps_back_does_not_mislead_the_cut():
     assert place_of(clips("a.ts", *DOOR)[1], ["a.ts"]) == (24, 36.5)
 
 
+@pytest.mark.parametrize("flags", [(), ("--blur", "red")])
+@pytest.mark.parametrize("pause", [600, 30_000])
+def test_a_visit_just_after_a_pause_begins_after_it(pause, flags):
+    """As a recorder that is woken by motion writes."""
+    whole = recorder.save(frames("....")[1:] + frames("3333...."), "whole.mp4")
+    later = f"setpts=PTS+gte(N\\,7)*{pause}/TB"
+    ffmpeg("-i", whole, "-vf", later, "-vsync", 0, "-bf", 0, "-force_key_frames", "0,9", "a.mkv")
+    (clip,) = clips("a.mkv", *flags)
+    assert 5 < videos.read(Path("clips", clip))[-1][0] < 7
+
+
+def test_a_visit_just_after_a_file_that_was_cut_short_begins_after_it():
+    footage = numbered(frames("." * 20 + "3333...."))
+    first, second = recorder.record(footage, "door/%Y%m%d_%H%M%S.mkv", seconds=20)
+    Path(first).write_bytes((data := Path(first).read_bytes())[: len(data) * 2 // 3])
+    assert "Joined" in run("detect", "door", "--clips", "clips", status=1).stderr
+    assert place_of("2026-03-01_08-00-20_red.mp4", [second])[0] == 0
+
+
 def test_a_turned_video_stays_upright():
     videos.save([np.rot90(one, -1).copy() for one in frames("3" * 9)], "a.mp4", rotation=90)
     with av.open(f"clips/{clips('a.mp4')[0]}") as file:

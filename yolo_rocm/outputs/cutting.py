@@ -9,6 +9,7 @@ from datetime import UTC
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain, dropwhile
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ _LEAST_STEP = 90
 """In ticks: a millisecond, which is all that Matroska can tell apart."""
 _FOR_MP4 = {"h264", "hevc", "mpeg4", "av1", "vp9"}
 _LEAST_REORDERING = 2
+_GAP_SECONDS = 1.5
+"""With no frame for so long, footage is missing."""
 _UNINDEXED = av.format.Flags.ts_discont | av.format.Flags.no_timestamps
 
 
@@ -51,11 +54,13 @@ def cut(
     files: Sequence[Source], start: float, end: float, path: Path, mark: Mark, with_audio: bool
 ) -> None:
     """Times are the recording's. It begins at the last keyframe before `start`."""
-    keyframes = _keyframes(first := files[0])
+    if len(files) > 1 and _keyframes(files[0])[1] < start - files[0].offset:  # Its end is lost.
+        files = files[1:]
+    keyframes, _ = _keyframes(first := files[0])
     if not keyframes:
         raise InputError(f'"{first.name}" has no keyframe to cut at.', "Export it again.")
-    begun = bisect_right(keyframes, start - first.offset, key=lambda place: place.time)
-    keyframe = keyframes[max(0, begun - 1)]
+    begun = bisect_right(keyframes, start - first.offset, key=itemgetter(0))
+    _, keyframe = keyframes[max(0, begun - 1)]
     is_mp4 = suffix_for(first) == ".mp4"
     form, options = ("mp4", {"movflags": "+faststart"}) if is_mp4 else ("matroska", MKV_OPTIONS)
     with av.open(f"file:{path}", "w", form, options) as file:
@@ -154,10 +159,18 @@ def _parameters_of(source: Source) -> bytes | None:
 
 
 @lru_cache(4)
-def _keyframes(source: Source) -> list[_Place]:
+def _keyframes(source: Source) -> tuple[list[tuple[float, _Place]], float]:
+    """Each with the time from which a clip begins at it, and the time from which none does.
+
+    A clip that would begin in a gap begins after it.
+    """
+    keyframes, gap = [], -math.inf
     with ExitStack() as stack:
-        packets = _packets_from(source, None, stack)[1]
-        return [place for packet, place in packets if packet.is_keyframe]
+        for packet, place in _packets_from(source, None, stack)[1]:
+            if packet.is_keyframe:
+                keyframes.append((min(place.time, gap), place))
+            gap = max(gap, place.time + _GAP_SECONDS)
+    return keyframes, gap
 
 
 def _packets_from(

@@ -9,6 +9,7 @@ from typing import Any
 
 import av
 import cv2
+from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace
 
 from yolo_rocm.errors import InputError
@@ -42,7 +43,7 @@ class VideoWriter:
         audio: Source | None,
         keyframe_seconds: float | None = None,
     ) -> None:
-        self._path = path
+        self._path, self._keyframe_seconds = path, keyframe_seconds
         # A camera's recording is never replaced, and may be too long to read again.
         self._is_sealed = guard.origin.first_input != LIVE
         self._frame_seconds = 1 / frames_per_second
@@ -89,6 +90,8 @@ class VideoWriter:
             format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
         pts = max(self._last_pts + 1, round(seconds / _TIME_BASE))
+        if self._keyframe_seconds and (pts - self._last_pts) * _TIME_BASE > self._keyframe_seconds:
+            frame.pict_type = PictureType.I
         with writing_video(self._path):
             while pts - self._last_pts > _LONGEST_FRAME:
                 self._encode(self._last or frame, self._last_pts + _LONGEST_FRAME)
