@@ -69,6 +69,14 @@ def test_a_zone_comes_only_from_the_file(name, tags, expected):
     assert video_start(name, tags, 10).isoformat() == f"2026-03-01T{expected}"
 
 
+@pytest.mark.parametrize(
+    ("stored", "seconds"), [("08:00:05", 10), ("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)]
+)
+def test_a_local_time_that_is_stored_as_utc_gives_no_zone(stored, seconds):
+    tags = {"creation_time": f"2026-03-01T{stored}Z"}
+    assert video_start("20260301_080005.mp4", tags, seconds).isoformat() == "2026-03-01T08:00:05"
+
+
 @pytest.mark.usefixtures("default_to_the_small_model")
 class TestResults:
     @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".avif", ".tif"])

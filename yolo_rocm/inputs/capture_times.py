@@ -15,8 +15,7 @@ from yolo_rocm.inputs.stills import UNREADABLE
 _EARLIEST_YEAR = 1990
 """A clock that was never set starts in 1904, 1970 or 1980."""
 _AGREEING_SECONDS = 3
-_ZONE_STEP_SECONDS = 900
-_WIDEST_ZONE_SECONDS = 14 * 3600
+_ZONE_HOURS = {*range(-12, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5, 12.75, 13.75}
 
 _YEAR = r"(?<![0-9])(?P<year>(?:19|20)[0-9]{2})"
 _DATE = rf"{_YEAR}[-_./]?(?P<month>[01][0-9])[-_./]?(?P<day>[0-3][0-9])"
@@ -83,10 +82,11 @@ def video_start(path: str, tags: Mapping[str, str], seconds: float) -> datetime 
     if named is None or named.time.tzinfo or not (stored and stored.tzinfo):
         return named.time if named else stored
     ahead = (named.time.replace(tzinfo=UTC) - stored).total_seconds()
-    offset = round(ahead / _ZONE_STEP_SECONDS) * _ZONE_STEP_SECONDS
-    if abs(ahead - offset) > _AGREEING_SECONDS or abs(offset) > _WIDEST_ZONE_SECONDS:
+    # Many cameras store their local time as if it were UTC, and some that of the file's end.
+    hours, hours_if_end = _zone_hours(ahead), _zone_hours(ahead + seconds)
+    if not hours or hours_if_end not in (None, hours):
         return named.time
-    return named.time.replace(tzinfo=timezone(timedelta(seconds=offset)))
+    return named.time.replace(tzinfo=timezone(timedelta(hours=hours)))
 
 
 def time_in_name(path: str) -> NamedTime | None:
@@ -107,6 +107,11 @@ def seconds_between(earlier: datetime, later: datetime) -> float:
     if not (earlier.tzinfo and later.tzinfo):
         earlier, later = earlier.replace(tzinfo=None), later.replace(tzinfo=None)
     return (later - earlier).total_seconds()
+
+
+def _zone_hours(seconds: float) -> float | None:
+    agreeing = (hours for hours in _ZONE_HOURS if abs(hours * 3600 - seconds) <= _AGREEING_SECONDS)
+    return next(agreeing, None)
 
 
 def _time_of(fields: Mapping[str, str | None]) -> datetime:
