@@ -17,7 +17,7 @@ _EARLIEST_YEAR = 1990
 _AGREEING_SECONDS = 3
 _ZONE_HOURS = {*range(-12, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5, 12.75, 13.75}
 
-_YEAR = r"(?<![0-9])(?P<year>(?:19|20)[0-9]{2})"
+_YEAR = r"(?<![0-9])(?P<year>(?:19|20)(?P<yy>[0-9]{2}))"
 _DATE = rf"{_YEAR}[-_./]?(?P<month>[01][0-9])[-_./]?(?P<day>[0-3][0-9])"
 _HOUR, _MINUTE, _SECOND = (
     "(?P<hour>[0-2]?[0-9])",
@@ -32,15 +32,20 @@ _IN_NAME = re.compile(rf"{_DATE}[-_ T]{{0,3}}{_TIME}{_FRACTION}{_ZONE}(?![0-9])"
 _ON_TWELVE_HOURS = re.compile(
     rf"{_DATE}(?: at |[-_ ]){_HOUR}[-_.:]{_MINUTE}[-_.:]{_SECOND}\W?(?P<half>[AP])M\b", re.I
 )
+_DATE_AGAIN = (
+    r"(?:(?:(?P=yy).?(?P=month).?(?P=day)|(?:(?P=day).?(?P=month)|(?P=month).?(?P=day)).?(?P=yy))"
+    r"[-_ T])?"
+)
 _IN_FOLDERS = (
     re.compile(
-        rf"{_DATE}/(?:[^/]+/){{0,3}}(?=..[-_.:]|(?!000)[0-9]{{6}}[-_.]){_TIME}(?![0-9])[^/]*$"
+        rf"^.*{_DATE}/(?:[^/]+/){{0,3}}{_DATE_AGAIN}(?=..[-_.:]|(?!000)[0-9]{{6}}[-_.])"
+        rf"{_TIME}(?![0-9])[^/]*$"
     ),
     re.compile(rf"{_DATE}/{_HOUR}/(?:[^/]+/)?{_MINUTE}\.{_SECOND}\.\w+$"),
 )
-"""As in 2026-03-01/08-00-00.mp4, and Frigate's 2026-03-01/08/door/00.00.mp4.
+"""As in 2026-03-01/08-00-00.mp4 or 260301_080000.mp4, and Frigate's 2026-03-01/08/door/00.00.mp4.
 
-A name such as 000123.mp4 may be a counter.
+The innermost date counts. A name such as 000123.mp4 may be a counter.
 """
 
 
