@@ -50,6 +50,13 @@ def test_files_join_across_midnight_however_they_are_named(pattern):
     assert len(entries("in")) == 1
 
 
+def test_a_dahua_recording_goes_on_when_motion_starts_a_new_file():
+    for second, cause in ((0, "R"), (4, "M")):
+        name = f"in/2026-03-01/001/dav/08/08.00.0{second}-08.00.0{second + 4}[{cause}][0@0][0].mp4"
+        recorder.save(STAYS[:8], name)
+    assert len(entries("in")) == 1
+
+
 def test_numbered_files_join_by_their_containers_times_in_any_order():
     for number, second in ((1, 4), (2, 0)):
         recorder.save(

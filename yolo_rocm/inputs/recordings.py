@@ -41,9 +41,9 @@ _MANY_FILES = 100
 _DATED_FOLDER = re.compile(r"(19|20)\d\d([-_./]?\d\d){2}([-_/ T]?\d\d(?=/)|[AP]M)?|(?<=/dav/)\d\d")
 _CHANNEL = r"(?P<channel>(?<![a-z])(?:cam|camera|ch|channel)[-_ ]?\d+)"
 _AFTER_TIME = re.compile(
-    rf"{_CHANNEL}|\d+[-_.:]\d\d[-_.:]\d\d|(?=[a-f]*\d)[0-9a-f]{{6,}}|\d{{3,}}", re.I
+    rf"{_CHANNEL}|\d+[-_.:]\d\d[-_.:]\d\d|(?=[a-f]*\d)[0-9a-f]{{6,}}|\d{{3,}}|\[[A-Z]\]", re.I
 )
-"""An end time, a size or a counter."""
+"""An end time, a size, a counter, or Dahua's letter for what set it off."""
 _SERIAL = re.compile(rf"{_CHANNEL}|[0-9a-f]{{8}}[-0-9a-f]*|\d+(?=\D*$)", re.I)
 
 
