@@ -75,7 +75,8 @@ def test_a_zone_comes_only_from_the_file(name, tags, expected):
 
 
 @pytest.mark.parametrize(
-    ("stored", "seconds"), [("08:00:05", 10), ("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)]
+    ("stored", "seconds"),
+    [("08:00:05", 10), ("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)],
 )
 def test_a_local_time_that_is_stored_as_utc_gives_no_zone(stored, seconds):
     tags = {"creation_time": f"2026-03-01T{stored}Z"}

@@ -188,7 +188,7 @@ class _File:
             seconds, rate = 0 if is_matroska else (stream.duration or 0) * tick, frame_rate(stream)
             if seconds <= 0 and container.duration:
                 end = container.duration / av.time_base + (0 if is_matroska else start)
-                seconds = _end_of_picture(stream, end, rate) - clock
+                seconds = _end_of_picture(stream, clock, end, rate) - clock
             if seconds <= 0:
                 seconds = (1 + sum(1 for _ in packets)) / rate
             form = stream.codec_context.name, stream.height, stream.width
@@ -267,17 +267,17 @@ class _File:
         return np.empty(0)
 
 
-def _end_of_picture(stream: "av.VideoStream", end: float, rate: float) -> float:
+def _end_of_picture(stream: "av.VideoStream", start: float, end: float, rate: float) -> float:
     """A container's `end` may be its sound's. It stands if the file is cut short."""
     import av
 
     container: Any = stream.container
-    with suppress(av.FFmpegError):
-        container.seek(round((end - _LONGEST_BREAK_SECONDS) * av.time_base))
     with suppress(av.FFmpegError, ValueError):
+        if (earliest := end - _LONGEST_BREAK_SECONDS) > start + 1:
+            container.seek(round(earliest * av.time_base))
         times = (one.pts * one.time_base for one in container.demux(stream) if one.pts is not None)
         seen = float(max(times)) + 1 / rate
-        return seen if abs(end - seen) <= _LONGEST_BREAK_SECONDS else end
+        return seen if seen >= earliest else end
     return end
 
 
