@@ -12,8 +12,10 @@ import pandas as pd
 import pytest
 
 from tests.support import recorder
+from tests.support.cameras import mjpeg
 from tests.support.cli import error_of, run, start, wait_until
 from tests.support.recorder import DOOR, GATE, START, TWO_VISITS, frames, photo, record
+from tests.support.servers import serving
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -118,6 +120,14 @@ def test_a_table_that_was_edited_or_is_another_jobs_is_not_replaced():
     assert "has changed" in error_of(*command())
     run("detect", recorder.save(frames("3"), "a.mp4"), "--objects", "out/o.csv", "--overwrite")
     assert "other inputs" in error_of(*command())
+
+
+def test_a_camera_among_the_inputs_does_not_double_the_rows():
+    record(frames("3333"))
+    with serving({"/live": mjpeg(frames("3")[0], 5)}) as (url, _):
+        for _ in range(2):
+            run(*command(None, f"{url}/live"), status=1)
+    assert [row["status"] for row in recorder.rows("out/o.csv")] == ["found", "error"]
 
 
 def test_track_ids_run_on_in_results_alone():

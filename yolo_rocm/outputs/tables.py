@@ -99,7 +99,7 @@ def _is_resumed(path: Path, outputs: OutputSettings) -> bool:
 def _is_appended_to(name: str, outputs: OutputSettings) -> bool:
     """A camera's events cannot be made again, so a run with one adds to a file of their kind."""
     path, expected = outputs.tables[name], (_HEADERS[name].strip() or _EVENT_START).encode()
-    if not (outputs.has_camera and has_content(path)):
+    if outputs.resume or not (outputs.has_camera and has_content(path)):
         return False
     with writing(path), path.open("rb") as file:
         start = file.read(2 * len(expected)).removeprefix(BYTE_ORDER_MARK.encode())
