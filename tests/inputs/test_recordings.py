@@ -173,6 +173,18 @@ def test_a_file_in_the_middle_of_a_visit_is_not_sorted_as_empty():
     assert [path.name for path in Path("sorted/empty").iterdir()] == ["20260301_080016.mp4"]
 
 
+@pytest.mark.parametrize("lenses", [("....", "3333"), ("3333", "...."), ("3333", "3333")])
+def test_joined_files_with_two_lenses_are_sorted_by_both(lenses):
+    Path("door").mkdir()
+    a, b = (recorder.save(frames(path), f"{n}.mp4") for n, path in enumerate(lenses))
+    for second in (0, 4):
+        ffmpeg("-i", a, "-i", b, "-map", 0, "-map", 1, "-c", "copy", recorder.name_at(second))
+    done = run("detect", "door", *DOOR, "--sort", "sorted", "--print0")
+    assert [path.parent.name for path in Path("sorted").rglob("*.mp4")] == ["red", "red"]
+    assert 'Sorted into "sorted": red 2.' in done.stderr
+    assert done.stdout.count("\0") == 2
+
+
 def test_a_crossing_at_the_end_of_a_file_sorts_that_file():
     record(frames("111") + frames("1")[:1] + frames("22222222")[:9])
     run("detect", "door", *recorder.GATE, "--sort", "sorted")

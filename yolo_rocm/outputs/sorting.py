@@ -48,6 +48,8 @@ class Sorter:
         """The labels that have entered a zone or crossed a line."""
         self._waiting: list[_Input] = []
         """The earlier files of a recording, whose events may be known only in a later one."""
+        self._labels: defaultdict[str, set[str]] = defaultdict(set)
+        """Of joined files. Each camera in them is a recording, so they come once for each."""
         self._sorted: Counter[str] = Counter()
 
     def note_events(self, footage: Footage, events: list[Event]) -> None:
@@ -100,7 +102,8 @@ class Sorter:
             self.finish_files()
         if source.kind == "live":
             return self._cameras.setdefault(source, _Input(source))
-        self._file = self._file or _Input(source)
+        labels = self._labels[source.location] if source.recording else set()
+        self._file = self._file or _Input(source, labels=labels)
         return self._file
 
     def _take_arrivals(self, source: Source, one: _Input) -> set[str]:
@@ -111,10 +114,21 @@ class Sorter:
     def _file_under(self, one: _Input, labels: set[str]) -> None:
         if labels and not one.labels and self._outputs.print0:
             self._print(one.source)
+        if labels and not one.labels and one.source.stream:
+            self._take_out_of_empty(one.source)
         for label in sorted(labels - one.labels):
             # A class that is itself called "empty" gets a folder of its own.
             self._place(one.source, safe_name(label) + "_class" * (label.lower() == _EMPTY))
         one.labels |= labels
+
+    def _take_out_of_empty(self, source: Source) -> None:
+        if folder := self._outputs.sort:
+            path, original = folder / _EMPTY / self._relative_path(source), Path(source.location)
+            with writing(path):
+                is_original = not path.is_symlink() and path.resolve() == original.resolve()
+                if _is_copy(path, original) and not is_original:
+                    path.unlink()
+                    self._sorted -= Counter([_EMPTY])
 
     def _waits(self, source: Source) -> bool:
         return bool(source.recording and self._outputs.stages.counted)
@@ -151,10 +165,7 @@ class Sorter:
         original = Path(source.location)
 
         def holds_another(path: Path) -> bool:
-            is_same = path.is_file() and (
-                path.samefile(original) or filecmp.cmp(path, original, False)
-            )
-            return os.path.lexists(path) and not is_same
+            return os.path.lexists(path) and not _is_copy(path, original)
 
         wanted = folder / label / self._relative_path(source)
         with writing(wanted):
@@ -163,6 +174,10 @@ class Sorter:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 _copy_or_link(original, target, self._outputs.link)
         self._sorted[label] += 1
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    return path.is_file() and (path.samefile(original) or filecmp.cmp(path, original, False))
 
 
 def _copy_or_link(original: Path, target: Path, link: str | None) -> None:
