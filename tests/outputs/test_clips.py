@@ -57,6 +57,7 @@ def test_a_visit_is_copied_across_files_with_its_sound(suffix, sound):
         ("avi", "mjpeg -q:v 2"),
         ("avi", "mpeg4 -q:v 2"),
         ("h264", "libx264 -bf 0"),
+        ("mpg", "libx264 -bf 0"),
     ],
 )
 def test_any_codec_is_copied(suffix, encoder):

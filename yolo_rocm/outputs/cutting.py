@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC
 from fractions import Fraction
 from functools import lru_cache
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -177,18 +177,18 @@ def _packets_from(
     source: Source, keyframe: _Place | None, stack: ExitStack
 ) -> tuple[av.VideoStream, Iterator[tuple[Any, _Place]]]:
     """A seek that misses the keyframe is made good by reading from the start."""
-    for target in (keyframe, None):
+    # In MPEG-PS, frames can share one packet's position, and then only the first has it.
+    if keyframe and keyframe.position is not None:
         container, stream = stack.enter_context(_video_of(source))
-        _seek(container, source, target)
-        packets = _readable(container, stream)
-        if keyframe is None:
-            return stream, _placed(source, stream, packets, 0, -start_seconds(container))
+        _seek(container, source, keyframe)
         wanted = keyframe.position, keyframe.stored_time
-        packets = dropwhile(lambda packet: (packet.pos, packet.pts) != wanted, packets)  # noqa: B023
-        if first := next(packets, None):
+        packets = dropwhile(lambda one: (one.pos, one.pts) != wanted, _readable(container, stream))
+        if (first := next(packets, None)) and first.is_keyframe:
             rest = chain([first], packets)
             return stream, _placed(source, stream, rest, keyframe.number, keyframe.offset)
-    raise InputError(f'"{source.name}" changed while it was read.', "Run it again.")
+    container, stream = stack.enter_context(_video_of(source))
+    placed = _placed(source, stream, _readable(container, stream), 0, -start_seconds(container))
+    return stream, islice(placed, keyframe.number if keyframe else 0, None)
 
 
 def _seek(container: InputContainer, source: Source, keyframe: _Place | None) -> None:
