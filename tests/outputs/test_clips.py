@@ -1,3 +1,4 @@
+import shutil
 from datetime import timedelta
 from pathlib import Path
 
@@ -139,6 +140,19 @@ def test_blurred_clips_show_nobody_and_are_silent(flags):
     with av.open(f"clips/{RED_CLIP}") as file:
         assert len(file.streams.audio) == len(flags)
     assert "sharp ones among them" in error_of("detect", "door", "--clips", "clips")
+
+
+def test_a_blurred_run_removes_the_sharp_clip_that_a_kill_left_half_written(monkeypatch):
+    def killed(files, start, end, path, *_):
+        path.write_bytes(b"sharp")
+        shutil.copytree("clips", "left")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("yolo_rocm.outputs.clips.cut", killed)
+        run("detect", recorder.save(frames("3333"), "a.mp4"), "--clips", "clips", status=130)
+    run("detect", recorder.save(frames("3333"), "b.mp4"), "--clips", "left", "--blur", "red")
+    assert [path.name for path in Path("left").iterdir()] == ["b_00-00-00_red.mp4"]
 
 
 def test_a_video_between_photos_gets_its_blurred_clip():

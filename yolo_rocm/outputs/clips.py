@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 MARGIN_SECONDS = 2.0
 """Before and after a visit."""
 _NAME_PART = 60
+_SHARP = "sharp"
 
 
 @dataclass
@@ -99,6 +100,8 @@ class ClipWriter:
         """After Ctrl-C, a visit that was cut short gets no clip."""
         if self._copies:
             self._copies.close()
+            for left_by_a_kill in self._folder.glob(f".*.partial/{_SHARP}"):
+                shutil.rmtree(left_by_a_kill.parent, ignore_errors=True)
         shutil.rmtree(self._scratch, ignore_errors=True)
         log.info('Clips in "%s": %s.', self._folder, f"{self._count:,}")
 
@@ -128,7 +131,8 @@ class ClipWriter:
             files = self._copies.of(clip.files, path) if self._copies else clip.files
             self._paths.check_not_input(path, clip.files[0])
             Guard(origin, self._outputs.overwrite).check(path)
-            with writing_video(path), replacing(path, self._scratch / "clip") as new:
+            scratch = self._scratch / ("hidden" if self._copies else _SHARP)
+            with writing_video(path), replacing(path, scratch) as new:
                 self._scratch.mkdir(parents=True, exist_ok=True)
                 has_sound = keeps_audio(self._outputs, clip.files[0])
                 cut(files, clip.start, clip.end, new, Mark(origin), has_sound)
