@@ -9,6 +9,7 @@ import pytest
 from tests.support import recorder, videos
 from tests.support.cli import error_of, run
 from tests.support.recorder import DOOR, GATE, RATE, START, TWO_VISITS, ffmpeg, frames, pictures
+from yolo_rocm.outputs.clips import ClipWriter
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 RED_CLIP, BLUE_CLIP = "2026-03-01_08-00-08_red.mp4", "2026-03-01_08-00-27_blue.mp4"
@@ -153,6 +154,18 @@ def test_a_blurred_run_removes_the_sharp_clip_that_a_kill_left_half_written(monk
         run("detect", recorder.save(frames("3333"), "a.mp4"), "--clips", "clips", status=130)
     run("detect", recorder.save(frames("3333"), "b.mp4"), "--clips", "left", "--blur", "red")
     assert [path.name for path in Path("left").iterdir()] == ["b_00-00-00_red.mp4"]
+
+
+def test_a_file_that_the_recorder_deletes_during_the_scan_costs_only_its_clip(monkeypatch):
+    names, plan = recorder.record(TWO_VISITS), ClipWriter.plan
+
+    def after_deleting(*arguments):
+        Path(names[2]).unlink(missing_ok=True)
+        return plan(*arguments)
+
+    monkeypatch.setattr(ClipWriter, "plan", after_deleting)
+    assert names[2] in run("detect", "door", *DOOR, "--clips", "clips", status=1).stderr
+    assert [path.name for path in Path("clips").iterdir()] == [BLUE_CLIP]
 
 
 def test_a_video_between_photos_gets_its_blurred_clip():

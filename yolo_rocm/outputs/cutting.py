@@ -46,8 +46,11 @@ class _Place(NamedTuple):
 
 
 def suffix_for(source: Source) -> str:
-    with _video_of(source) as (_, stream):
-        return ".mp4" if stream.codec_context.codec.canonical_name in _FOR_MP4 else ".mkv"
+    """A file that its recorder has since deleted is reported when it is cut."""
+    with suppress(InputError), _video_of(source) as (_, stream):
+        if stream.codec_context.codec.canonical_name not in _FOR_MP4:
+            return ".mkv"
+    return ".mp4"
 
 
 def cut(
