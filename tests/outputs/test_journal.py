@@ -130,6 +130,11 @@ def test_a_camera_among_the_inputs_does_not_double_the_rows():
     assert [row["status"] for row in recorder.rows("out/o.csv")] == ["found", "error"]
 
 
+def test_a_job_that_has_matched_nothing_yet_carries_on():
+    record(frames("........"))
+    assert [frames_read(command("r.jsonl", "--only-matches")) for _ in range(2)] == [16, 0]
+
+
 def test_track_ids_run_on_in_results_alone():
     names, arguments = record(TWO_VISITS), ["--track", "--results", "out/r.jsonl", "--resume"]
     run("detect", *names, *arguments)

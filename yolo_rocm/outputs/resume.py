@@ -199,7 +199,9 @@ class ResumeState:
                 return (results / "classes.txt").exists()
             if not self.has_rows:
                 return results.exists() and (self._folder / _SETTINGS).exists()
-            has_rows = results.exists() and results.stat().st_size > 0
+            # With --only-matches, the tables may have rows when the results have none.
+            has_tables = (self._folder / _TABLE_ORIGINS).exists()
+            has_rows = results.exists() and (results.stat().st_size > 0 or has_tables)
             return has_rows or any(self._folder.glob("*.part"))
 
     def _settings_of_others(self, settings: StoredSettings) -> StoredSettings:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.marks import Origin, read_mark
-from yolo_rocm.outputs.overwrite import LIVE, Guard, RunGuard, has_content
+from yolo_rocm.outputs.overwrite import DISPOSABLE, LIVE, Guard, RunGuard, has_content
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
@@ -46,7 +46,7 @@ class Tables:
         self._appenders: dict[str, Appender] = {}
         self._files = ExitStack()
         self._state = ResumeState.of(outputs) if outputs.resume and outputs.tables else None
-        self._noted_origin = ""
+        self._noted_origin = DISPOSABLE
 
     def add(self, name: str, text: str) -> None:
         if text and name in self._outputs.tables:
