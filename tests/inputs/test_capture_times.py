@@ -62,6 +62,7 @@ def test_no_time_is_invented(name):
         ("a.avi", {"creation_time": "2026-03-01 08:00:05"}, "08:00:05"),
         ("a.mp4", {"creation_time": UTC, "com.android.version": "14"}, "06:59:55+00:00"),
         ("20260301_080005.mp4", {"creation_time": UTC}, "08:00:05+01:00"),
+        ("20260301_070005.mp4", {"creation_time": UTC}, "07:00:05+00:00"),
         ("20260301_080705.mp4", {"creation_time": UTC}, "08:07:05"),
         (
             "a.mov",
@@ -76,9 +77,9 @@ def test_a_zone_comes_only_from_the_file(name, tags, expected):
 
 @pytest.mark.parametrize(
     ("stored", "seconds"),
-    [("08:00:05", 10), ("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)],
+    [("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)],
 )
-def test_a_local_time_that_is_stored_as_utc_gives_no_zone(stored, seconds):
+def test_the_time_of_a_files_end_gives_no_zone(stored, seconds):
     tags = {"creation_time": f"2026-03-01T{stored}Z"}
     assert video_start("20260301_080005.mp4", tags, seconds).isoformat() == "2026-03-01T08:00:05"
 

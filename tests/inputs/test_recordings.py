@@ -34,6 +34,7 @@ def test_a_folder_gives_the_events_of_the_same_footage_in_one_file():
     assert 'Joined 10 files as one recording of 0:00:40, from "door/20260301_080000.mp4"' in said
     assert "Objects: red 1, blue 1.\n" in said
     assert "Detections" not in said
+    assert "Nothing detected" not in said
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import recorder
@@ -31,7 +31,7 @@ def outputs():
     """It takes them away."""
     files = (path for path in Path("out").rglob("*") if ".resume" not in str(path))
     found = {
-        str(path): pd.read_parquet(path).to_json()
+        str(path): pq.read_table(path).to_pylist()
         if path.suffix == ".parquet"
         else path.read_bytes()
         for path in files

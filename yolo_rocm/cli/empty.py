@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.stages.near_miss import NearMiss, near_miss
-from yolo_rocm.types import Result, Source
+from yolo_rocm.types import Recording, Result, Source
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,11 @@ class _Input:
     """Of a video or camera. 0 for an image."""
     best: NearMiss | None = None
     has_detections: bool = False
+    is_live: bool = False
 
 
 class EmptyInputs:
-    """A notice for each such image, and one at the end of each such video or camera.
+    """A notice for each such image, and one at the end of each such recording or camera.
 
     They go to stderr, because programs take each line of stdout for a detection.
     """
@@ -30,15 +31,15 @@ class EmptyInputs:
     def __init__(self, detector: Detector, names_images: bool, ignores: bool) -> None:
         self._ignores = ignores
         self._detector, self._names_images = detector, names_images
-        self._running: dict[Source, _Input] = {}
+        self._running: dict[Source | Recording, _Input] = {}
         self._count = 0
         self._best_hidden: NearMiss | None = None
 
     def finish_videos_before(self, origin: Source) -> None:
         """Files come one after another, but cameras take turns."""
-        if origin not in self._running:
-            for source in [source for source in self._running if source.kind == "video"]:
-                self._report(self._running.pop(source))
+        if origin.sequence not in self._running:
+            for key in [key for key, one in self._running.items() if not one.is_live]:
+                self._report(self._running.pop(key))
 
     def add(self, result: Result) -> None:
         if result.error is not None:
@@ -47,7 +48,8 @@ class EmptyInputs:
         if result.origin.kind == "image":
             self._report(_Input(result.source, 0, near_miss(result), bool(len(found))))
             return
-        video = self._running.setdefault(result.origin, _Input(result.source))
+        new = _Input(result.source, is_live=result.origin.kind == "live")
+        video = self._running.setdefault(result.origin.sequence, new)
         video.frames += 1
         video.best = _better(video.best, near_miss(result))
         video.has_detections |= bool(len(found))

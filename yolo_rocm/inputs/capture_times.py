@@ -87,9 +87,9 @@ def video_start(path: str, tags: Mapping[str, str], seconds: float) -> datetime 
     if named is None or named.time.tzinfo or not (stored and stored.tzinfo):
         return named.time if named else stored
     ahead = (named.time.replace(tzinfo=UTC) - stored).total_seconds()
-    # Many cameras store their local time as if it were UTC, and some that of the file's end.
+    # Some cameras store the time of the file's end.
     hours, hours_if_end = _zone_hours(ahead), _zone_hours(ahead + seconds)
-    if not hours or hours_if_end not in (None, hours):
+    if hours is None or hours_if_end not in (None, hours):
         return named.time
     return named.time.replace(tzinfo=timezone(timedelta(hours=hours)))
 

@@ -50,6 +50,8 @@ class Sorter:
         """The earlier files of a recording, whose events may be known only in a later one."""
         self._labels: defaultdict[str, set[str]] = defaultdict(set)
         """Of joined files. Each camera in them is a recording, so they come once for each."""
+        self._put_in_empty: dict[str, Path] = {}
+        """By this run, before a later camera of the same file showed something."""
         self._sorted: Counter[str] = Counter()
 
     def note_events(self, footage: Footage, events: list[Event]) -> None:
@@ -122,13 +124,10 @@ class Sorter:
         one.labels |= labels
 
     def _take_out_of_empty(self, source: Source) -> None:
-        if folder := self._outputs.sort:
-            path, original = folder / _EMPTY / self._relative_path(source), Path(source.location)
+        if path := self._put_in_empty.pop(source.location, None):
             with writing(path):
-                is_original = not path.is_symlink() and path.resolve() == original.resolve()
-                if _is_copy(path, original) and not is_original:
-                    path.unlink()
-                    self._sorted -= Counter([_EMPTY])
+                path.unlink()
+            self._sorted -= Counter([_EMPTY])
 
     def _waits(self, source: Source) -> bool:
         return bool(source.recording and self._outputs.stages.counted)
@@ -173,6 +172,8 @@ class Sorter:
             if not (target := first_unused(wanted, holds_another)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 _copy_or_link(original, target, self._outputs.link)
+                if label == _EMPTY and source.recording:
+                    self._put_in_empty[source.location] = target
         self._sorted[label] += 1
 
 
