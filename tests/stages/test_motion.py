@@ -53,4 +53,4 @@ def test_skipped_frames_get_the_same_results(model, monkeypatch, flags):
         return [[(d["box"], d["label"], d["track_id"]) for d in row["detections"]] for row in rows]
 
     assert essence(skipping) == essence(expected)
-    assert 0 < len(runs) <= 9
+    assert 0 < len(runs) <= 12

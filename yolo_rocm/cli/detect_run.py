@@ -82,7 +82,7 @@ class Run:
         outputs, wanted, model = self._outputs, self._outputs.stages, self._detector.model
         detection, labels = self._detector.settings.detection, model.labels
         if wanted.motion:
-            yield Motion(wanted.regions)
+            yield Motion(wanted.regions, thins=outputs.format == "text" and not outputs.results)
         if wanted.regions or wanted.track:
             yield FollowView(wanted.regions, measures=wanted.track)
         if outputs.dataset or self._tells_of_empty:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.capture_times import video_start
 from yolo_rocm.inputs.images import holds_several, read_image, read_pictures, read_reduced
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.inputs.urls import fetch_image, probe
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Detections, Frame, Image, Result, Size, Source, is_url
@@ -35,6 +36,7 @@ def decoding_tasks(
     cameras: list[Source],
     gate: Gate,
     leave_files: bool = False,
+    skipping: Skipping | None = None,
 ) -> Iterator[Task]:
     """A task for every image and video frame, in order. Live sources are added to `cameras`."""
     read = _read_or_leave if leave_files else read_still
@@ -57,18 +59,22 @@ def decoding_tasks(
                 yield from (partial(replace, frame) for frame in _pages(source, settings))
             else:
                 for stream in each_stream(source, settings.timeout):
-                    yield from _video_tasks(stream, settings, input_side, gate)
+                    yield from _video_tasks(stream, settings, input_side, gate, skipping)
         except InputError as error:
             yield partial(Result.failed, source, error)
 
 
 def _video_tasks(
-    source: Source, settings: ReadingSettings, input_side: int, gate: Gate
+    source: Source,
+    settings: ReadingSettings,
+    input_side: int,
+    gate: Gate,
+    skipping: Skipping | None,
 ) -> Iterator[Task]:
     from yolo_rocm.inputs.video import read_video
 
     try:
-        for picture in read_video(source, settings, input_side):
+        for picture in read_video(source, settings, input_side, skipping):
             yield partial(picture.to_frame, source, gate(source, picture))
     except InputError as error:
         yield partial(Result.failed, source, error)

@@ -18,6 +18,7 @@ import av
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.ffmpeg import PIPE_FORMATS, Ffmpeg, FfmpegError
 from yolo_rocm.inputs.interlace import is_combed
+from yolo_rocm.inputs.nal import nal_units
 from yolo_rocm.inputs.pictures import Decoded, Geometry, decode_without_delay, pixel_aspect
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.types import Size
@@ -29,7 +30,6 @@ _SPS_HEADER = {"h264": rb"[\x27\x47\x67]", "hevc": rb"\x42\x01"}
 _H264_SLICE = rb"[\x21\x41\x61\x25\x45\x65]"
 _H264_P_SLICE = rb".[\x98-\x9b\xc0-\xff]"
 """The second byte holds where the slice starts, here at 0, and its type, here 5 or 0."""
-_START_CODE = b"\0\0\1"
 _MAX_AHEAD = 48
 """Packets. A decoder may hold back 16 frames to reorder them, and each may be two fields."""
 _MAX_KEPT_BYTES = 256_000_000
@@ -81,6 +81,7 @@ class GpuDecoder:
         """None is the end. For a damaged packet, it raises PyAV's error after the frames."""
         if packet is None or not packet.size:
             yield from self._feed([None])
+            self._start_over()
         elif cause := self._reason_to_leave(packet):
             self._give_up(cause)
             self._keep(packet)
@@ -102,12 +103,17 @@ class GpuDecoder:
             self._ffmpeg.close()
         self._ffmpeg = None
 
+    def _start_over(self) -> None:
+        self._back_to_cpu()
+        self._kept, self._delivered, self._kept_bytes = {}, set(), 0
+        self._count_done, self._gpu_from_tag = self._count, self._highest_tag + 1
+
     def _reason_to_leave(self, packet: "av.Packet[Any]") -> str | None:
         """Why no decoder could take over from the kept packets, once this one is among them."""
         if self._has_given_up:
             return None
         if packet.is_keyframe and self._codec == "h264":
-            units = _nal_units(bytes(packet), self._codec, self._extradata)
+            units = nal_units(bytes(packet), self._codec, self._extradata)
             first = next((unit for unit in units if re.match(_H264_SLICE, unit)), b"")
             if re.match(_H264_P_SLICE, first):  # A decoder that starts here drops some frames.
                 return "it uses intra refresh in place of keyframes"
@@ -140,7 +146,7 @@ class GpuDecoder:
         before = self._parameters, self._extradata
         if keyframe.has_sidedata("new_extradata"):
             self._extradata = bytes(keyframe.get_sidedata("new_extradata"))
-        units = _nal_units(bytes(keyframe), self._codec, self._extradata)
+        units = nal_units(bytes(keyframe), self._codec, self._extradata)
         found = [unit for unit in units if re.match(_SPS_HEADER[self._codec], unit)]
         self._parameters = found or self._parameters
         return before != (self._parameters, self._extradata)
@@ -297,19 +303,6 @@ def refuse(name: str, settings: ReadingSettings, cause: str) -> None:
     if settings.wanted_decoder != "auto":
         raise InputError(f'VAAPI cannot decode "{name}": {cause}.', "Use --decoder software.")
     log.warning('Decoding "%s" in software: %s.', name, cause)
-
-
-def _nal_units(data: bytes, codec: str, extradata: bytes | None) -> Iterator[bytes]:
-    """In MP4 and Matroska a length comes before each, and elsewhere a start code."""
-    if not extradata or extradata[0] != 1:
-        yield from (unit.rstrip(b"\0") for unit in data.split(_START_CODE))
-        return
-    position = 4 if codec == "h264" else 21
-    width, start = int.from_bytes(extradata[position : position + 1]) % 4 + 1, 0
-    while start < len(data):
-        end = start + width + int.from_bytes(data[start : start + width])
-        yield data[start + width : end]
-        start = end
 
 
 def _frames(codec: str, kept: Iterable[_Coded]) -> Iterator[av.VideoFrame]:

@@ -88,7 +88,7 @@ class Decoded:
     """What a decoder gives."""
 
     full: av.VideoFrame | Callable[[], av.VideoFrame]
-    """A function, if the frame stayed on the GPU and must be decoded again."""
+    """A function, if the frame stayed on the GPU or was skipped, and must be decoded for it."""
     geometry: Geometry
     time: float | None
     small: av.VideoFrame | None = None
@@ -97,11 +97,16 @@ class Decoded:
     is_corrupt: bool = False
     skipped_before: int = 0
     """Frames that were left out on purpose."""
+    is_still: bool = False
+    """It was not decoded, as its stream shows that nothing moved."""
 
 
 class Decoder(Protocol):
     def decode(self, packet: "av.Packet[av.VideoStream] | None") -> Iterable[Decoded]:
-        """None is the end. It raises PyAV's error for a damaged packet, and can then go on."""
+        """It raises PyAV's error for a damaged packet, and can then go on.
+
+        None gives the frames that it holds. Only a keyframe may follow.
+        """
 
     def close(self) -> None: ...
 

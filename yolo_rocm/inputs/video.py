@@ -1,9 +1,12 @@
 """Decodes video with PyAV, which is slow to import, so only video sources import this module."""
 
 import logging
+import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, cast
 
 import av
@@ -14,9 +17,12 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.clock import Clock
 from yolo_rocm.inputs.credentials import address_hint
 from yolo_rocm.inputs.gpu_decoder import GpuDecoder, obstacle, refuse
+from yolo_rocm.inputs.groups import Coding
 from yolo_rocm.inputs.interlace import Deinterlacer
 from yolo_rocm.inputs.pictures import RAW_FORMATS, Decoded, Decoder, Geometry, Picture, pixel_aspect
+from yolo_rocm.inputs.scout import StillGroup, scouted
 from yolo_rocm.inputs.sparse_decoder import SparseDecoder, can_skip
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.inputs.vaapi import node_for
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.system.memory import memory_error
@@ -32,6 +38,7 @@ _NO_MEMORY = "memory ran out"
 _FALLBACK_RATE = 25.0
 _END_SLACK_SECONDS = 0.2
 _GAPS_SHOWN = 3
+_THINNED_SECONDS = 1.000001
 _HEADERLESS_FORMATS = {"mpegts", "mpeg"}
 """FFmpeg guesses their length from their first and last times."""
 _ONE_VIEW_FORMATS = {"hls", "dash"}
@@ -48,6 +55,8 @@ class SoftwareDecoder:
         for frame in self._stream.decode(packet):
             geometry = Geometry.of(frame, pixel_aspect(self._stream))
             yield Decoded(frame, geometry, frame.time, is_corrupt=frame.is_corrupt)
+        if packet is None:
+            self._stream.codec_context.flush_buffers()
 
     def close(self) -> None:
         """The container owns PyAV's decoder."""
@@ -156,7 +165,9 @@ def count_frames(source: Source) -> int:
         return stream.frames or round((container.duration or 0) / av.time_base * frame_rate(stream))
 
 
-def read_video(source: Source, settings: ReadingSettings, input_side: int) -> Iterator[Picture]:
+def read_video(
+    source: Source, settings: ReadingSettings, input_side: int, skipping: Skipping | None = None
+) -> Iterator[Picture]:
     """Every good frame that is wanted, and then an error if any part was damaged or missing."""
 
     def is_wanted(index: int) -> bool:
@@ -166,18 +177,28 @@ def read_video(source: Source, settings: ReadingSettings, input_side: int) -> It
         stream = video_stream(container, source, settings.max_pixels)
         stream.thread_type = "AUTO"
         decoder = stack.enter_context(closing(open_decoder(stream, source, settings, input_side)))
+        problems: list[str] = []
+        packets = _good_packets(container, stream, problems)
+        parts: Iterable[av.Packet[av.VideoStream] | StillGroup] = packets
+        can_look_ahead = os.path.isfile(source.location) or is_url(source.location)
         skips = settings.fast and (settings.every > 1 or source.first_frame > 0)
-        if skips and isinstance(decoder, SoftwareDecoder) and can_skip(stream):
+        if skipping and can_look_ahead and (coding := Coding.of(stream, source.name)):
+            parts = scouted(packets, stream, coding, skipping.new_stillness())
+        elif skips and isinstance(decoder, SoftwareDecoder) and can_skip(stream):
             decoder = SparseDecoder(decoder, stream, is_wanted)
         decoder, rate, index = Deinterlacer(decoder, source.name), frame_rate(stream), 0
         clock = Clock(source, stream, rate, start_seconds(container))
-        problems: list[str] = []
-        for frame in _good_frames(container, stream, decoder, clock, problems):
-            index += frame.skipped_before
-            seconds = clock.seconds(index, frame.time)
-            if is_wanted(index):
-                yield Picture(frame, index, seconds, rate, input_side, settings, clock.stretch)
-            index += 1
+
+        def pictures() -> Iterator[Picture]:
+            nonlocal index
+            for frame in _good_frames(parts, decoder, clock, problems):
+                index += frame.skipped_before
+                seconds = clock.seconds(index, frame.time)
+                if is_wanted(index):
+                    yield Picture(frame, index, seconds, rate, input_side, settings, clock.stretch)
+                index += 1
+
+        yield from _thinned(pictures()) if skipping and skipping.thins else pictures()
         if _NO_MEMORY in problems:
             raise memory_error(f'"{source.name}"')
         if clock.gaps:
@@ -192,6 +213,22 @@ def read_video(source: Source, settings: ReadingSettings, input_side: int) -> It
             )
 
 
+def _thinned(pictures: Iterable[Picture]) -> Iterator[Picture]:
+    """Of still frames, one a second, and those at the ends of the file and of its gaps."""
+    given_at, held, stretch = -math.inf, None, None
+    for picture in pictures:
+        is_needed = not picture.decoded.is_still or picture.stretch != stretch
+        if held and (is_needed or picture.seconds - given_at > _THINNED_SECONDS):
+            yield held
+            given_at = held.seconds
+        held, stretch = picture, picture.stretch
+        if is_needed or picture.seconds - given_at > _THINNED_SECONDS:
+            yield picture
+            given_at, held = picture.seconds, None
+    if held:
+        yield held
+
+
 def _gap_error(source: Source, gaps: list[tuple[float, float]], frames: int) -> InputError:
     spans = [f"from {start:.1f} s to {end:.1f} s" for start, end in gaps[:_GAPS_SHOWN]]
     spans += [f"in {len(gaps) - _GAPS_SHOWN:,} more places"] * (len(gaps) > _GAPS_SHOWN)
@@ -203,12 +240,33 @@ def _gap_error(source: Source, gaps: list[tuple[float, float]], frames: int) -> 
 
 
 def _good_frames(
-    container: InputContainer,
-    stream: av.VideoStream,
+    parts: "Iterable[av.Packet[av.VideoStream] | StillGroup]",
     decoder: Decoder,
     clock: Clock,
     problems: list[str],
 ) -> Iterator[Decoded]:
+    is_decoding = False
+    for part in parts:
+        if isinstance(part, StillGroup):
+            if is_decoding:
+                yield from _decoded(decoder, None, problems)
+            group, geometry = part
+            for packet, pts in zip(group.packets, sorted(group.times), strict=True):
+                clock.note(packet)
+                frame = group.still_frame(pts, geometry)
+                # The scene may have changed at the very keyframe from which it is still.
+                yield replace(frame, is_still=False) if is_decoding else frame
+                is_decoding = False
+        else:
+            is_decoding = True
+            clock.note(part)
+            yield from _decoded(decoder, part, problems)
+    yield from _decoded(decoder, None, problems)
+
+
+def _good_packets(
+    container: InputContainer, stream: av.VideoStream, problems: list[str]
+) -> "Iterator[av.Packet[av.VideoStream]]":
     # MPEG-TS also marks the packet where two good recordings were joined.
     trusts_marks = container.format.name != "mpegts"
     packet_count, video_end, end = 0, 0.0, 0.0
@@ -224,13 +282,11 @@ def _good_frames(
                 problems.append("a frame is incomplete")
             elif packet.stream is stream:
                 packet_count += 1
-                clock.note(coded := cast("av.Packet[av.VideoStream]", packet))
-                yield from _decoded(decoder, coded, problems)
+                yield cast("av.Packet[av.VideoStream]", packet)
     except (av.FFmpegError, OSError, MemoryError) as error:
         # A server that sends no length ends with an error, and then the header's duration decides.
         if not (container.duration and (container.size or 0) <= 0):
             problems.append(cause_of(error))
-    yield from _decoded(decoder, None, problems)
     if _ends_early(container, stream, packet_count, video_end, end):
         problems.insert(0, "it ends before its header says")
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from yolo_rocm.inputs.frames import Gate, Item, as_paged, decoding_tasks, pixel_bytes
 from yolo_rocm.inputs.pages import SeveralPicturesError
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.models.spec import Plan
 from yolo_rocm.runtime.executor import Executor
 from yolo_rocm.settings.detector import DetectorSettings
-from yolo_rocm.stages.stage import ResultStage, with_needs
+from yolo_rocm.stages.stage import ResultStage, skipping_for, with_needs
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.pipeline import Pipeline, Stage
 from yolo_rocm.system.signals import on_first_interrupt
@@ -56,7 +57,7 @@ def stream(
                 raise KeyboardInterrupt
 
     with Pipeline() as pipeline:
-        run = _Run(pipeline, executor, with_needs(settings, stages), gate)
+        run = _Run(pipeline, executor, with_needs(settings, stages), gate, skipping_for(stages))
         cameras: list[Source] = []
         yield from through_stages(run.files(sources, cameras, image_count), False)
         yield from through_stages(run.live(cameras), any(one.needs.holds_frames for one in stages))
@@ -70,6 +71,7 @@ class _Run:
     executor: Executor
     settings: DetectorSettings
     gate: Gate
+    skipping: Skipping | None
 
     def files(
         self, sources: Iterable[Source], cameras: list[Source], image_count: int | None
@@ -84,6 +86,7 @@ class _Run:
             cameras,
             self.gate,
             executor.file_readers > 0,
+            self.skipping,
         )
         decoders = min(max(2, available_cores()), most)
         capacity = decoders + executor.model.plan(size, most, in_bulk).batch

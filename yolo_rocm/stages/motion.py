@@ -1,7 +1,8 @@
-"""--motion: skips the network while nothing moves, and repeats what it last found."""
+"""--motion: skips decoding and the network while nothing moves, and repeats what it found."""
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median_high
 from typing import TYPE_CHECKING
@@ -9,36 +10,45 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from yolo_rocm.errors import InputError
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.settings.regions import Region
-from yolo_rocm.stages.stage import PerSequence, ResultStage
+from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
 from yolo_rocm.types import Detections, Result, Source
-from yolo_rocm.vision.motion import RUNS_AT_REST, SAMPLED_SIDE, MotionDetector
+from yolo_rocm.vision.motion import RUNS_AT_REST, SAMPLED_SIDE, MotionDetector, StillnessJudge
 
 if TYPE_CHECKING:
     from yolo_rocm.inputs.pictures import Picture
 
 _UNCHANGED = Detections(np.empty((0, 4), "f"), np.empty(0, "f"), np.empty(0, int), ())
+_JUST_SEEN = replace(_UNCHANGED)
+"""The scene has not come to rest, so only the latest run shows it."""
 
 
 class Motion(ResultStage):
     """It goes first, so that later stages see a skipped frame as any other."""
 
-    def __init__(self, regions: Sequence[Region] = ()) -> None:
+    def __init__(self, regions: Sequence[Region] = (), thins: bool = False) -> None:
+        """If it `thins`, the still stretches of a file have only one result a second."""
+        self.needs = Needs(skipping=Skipping(partial(StillnessJudge, regions), thins))
         self._new_detector = partial(MotionDetector, regions)
         self._detectors: PerSequence[MotionDetector] = PerSequence()
         self._recent: PerSequence[deque[Detections]] = PerSequence()
 
     def stand_in(self, source: Source, picture: "Picture") -> Detections | None:
         detector = self._detectors.get(source, self._new_detector)
-        grey, size = picture.grey(SAMPLED_SIDE), picture.decoded.geometry.upright_size
-        return None if detector.needs_network(grey, size, picture.seconds) else _UNCHANGED
+        grey = None if picture.decoded.is_still else picture.grey(SAMPLED_SIDE)
+        if detector.needs_network(grey, picture.decoded.geometry.upright_size, picture.seconds):
+            return None
+        return _UNCHANGED if detector.is_at_rest else _JUST_SEEN
 
     def apply(self, result: Result) -> Result:
         recent = self._recent.get(result.origin, lambda: deque(maxlen=RUNS_AT_REST))
         if result.error is not None:
             recent.clear()
-        elif result.detections is not _UNCHANGED:
+        elif result.detections is not _UNCHANGED and result.detections is not _JUST_SEEN:
             recent.append(result.detections)
+        elif recent and result.detections is _JUST_SEEN:
+            return result.but(detections=recent[-1])
         elif recent:  # The latest run with the median total score, so no flicker is repeated.
             totals = [float(found.scores.sum()) for found in recent]
             return result.but(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.inputs.url_parts import HIDDEN
 from yolo_rocm.settings.detection import Query
 from yolo_rocm.settings.detector import DetectorSettings
@@ -23,6 +24,8 @@ class Needs(NamedTuple):
     full_size: FullSize = FullSize.RARELY
     holds_frames: bool = False
     """Ctrl-C then first stops the cameras, as the frames that it holds cannot be had again."""
+    skipping: Skipping | None = None
+    """It stands in for the frames in which nothing moves, so they need not be decoded."""
 
 
 class ResultStage:
@@ -49,6 +52,14 @@ def with_needs(settings: DetectorSettings, stages: Iterable[ResultStage]) -> Det
         detection = replace(detection.down_to(needs.lowest_score), queries=queries)
         reading = replace(reading, full_size=max(reading.full_size, needs.full_size))
     return replace(settings, detection=detection, reading=reading)
+
+
+def skipping_for(stages: Iterable[ResultStage]) -> Skipping | None:
+    """None if a stage uses the pictures, as they cost least when all are decoded in order."""
+    needs = [stage.needs for stage in stages]
+    if any(one.full_size > FullSize.RARELY for one in needs):
+        return None
+    return next((one.skipping for one in needs if one.skipping), None)
 
 
 class PerSequence(Generic[State]):
