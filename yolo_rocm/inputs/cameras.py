@@ -14,8 +14,11 @@ import av
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.clock import LEAP_SECONDS, OUTAGE_SECONDS
 from yolo_rocm.inputs.frames import Gate, Task
+from yolo_rocm.inputs.groups import Coding
 from yolo_rocm.inputs.interlace import Deinterlacer
 from yolo_rocm.inputs.pictures import Decoded, Decoder, Picture, decode_without_delay
+from yolo_rocm.inputs.resting_decoder import RestingDecoder
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.inputs.video import (
     cause_of,
     frame_rate,
@@ -38,8 +41,14 @@ _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for
 
 class Camera:
     def __init__(
-        self, source: Source, settings: ReadingSettings, input_side: int, stopped: threading.Event
+        self,
+        source: Source,
+        settings: ReadingSettings,
+        input_side: int,
+        stopped: threading.Event,
+        skipping: Skipping | None = None,
     ) -> None:
+        self._skipping = skipping
         self._source = source
         self._settings = settings
         self._input_side = input_side
@@ -83,10 +92,12 @@ class Camera:
         with open_video(self._source, settings.timeout) as container, ExitStack() as stack:
             stream = video_stream(container, self._source, settings.max_pixels)
             decode_without_delay(stream.codec_context)
-            decoder = Deinterlacer(
+            decoder: Decoder = Deinterlacer(
                 open_decoder(stream, self._source, settings, side), self._source.name
             )
             stack.enter_context(closing(decoder))
+            if self._skipping and (coding := Coding.of(stream, self._source.name)):
+                decoder = RestingDecoder(decoder, coding, self._skipping.new_stillness())
             is_timed = container.format.name not in _UNTIMED_FORMATS
             offset = None
             try:
@@ -103,9 +114,9 @@ class Camera:
                     self._outages += step > max(OUTAGE_SECONDS, 3 * self._last_step)
                     self._last_step = step
                     self._next_index += 1
-                    rate = frame_rate(stream)
+                    rate, arrival = frame_rate(stream), frame.arrival or time.time()
                     index, stretch = self._next_index - 1, Stretch(self._outages)
-                    yield Picture(frame, index, seconds, rate, side, settings, stretch, time.time())
+                    yield Picture(frame, index, seconds, rate, side, settings, stretch, arrival)
             except (av.FFmpegError, OSError) as error:
                 cause = cause_of(error)
             if (

@@ -99,6 +99,8 @@ class Decoded:
     """Frames that were left out on purpose."""
     is_still: bool = False
     """It was not decoded, as its stream shows that nothing moved."""
+    arrival: float | None = None
+    """When a camera's frame came, if it was held back. In seconds since 1970."""
 
 
 class Decoder(Protocol):

@@ -4,21 +4,20 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any, NamedTuple
 
 import av
 
-from yolo_rocm.inputs.groups import Coding, Group, Keyframe
+from yolo_rocm.inputs.groups import MOST_GROUP_BYTES, Coding, Group
 from yolo_rocm.inputs.pictures import Geometry, pixel_aspect
+from yolo_rocm.inputs.probe import LEAST_SAVING, Keyframe, Prober, worth_probing
 from yolo_rocm.inputs.stillness import Stillness
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.types import Image
 
-_MOST_THREADS = 8
-_MOST_GROUP_BYTES = 32_000_000
+_MOST_THREADS = 6
 _MOST_BYTES_AHEAD = 64_000_000
-_LEAST_SAVING = 2
 
 
 class StillGroup(NamedTuple):
@@ -77,7 +76,7 @@ def _groups(packets: "Iterable[av.Packet[Any]]", coding: Coding) -> Iterator[Gro
     group = None
     for packet in packets:
         coding = coding.at(packet)
-        if group is None or packet.is_keyframe or group.nbytes > _MOST_GROUP_BYTES:
+        if group is None or packet.is_keyframe or group.nbytes > MOST_GROUP_BYTES:
             yield from [group] if group else ()
             group = Group(coding)
         group.add(packet)
@@ -87,20 +86,19 @@ def _groups(packets: "Iterable[av.Packet[Any]]", coding: Coding) -> Iterator[Gro
 def _sampled(groups: Iterable[Group]) -> Iterator[tuple[Group, _Samples | None]]:
     threads = min(available_cores(), _MOST_THREADS)
     ahead: deque[tuple[Group, Future[_Samples | None]]] = deque()
+    # They take turns, so that what one has seen before never depends on the threads' timing.
+    probers = [Prober() for _ in range(2 * threads)]
     with ThreadPoolExecutor(threads, "yolo-rocm") as pool:
-        for group in groups:
-            ahead.append((group, pool.submit(_samples, group)))
-            while len(ahead) > 2 * threads or sum(g.nbytes for g, _ in ahead) > _MOST_BYTES_AHEAD:
+        for group, prober in zip(groups, cycle(probers)):
+            ahead.append((group, pool.submit(_samples, group, prober)))
+            while len(ahead) == len(probers) or sum(g.nbytes for g, _ in ahead) > _MOST_BYTES_AHEAD:
                 oldest, samples = ahead.popleft()
                 yield oldest, samples.result()
         yield from ((group, samples.result()) for group, samples in ahead)
 
 
-def _samples(group: Group) -> _Samples | None:
-    """Each group has a decoder of its own, so that no answer depends on which thread took it."""
-    windows, samples = list(filter(group.needs_probe, range(len(group.windows)))), None
-    saves_work = len(group.packets) >= _LEAST_SAVING * (1 + len(windows))
-    if group.is_closed and saves_work and (keyframe := group.keyframe()):
-        samples = _Samples(keyframe, list(map(group.residual, windows)))
-    group.end_probing()
-    return samples
+def _samples(group: Group, prober: Prober) -> _Samples | None:
+    numbers = [one for window in range(len(group.windows)) for one in worth_probing(group, window)]
+    saves_work = len(group.packets) >= LEAST_SAVING * (1 + len(numbers))
+    keyframe = prober.keyframe(group) if saves_work else None
+    return keyframe and _Samples(keyframe, [prober.residual(group, one) for one in numbers])

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import av
@@ -253,9 +253,9 @@ def _good_frames(
             group, geometry = part
             for packet, pts in zip(group.packets, sorted(group.times), strict=True):
                 clock.note(packet)
-                frame = group.still_frame(pts, geometry)
                 # The scene may have changed at the very keyframe from which it is still.
-                yield replace(frame, is_still=False) if is_decoding else frame
+                picture = partial(group.picture, pts)
+                yield Decoded(picture, geometry, group.seconds(pts), is_still=not is_decoding)
                 is_decoding = False
         else:
             is_decoding = True

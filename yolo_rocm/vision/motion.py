@@ -18,11 +18,12 @@ _LEAST_CELLS = 3
 RUNS_AT_REST = 3
 """How many frames the network sees of a scene that has come to rest."""
 _REST_STEP_SECONDS = 0.09
-_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 5.0, 60.0
+_RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 5.0, 120.0
 
 _MID_GREY = 128
 _LEAST_RESIDUAL, _SHARE_OF_CONTRAST = 4, 1 / 4
 _LEAST_RESIDUAL_CELLS = 2
+_DETAIL = (5, 5)
 _NEIGHBOURS = np.ones((9, 9), np.uint8)
 _CLOCK_TICKS, _CLOCK_GROUPS = 3, 8
 """It changes in so many of so many groups."""
@@ -125,7 +126,9 @@ class StillnessJudge:
     def is_blank(self, residual: Array) -> bool:
         if (cells := _cells(residual)).shape != self._least.shape:
             return False
+        detail = _cells(cv2.absdiff(residual, cv2.blur(residual, _DETAIL)))  # A mean hides it.
         changed = cv2.absdiff(cells, np.full_like(cells, _MID_GREY)) > self._least
+        changed |= detail > self._least - self._least // 3
         changed &= self._changes.watched
         self._changed[-1] |= changed
         return bool(np.count_nonzero(changed & ~self._clock) < _LEAST_RESIDUAL_CELLS)

@@ -38,6 +38,7 @@ class WatchedCamera:
         self._result_at = time.monotonic()
         self._results_at: deque[float] = deque(maxlen=20)
         self._motion, self._view = Motion(config.regions), FollowView(config.regions)
+        self.skipping = self._motion.needs.skipping if config.motion else None
         self._is_closed = False
 
     def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:

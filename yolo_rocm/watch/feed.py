@@ -9,6 +9,7 @@ from dataclasses import replace
 from yolo_rocm.errors import InputError, expected
 from yolo_rocm.inputs.cameras import Camera
 from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.inputs.vaapi import node_for
 from yolo_rocm.inputs.video import read_video
 from yolo_rocm.settings.detector import DetectorSettings
@@ -17,6 +18,7 @@ from yolo_rocm.types import Source
 from yolo_rocm.watch.config import CameraConfig
 
 _RETRY_SECONDS = 10
+_STILL_SECONDS = 0.99
 _OUTAGE_HINT = 'Check the camera, the network, and its "url", password and "timeout".'
 """Replaces `detect`'s hints, which name flags and URL escapes that do not apply here."""
 
@@ -34,8 +36,9 @@ def pictures(
     input_side: int,
     stopped: threading.Event,
     report: Callable[[str], None],
+    skipping: Skipping | None = None,
 ) -> Generator[Picture, None, None]:
-    """At most `camera.fps` a second. `report` is called with the cause of each failure."""
+    """At most `camera.fps` a second, and one while it is still. `report` hears of each failure."""
     settings = replace(settings, timeout=camera.timeout)
     source, period = camera.source, 1 / camera.fps
 
@@ -44,13 +47,16 @@ def pictures(
 
     while not stopped.is_set():
         if source.kind == "live":
-            every = Camera(source, settings, input_side, stopped).pictures(math.inf, note_outage)
+            live = Camera(source, settings, input_side, stopped, skipping)
+            every = live.pictures(math.inf, note_outage)
         else:
-            every = _looping_video(source, settings, input_side, stopped)
-        due = -math.inf
+            every = _looping_video(source, settings, input_side, stopped, skipping)
+        due = given_at = -math.inf
         try:
             for picture in every:
-                if picture.seconds >= due - period / 4:
+                is_idle = picture.decoded.is_still and picture.seconds < given_at + _STILL_SECONDS
+                if picture.seconds >= due - period / 4 and not is_idle:
+                    given_at = picture.seconds
                     due = max(due, picture.seconds - period / 2) + period
                     yield picture
         except Exception as error:  # One camera's failure must not stop the others.
@@ -59,12 +65,16 @@ def pictures(
 
 
 def _looping_video(
-    source: Source, settings: ReadingSettings, input_side: int, stopped: threading.Event
+    source: Source,
+    settings: ReadingSettings,
+    input_side: int,
+    stopped: threading.Event,
+    skipping: Skipping | None,
 ) -> Iterator[Picture]:
     began, end, count = time.monotonic(), 0.0, 0
     while True:
         start = end
-        for picture in read_video(source, settings, input_side):
+        for picture in read_video(source, settings, input_side, skipping):
             seconds = start + picture.seconds
             if stopped.wait(began + seconds - time.monotonic()):
                 return

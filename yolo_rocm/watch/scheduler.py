@@ -1,6 +1,7 @@
 """The queue in front of the detector: each camera's newest frame, taken in batches."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,8 @@ from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.system.workers import Lane
 from yolo_rocm.watch.camera import WatchedCamera
 
+_CATCH_UP_SECONDS = 1.5
+
 
 class Scheduler:
     """A camera has one frame in detection at a time, so it gets its results in order."""
@@ -24,7 +27,7 @@ class Scheduler:
         self._executor = self.detector.supervisor
         self._changed = self._executor.condition
         # A replaced picture keeps its place in the dictionary, so every camera gets its turn.
-        self._newest: dict[WatchedCamera, Picture] = {}
+        self._waiting: dict[WatchedCamera, deque[Picture]] = {}
         self._busy: set[WatchedCamera] = set()
         self._stopped = threading.Event()
 
@@ -35,9 +38,14 @@ class Scheduler:
             spawn(partial(self._run_lane, settings))
 
     def offer(self, camera: WatchedCamera, picture: Picture) -> None:
-        """Replaces the camera's picture that is still waiting, if there is one."""
+        """Replaces the camera's picture that is waiting, unless that is part of a catch-up."""
         with self._changed:
-            self._newest[camera] = picture
+            waiting = self._waiting.setdefault(camera, deque())
+            if waiting and (waiting[-1].decoded.is_still or not waiting[-1].decoded.arrival):
+                waiting.pop()
+            while waiting and picture.seconds - waiting[0].seconds > _CATCH_UP_SECONDS:
+                waiting.popleft()
+            waiting.append(picture)
             self._changed.notify_all()
 
     def problem(self) -> str | None:
@@ -73,9 +81,15 @@ class Scheduler:
         """Waits for pictures and a free session, and takes up to a batch. None after `close`."""
         with self._changed:
             while not self._stopped.is_set():
-                waiting = [camera for camera in self._newest if camera not in self._busy]
+                waiting = [camera for camera in self._waiting if camera not in self._busy]
                 if waiting and (lane := self._executor.take_lane()):
                     self._busy.update(waiting := waiting[: lane.worker.status.plan.batch])
-                    return lane, {camera: self._newest.pop(camera) for camera in waiting}
+                    return lane, {camera: self._next_picture(camera) for camera in waiting}
                 self._changed.wait()
         return None
+
+    def _next_picture(self, camera: WatchedCamera) -> Picture:
+        picture = (waiting := self._waiting.pop(camera)).popleft()
+        if waiting:
+            self._waiting[camera] = waiting
+        return picture

@@ -99,7 +99,8 @@ class Service:
 
     def _read(self, camera: WatchedCamera, input_side: int) -> None:
         settings, stopped = self._config.settings.reading, self._pipeline.stopped
-        for picture in pictures(camera.config, settings, input_side, stopped, camera.fail):
+        config, skipping = camera.config, camera.skipping
+        for picture in pictures(config, settings, input_side, stopped, camera.fail, skipping):
             camera.note_picture()
             self._scheduler.offer(camera, picture)
 
