@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TORCH ?= torch==2.13.0
 PEER_PYTHON ?= $(VENV)/peers/bin/python
+DVR_SCAN ?= $(VENV)/dvr-scan/bin/dvr-scan
 JOBS ?= auto
 PYTEST := -m pytest --numprocesses $(JOBS) --dist worksteal
 EXPORTS ?= build/exports
@@ -66,6 +67,7 @@ bench:
 else
 bench: $(VENV)/.engines $(PEER_PYTHON)
 	$(BIN)/python -m benchmarks.peers "$(YOLO_ROCM_TEST_DATA)" --peer-python $(PEER_PYTHON) $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-motion)
 endif
 
 bench-bundle:
@@ -97,8 +99,10 @@ bench-watch: $(INSTALLED) $(VENV)/mediamtx
 bench-blur: $(INSTALLED)
 	$(BIN)/python -m benchmarks.blur "$(YOLO_ROCM_TEST_DATA)"
 
-bench-motion: $(INSTALLED)
-	$(BIN)/python -m benchmarks.motion "$(YOLO_ROCM_TEST_DATA)"
+bench-motion: $(INSTALLED) $(VENV)/mediamtx $(DVR_SCAN)
+	$(BIN)/python -m benchmarks.scan "$(YOLO_ROCM_TEST_DATA)" --dvr-scan $(DVR_SCAN)
+	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH" \
+	$(BIN)/python -m benchmarks.quiet_cameras "$(YOLO_ROCM_TEST_DATA)"
 
 bench-savings: $(VENV)/.engines
 	$(BIN)/python -m benchmarks.savings "$(YOLO_ROCM_TEST_DATA)"
@@ -164,5 +168,10 @@ $(LAVAPIPE): | $(INSTALLED)
 $(VENV)/peers/bin/python: | $(INSTALLED)
 	$(PYTHON) -m venv $(VENV)/peers
 	$@ -m pip install --quiet --requirement benchmarks/peers.txt
+
+# It brings an OpenCV of its own, which would overwrite that of the other peers.
+$(VENV)/dvr-scan/bin/dvr-scan: | $(INSTALLED)
+	$(PYTHON) -m venv $(VENV)/dvr-scan
+	$(@D)/python -m pip install --quiet dvr-scan==1.8.2.1
 
 include deploy/checks.mk

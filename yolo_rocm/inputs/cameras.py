@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 10.0
 _MAX_LAG_SECONDS = 2.0
+_HOPELESS_SECONDS = 6.0
+"""Up to this lag, skipped packets are still probed, or an overload would never let it rest."""
 _CAUGHT_UP_SECONDS = 0.01
 _UNTIMED_FORMATS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # FFmpeg invents 25 fps for these.
 
@@ -140,14 +142,17 @@ class Camera:
             now = time.monotonic()
             if self._stopped.is_set():
                 return
-            is_behind = False
+            lag = 0.0
             if is_timed and packet.dts is not None and packet.time_base:
                 delay = now - float(packet.dts * packet.time_base)
                 if delay_when_caught_up is None or now - asked > _CAUGHT_UP_SECONDS:
                     delay_when_caught_up = delay  # We had to wait, so nothing is queued.
-                is_behind = delay - delay_when_caught_up > _MAX_LAG_SECONDS
-            is_skipping = not packet.is_keyframe and (is_skipping or is_behind)
-            if is_skipping:
+                lag = delay - delay_when_caught_up
+            is_skipping = not packet.is_keyframe and (is_skipping or lag > _MAX_LAG_SECONDS)
+            if is_skipping and isinstance(decoder, RestingDecoder) and lag < _HOPELESS_SECONDS:
+                yield from decoder.probe(packet)
+                self._next_index += not decoder.is_resting
+            elif is_skipping:
                 self._next_index += 1
             else:
                 try:

@@ -47,11 +47,11 @@ def worth_probing(group: Group, window: int) -> list[int]:
     Sizes fall for a while after a large frame, so only those that rise are news. Whoever stays
     for a second is in a keyframe, or in the whole of a window that is not beside one.
     """
-    sizes, numbers, windows = group.sizes, group.windows[window], len(group.windows)
+    sizes, numbers, last = group.sizes, group.windows[window], len(group.windows) - 1
     rising = [number for number in numbers if sizes[number] > sizes[number - 1]]
     largest = sorted(rising or numbers, key=sizes.__getitem__, reverse=True)[:_MOST_IN_WINDOW]
     least = _STANDS_OUT * median_low(sizes[1:])
-    always = int(0 < window < windows - 1 or windows <= 2)
+    always = int(0 < window < last or window == last <= 1)
     return largest[:always] + [number for number in largest[always:] if sizes[number] > least]
 
 

@@ -34,10 +34,14 @@ class Motion(ResultStage):
         self._detectors: PerSequence[MotionDetector] = PerSequence()
         self._recent: PerSequence[deque[Detections]] = PerSequence()
 
-    def stand_in(self, source: Source, picture: "Picture") -> Detections | None:
+    def stand_in(
+        self, source: Source, picture: "Picture", is_busy: bool = False
+    ) -> Detections | None:
+        """While the detector `is_busy`, a still frame that is due for another look goes without."""
         detector = self._detectors.get(source, self._new_detector)
         grey = None if picture.decoded.is_still else picture.grey(SAMPLED_SIDE)
-        if detector.needs_network(grey, picture.decoded.geometry.upright_size, picture.seconds):
+        size, can_wait = picture.decoded.geometry.upright_size, grey is None and detector.has_run
+        if not (is_busy and can_wait) and detector.needs_network(grey, size, picture.seconds):
             return None
         return _UNCHANGED if detector.is_at_rest else _JUST_SEEN
 

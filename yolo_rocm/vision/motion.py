@@ -11,8 +11,6 @@ from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Array, Size
 
 SAMPLED_SIDE = 640
-_SAMPLES_PER_CELL = 4
-"""Along each side. Averaging them removes sensor noise."""
 _LEAST_CHANGE, _LEAST_CHANGE_IN_DARK, _SHARE_OF_LEVEL = 12, 6, 1 / 8
 _LEAST_CELLS = 3
 RUNS_AT_REST = 3
@@ -64,6 +62,10 @@ class MotionDetector:
     def __init__(self, regions: Sequence[Region]) -> None:
         self._changes = _Changes(regions)
         self._runs, self._ran_at = 0, -math.inf
+
+    @property
+    def has_run(self) -> bool:
+        return self._runs > 0
 
     @property
     def is_at_rest(self) -> bool:
@@ -135,8 +137,11 @@ class StillnessJudge:
 
 
 def _cells(grey: Array) -> Array:
-    shape = [max(1, side // _SAMPLES_PER_CELL) for side in grey.shape]
-    return cv2.resize(grey, shape[::-1], interpolation=cv2.INTER_AREA)
+    """Means of 4 by 4 samples, which removes sensor noise. OpenCV is quickest at halving."""
+    for _ in range(2):
+        shape = [max(1, side // 2) for side in grey.shape]
+        grey = cv2.resize(grey, shape[::-1], interpolation=cv2.INTER_AREA)
+    return grey
 
 
 def _clock_in(changed: Sequence[Array], shape: Size) -> Array:

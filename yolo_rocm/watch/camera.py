@@ -58,11 +58,16 @@ class WatchedCamera:
     def fail(self, cause: str) -> None:
         self._failure, self._failed_at = cause, time.monotonic()
 
-    def prepare(self, picture: Picture) -> Frame | Result:
+    def can_repeat(self, picture: Picture) -> bool:
+        """Whether its last result also holds for this picture."""
+        is_current = self._scene.latest and not (self._is_stale() or self._failure)
+        return picture.decoded.is_still and bool(is_current)
+
+    def prepare(self, picture: Picture, is_busy: bool = False) -> Frame | Result:
         if self._is_stale() or self._failure:
             self._motion = Motion(self._empty_status.regions)
         source = self.config.source
-        found = self._motion.stand_in(source, picture) if self.config.motion else None
+        found = self._motion.stand_in(source, picture, is_busy) if self.config.motion else None
         if found is None:
             self._view.stand_in(source, picture)
         return picture.to_frame(source, found)

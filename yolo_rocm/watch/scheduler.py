@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from yolo_rocm.detector import Detector
@@ -42,7 +43,10 @@ class Scheduler:
         with self._changed:
             waiting = self._waiting.setdefault(camera, deque())
             if waiting and (waiting[-1].decoded.is_still or not waiting[-1].decoded.arrival):
-                waiting.pop()
+                replaced = waiting.pop().decoded
+                if picture.decoded.is_still and not replaced.is_still:  # It must be compared.
+                    decoded = replace(picture.decoded, is_still=False, arrival=None)
+                    picture = replace(picture, decoded=decoded)
             while waiting and picture.seconds - waiting[0].seconds > _CATCH_UP_SECONDS:
                 waiting.popleft()
             waiting.append(picture)
@@ -68,7 +72,8 @@ class Scheduler:
     def _run_lane(self, settings: DetectorSettings) -> None:
         while work := self._take():
             lane, taken = work
-            items = [camera.prepare(picture) for camera, picture in taken.items()]
+            is_busy = bool(self._waiting)
+            items = [camera.prepare(picture, is_busy) for camera, picture in taken.items()]
             with suppress(DeviceError):  # The worker is restarted, and these frames are dropped.
                 results, _ = self._executor.run(lane, items, settings)
                 for camera, result in zip(taken, results, strict=True):
@@ -83,6 +88,8 @@ class Scheduler:
             while not self._stopped.is_set():
                 waiting = [camera for camera in self._waiting if camera not in self._busy]
                 if waiting and (lane := self._executor.take_lane()):
+                    # Repeats take no time, and a camera that waits for long seems to be down.
+                    waiting.sort(key=lambda one: not one.can_repeat(self._waiting[one][0]))
                     self._busy.update(waiting := waiting[: lane.worker.status.plan.batch])
                     return lane, {camera: self._next_picture(camera) for camera in waiting}
                 self._changed.wait()
