@@ -16,6 +16,7 @@ _ROOM_RATE, _EMPTY_FRAMES, _WALK = 10, 40, slice(66, 90)
 _EMERGING_SECONDS = 0.24
 _PLACES = ((0.5, 0.5), (0.1, 0.9), (0.6, 0.05), (0.7, 0.5), (0.2, 0.3), (0.5, 1))
 _CONSTANT = "bitrate={0}:vbv-maxrate={0}:vbv-bufsize={0}"
+_saved: dict[object, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Footage:
     options: str = ""
 
     def save(self, data: Path, name: str | Path) -> Path:
+        if known := _saved.get(key := (self, Path(name).suffix)):
+            Path(name).write_bytes(known)
+            return Path(name)
         with av.open(str(name), "w") as output:
             stream = output.add_stream(self.codec, RATE, self._encoder_options())
             stream.width, stream.height = self.size
@@ -51,6 +55,7 @@ class Footage:
                 frame.pts, frame.time_base = number, Fraction(1, RATE)
                 output.mux(stream.encode(frame))
             output.mux(stream.encode(None))
+        _saved[key] = Path(name).read_bytes()
         return Path(name)
 
     def _encoder_options(self) -> dict[str, str]:
@@ -67,8 +72,8 @@ class Footage:
         empty, walk = _filmed(data)
         rooms = [cv2.resize(image, self.size) for image in empty]
         (width, height), random = self.size, np.random.default_rng(0)
-        grain = random.normal(0, self.noise, (2 * height, width + 64, 1)).round().astype(np.int16)
-        grain = np.repeat(grain, 3, axis=2)
+        grain = random.normal(128, self.noise, (2 * height, width + 64)).round().astype(np.uint8)
+        grain = cv2.cvtColor(grain, cv2.COLOR_GRAY2BGR)
         for number in range(round(self.seconds * RATE)):
             time = number / RATE
             image = rooms[int(time * _ROOM_RATE) % len(rooms)].copy()
@@ -80,7 +85,7 @@ class Footage:
             light = np.interp(time, (0, self.seconds), self.light)
             top, left = random.integers(0, (height, 64))
             noise = grain[top : top + height, left : left + width]
-            image = cv2.add(cv2.convertScaleAbs(image, alpha=light), noise, dtype=cv2.CV_8U)
+            image = cv2.addWeighted(image, light, noise, 1, -128)
             if self.has_clock:
                 text, scale = (
                     f"2026-03-01 08:{int(time) // 60:02}:{int(time) % 60:02}",
@@ -113,7 +118,9 @@ def _filmed(data: Path):
         frames = [f.to_ndarray(format="bgr24") for f in islice(video.decode(video=0), _WALK.stop)]
 
     def mask(image):
-        differs = (cv2.absdiff(image, frames[0]).max(axis=2) > 30).astype(np.uint8) * 255
+        differs = (np.maximum.reduce(cv2.split(cv2.absdiff(image, frames[0]))) > 30).astype(
+            np.uint8
+        ) * 255
         return cv2.morphologyEx(differs, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
 
     return frames[:_EMPTY_FRAMES], [(image, mask(image)) for image in frames[_WALK]]

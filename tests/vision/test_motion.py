@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 
 from yolo_rocm.settings.regions import parse_regions
-from yolo_rocm.vision.motion import MotionDetector
+from yolo_rocm.vision.motion import MotionDetector, StillnessJudge
 
 
 def looks(scene, seconds, **regions):
@@ -17,8 +18,31 @@ def looks(scene, seconds, **regions):
     return [n for n in range(10 * seconds) if motion.needs_network(grey(n), (1080, 1920), n / 10)]
 
 
-def test_a_still_scene_is_looked_at_again_every_five_seconds():
+def test_a_still_scene_is_looked_at_less_and_less_often():
+    motion = MotionDetector(())
+    times = [n / 4 for n in range(2000) if motion.needs_network(None, (1080, 1920), n / 4)]
+    assert np.diff(times).tolist() == [0.25, 0.25, 5, 10, 20, 40, 80, 120, 120]
     assert looks(lambda *_: None, 9) == [0, 1, 2, 52]
+
+
+def test_less_is_a_change_in_the_dark():
+    def scene(picture, frame):
+        picture //= 3
+        picture[100:140, 100:120] += 9 * (frame >= 10)
+
+    assert looks(scene, 2) == [0, 1, 2, 10, 11, 12]
+
+
+@pytest.mark.parametrize(
+    ("top", "height", "is_clock"), [(8, 12, True), (170, 12, False), (8, 36, False)]
+)
+def test_only_a_small_spot_near_an_edge_is_taken_for_a_clock(top, height, is_clock):
+    judge, answers = StillnessJudge(()), []
+    for number in range(6):
+        keyframe = np.full((360, 640), 100, np.uint8)
+        keyframe[top : top + height, 200:212] = 255 * (number % 2)
+        answers.append(judge.is_same(keyframe, (1080, 1920)))
+    assert answers == [False] * 3 + [is_clock] * 3
 
 
 def test_a_distant_walker_wakes_it_unless_in_an_ignored_area():

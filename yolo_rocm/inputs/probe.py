@@ -20,9 +20,9 @@ from yolo_rocm.types import Array, Image, Size
 LEAST_SAVING = 2
 """A group is probed only if it has so many times more frames than probes."""
 _MOST_IN_WINDOW, _STANDS_OUT = 2, 2
-_TRIES = 5
-"""FFmpeg makes up no reference for an H.264 frame whose number has wrapped to 0, so decoding
-then starts a packet earlier."""
+_TRIES = 4
+"""FFmpeg makes up no reference for an H.264 frame whose number has wrapped to 0, so one of so
+many earlier packets must then go first."""
 _SAMPLED_SIDE = 640
 _LUMA_BITS = {"yuv420p": 8, "yuvj420p": 8, "yuv422p": 8, "yuvj422p": 8, "yuv420p10le": 10}
 _OPTIONS = {
@@ -76,8 +76,9 @@ class Prober:
 
     def residual(self, group: Group, number: int) -> Image | None:
         """A sample of what a packet adds, or None if it fails. The keyframe comes first."""
-        for first in range(number, max(0, number - _TRIES), -1):
-            if frame := self._alone(group.packets[first : number + 1]):
+        earlier = ([packet] for packet in reversed(group.packets[1:number][-_TRIES:]))
+        for before in ([], *earlier):
+            if frame := self._alone([*before, group.packets[number]]):
                 return _sample(frame)
         return None
 
