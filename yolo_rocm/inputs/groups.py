@@ -4,11 +4,11 @@ import logging
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import av
 
+from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.nal import slice_bytes
 from yolo_rocm.inputs.pictures import decode_without_delay
 
@@ -104,7 +104,11 @@ class Group:
             if not (frame and self._frames) or (frame.pts or 0) > pts:
                 packets = self.packets[:1] if pts == self.start else self.packets
                 self._frames = _decode(self.coding, packets)
-                frame = next(self._frames)
+                if (frame := next(self._frames, None)) is None:
+                    raise InputError(
+                        f'A keyframe of "{self.coding.name}" cannot be decoded on its own.',
+                        "Read it without skipping what is still.",
+                    )
             while (frame.pts or 0) < pts and (later := next(self._frames, None)):
                 frame = later
             if frame.pts != pts or frame.is_corrupt:
@@ -119,5 +123,8 @@ class Group:
 def _decode(coding: Coding, packets: "list[av.Packet[Any]]") -> Iterator[av.VideoFrame]:
     context = coding.open({})
     for packet in [*packets, None]:
-        with suppress(av.InvalidDataError):
+        try:
             yield from context.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise

@@ -67,9 +67,12 @@ class WatchedCamera:
         if self._is_stale() or self._failure:
             self._motion = Motion(self._empty_status.regions)
         source = self.config.source
-        found = self._motion.stand_in(source, picture, is_busy) if self.config.motion else None
-        if found is None:
-            self._view.stand_in(source, picture)
+        try:
+            found = self._motion.stand_in(source, picture, is_busy) if self.config.motion else None
+            if found is None:
+                self._view.stand_in(source, picture)
+        except InputError as error:  # A still picture is only now decoded.
+            return Result.failed(source, error)
         return picture.to_frame(source, found)
 
     def receive(self, result: Result) -> None:
