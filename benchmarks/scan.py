@@ -9,12 +9,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.processes import measure
-from benchmarks.recordings import QUIET_SECONDS, ffmpeg, record
+from benchmarks.processes import Usage, measure
+from benchmarks.recordings import QUIET_SECONDS, VISIT_SECONDS, ffmpeg, record
 
 RECORDINGS = {"Ten minutes": (70, 75, 2), "An hour": (420, 475, 5)}
 """Quiet parts before and after the visit, and how many times as fast as ffmpeg is the target."""
 SLACK_SECONDS = 0.5
+PEER_SECONDS = 60
+"""DVR-Scan does the same work on every frame, and would take most of an hour for the hour."""
+OURS = "`detect --motion`"
 
 
 def main() -> None:
@@ -37,23 +40,26 @@ def main() -> None:
 
         short = record(arguments.data, Path(scratch, "short.mp4"), ["quiet", "visit", "quiet"])
         measure(detect(short))  # It also fills the cache.
-        expected = events(1)
+        expected, peer = events(1), None
         print("| Recording | Program | Seconds | CPU seconds | Times as fast as ffmpeg |")
         print("|---|---|---|---|---|")
         for name, (before, after, target) in RECORDINGS.items():
             parts = ["quiet"] * before + ["visit"] + ["quiet"] * after
             path = record(arguments.data, Path(scratch, f"{before}.mp4"), parts)
-            commands = {"ffmpeg": [*ffmpeg("-i", path, "-f", "null", "-")]}
-            commands["`detect --motion`"] = [*map(str, detect(path)), "--motion"]
+            rows = {"ffmpeg": measure(ffmpeg("-i", path, "-f", "null", "-"))}
+            rows[OURS] = measure([*detect(path), "--motion"])
             if arguments.dvr_scan:
-                commands["DVR-Scan"] = [arguments.dvr_scan, "-i", str(path), "--scan-only", "-q"]
-            seconds: list[float] = []
-            for program, command in commands.items():
-                seconds.append((usage := measure(command)).seconds)
-                figures = usage.seconds, usage.cpu_seconds
-                print(f"| {name} | {program} | {figures[0]:.1f} | {figures[1]:.1f} | ", end="")
-                print(f"{seconds[0] / usage.seconds:.2f} |", flush=True)
-            failures += [f"{name} missed {target} times"] * (seconds[0] < target * seconds[1])
+                scan = [arguments.dvr_scan, "-i", path, "--scan-only", "--quiet"]
+                peer = peer or measure([*scan, "--end-time", f"{PEER_SECONDS}s"])
+                scale = ((before + after) * QUIET_SECONDS + VISIT_SECONDS) / PEER_SECONDS
+                rows["DVR-Scan, scaled up"] = Usage(
+                    scale * peer.seconds, 0, scale * peer.cpu_seconds
+                )
+            speeds = {one: rows["ffmpeg"].seconds / usage.seconds for one, usage in rows.items()}
+            for one, usage in rows.items():
+                figures = f"{usage.seconds:.1f} | {usage.cpu_seconds:.1f} | {speeds[one]:.2f}"
+                print(f"| {name} | {one} | {figures} |", flush=True)
+            failures += [f"{name} missed {target} times"] * (speeds[OURS] < target)
             if not are_same(found := events(before), expected):
                 failures.append(f"{name} gave {found}, and not {expected}")
     if failures:
