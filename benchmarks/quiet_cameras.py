@@ -1,6 +1,7 @@
 """Holds quiet 1080p RTSP cameras under `watch` on one core, and then has someone visit one.
 
-A second `watch` looks at that camera without `motion`, to time the first event against.
+The network runs on another core, in place of a GPU, and its time is counted too. A second `watch`
+looks at the visited camera without `motion`, to time the first event against.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from tests.support.workers import workers_of
 
 STREAMS = 6
 """The cameras share them, and they have their keyframes at different times."""
-SETTLING_SECONDS, MEASURED_SECONDS = 40, 30
+SETTLING_SECONDS, MEASURED_SECONDS = 45, 25
 MOST_DELAY_SECONDS = 1
 
 
@@ -75,6 +76,12 @@ class Watch:
 
     def working(self) -> int:
         return len(set(re.findall(r'Watching "(.*)"', self.log())))
+
+    def move_detector(self, core: int) -> None:
+        for pid in wait_until(lambda: workers_of(self._process.pid)):
+            subprocess.run(
+                ["taskset", "-apc", str(core), str(pid)], check=True, capture_output=True
+            )
 
     def cpu_seconds(self) -> float:
         pids = self._process.pid, *workers_of(self._process.pid)
@@ -126,6 +133,7 @@ def main() -> None:
         }
         cameras["door"] = door | {"motion": True}
         stack.callback((ours := Watch(folder / "quiet", model, cameras, cores[-1])).close)
+        ours.move_detector(cores[0])
         time.sleep(SETTLING_SECONDS)
         if ours.working() < arguments.cameras:
             sys.exit(f"Failed: only {ours.working()} cameras are watched.\n{ours.log()[-2000:]}")
