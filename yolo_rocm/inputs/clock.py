@@ -39,6 +39,7 @@ class Clock:
         self._source, self._format, self._frame_seconds = source, stream.container.format, 1 / rate
         # AVI stores frames at a fixed rate, and FFmpeg's times for its B-frames are out of order.
         self._is_timed = not (self._format.name == "avi" and stream.codec_context.has_b_frames)
+        self._tick_seconds = float(stream.time_base or 0)
         self._steps: deque[float] = deque(maxlen=_STEADY_STEPS)
         self._index, self._seconds = -1, 0.0
         self._last_packet_time: float | None = None
@@ -50,8 +51,8 @@ class Clock:
 
     def note(self, packet: "av.Packet[av.VideoStream]") -> None:
         """Remembers the packet at which the time last leapt, as a frame does not know its own."""
-        if packet.dts is not None and packet.time_base:
-            time, last = float(packet.dts * packet.time_base), self._last_packet_time
+        if packet.dts is not None:
+            time, last = packet.dts * self._tick_seconds, self._last_packet_time
             if last is not None and self._is_long(time - last):
                 self._leap = packet
             self._last_packet_time = time

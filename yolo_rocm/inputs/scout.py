@@ -84,7 +84,7 @@ def _groups(packets: "Iterable[av.Packet[Any]]", coding: Coding) -> Iterator[Gro
 
 
 def _sampled(groups: Iterable[Group]) -> Iterator[tuple[Group, _Samples | None]]:
-    threads = min(available_cores(), _MOST_THREADS)
+    threads = min(2 * available_cores(), _MOST_THREADS)  # They often wait for the GIL.
     ahead: deque[tuple[Group, Future[_Samples | None]]] = deque()
     # They take turns, so that what one has seen before never depends on the threads' timing.
     probers = [Prober() for _ in range(2 * threads)]

@@ -275,7 +275,7 @@ def _good_packets(
             if packet.size == 0:
                 continue
             if (ticks := packet.dts if packet.pts is None else packet.pts) is not None:
-                packet_end = float((ticks + (packet.duration or 0)) * (packet.time_base or 0))
+                packet_end = (ticks + (packet.duration or 0)) * float(packet.time_base or 0)
                 end = max(end, packet_end)
                 video_end = max(video_end, packet_end) if packet.stream is stream else video_end
             if packet.stream is stream and packet.is_corrupt and trusts_marks:
