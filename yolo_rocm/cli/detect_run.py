@@ -96,7 +96,7 @@ class Run:
         outputs, wanted, model = self._outputs, self._outputs.stages, self._detector.model
         detection, labels = self._detector.settings.detection, model.labels
         if wanted.motion:
-            yield Motion(wanted.regions)
+            yield Motion(wanted.regions, thins=outputs.format == "text" and not outputs.results)
         if wanted.regions or wanted.track:
             yield FollowView(wanted.regions, wanted.track, wanted.track_images)
         if outputs.dataset or outputs.objects or self._tells_of_empty:

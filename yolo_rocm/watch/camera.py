@@ -38,6 +38,7 @@ class WatchedCamera:
         self._result_at = time.monotonic()
         self._results_at: deque[float] = deque(maxlen=20)
         self._motion, self._view = Motion(config.regions), FollowView(config.regions)
+        self.skipping = self._motion.needs.skipping if config.motion else None
         self._is_closed = False
 
     def open(self, delivery: Delivery, left: list[Record], seen: Mapping[str, LastSeen]) -> None:
@@ -57,13 +58,21 @@ class WatchedCamera:
     def fail(self, cause: str) -> None:
         self._failure, self._failed_at = cause, time.monotonic()
 
-    def prepare(self, picture: Picture) -> Frame | Result:
+    def can_repeat(self, picture: Picture) -> bool:
+        """Whether its last result also holds for this picture."""
+        is_current = self._scene.latest and not (self._is_stale() or self._failure)
+        return picture.decoded.is_still and bool(is_current)
+
+    def prepare(self, picture: Picture, is_busy: bool = False) -> Frame | Result:
         if self._is_stale() or self._failure:
             self._motion = Motion(self._empty_status.regions)
         source = self.config.source
-        found = self._motion.stand_in(source, picture) if self.config.motion else None
-        if found is None:
-            self._view.stand_in(source, picture)
+        try:
+            found = self._motion.stand_in(source, picture, is_busy) if self.config.motion else None
+            if found is None:
+                self._view.stand_in(source, picture)
+        except InputError as error:  # A still picture is only now decoded.
+            return Result.failed(source, error)
         return picture.to_frame(source, found)
 
     def receive(self, result: Result) -> None:
