@@ -15,6 +15,7 @@ from PIL import Image as Pillow
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.credentials import redact
+from yolo_rocm.inputs.frames import read_still
 from yolo_rocm.inputs.images import read_reduced
 from yolo_rocm.inputs.recordings import joined_as_listed
 from yolo_rocm.inputs.sources import expand, few_images
@@ -23,20 +24,23 @@ from yolo_rocm.models.load import load
 from yolo_rocm.models.model import Model
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor, closed_error
 from yolo_rocm.runtime.predictor import Predictor, check_detection
+from yolo_rocm.runtime.second import SecondModel
 from yolo_rocm.runtime.stream import stream
 from yolo_rocm.runtime.supervisor import SupervisedExecutor
 from yolo_rocm.runtime.worker import Workload
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
-from yolo_rocm.settings.model import ModelSettings, PerChannel
+from yolo_rocm.settings.model import ModelSettings, PerChannel, names_several
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
+from yolo_rocm.settings.then import GivenThen, Then
 from yolo_rocm.settings.thresholds import GivenThresholds
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.then import Chain, ThenStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.workers import Worker
-from yolo_rocm.types import Detections, Frame, ImageLike, Result, Size, Source
+from yolo_rocm.types import Detections, Frame, ImageLike, Labels, Result, Size, Source
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +56,10 @@ class Detector:
     The model is compiled, if it needs to be, at its first use. Each argument is the
     command-line option of the same name; see docs/library.md.
     """
+
+    _executor: Executor
+    _second_models: list[SecondModel]
+    chain: Chain | None
 
     def __init__(
         self,
@@ -84,14 +92,15 @@ class Detector:
         fast: bool = False,
         full_decode: bool = False,
         thresholds: GivenThresholds | None = None,
+        then: GivenThen | Sequence[GivenThen] | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name != "self"}
         self._open(DetectorSettings.parse(**arguments))
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The name of every class id."""
-        return self.model.labels.names
+        """The name of every class id. Those of second detectors come last."""
+        return self.labels.names
 
     def __call__(self, image: ImageLike) -> Detections:
         """Detects in a path, an encoded file's bytes, a BGR array or a PIL image."""
@@ -100,7 +109,8 @@ class Detector:
         settings, model, frame = self.settings, self.model, self.read(image)
         with self._callers:
             plan = self._executor.plan(model.input_size(frame, settings.detection.tile))
-            return self._executor.detect(plan, [frame], settings)[0].detections
+            result = self._executor.detect(plan, [frame], settings)[0]
+            return (ThenStage(self.chain).apply(result) if self.chain else result).detections
 
     def stream(
         self,
@@ -129,6 +139,7 @@ class Detector:
         stages: list[ResultStage] = [Motion()] if motion else []
         if track:
             stages += FollowView(), Track(settings.detection.class_thresholds(self.model.labels))
+        stages += [ThenStage(self.chain)] if self.chain else []
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
         listed = expand(_copied(items))
@@ -139,7 +150,8 @@ class Detector:
     def close(self) -> None:
         """Frees the device's memory."""
         self._is_closed = True
-        self._executor.close()
+        for runner in (self._executor, *self._second_models):
+            runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -181,6 +193,24 @@ class Detector:
         return self._executor.model
 
     @property
+    def labels(self) -> Labels:
+        """Of all its models."""
+        return self.chain.labels if self.chain else self.model.labels
+
+    @property
+    def second_models(self) -> tuple[SecondModel, ...]:
+        return tuple(self._second_models)
+
+    def second(self, then: Then, workload: Workload | None = None) -> SecondModel:
+        """Loads a model for crops on the same device. It is closed with this one."""
+        settings = self.settings.model
+        if not (workload or (engine := self.model.engine).is_gpu or names_several(settings.device)):
+            # A thread that spins would take a core from the first model.
+            settings = replace(settings, device=engine.device, conserve_cpu=True)
+        self._second_models.append(model := SecondModel(then, settings, workload))
+        return model
+
+    @property
     def may_fall_back(self) -> bool:
         """Whether `auto` may still change the engine, as it has not run anything yet."""
         return self._executor.may_fall_back
@@ -198,6 +228,10 @@ class Detector:
     def read(self, image: ImageLike) -> Frame:
         """For the model alone: its pixels may be fewer than its width and height say."""
         reading = self.settings.reading
+        if self.chain:
+            source = Source("image", "", content=image)
+            item = read_still(source, reading, self.model.least_side)
+            return item.frame if isinstance(item, Result) else item
         least_side = self.model.least_side if reading.reduces_jpegs else None
         still = read_reduced(image, least_side, reading.max_pixels, "")
         return Frame("", 0, None, *still.size[::-1], 0, still.pixels)
@@ -217,7 +251,11 @@ class Detector:
             loaded = load(replace(settings.model, device=devices[0]))
             self._adopt(settings, ThreadExecutor(*loaded))
         try:  # Before a slow compile.
-            check_detection(settings.detection, self.model)
+            if then := settings.model.then:
+                models = [self.second(one) for one in then]
+                self.chain = Chain(self.model.labels, models, settings.detection.classes)
+                self.settings = settings.but(classes=self.chain.first_classes)
+            check_detection(self.settings.detection, self.model)
         except BaseException:
             self.close()
             raise
@@ -225,6 +263,7 @@ class Detector:
 
     def _adopt(self, settings: DetectorSettings, executor: Executor) -> None:
         self.settings, self._executor, self._is_closed = settings, executor, False
+        self._second_models, self.chain = [], None
         # In one process callers take turns, so that many threads do not open a session each.
         self._callers = threading.Semaphore(executor.file_readers or 1)
 

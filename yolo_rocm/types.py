@@ -82,6 +82,15 @@ class Masks:
         return replace(self, origins=self.origins[rows], patches=patches)
 
 
+class Attribute(TypedDict):
+    label: str
+    score: float
+
+
+Attributes = dict[str, Attribute]
+"""By the name of the second model that gave each."""
+
+
 class Rle(TypedDict):
     size: list[int]
     counts: str
@@ -129,6 +138,10 @@ class Detections:
     """Only from a pose model. [N, points, 3]: x, y and score."""
     polygons: NDArray[np.float32] | None = None
     """Only from an oriented-box model. [N, 4, 2]: the corners, which are not clipped."""
+    attributes: NDArray[np.object_] | None = None
+    """Only with a second model. A dict for each detection: {name: {"label": ..., "score": ...}}."""
+    parents: NDArray[np.int64] | None = None
+    """Only with a second detector: the row of the detection in whose crop each was found, or -1."""
 
     @property
     def labels(self) -> NDArray[np.str_]:
@@ -152,6 +165,8 @@ class Detections:
             "mask_pixels": None if self.masks is None else self.masks.areas,
             "keypoints": None if self.keypoints is None else self.keypoints.tolist(),
             "polygon": None if self.polygons is None else self.polygons.tolist(),
+            "parent": self.parents,
+            "attributes": self.attributes,
         }
         return pandas.DataFrame(columns | {k: v for k, v in optional.items() if v is not None})
 
@@ -161,6 +176,8 @@ class Detections:
         data: dict[str, Array] = {"class_name": self.labels}
         if self.polygons is not None:
             data["xyxyxyxy"] = self.polygons.copy()
+        extras = {"attributes": self.attributes, "parent": self.parents}
+        data |= {name: array.copy() for name, array in extras.items() if array is not None}
         return supervision.Detections(
             xyxy=self.boxes.copy(),
             mask=None if self.masks is None else np.asarray(self.masks),
@@ -182,7 +199,11 @@ class Detections:
 
     def __repr__(self) -> str:
         shown = self[:_ROWS_SHOWN]
-        ids = [""] * len(shown) if shown.track_ids is None else [f" #{n}" for n in shown.track_ids]
+        ids = (
+            [""] * len(shown)
+            if shown.track_ids is None
+            else [f" #{n}" * int(n >= 0) for n in shown.track_ids]
+        )
         rows = zip(shown.labels, ids, shown.scores, shown.boxes.tolist(), strict=True)
         lines = [
             f"\n  {label}{track} {score:.2f} at ({', '.join(f'{side:.0f}' for side in box)})"
@@ -190,7 +211,9 @@ class Detections:
         ]
         lines += [f"\n  and {len(self) - len(shown)} more"] * (len(self) > len(shown))
         extras = [
-            name for name in ("masks", "keypoints", "polygons") if vars(self)[name] is not None
+            name
+            for name in ("masks", "keypoints", "polygons", "attributes")
+            if vars(self)[name] is not None
         ]
         return f"<Detections: {len(self)}{''.join(f', with {n}' for n in extras)}{''.join(lines)}>"
 
@@ -207,6 +230,10 @@ class Detections:
         selected: dict[str, Any] = {name: array[rows] for name, array in arrays.items()}
         if self.masks is not None:
             selected["masks"] = self.masks._take(rows)
+        if self.parents is not None:
+            new_rows = np.full(len(self) + 1, -1)  # The last is for those that have no parent.
+            new_rows[rows] = np.arange(len(rows))
+            selected["parents"] = new_rows[self.parents[rows]]
         return replace(self, **selected)
 
 
@@ -227,7 +254,29 @@ def json_rows(found: Detections, with_masks: bool = True) -> list[dict[str, Any]
         columns["keypoints"] = keypoints.tolist()
     if found.polygons is not None:
         columns["polygon"] = found.polygons.astype(float).round(2).tolist()
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if found.parents is not None:
+        columns["parent"] = found.parents.tolist()
+    if found.attributes is not None:
+        columns["attributes"] = found.attributes.tolist()
+    return [
+        {name: value for name, value in zip(columns, row, strict=True) if value not in (-1, {})}
+        for row in zip(*columns.values(), strict=True)
+    ]
+
+
+def attributes_of(found: Detections) -> list[Attributes]:
+    """Each detection's own, and those of what lies in it: a car has its plate's text."""
+    if found.attributes is None:
+        return [{} for _ in range(len(found))]
+    merged: list[Attributes] = [dict(one) for one in found.attributes]
+    inherited: list[Attributes] = [{} for _ in merged]
+    for row in range(len(found))[::-1]:
+        merged[row] = inherited[row] | merged[row]
+        if found.parents is not None and (parent := found.parents[row]) >= 0:
+            for name, one in merged[row].items():
+                best = inherited[parent].get(name, one)
+                inherited[parent][name] = max(one, best, key=lambda each: each["score"])
+    return merged
 
 
 def is_url(text: str) -> bool:

@@ -4,7 +4,6 @@ import json
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,10 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.sinks import open_sink
 from yolo_rocm.settings.outputs import OutputSettings
-from yolo_rocm.types import Detections, Frame, Labels, Masks, Result
+from yolo_rocm.types import Detections, Frame, Masks, Result
 from yolo_rocm.vision.track import Tracker
 
 MASKS = Masks((100, 200), np.array([(20, 10)]), (np.ones((40, 60), bool),))
@@ -48,10 +48,11 @@ def written(form, task, found=None):
         Result("3.png", (frame("3.png"), found)),
     ]
     path = Path(f"out.{form}")
-    model = SimpleNamespace(labels=Labels(found.names), spec=SimpleNamespace(task=task))
     options = OutputSettings(format=form, results=path)
     guard = RunGuard(options, None, has_one_source=False)
-    sink = open_sink(options, model, OutputPaths([], False, []), guard, {}, True, None)
+    sink = open_sink(
+        options, found.names, Fields(task), OutputPaths([], False, []), guard, {}, True, None
+    )
     with closing(sink):
         for result in results:
             result.origin = single_source(result.source)

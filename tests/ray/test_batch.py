@@ -12,6 +12,7 @@ import pytest
 from tests.support import scenes
 from yolo_rocm import BatchDetector, Detector, YoloRocmError
 from yolo_rocm.outputs.parquet import schema_for
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.ray.model_files import pack
 from yolo_rocm.settings.detector import DetectorSettings
 
@@ -26,7 +27,7 @@ def test_the_callable_gives_a_row_for_each_input(model, photo, as_batch):
     detector = BatchDetector(model, device="cpu", cores=1)
     assert detector._detector.model.plan((64, 64)).threads == 1
     found = detector(as_batch({"path": np.array([str(photo), "missing.png", "clip.mp4"])}))
-    assert found.schema == schema_for("detect")
+    assert found.schema == schema_for(Fields())
     good, missing, video = found.to_pylist()
     assert [d["box"] for d in good["detections"]] == [scenes.RED_BOX, scenes.BLUE_BOX]
     assert (missing["detections"], video["detections"]) == (None, None)

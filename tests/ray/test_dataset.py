@@ -12,6 +12,7 @@ from tests.support.cli import error_of
 from yolo_rocm import YoloRocmError
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.parquet import schema_for
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.stamps import stamp_record, status_of
 from yolo_rocm.ray.dataset import STATE, DataSet
 
@@ -21,7 +22,7 @@ SETTINGS = {"score_threshold": 0.25}
 def table(*good, bad=()):
     rows = [{"source": name, "detections": []} for name in good]
     rows += [{"source": name, "error": "no"} for name in bad]
-    return pa.Table.from_pylist(rows, schema_for("detect"))
+    return pa.Table.from_pylist(rows, schema_for(Fields()))
 
 
 def sources():

@@ -20,6 +20,7 @@ from tests.ray import rig
 from tests.support import scenes
 from tests.support.cli import run, start, wait_until
 from yolo_rocm.outputs.parquet import schema_for
+from yolo_rocm.outputs.records import Fields
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("default_to_the_small_model")]
 COUNT = 200
@@ -152,8 +153,8 @@ def test_s3_with_a_worker_killed_midway_gives_the_single_process_result(cluster,
     table = pq.read_table("bucket/out", filesystem=s3)
     assert rows(table, "s3://bucket/") == expected
     assert [found["label"] for found in expected[0]["detections"]] == ["rot", "blau"]
-    assert table.schema.equals(schema_for("detect"))
-    assert table.schema.metadata == schema_for("detect").metadata
+    assert table.schema.equals(schema_for(Fields()))
+    assert table.schema.metadata == schema_for(Fields()).metadata
     assert "Detectors on Ray: 2, with 1 core each." in stderr
     assert "201 frames in" in stderr
     assert "Warning" not in stderr

@@ -18,9 +18,11 @@ from yolo_rocm.cli.options import (
     overwrite_option,
     quiet_option,
     source_options,
+    then_options,
 )
 from yolo_rocm.cli.terminal import FAILED, Command
 from yolo_rocm.detector import Detector
+from yolo_rocm.errors import SettingError
 from yolo_rocm.inputs.sources import as_frames
 from yolo_rocm.models.fetch.locate import named_files
 from yolo_rocm.outputs.overwrite import is_live
@@ -39,6 +41,7 @@ _BLUR_STOP_SECONDS = 30
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1)
 @detector_options
+@then_options
 @source_options
 @output_options
 @event_options
@@ -75,9 +78,16 @@ def detect(
     outputs = plan_outputs(flags, only_source, on_ray=ray is not None)
     full_size = FullSize.OFTEN if outputs.dataset else FullSize.RARELY
     settings = DetectorSettings.parse(resume=outputs.resume, full_size=full_size, **flags)
+    if outputs.dataset and settings.model.then:
+        raise SettingError(
+            "--dataset cannot take --then: it holds one model's labels.", "Drop one."
+        )
     if timed:
         settings.model.require_one_device("--benchmark")
-    read = [*named_files(settings.model.model), *map(Path, flags["thresholds"] or ())]
+    read = [
+        *named_files(settings.model.model, *(one.model for one in settings.model.then)),
+        *map(Path, flags["thresholds"] or ()),
+    ]
     read += [Path(flags["labels"])] if flags["labels"] else []
     if outputs.stages.track_images:
         sources = tuple(as_frames(sources))
@@ -105,7 +115,8 @@ def _detect_here(
     if outputs.stages.blur:
         allow_to_stop(_BLUR_STOP_SECONDS)
     with Detector.open(settings) as detector:
-        inputs.paths.protect(detector.model.files)
+        for model in (detector.model, *(one.model for one in detector.second_models)):
+            inputs.paths.protect(model.files)
         check_tables(outputs, inputs.paths)
         run = Run(detector, inputs, outputs, timed, quiet)
         run.execute()

@@ -32,6 +32,7 @@ def detect_on_ray(
     given["track"] = given.pop("track_images")
     refused = {"--line, --zone or --ignore": given.pop("regions")}
     refused |= {f"--{name.replace('_', '-')}": value for name, value in given.items()}
+    refused |= {"--then": settings.model.then}
     refused |= {"--benchmark": timed, "--every": settings.reading.every != 1}
     refused |= {"--format other than parquet": outputs.format != "parquet"}
     if flags := [flag for flag, value in refused.items() if value]:

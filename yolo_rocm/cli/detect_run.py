@@ -21,6 +21,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.answers import Answers
 from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.ledger import Ledger
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
@@ -34,6 +35,7 @@ from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.near_miss import NearMisses
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.pipeline import Pipeline
@@ -65,6 +67,7 @@ class Run:
             not outputs.results and (is_stdout_taken or (is_text and quiet))
         )
         self._state = ResumeState.of(outputs)
+        self._fields = Fields.of(detector.model.spec.task, detector.chain)
         every = detector.settings.reading.every
         self._drawings = DrawingWriter(outputs, inputs.paths, self._guard, every, self._announce)
         expects_empty = outputs.only_matches or outputs.print0 or outputs.sort or outputs.dataset
@@ -111,6 +114,10 @@ class Run:
             yield Ignore()
         if wanted.track:
             yield Track(detection.class_thresholds(labels), wanted.track_images)
+        if chain := self._detector.chain:
+            if outputs.has_answers:
+                chain.check_countable()
+            yield ThenStage(chain)
         if wanted.blur:
             yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
         if wanted.track and not self._inputs.is_one_image:
@@ -139,7 +146,14 @@ class Run:
             if not self._is_silent:
                 several, paths = inputs.only_source is None, inputs.paths
                 sink = open_sink(
-                    outputs, detector.model, paths, self._guard, stored, several, ledger
+                    outputs,
+                    detector.names,
+                    self._fields,
+                    paths,
+                    self._guard,
+                    stored,
+                    several,
+                    ledger,
                 )
                 stack.callback(sink.close)
             if carries_on:
@@ -203,6 +217,8 @@ class Run:
             tracking_in_video=(outputs.stages.track and not outputs.stages.track_images) or None,
             lines_and_zones=[(one.name, one.points) for one in outputs.stages.counted] or None,
             start_time=outputs.start_time,
+            then=[one.identity for one in detector.second_models] or None,
+            reported_classes=detector.chain and detector.chain.reported.nonzero()[0].tolist(),
             blur=split_names(outputs.stages.blur or ()) or None,
             video_at_its_own_aspect=detector.model.resizable,
             decoder=None if decoder == "software" else decoder,

@@ -14,6 +14,7 @@ from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSetting
 from yolo_rocm.settings.model import CHANNEL_ORDERS, LETTERBOXES, PRECISIONS
 from yolo_rocm.settings.outputs import FORMATS, LINKS
 from yolo_rocm.settings.reading import DECODERS, ReadingSettings
+from yolo_rocm.settings.then import KEYS as THEN_KEYS
 
 PATH = click.Path(path_type=Path)
 _UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400}
@@ -238,6 +239,21 @@ detector_options = _together(
         "Default: ./yolov8n.mxr if it exists, otherwise the default model.",
     ),
     shared_model_options,
+)
+
+then_options = _together(
+    option(
+        "--then [CLASSES=]MODEL",
+        "Run a classifier, a detector or a text recogniser on the crop of each detection of "
+        "these classes. Repeatable, and a later one sees an earlier one's classes.",
+        multiple=True,
+    ),
+    option(
+        "--then-set NAME.KEY=VALUE",
+        "A setting for the --then model with this stem, such as species.labels=names.txt. "
+        f"Repeatable. The keys are {', '.join(THEN_KEYS).replace('_', '-')}.",
+        multiple=True,
+    ),
 )
 
 source_options = _together(

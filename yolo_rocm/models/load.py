@@ -15,6 +15,7 @@ from yolo_rocm.engines.session import Engine
 from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
 from yolo_rocm.models.calibration import int8_scope
+from yolo_rocm.models.classifier import Classifier, ClassifierFile
 from yolo_rocm.models.families import families_called
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.labels import class_names, resolve_labels
@@ -22,20 +23,19 @@ from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
 from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.onnx_model import OnnxModel
-from yolo_rocm.models.spec import Plan
+from yolo_rocm.models.spec import LABELLING, Plan
 from yolo_rocm.models.tuning import apply_tuning
 from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.system.files import check_writable, replacing, sha256, writing
-from yolo_rocm.types import Labels
 
 log = logging.getLogger(__name__)
+
+_Maker = Callable[[Engine, ModelSettings], Model]
 
 
 def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later."""
-    if settings.family is not None:
-        with caused_by("family"):
-            families_called(settings.family)
+    _check_family(settings)
     is_named_device = settings.device != "auto"
     if settings.model is None and is_named_device:
         open_engine(settings.device, settings.conserve_cpu)  # Fail before any download.
@@ -43,12 +43,13 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     if is_mxr(path):
         return MxrModel(path, settings), None
 
-    file = OnnxFile(path, settings.family)
-    labels = resolve_labels(settings, file.info.class_count, file.info.names)
+    file = _onnx_file(path, settings)
+    make = _maker(file, settings)
 
     def load_on(engine: Engine) -> Model:
-        apply_tuning(engine, file, settings)
-        return OnnxModel(file, labels, engine, settings)
+        if isinstance(file, OnnxFile):
+            apply_tuning(engine, file, settings)
+        return make(engine, settings)
 
     if is_named_device:
         return load_on(open_engine(settings.device, settings.conserve_cpu)), None
@@ -61,9 +62,9 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
             continue
         log.info(" ".join(["Using the GPU, because one was found that works.", *failures]))
         same = replace(settings, int8_scope=int8_scope(settings, engine))  # A run has one kind.
-        return load_on(engine), partial(_fall_back, file, labels, same)
+        return load_on(engine), partial(_fall_back, make, same)
     log.info("Using the CPU. %s", " ".join(failures))
-    on_onnx_runtime = partial(_fall_back, file, labels, settings)
+    on_onnx_runtime = partial(_fall_back, make, settings)
     if _gains_by_openvino(file, settings) and find_spec("openvino"):
         try:
             return load_on(open_engine("openvino", settings.conserve_cpu)), on_onnx_runtime
@@ -72,14 +73,41 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     return on_onnx_runtime(), None
 
 
-def _gains_by_openvino(file: OnnxFile, settings: ModelSettings) -> bool:
+def _check_family(settings: ModelSettings) -> None:
+    if settings.family is not None and not (settings.takes_crops and settings.family in LABELLING):
+        with caused_by("family"):
+            families_called(settings.family)
+
+
+def _onnx_file(path: Path, settings: ModelSettings) -> OnnxFile | ClassifierFile:
+    if settings.takes_crops:
+        return ClassifierFile.of(path, settings.family) or OnnxFile(path, settings.family)
+    try:
+        return OnnxFile(path, settings.family)
+    except ModelError as error:
+        if not ClassifierFile.of(path):
+            raise
+        raise ModelError(
+            f'Unsupported model: "{path}" gives a label for a whole picture, and no boxes.',
+            f"Run it on each detection of another model: --then {settings.model}",
+        ) from error
+
+
+def _maker(file: OnnxFile | ClassifierFile, settings: ModelSettings) -> _Maker:
+    if isinstance(file, ClassifierFile):
+        return partial(Classifier, file)
+    labels = resolve_labels(settings, file.info.class_count, file.info.names)
+    return partial(OnnxModel, file, labels)
+
+
+def _gains_by_openvino(file: OnnxFile | ClassifierFile, settings: ModelSettings) -> bool:
     """ONNX Runtime starts sooner, and in fp32 it is at least as fast on a convolutional network."""
     is_fp32 = settings.precision == "fp32" if settings.precision else "_bf16" not in cpu_model()
-    return not (is_fp32 and file.info.family.has_head)
+    return not (is_fp32 and (isinstance(file, ClassifierFile) or file.info.family.has_head))
 
 
-def _fall_back(file: OnnxFile, labels: Labels, settings: ModelSettings) -> Model:
-    return OnnxModel(file, labels, open_engine("cpu", settings.conserve_cpu), settings)
+def _fall_back(make: _Maker, settings: ModelSettings) -> Model:
+    return make(open_engine("cpu", settings.conserve_cpu), settings)
 
 
 def check_mxr_name(output: Path) -> None:

@@ -19,15 +19,43 @@ from yolo_rocm.vision.yuv import nv12_slot_shape
 _GRAPH = "graph.onnx"
 
 
-class OnnxFile:
+class OnnxSource:
+    """The file and its weights, whatever kind of model they are."""
+
     def __init__(self, path: Path, family: str | None = None) -> None:
         self.path = path
         self._family = family
         self.digest = sha256(path)
-        with cache.entry(self._key("weight files"), self._list_weight_files) as entry:
+        with cache.entry(self.key("weight files"), self._list_weight_files) as entry:
             self.files = [path, *(path.parent / name for name in entry.facts["names"])]
         self.digest += "".join(map(self._weights_digest, self.files[1:]))
-        with cache.entry(self._key("info"), self._examine) as entry:
+
+    def key(self, what: object) -> cache.Facts:
+        return {"model": self.digest, "code": code_digest(), "as": self._family, "what": what}
+
+    def _list_weight_files(self, _: Path) -> cache.Facts:
+        from yolo_rocm.models.graph.builder import weight_files
+
+        return {"names": weight_files(self.path)}
+
+    def _weights_digest(self, path: Path) -> str:
+        try:
+            if not path.is_file():
+                raise FileNotFoundError("there is no such file")
+            return sha256(path)
+        except OSError as error:
+            raise ModelError(
+                f'Cannot read "{path}", which holds the weights of "{self.path}": {reason(error)}.',
+                "Keep the two files together.",
+            ) from error
+
+
+class OnnxFile(OnnxSource):
+    """A detector's."""
+
+    def __init__(self, path: Path, family: str | None = None) -> None:
+        super().__init__(path, family)
+        with cache.entry(self.key("info"), self._examine) as entry:
             self.info = ModelInfo.from_json(entry.facts)
 
     @contextmanager
@@ -82,7 +110,7 @@ class OnnxFile:
             return {"input_name": model.graph.input[0].name if spec.tuned else info.input_name}
 
         recipe_key = [asdict(spec), batch, groups, int8 and int8.key]
-        key = self._key(recipe_key if spec.tuned else f"plain {spec.precision}")
+        key = self.key(recipe_key if spec.tuned else f"plain {spec.precision}")
         key |= {"for a GPU": for_gpu, "takes NV12": takes_nv12}
         with cache.entry(key, build) as entry:
             path, digest = entry.folder / _GRAPH, entry.sha256[_GRAPH]
@@ -107,33 +135,14 @@ class OnnxFile:
             recipe = Recipe(spec.size, batch, groups=groups)
             return write_parts(folder, tuned, exact, self.info, recipe)
 
-        key = self._key(["parts", asdict(spec), batch, groups, int8 and int8.key])
+        key = self.key(["parts", asdict(spec), batch, groups, int8 and int8.key])
         with cache.entry(key, build) as entry:
             yield entry
-
-    def _key(self, what: object) -> cache.Facts:
-        return {"model": self.digest, "code": code_digest(), "as": self._family, "what": what}
-
-    def _list_weight_files(self, _: Path) -> cache.Facts:
-        from yolo_rocm.models.graph.builder import weight_files
-
-        return {"names": weight_files(self.path)}
 
     def _examine(self, _: Path) -> cache.Facts:
         from yolo_rocm.models.graph.inspect import examine
 
         return asdict(examine(self.path, self._family))
-
-    def _weights_digest(self, path: Path) -> str:
-        try:
-            if not path.is_file():
-                raise FileNotFoundError("there is no such file")
-            return sha256(path)
-        except OSError as error:
-            raise ModelError(
-                f'Cannot read "{path}", which holds the weights of "{self.path}": {reason(error)}.',
-                "Keep the two files together.",
-            ) from error
 
 
 def code_digest() -> str:

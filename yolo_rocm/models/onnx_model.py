@@ -60,7 +60,9 @@ class OnnxModel(Model):
         is_square = spec.size[0] == spec.size[1]
         resizable = any_size and is_square and not settings.is_exact and info.stride == STRIDE
         digest = file.digest + (self._int8.samples.digest if self._int8 else "")
-        batch = settings.batch if any_batch else info.input_shape[0]
+        batch = engine.bulk_batch if settings.takes_crops else settings.batch
+        batch = batch if any_batch else info.input_shape[0]
+        resizable &= not settings.takes_crops
         super().__init__(file.files, digest, engine, spec, labels, resizable, batch, settings)
 
     @contextmanager

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from yolo_rocm.types import Normalisation, Size
 
 TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
+CLASSIFIER, RECOGNISER = LABELLING = ("classifier", "ctc")
+"""The families that give a label for a whole picture: its class, or its line of text."""
 
 
 @dataclass(frozen=True)

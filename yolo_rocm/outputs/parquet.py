@@ -15,7 +15,7 @@ from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.ledger import START_OVER, Ledger, Row
 from yolo_rocm.outputs.marks import Mark, seal
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import json_record
+from yolo_rocm.outputs.records import Fields, json_record
 from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.system.posix_files import allocate, write_at
 from yolo_rocm.types import Result
@@ -29,6 +29,7 @@ _DETECTION_FIELDS = [
     ("track_id", pa.int64()),
 ]
 _POINTS = pa.list_(pa.list_(pa.float32()))
+_ATTRIBUTE = pa.struct([("label", pa.string()), ("score", pa.float32())])
 _TASK_FIELDS = {
     "detect": [],
     "segment": [("mask", pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())]))],
@@ -50,7 +51,11 @@ _PART_SHARE = 0.05
 _ROWS_PER_GROUP = 8192
 
 
-def schema_for(task: str) -> pa.Schema:
+def schema_for(fields: Fields) -> pa.Schema:
+    detection = _DETECTION_FIELDS + _TASK_FIELDS[fields.task]
+    detection += [("parent", pa.int32())] * fields.has_parents
+    if fields.attributes:
+        detection += [("attributes", pa.struct([(name, _ATTRIBUTE) for name in fields.attributes]))]
     return pa.schema(
         [
             ("source", pa.string()),
@@ -58,7 +63,7 @@ def schema_for(task: str) -> pa.Schema:
             ("time", pa.float64()),
             ("width", pa.int32()),
             ("height", pa.int32()),
-            ("detections", pa.list_(pa.struct(_DETECTION_FIELDS + _TASK_FIELDS[task]))),
+            ("detections", pa.list_(pa.struct(detection))),
             ("error", pa.string()),
             ("wall_time", pa.string()),
         ],
@@ -66,16 +71,16 @@ def schema_for(task: str) -> pa.Schema:
     )
 
 
-def table_of(results: Iterable[Result], task: str) -> pa.Table:
-    return pa.Table.from_pylist([_row(result) for result in results], schema_for(task))
+def table_of(results: Iterable[Result], fields: Fields) -> pa.Table:
+    return pa.Table.from_pylist([_row(result) for result in results], schema_for(fields))
 
 
 class ParquetSink:
     """A Parquet file is unreadable without its footer, so room for that is always reserved."""
 
-    def __init__(self, path: Path, guard: Guard, task: str) -> None:
+    def __init__(self, path: Path, guard: Guard, fields: Fields) -> None:
         self._path, self._guard = path, guard
-        self._schema = schema_for(task)
+        self._schema = schema_for(fields)
         self._rows: list[dict[str, Any]] = []
         self._values = 0
         self._groups = 0
@@ -145,9 +150,9 @@ class ResumableParquetSink:
     they hold, so a kill between the merge and the parts' removal doubles nothing.
     """
 
-    def __init__(self, results: Path, guard: Guard, task: str, ledger: Ledger) -> None:
+    def __init__(self, results: Path, guard: Guard, fields: Fields, ledger: Ledger) -> None:
         self._guard = guard
-        self._results, self._state, self._task = results, ledger.folder, task
+        self._results, self._state, self._fields = results, ledger.folder, fields
         self._part: ParquetSink | None = None
         self._open_part = ledger.folder / "part.partial"
         self._started = self._part_started = time.monotonic()
@@ -161,7 +166,7 @@ class ResumableParquetSink:
     def write(self, result: Result) -> None:
         now = time.monotonic()
         if self._part is None:
-            self._part = ParquetSink(self._open_part, self._guard, self._task)
+            self._part = ParquetSink(self._open_part, self._guard, self._fields)
             self._part_started = now
         self._part.write(result)
         shortest, longest = _PART_SECONDS
@@ -200,7 +205,7 @@ class ResumableParquetSink:
         return max([merged, *(int(part.stem) for part in self._parts())])
 
     def _merge(self, wanted: Callable[[Row], bool] | None = None) -> None:
-        schema, scratch = schema_for(self._task), self._state / "copy.partial"
+        schema, scratch = schema_for(self._fields), self._state / "copy.partial"
         schema = schema.with_metadata({**schema.metadata, _LAST_PART: str(self._last_part)})
         with writing(self._results), replacing(self._results, scratch, durable=True):
             with pq.ParquetWriter(scratch, schema, write_statistics=False) as writer:

@@ -1,13 +1,34 @@
 """A result as text lines and as a JSON object."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from yolo_rocm.stages.then import Chain
 from yolo_rocm.system.text import printable
-from yolo_rocm.types import Detections, Result, json_rows
+from yolo_rocm.types import Attributes, Detections, Result, json_rows
 from yolo_rocm.vision.analytics import Event
 
 EVENT_FORMAT = 1
+
+
+class Fields(NamedTuple):
+    """What a table needs to know of its detections before it has seen any."""
+
+    task: str = "detect"
+    attributes: tuple[str, ...] = ()
+    has_parents: bool = False
+
+    @classmethod
+    def of(cls, task: str, chain: Chain | None) -> Self:
+        return cls(task, chain.attributes, chain.has_children) if chain else cls(task)
+
+    @property
+    def attribute_columns(self) -> list[str]:
+        return [f"{name}_{part}" for name in self.attributes for part in ("label", "score")]
+
+
+def attribute_cells(attributes: Attributes) -> dict[str, object]:
+    return {f"{name}_{part}": v for name, one in attributes.items() for part, v in one.items()}
 
 
 def text_lines(found: Detections) -> list[str]:
@@ -17,9 +38,12 @@ def text_lines(found: Detections) -> list[str]:
             found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
         )
     ]
-    if found.track_ids is None:
-        return lines
-    return [f"{line} #{track}" for line, track in zip(lines, found.track_ids, strict=True)]
+    for row in range(len(found)):
+        if found.track_ids is not None and found.track_ids[row] >= 0:
+            lines[row] += f" #{found.track_ids[row]}"
+        for name, one in () if found.attributes is None else found.attributes[row].items():
+            lines[row] += printable(f", {name}: {one['label']} {one['score']:.3f}")
+    return lines
 
 
 def json_record(result: Result, with_masks: bool = True) -> dict[str, Any]:

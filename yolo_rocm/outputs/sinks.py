@@ -3,16 +3,16 @@
 import logging
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Protocol
 
 from yolo_rocm.models import coco
-from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.overwrite import RunGuard, has_content
 from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.run_settings import StoredSettings
 from yolo_rocm.outputs.text import CocoSink, CsvSink, JsonlSink, TextSink
@@ -75,7 +75,8 @@ class ResultsWriter:
 
 def open_sink(
     outputs: OutputSettings,
-    model: Model,
+    names: Sequence[str],
+    fields: Fields,
     paths: OutputPaths,
     guard: RunGuard,
     settings: StoredSettings,
@@ -88,7 +89,7 @@ def open_sink(
 
     def start() -> Sink:
         with state.starting_afresh(settings) if state and not ledger else nullcontext():
-            return _sink(outputs, path, model, paths, guard, ledger, names_sources)
+            return _sink(outputs, path, names, fields, paths, guard, ledger, names_sources)
 
     if state and ledger:
         path = state.results
@@ -101,18 +102,18 @@ def open_sink(
 def _sink(
     outputs: OutputSettings,
     path: Path | None,
-    model: Model,
+    names: Sequence[str],
+    fields: Fields,
     paths: OutputPaths,
     guard: RunGuard,
     ledger: Ledger | None,
     names_sources: bool,
 ) -> Sink:
-    names, task = model.labels.names, model.spec.task
     match outputs.format, path:
         case "jsonl", _:
             return JsonlSink(path, guard, ledger)
         case "csv", _:
-            return CsvSink(path, guard, task)
+            return CsvSink(path, guard, fields)
         case "coco", _:
             return CocoSink(path, guard, coco.category_ids(names))
         case "yolo", Path() as folder:
@@ -121,8 +122,8 @@ def _sink(
             from yolo_rocm.outputs.parquet import ParquetSink, ResumableParquetSink
 
             if ledger:
-                return ResumableParquetSink(file, guard, task, ledger)
+                return ResumableParquetSink(file, guard, fields, ledger)
             guard.make_way(file)
-            return ParquetSink(file, guard, task)
+            return ParquetSink(file, guard, fields)
         case _:
             return TextSink(path, guard, names_sources)

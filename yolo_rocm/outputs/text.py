@@ -13,7 +13,7 @@ from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.ledger import Ledger, name_key, resume_lines
 from yolo_rocm.outputs.overwrite import Guard
-from yolo_rocm.outputs.records import json_record, text_lines
+from yolo_rocm.outputs.records import Fields, attribute_cells, json_record, text_lines
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Detections, Result
 
@@ -73,17 +73,18 @@ class JsonlSink(_AppendingSink):
 class CsvSink(_AppendingSink):
     """A row per detection. A frame with none, and an input that failed, get one row too."""
 
-    def __init__(self, path: Path | None, guard: Guard, task: str) -> None:
-        self._task_columns = _TASK_COLUMNS[task]
+    def __init__(self, path: Path | None, guard: Guard, fields: Fields) -> None:
+        self._task_columns = _TASK_COLUMNS[fields.task]
+        self._then_columns = ["parent"] * fields.has_parents + fields.attribute_columns
         columns = ("source", *_FRAME_COLUMNS, *_DETECTION_COLUMNS, "error", *self._task_columns)
-        header = csv_text([(*columns, "wall_time")])
+        header = csv_text([(*columns, "wall_time", *map(safe_cell, self._then_columns))])
         self._file = open_appender(
             path, guard, header if path is None else BYTE_ORDER_MARK + header
         )
 
     def write(self, result: Result) -> None:
         record = json_record(result, with_masks=False)
-        error = safe_cell(record.get("error", ""))
+        error, then = safe_cell(record.get("error", "")), self._then_columns
         start = [safe_cell(record["source"]), *map(record.get, _FRAME_COLUMNS)]
         detections = [
             [
@@ -94,12 +95,14 @@ class CsvSink(_AppendingSink):
                 row.get("track_id"),
                 error,
                 *_task_cells(result.detections, number, row),
+                record.get("wall_time"),
+                *map(as_cell, map((row | attribute_cells(row.get("attributes", {}))).get, then)),
             ]
             for number, row in enumerate(record.get("detections", ()))
         ]
-        blank = [[*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]]
-        end = record.get("wall_time")
-        self._file.append(csv_text([(*start, *cells, end) for cells in detections or blank]))
+        blank = [*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]
+        blank += [record.get("wall_time"), *[None] * len(then)]
+        self._file.append(csv_text([(*start, *cells) for cells in detections or [blank]]))
 
 
 class CocoSink(_AppendingSink):
@@ -125,7 +128,7 @@ class CocoSink(_AppendingSink):
                 "category_id": self._category_ids[row["class_id"]],
                 "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
                 "score": row["score"],
-                **({"track_id": row["track_id"]} if "track_id" in row else {}),
+                **{key: row[key] for key in ("track_id", "parent", "attributes") if key in row},
                 **({"wall_time": record["wall_time"]} if "wall_time" in record else {}),
             }
             if "mask" in row:
@@ -196,6 +199,10 @@ def csv_text(rows: Sequence[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def as_cell(value: object) -> object:
+    return safe_cell(str(value)) if isinstance(value, str | Path) else value
 
 
 def safe_cell(cell: str) -> str:

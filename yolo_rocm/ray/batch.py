@@ -11,6 +11,8 @@ from yolo_rocm.errors import InputError, SettingError, YoloRocmError
 from yolo_rocm.inputs.credentials import UrlSource, display_name, redact
 from yolo_rocm.inputs.sources import single_source
 from yolo_rocm.inputs.suffixes import VIDEO_SUFFIXES, suffix_of
+from yolo_rocm.outputs.records import Fields
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import S3, Source, is_url
 
@@ -72,8 +74,8 @@ def table_for(detector: Detector, sources: Sequence[Source]) -> Any:
         ready: Iterable[Source] = sources
         if any(map(_is_on_s3, sources)):
             ready = _downloading(pipeline, sources)
-        results = detector.run(ready)
-        return table_of(results, detector.model.spec.task)
+        results = detector.run(ready, [ThenStage(detector.chain)] if detector.chain else [])
+        return table_of(results, Fields.of(detector.model.spec.task, detector.chain))
 
 
 def still_source(text: str) -> Source:

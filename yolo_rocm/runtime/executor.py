@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, cast
 
 from yolo_rocm.errors import DeviceError, YoloRocmError
 from yolo_rocm.inputs.frames import Item
+from yolo_rocm.models.classifier import Classifier
 from yolo_rocm.models.model import Model, is_mxr, letterbox_mode
 from yolo_rocm.models.sparse import LOWEST_THRESHOLD
 from yolo_rocm.models.spec import Plan
+from yolo_rocm.runtime.labeller import Labeller
 from yolo_rocm.runtime.predictor import Predictor
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
@@ -160,6 +162,8 @@ class ThreadExecutor:
         if self._is_closed:
             raise closed_error()
         model, spec = self.model, replace(self.model.spec, size=plan.size)
+        if isinstance(model, Classifier):
+            return cast("Predictor", Labeller(model.open(plan), model))
         return Predictor(model.open(plan), spec, model.labels, model.settings.letterbox)
 
 

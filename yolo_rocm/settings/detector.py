@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from yolo_rocm.errors import SettingError, caused_by
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.model import MAX_SIDE, ModelSettings, PerChannel
 from yolo_rocm.settings.reading import PHOTOS, VIDEO, FullSize, ReadingSettings
+from yolo_rocm.settings.then import parse_then
 from yolo_rocm.settings.thresholds import parse_thresholds
 from yolo_rocm.types import STRIDE, Size
 
@@ -28,7 +30,11 @@ class DetectorSettings:
 
     @classmethod
     def parse(cls, **given: Any) -> Self:
+        with caused_by("then"):
+            given["then"] = parse_then(given.get("then") or (), given.pop("then_set", ()))
         for name, parse in _PARSERS.items():
+            if name == "imgsz" and given.get("takes_crops"):
+                parse = partial(_size, step=1)  # A recogniser's height is 48.
             if given.get(name) is not None:
                 with caused_by(name):
                     given[name] = parse(given[name])
@@ -49,16 +55,16 @@ class DetectorSettings:
         return type(self)(**records)
 
 
-def _size(imgsz: int | str | Size) -> int | Size:
+def _size(imgsz: int | str | Size, step: int = STRIDE) -> int | Size:
     """From 640, "384x640" or (384, 640)."""
     text = "x".join(map(str, imgsz)) if isinstance(imgsz, tuple | list) else str(imgsz)
     if match := re.fullmatch(r"([0-9]{1,5})(?:[x,]([0-9]{1,5}))?", text.strip().lower()):
         size = int(match[1]), int(match[2] or match[1])
-        if all(0 < side <= MAX_SIDE and side % STRIDE == 0 for side in size):
+        if all(0 < side <= MAX_SIDE and side % step == 0 for side in size):
             return size if match[2] else size[0]
     raise SettingError(
         f'"{text}" is not an input size.',
-        f"Give 640 or HEIGHTxWIDTH such as 384x640, in multiples of {STRIDE} up to {MAX_SIDE}.",
+        f"Give 640 or HEIGHTxWIDTH such as 384x640, in multiples of {step} up to {MAX_SIDE}.",
     )
 
 

@@ -9,6 +9,7 @@ from typing import Self
 
 from yolo_rocm.errors import ModelError, SettingError, caused_by
 from yolo_rocm.settings.checks import check_choice, check_range
+from yolo_rocm.settings.then import Then
 from yolo_rocm.settings.tuning import Tuning
 from yolo_rocm.types import Normalisation, Size
 
@@ -51,6 +52,9 @@ class ModelSettings:
     aggregate_labels: bool = False
     groups: Mapping[str, Sequence[str]] | None = None
     letterbox: str | None = None
+    then: tuple[Then, ...] = ()
+    takes_crops: bool = False
+    """No flag: it is a second model, which runs at one size and batch, and may be a classifier."""
     int8_scope: str | None = None
     photo_aspects: tuple[float, ...] = ASPECTS
     video_aspects: tuple[float, ...] = ASPECTS

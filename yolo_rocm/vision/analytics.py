@@ -22,7 +22,7 @@ from yolo_rocm.settings.regions import (
     offsets_from_area,
     parse_regions,
 )
-from yolo_rocm.types import Array, Detections, Size
+from yolo_rocm.types import Array, Attributes, Detections, Size, attributes_of
 from yolo_rocm.vision.camera_motion import STILL, Similarity
 from yolo_rocm.vision.track import (
     BLINK_SECONDS,
@@ -68,6 +68,8 @@ class Event:
     zone: str | None = None
     dwell: float | None = None
     """Seconds in the zone, for an exit."""
+    attributes: Attributes | None = field(default=None, hash=False)
+    """What second models have said so far of the object, and of what lies in it."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that apply, ready for JSON."""
@@ -107,6 +109,7 @@ class _Object:
     point: Array | None = None
     rest: _Position | None = None
     """Where and when it last moved."""
+    attributes: Attributes | None = None
 
     @property
     def is_parked(self) -> bool:
@@ -123,6 +126,7 @@ class _Object:
         return max(self.votes, key=self.votes.__getitem__)
 
     def event(self, kind: EventType, at: _Position, **details: Any) -> Event:
+        details["attributes"] = self.attributes
         return Event(kind, at.frame, at.time, self.track_id, self.label, **details)
 
 
@@ -162,6 +166,9 @@ class Analytics:
         previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
         sway = found.sway if isinstance(found, Tracked) else STILL
+        if found.parents is not None and found.attributes is not None:
+            found = replace(found, attributes=np.array(attributes_of(found), object))
+        found = found if found.parents is None else found[found.parents < 0]
         found = without_ignored(found, self.regions, self._size, sway)
         if found.track_ids is None:
             found = self._tracker.update(found, time)
@@ -176,6 +183,8 @@ class Analytics:
         for row, (track_id, label) in enumerate(zip(track_ids, found.labels.tolist(), strict=True)):
             one = self._objects.setdefault(track_id, _Object(track_id))
             one.votes[label] += float(found.scores[row])
+            if found.attributes is not None and found.attributes[row]:
+                one.attributes = (one.attributes or {}) | found.attributes[row]
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
                 one.path.clear()
             one.move_to(_Position(self._frame, self._time, boxes[row], points[row]))
@@ -357,6 +366,7 @@ class Analytics:
         elif entry := side.entry:  # With the entry's label, so that each label's counts balance.
             dwell, side.entry = at.time - entry.time, None
             event = replace(entry, type="exit", frame=at.frame, time=at.time, dwell=dwell)
+            event = replace(event, attributes=one.attributes)
         else:
             event = side.entry = one.event("enter", at, zone=region.name)
         self.counts[region.name, event.label, event.direction or event.type] += 1

@@ -87,7 +87,10 @@ def draw(
     for row in worst_first if style.labels else ():
         words = [" ".join(labels[row].split())[:_LONGEST_LABEL]]
         words += [f" {detections.scores[row]:.2f}"] * style.scores
-        if detections.track_ids is not None:
+        for one in () if detections.attributes is None else detections.attributes[row].values():
+            words.append(f" | {' '.join(one['label'].split())[:_LONGEST_LABEL]}")
+            words += [f" {one['score']:.2f}"] * style.scores
+        if detections.track_ids is not None and detections.track_ids[row] >= 0:
             words.insert(0, f"#{detections.track_ids[row]} ")
         label = _label_image(
             np.hstack([_text_mask(word, font_pixels) for word in words]), colours[row]
@@ -172,7 +175,9 @@ class Trails:
         self._recent.append(
             dict(zip(track_ids, sway.inverse().points(feet).tolist(), strict=False))
         )
-        paths = ([f[track] for f in self._recent if track in f] for track in track_ids)
+        paths = (
+            [f[track] for f in self._recent if track in f and track >= 0] for track in track_ids
+        )
         return [sway.points(np.array(path)) for path in paths]
 
 

@@ -20,6 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from yolo_rocm.errors import ModelError, reason
+from yolo_rocm.models.classifier import ClassifierFile
 from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.system import cache, child
 from yolo_rocm.system.files import replacing, sha256, writing
@@ -280,7 +281,8 @@ def _export_at_any_size(ultralytics: _Ultralytics, checkpoint: Path, tick: Tick)
 
 def _why_unusable(onnx: Path) -> str | None:
     try:
-        OnnxFile(onnx)
+        if not ClassifierFile.of(onnx):
+            OnnxFile(onnx)
     except ModelError as error:
         return error.message.replace(str(onnx), onnx.name).rstrip(".")
     return None

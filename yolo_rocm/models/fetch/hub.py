@@ -8,6 +8,8 @@ import logging
 import os
 import re
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
@@ -27,8 +29,13 @@ _DEFAULT_REVISION = "main"
 _HASH = re.compile(r"[0-9a-f]{64}|[0-9a-f]{40}")
 
 _ADDRESS_FILE = "address.txt"
+_BESIDE_FILE = "configs-fetched"
 _FILES = "files"
 _FOLDER_PATTERN = "[0-9a-f]" * 16
+
+
+class _NoSuchFileError(ModelError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,21 @@ def pull(address: HubAddress) -> Path:
                 log.info("Fetching %s (licence: see %s/%s).", address, _endpoint(), address.repo)
                 _download(address, folder)
     return path
+
+
+def pull_beside(address: HubAddress, names: Iterable[str]) -> None:
+    """Once, adds those of these files that lie in the model's folder or at its repository's top."""
+    folder, done = _path(address).parent, _folder(address) / _BESIDE_FILE
+    with writing(folder), locked(folder.parent.name):
+        if done.exists():
+            return
+        check_online(f"What goes with {address}")
+        for name in names:
+            for file in dict.fromkeys([str(PurePosixPath(address.file).with_name(name)), name]):
+                with suppress(_NoSuchFileError):
+                    _fetch(replace(address, file=file), folder / name)
+                    break
+        done.touch()
 
 
 def downloads() -> dict[HubAddress, Path]:
@@ -190,7 +212,7 @@ def _explain(error: Exception, address: HubAddress, url: str, has_token: bool) -
             f"Check its name. If it is private, {access}.",
         )
     if status == 404:
-        return ModelError(f"There is no file {address}.", f"Check its path at {page}.")
+        return _NoSuchFileError(f"There is no file {address}.", f"Check its path at {page}.")
     return download_error(url, error)
 
 
