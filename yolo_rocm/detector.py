@@ -28,6 +28,7 @@ from yolo_rocm.runtime.second import SecondModel
 from yolo_rocm.runtime.stream import stream
 from yolo_rocm.runtime.supervisor import SupervisedExecutor
 from yolo_rocm.runtime.worker import Workload
+from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.model import ModelSettings, PerChannel, names_several
@@ -150,8 +151,9 @@ class Detector:
     def close(self) -> None:
         """Frees the device's memory."""
         self._is_closed = True
-        for runner in (self._executor, *self._second_models):
-            runner.close()
+        self._executor.close()
+        for model in self._second_models:
+            model.close()
 
     def __enter__(self) -> Self:
         return self
@@ -251,15 +253,16 @@ class Detector:
             loaded = load(replace(settings.model, device=devices[0]))
             self._adopt(settings, ThreadExecutor(*loaded))
         try:  # Before a slow compile.
+            check_detection(replace(settings.detection, classes=None), self.model)
+            log.info("Model: %s.", self.model.description)
             if then := settings.model.then:
                 models = [self.second(one) for one in then]
                 self.chain = Chain(self.model.labels, models, settings.detection.classes)
                 self.settings = settings.but(classes=self.chain.first_classes)
-            check_detection(self.settings.detection, self.model)
+            select_classes(self.labels, settings.detection.classes or ())
         except BaseException:
             self.close()
             raise
-        log.info("Model: %s.", self.model.description)
 
     def _adopt(self, settings: DetectorSettings, executor: Executor) -> None:
         self.settings, self._executor, self._is_closed = settings, executor, False

@@ -100,7 +100,11 @@ class CsvSink(_AppendingSink):
             ]
             for number, row in enumerate(record.get("detections", ()))
         ]
-        blank = [*[None] * len(_DETECTION_COLUMNS), error, *[None] * len(self._task_columns)]
+        blank: list[object] = [
+            *[None] * len(_DETECTION_COLUMNS),
+            error,
+            *[None] * len(self._task_columns),
+        ]
         blank += [record.get("wall_time"), *[None] * len(then)]
         self._file.append(csv_text([(*start, *cells) for cells in detections or [blank]]))
 

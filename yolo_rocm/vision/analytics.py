@@ -166,10 +166,7 @@ class Analytics:
         previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
         sway = found.sway if isinstance(found, Tracked) else STILL
-        if found.parents is not None and found.attributes is not None:
-            found = replace(found, attributes=np.array(attributes_of(found), object))
-        found = found if found.parents is None else found[found.parents < 0]
-        found = without_ignored(found, self.regions, self._size, sway)
+        found = without_ignored(_without_children(found), self.regions, self._size, sway)
         if found.track_ids is None:
             found = self._tracker.update(found, time)
         elif (found.track_ids < 0).any():  # Other trackers give -1 to all their unconfirmed tracks.
@@ -371,6 +368,13 @@ class Analytics:
             event = side.entry = one.event("enter", at, zone=region.name)
         self.counts[region.name, event.label, event.direction or event.type] += 1
         return [event]
+
+
+def _without_children(found: Detections) -> Detections:
+    """What a second detector found is not counted. Its attributes go to its parent."""
+    if found.parents is None:
+        return found
+    return replace(found, attributes=np.array(attributes_of(found), object))[found.parents < 0]
 
 
 def without_ignored(
