@@ -58,8 +58,10 @@ class Detector:
     command-line option of the same name; see docs/library.md.
     """
 
+    settings: DetectorSettings
     _executor: Executor
     _second_models: list[SecondModel]
+    _workload: Workload | None = None
     chain: Chain | None
 
     def __init__(
@@ -181,7 +183,9 @@ class Detector:
     ) -> Self:
         """Returns at once. The model loads in processes that are restarted if they fail."""
         detector, devices = cls.__new__(cls), named_devices(settings.model.device)
-        detector._adopt(settings, SupervisedExecutor(settings, devices, workload, changed))
+        own = settings.but(classes=None) if settings.model.then else settings
+        detector._adopt(settings, SupervisedExecutor(own, devices, workload, changed))
+        detector._workload = workload
         return detector
 
     @property
@@ -203,14 +207,23 @@ class Detector:
     def second_models(self) -> tuple[SecondModel, ...]:
         return tuple(self._second_models)
 
-    def second(self, then: Then, workload: Workload | None = None) -> SecondModel:
-        """Loads a model for crops on the same device. It is closed with this one."""
-        settings = self.settings.model
+    def second(self, then: Then) -> SecondModel:
+        """Loads a model for crops on the same device, once. It is closed with this one."""
+        settings, workload = self.settings.model, self._workload
+        if loaded := next((one for one in self._second_models if one.then == then), None):
+            return loaded
         if not (workload or (engine := self.model.engine).is_gpu or names_several(settings.device)):
             # A thread that spins would take a core from the first model.
             settings = replace(settings, device=engine.device, conserve_cpu=True)
         self._second_models.append(model := SecondModel(then, settings, workload))
         return model
+
+    def load_chain(self) -> None:
+        """Loads --then's models. A service calls it, and it waits until they have started."""
+        if then := self.settings.model.then:
+            models = [self.second(one) for one in then]
+            chain = Chain(self.model.labels, models, self.settings.detection.classes)
+            self.settings, self.chain = self.settings.but(classes=chain.first_classes), chain
 
     @property
     def may_fall_back(self) -> bool:
@@ -255,10 +268,7 @@ class Detector:
         try:  # Before a slow compile.
             check_detection(replace(settings.detection, classes=None), self.model)
             log.info("Model: %s.", self.model.description)
-            if then := settings.model.then:
-                models = [self.second(one) for one in then]
-                self.chain = Chain(self.model.labels, models, settings.detection.classes)
-                self.settings = settings.but(classes=self.chain.first_classes)
+            self.load_chain()
             select_classes(self.labels, settings.detection.classes or ())
         except BaseException:
             self.close()

@@ -264,19 +264,16 @@ def json_rows(found: Detections, with_masks: bool = True) -> list[dict[str, Any]
     ]
 
 
-def attributes_of(found: Detections) -> list[Attributes]:
-    """Each detection's own, and those of what lies in it: a car has its plate's text."""
-    if found.attributes is None:
-        return [{} for _ in range(len(found))]
-    merged: list[Attributes] = [dict(one) for one in found.attributes]
-    inherited: list[Attributes] = [{} for _ in merged]
-    for row in range(len(found))[::-1]:
-        merged[row] = inherited[row] | merged[row]
-        if found.parents is not None and (parent := found.parents[row]) >= 0:
-            for name, one in merged[row].items():
-                best = inherited[parent].get(name, one)
-                inherited[parent][name] = max(one, best, key=lambda each: each["score"])
-    return merged
+def keeping(found: Detections, is_kept: Array) -> Detections:
+    """What is left out gives its attributes to its parent: a car gets its plate's text."""
+    if found.attributes is None or found.parents is None:
+        return found[is_kept]
+    merged = [dict(one) for one in found.attributes]
+    # Children follow their parents, best first, so the best has the last word.
+    for row in np.flatnonzero(~is_kept & (found.parents >= 0))[::-1]:
+        parent = found.parents[row]
+        merged[parent] |= merged[row] | found.attributes[parent]
+    return replace(found, attributes=np.array(merged, object))[is_kept]
 
 
 def is_url(text: str) -> bool:

@@ -10,7 +10,8 @@ import requests
 from deepstack.core import DeepstackException, DeepstackObject
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import graphs, scenes
+from tests.support import graphs, scenes, second_models
+from tests.support.cli import detections
 from tests.support.serving import serving
 from yolo_rocm import Detector
 from yolo_rocm.inputs.images import read_image
@@ -253,3 +254,17 @@ def test_every_format_of_a_real_photo(data, yolov8n):
             assert [one["label"] for one in found] == local(file.read_bytes()).labels.tolist(), (
                 file.name
             )
+
+
+def test_second_models_add_to_each_answer(model, photo):
+    shade = second_models.classifier(**second_models.ULTRALYTICS)
+    then = "--then", f"blue={second_models.part_finder()}", "--then", shade
+    with serving("--model", model, *then, "--classes", "blue,b") as server:
+        found = post(server, "/v1/detect", photo.read_bytes(), preview="true").json()
+        predictions = post(server, "/v1/vision/detection", photo.read_bytes()).json()["predictions"]
+    expected = detections(photo, "--model", model, *then, "--classes", "blue,b")
+    assert (found["detections"], len(found["preview"]["shapes"])) == (expected, 5)
+    assert [(one.get("parent"), one["attributes"]["shade"]["label"]) for one in predictions] == [
+        (None, "dark"),
+        *[(0, "dark")] * 4,
+    ]

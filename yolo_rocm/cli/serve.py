@@ -18,6 +18,7 @@ from yolo_rocm.cli.options import (
     option,
     quiet_option,
     shared_model_options,
+    then_options,
     twinned,
 )
 from yolo_rocm.cli.terminal import Command
@@ -87,6 +88,7 @@ _SPARE_SECONDS = 5
     default=ServerSettings.client_timeout,
 )
 @shared_model_options
+@then_options
 @full_decode_option
 @quiet_option
 def serve(models: tuple[str, ...], quiet: bool, **flags: Any) -> None:
@@ -114,6 +116,7 @@ def serve(models: tuple[str, ...], quiet: bool, **flags: Any) -> None:
         if server.zmq:
             listeners.append(ZmqServer(services, server).close)
         with suppress(KeyboardInterrupt):
+            started[0].detector.load_chain()
             services.wait_for_refusal(started)
     log.info("Stopped.")
 

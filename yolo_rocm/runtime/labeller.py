@@ -18,6 +18,7 @@ from yolo_rocm.vision.letterbox import fill_plain_input, letterbox
 from yolo_rocm.vision.yuv import as_bgr
 
 _MIDDLE_GREY = 128
+_MOST_ASPECT = 20
 
 
 class Labeller:
@@ -69,13 +70,16 @@ def _as_line(image: Image, size: Size) -> Image:
 
 
 def _centre_crop(image: Image, size: Size, transform: Transform) -> Image:
-    """With Pillow's filters, which classifiers are trained on. Only the crop is computed."""
+    """With Pillow's filters, which classifiers are trained on."""
+    longest = _MOST_ASPECT * min(image.shape[:2])  # A sliver would be enlarged past all memory.
+    top, left = (max(0, side - longest) // 2 for side in image.shape[:2])
+    image = image[top : top + longest, left : left + longest]
     sides, wanted, resized = np.array(image.shape[:2]), np.array(size), transform.resized
     if resized is None:
         resized = size[0] if size[0] == size[1] else size
     scaled = resized * sides // sides.min() if isinstance(resized, int) else np.array(resized)
     scaled = np.maximum(scaled, wanted)
     start = (scaled - wanted) // 2 if transform.rounds_down else np.round((scaled - wanted) / 2)
-    (top, left), (bottom, right) = (corner * sides / scaled for corner in (start, start + wanted))
-    picture = Pillow.fromarray(image)
-    return np.asarray(picture.resize(size[::-1], transform.resampling, (left, top, right, bottom)))
+    top, left = start.astype(int)
+    picture = Pillow.fromarray(image).resize((int(scaled[1]), int(scaled[0])), transform.resampling)
+    return np.asarray(picture)[top : top + size[0], left : left + size[1]].copy()

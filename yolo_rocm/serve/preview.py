@@ -1,14 +1,16 @@
 """What a worker adds for a request: its own threshold, and the picture and shapes for the page."""
 
 from base64 import b64encode
+from dataclasses import replace
 
 import cv2
 
+from yolo_rocm.stages.then import Chain, ThenStage
 from yolo_rocm.types import Detections, Image, Result
 from yolo_rocm.vision.draw import class_colour, skeleton
 from yolo_rocm.vision.masks import outline
 
-PREVIEW = "preview"
+PREVIEW, _PIXELS = "preview", "pixels"
 _LONGEST_SIDE = 1600
 
 
@@ -22,6 +24,27 @@ def as_requested(requests: list[tuple[float, bool]], results: list[Result]) -> l
                 result.notes[PREVIEW] = preview(result.frame.image, result.detections)
         finished.append(result)
     return finished
+
+
+def with_pixels(requests: list[tuple[float, bool]], results: list[Result]) -> list[Result]:
+    """For second models, which run in other processes. Only the worker decodes an upload."""
+    finished = as_requested([(threshold, False) for threshold, _ in requests], results)
+    for (_, wants_preview), result in zip(requests, finished, strict=True):
+        if result.error is None and (wants_preview or len(result.detections)):
+            result.notes[_PIXELS] = result.frame.image
+    return finished
+
+
+def after_second_models(
+    chain: Chain, requests: list[tuple[float, bool]], results: list[Result]
+) -> list[Result]:
+    """Takes what `with_pixels` gave."""
+    whole = (
+        one.but(replace(one.frame, _pixels=one.notes.pop(_PIXELS))) if _PIXELS in one.notes else one
+        for one in results
+    )
+    results = list(map(ThenStage(chain).apply, whole))
+    return as_requested([(-1, wants_preview) for _, wants_preview in requests], results)
 
 
 def preview(image: Image, found: Detections) -> dict[str, object]:

@@ -14,6 +14,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.records import json_record
 from yolo_rocm.serve.preview import PREVIEW
 from yolo_rocm.serve.service import Answer, Service, Services, UnavailableError
+from yolo_rocm.types import json_rows
 from yolo_rocm.web.replies import RefusedError, json_response
 from yolo_rocm.web.request import Form, Request
 from yolo_rocm.web.routing import Methods, RouteTable, Table, metrics_handler, page_routes
@@ -87,6 +88,8 @@ class Routes(RouteTable):
                 found.labels.tolist(), found.scores.tolist(), corners, strict=True
             )
         ]
+        for prediction, row in zip(predictions, json_rows(found, with_masks=False), strict=True):
+            prediction |= {key: row[key] for key in ("attributes", "parent") if key in row}
         # One more would crash Frigate's detector, which is the client that sends no threshold.
         if not form.text("min_confidence"):
             del predictions[_FRIGATE_ROWS:]

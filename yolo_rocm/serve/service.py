@@ -19,7 +19,7 @@ from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.runtime.supervisor import STAND_IN_NOTE
 from yolo_rocm.runtime.worker import Ready, Workload
-from yolo_rocm.serve.preview import as_requested
+from yolo_rocm.serve.preview import after_second_models, as_requested, with_pixels
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.system.workers import Lane, Worker
@@ -129,7 +129,8 @@ class Service:
         workload = Workload(
             server.deadline, _GPU_BATCH, batch, spare_lanes=_LANES - 1, may_idle=True, name=name
         )
-        self._executor = Detector.for_service(self._settings, workload, self._note).supervisor
+        self.detector = Detector.for_service(self._settings, workload, self._note)
+        self._executor = self.detector.supervisor
         self._condition, (self.worker,) = self._executor.condition, self._executor.workers
         metrics.ready.labels(name).set_function(lambda: self.answering() is not None)
         metrics.queued.labels(name).set_function(lambda: len(self._jobs))
@@ -165,7 +166,13 @@ class Service:
         return job.future
 
     def answering(self) -> Worker | None:
-        return next(iter(self._executor.answering()), None)
+        return next(iter(self._executor.answering()), None) if self._has_second_models else None
+
+    @property
+    def _has_second_models(self) -> bool:
+        """Whether all that --then names can answer."""
+        chain, models = self.detector.chain, self.detector.second_models
+        return not self._settings.model.then or bool(chain and all(m.is_ready for m in models))
 
     def status(self) -> dict[str, object]:
         """Its entry in /healthz."""
@@ -206,7 +213,7 @@ class Service:
 
     def abandon(self) -> None:
         """Stops the worker now."""
-        self._executor.close()
+        self.detector.close()
 
     def _rate_and_median_ms(self) -> tuple[float, float | None]:
         answers, now = self._recent.copy(), time.monotonic()  # Other threads append to it.
@@ -219,6 +226,9 @@ class Service:
     def _not_ready(self) -> _NotReadyError | None:
         """None if requests may be queued: they wait for a load, but not a compile or restart."""
         worker, loading = self.worker, (self.worker, self._executor.stand_in)
+        if not self._has_second_models:
+            message = f'The second models of "{self.name}" are not ready.'
+            return _NotReadyError(message, "Try again later.")
         if self.answering() or any(one and one.state == "starting" for one in loading):
             return None
         state, error = worker.state, worker.error
@@ -246,11 +256,13 @@ class Service:
         self._metrics.batches.labels(self.name).observe(len(jobs))
         sources = [Source("image", "", content=job.image) for job in jobs]
         # Weaker boxes never suppress stronger ones, so each request can be filtered later.
-        settings = self._settings.but(score_threshold=min(job.threshold for job in jobs))
-        finish = partial(as_requested, [(job.threshold, job.wants_preview) for job in jobs])
+        settings = self.detector.settings.but(score_threshold=min(job.threshold for job in jobs))
+        requests, chain = [(job.threshold, job.wants_preview) for job in jobs], self.detector.chain
+        finish = partial(with_pixels if chain else as_requested, requests)
         engine = lane.worker.status.model.engine
         try:
             results, seconds = self._executor.run(lane, sources, settings, finish=finish)
+            results = after_second_models(chain, requests, results) if chain else results
         except DeviceError as error:
             for job in jobs:
                 self._finish(
@@ -312,9 +324,8 @@ class Services:
                 raise SettingError(
                     f'Two models are called "{name}".', "Name them: --model NAME=FILE."
                 )
-            service = Service(
-                name, path, self._settings, self._server, self.metrics, self._changed.set
-            )
+            settings = self._settings.but(then=()) if self._by_name else self._settings
+            service = Service(name, path, settings, self._server, self.metrics, self._changed.set)
             self._by_name = {**self._by_name, name: service}  # Readers take no lock.
         return service
 

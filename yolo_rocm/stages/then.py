@@ -31,7 +31,7 @@ from yolo_rocm.types import (
     Labels,
     Masks,
     Result,
-    attributes_of,
+    keeping,
 )
 from yolo_rocm.vision.boxes import area, nms
 from yolo_rocm.vision.draw import crop
@@ -194,11 +194,7 @@ class ThenStage(ResultStage):
                 _add_attribute(found, result, (number, step), ballots, ask)
             else:
                 found = _with_children(found, step, ask)
-        if (is_kept := chain.reported[found.class_ids]).all():
-            return found
-        if found.attributes is not None:  # A car keeps the text of a plate that is left out.
-            found = replace(found, attributes=np.array(attributes_of(found), object))
-        return found[is_kept]
+        return keeping(found, chain.reported[found.class_ids])
 
 
 def _ask(result: Result, step: int, model: CropModel, callers: int, boxes: Array) -> list[Any]:
@@ -206,7 +202,7 @@ def _ask(result: Result, step: int, model: CropModel, callers: int, boxes: Array
     answers = result.notes.setdefault(ANSWERS, {})
     keys = [f"{step} {box}" for box in boxes.round(2).astype(str).tolist()]
     if REPLAYED not in result.notes and keys:
-        crops = [crop(result.frame.image, box) for box in boxes]
+        crops = [crop(result.frame.image, box.round()) for box in boxes]
         for key, found in zip(keys, model(crops, callers=callers), strict=True):
             rows = np.column_stack([found.boxes, found.scores, found.class_ids]).tolist()
             answers[key] = rows if model.labels else (found.names[0], float(found.scores[0]))
@@ -271,7 +267,7 @@ def _with_children(found: Detections, step: Step, ask: Callable[[Array], list[An
     if not any(map(len, parts)):
         return found
     parents, rows = np.repeat(taken, list(map(len, parts))), np.concatenate(parts)
-    boxes = rows[:, :4] + np.tile(np.floor(found.boxes[parents, :2]), 2)
+    boxes = rows[:, :4] + np.tile(found.boxes[parents, :2].round(), 2)
     class_ids = rows[:, 5].astype(np.int64) + (step.first_class or 0)
     kept = nms(boxes, rows[:, 4], class_ids, DEFAULT_NMS_THRESHOLD)
     boxes, count = boxes[kept], len(kept)

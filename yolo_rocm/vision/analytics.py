@@ -22,7 +22,7 @@ from yolo_rocm.settings.regions import (
     offsets_from_area,
     parse_regions,
 )
-from yolo_rocm.types import Array, Attributes, Detections, Size, attributes_of
+from yolo_rocm.types import Array, Attributes, Detections, Size, keeping
 from yolo_rocm.vision.camera_motion import STILL, Similarity
 from yolo_rocm.vision.track import (
     BLINK_SECONDS,
@@ -115,6 +115,10 @@ class _Object:
     def is_parked(self) -> bool:
         return self.rest is not None and self.path[-1].time - self.rest.time >= STILL_SECONDS
 
+    def vote(self, label: str, score: float, attributes: Attributes) -> None:
+        self.votes[label] += score
+        self.attributes = ((self.attributes or {}) | attributes) or None
+
     def move_to(self, at: _Position) -> None:
         self.path.append(at)
         rest = self.rest or at
@@ -166,7 +170,8 @@ class Analytics:
         previous, self._frame_seconds = self._time, min(time - self._time, _GONE_SECONDS)
         self._frame, self._time = self._frame + 1 if frame is None else frame, float(time)
         sway = found.sway if isinstance(found, Tracked) else STILL
-        found = without_ignored(_without_children(found), self.regions, self._size, sway)
+        found = found if found.parents is None else keeping(found, found.parents < 0)
+        found = without_ignored(found, self.regions, self._size, sway)
         if found.track_ids is None:
             found = self._tracker.update(found, time)
         elif (found.track_ids < 0).any():  # Other trackers give -1 to all their unconfirmed tracks.
@@ -176,12 +181,10 @@ class Analytics:
         points = _at_rest(found.boxes, self._size, sway)
         open_tracks = found.open_tracks if isinstance(found, Tracked) else None
         events += self._end_lost(open_tracks, set(track_ids))
-        steps = []
+        steps, attributes = [], [{}] * len(found) if found.attributes is None else found.attributes
         for row, (track_id, label) in enumerate(zip(track_ids, found.labels.tolist(), strict=True)):
             one = self._objects.setdefault(track_id, _Object(track_id))
-            one.votes[label] += float(found.scores[row])
-            if found.attributes is not None and found.attributes[row]:
-                one.attributes = (one.attributes or {}) | found.attributes[row]
+            one.vote(label, float(found.scores[row]), attributes[row])
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
                 one.path.clear()
             one.move_to(_Position(self._frame, self._time, boxes[row], points[row]))
@@ -368,13 +371,6 @@ class Analytics:
             event = side.entry = one.event("enter", at, zone=region.name)
         self.counts[region.name, event.label, event.direction or event.type] += 1
         return [event]
-
-
-def _without_children(found: Detections) -> Detections:
-    """What a second detector found is not counted. Its attributes go to its parent."""
-    if found.parents is None:
-        return found
-    return replace(found, attributes=np.array(attributes_of(found), object))[found.parents < 0]
 
 
 def without_ignored(

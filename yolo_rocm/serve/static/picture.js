@@ -5,7 +5,8 @@ import { byId, html, percent, svg } from "./elements.js";
 const LABEL_PIXELS = 14;
 const picture = byId("picture");
 
-const caption = ({ label, score }) => `${label} ${percent(score)}`;
+const scored = ({ label, score }) => `${label} ${percent(score)}`;
+const caption = (one) => [one, ...Object.values(one.attributes ?? {})].map(scored).join(" | ");
 
 function cornersOf({ box: [left, top, right, bottom], polygon }) {
   return polygon ?? [[left, top], [right, top], [right, bottom], [left, bottom]];

@@ -1,0 +1,227 @@
+import json
+from pathlib import Path
+from unittest.mock import ANY
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import recorder, scenes
+from tests.support.cli import detections, error_of, records, run
+from tests.support.recorder import frames
+from tests.support.second_models import ULTRALYTICS, classifier, part_finder, recogniser
+from yolo_rocm import Detector, InputError
+from yolo_rocm.runtime.labeller import Labeller
+
+pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+BRIGHT = {"label": "bright", "score": pytest.approx(0.953, abs=0.001)}
+DARK = {"label": "dark", "score": pytest.approx(0.947, abs=0.001)}
+PLATE = [48, 16, 64, 32]
+READS_PLATES = "--then", "red=parts.onnx", "--then", "plate=ocr.onnx"
+
+
+@pytest.fixture
+def shade():
+    return classifier(**ULTRALYTICS)
+
+
+@pytest.fixture
+def car():
+    """A red square with a green corner, and a blue one."""
+    part_finder(), recogniser(character="r\ng\nb")
+    image = scenes.two_squares()
+    image[16:32, 48:64] = 0, 255, 0
+    return scenes.save(image, "car.png")
+
+
+class TestClassifier:
+    def test_each_detection_of_its_classes_gains_an_attribute(self, photo, shade):
+        red, blue = detections(photo, "--then", shade)
+        assert (red["attributes"], blue["attributes"]) == ({"shade": BRIGHT}, {"shade": DARK})
+        red, blue = detections(photo, "--then", f"blue={shade}")
+        assert (red, blue["attributes"]) == (detections(photo)[0], {"shade": DARK})
+
+    def test_a_crop_is_from_the_full_size_picture(self, shade):
+        image = np.zeros((768, 1024, 3), np.uint8)
+        image[:256, 256:512, 2] = 255
+        seen, original = [], Labeller._fitted
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Labeller, "_fitted", lambda s, i: seen.append(i.shape) or original(s, i))
+            detections(scenes.save(image, "large.jpg"), "--then", shade)
+        assert seen == [(256, 256, 3)]
+
+    @pytest.mark.parametrize("batch", [1, 3, "batch"])
+    def test_logits_and_any_batch_give_the_same(self, photo, batch):
+        shade = classifier(batch=batch, softmax=False, **ULTRALYTICS)
+        found = [one["attributes"]["shade"] for one in detections(photo, "--then", shade)]
+        assert found == [BRIGHT, DARK]
+
+    def test_it_is_refused_if_nothing_says_how_pixels_are_scaled(self, photo):
+        shade = classifier(names=None)
+        assert "--then-set shade.mean=0.485" in error_of("detect", photo, "--then", shade)
+        Path("names.txt").write_text("dark\nbright\n")
+        sets = (f"--then-set={text}" for text in ("mean=0", "shade.std=1", "labels=names.txt"))
+        assert detections(photo, "--then", shade, *sets)[0]["attributes"] == {"shade": BRIGHT}
+
+    @pytest.mark.parametrize(
+        "files",
+        [
+            {
+                "config.json": {
+                    "label_names": ["dark", "bright"],
+                    "pretrained_cfg": {"input_size": [3, 32, 32], "mean": [0.1] * 3, "std": [0.9]},
+                }
+            },
+            {
+                "config.json": {"id2label": {"1": "bright", "0": "dark"}},
+                "preprocessor_config.json": {"size": 32, "image_mean": [0.1], "image_std": [0.9]},
+            },
+        ],
+        ids=["timm", "transformers"],
+    )
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+    def test_its_library_says_it_in_a_file_beside_it(self, photo, files, encoding):
+        shade = classifier("hub/onnx/shade.onnx", names=None)
+        for name, content in files.items():
+            Path("hub", name).write_text(json.dumps(content), encoding)
+        red, blue = (one["attributes"]["shade"] for one in detections(photo, "--then", shade))
+        assert (red, blue["score"]) == (BRIGHT, pytest.approx(0.972, abs=0.001))
+
+    def test_the_config_of_another_model_is_not_taken(self, photo):
+        config = {"input_size": [3, 32, 32], "mean": [0], "std": [1]}
+        Path("config.json").write_text(json.dumps({"num_classes": 9, "pretrained_cfg": config}))
+        assert "Nothing says how" in error_of("detect", photo, "--then", classifier())
+
+    def test_a_failure_is_an_error_on_that_input(self, photo):
+        shade = classifier(poison=True, **ULTRALYTICS)
+        red = scenes.save(frames("1")[0], "red.png")
+        failed, good = records(photo, red, "--then", shade, status=1)
+        assert 'The second model "shade": Its output holds NaN' in failed["error"]
+        assert ("detections" in failed, good["detections"][0]["attributes"]) == (
+            False,
+            {"shade": BRIGHT},
+        )
+        with (
+            Detector("squares.onnx", then=shade) as detector,
+            pytest.raises(InputError, match="NaN"),
+        ):
+            detector(photo)
+
+    def test_as_the_first_model_it_points_to_then(self, photo, shade):
+        assert "--then shade.onnx" in error_of("detect", photo, "--model", shade)
+
+
+class TestChain:
+    def test_a_detector_adds_children_whose_text_is_read(self, car):
+        blue, red, plate = detections(
+            car,
+            *READS_PLATES,
+            "--then-set",
+            "parts.score-threshold=0.5",
+            "--classes",
+            "red,blue,plate",
+        )
+        assert [blue, red] == detections(car)
+        assert plate == {
+            **{"box": PLATE, "score": ANY, "class_id": 4, "label": "plate", "parent": 1},
+            "attributes": {"ocr": {"label": "g", "score": pytest.approx(1, abs=0.01)}},
+        }
+
+    def test_classes_may_name_the_child_alone_or_the_parent_alone(self, car):
+        (plate,) = detections(car, *READS_PLATES, "--classes", "plate")
+        assert (plate["box"], "parent" in plate) == (PLATE, False)
+        (red,) = detections(car, *READS_PLATES, "--classes", "red")
+        assert red["attributes"] == plate["attributes"]
+        said = run("detect", car, *READS_PLATES[:2], "--classes", "red").stderr
+        assert 'leaves out all that "parts" finds' in said
+
+    def test_ctc_keeps_a_repeat_only_across_a_blank(self):
+        colours = {"r": (0, 0, 255), "g": (0, 255, 0), "b": (255, 0, 0), "-": (128,) * 3}
+        line = np.hstack([np.full((48, 40, 3), colours[one], np.uint8) for one in "rr-rgb"])
+        Path("letters.txt").write_text("R\r\nG\r\nB\r\n")
+        own = {"mean": 0.5, "std": 0.5, "channel_order": "bgr", "labels": "letters.txt"}
+        with Detector("squares.onnx", then={"model": recogniser(), **own}) as detector:
+            read, blank = detector.second_models[0]([line, line[:, 80:120]])
+        assert (read.names, blank.names, blank.scores[0]) == (("RRGB",), ("",), 0)
+
+    def test_indexing_keeps_parents_right(self, car):
+        with Detector(
+            "squares.onnx", then=["red=parts.onnx", "plate=ocr.onnx"], classes="red,blue,plate"
+        ) as detector:
+            found, (streamed,) = detector(car), detector.stream(car)
+            assert detector.names == ("red", "green", "blue", "r", "plate", "b")
+        assert found.to_json() == streamed.detections.to_json()
+        assert found.parents.tolist() == [-1, -1, 1]
+        assert (found[[2, 0, 1]].parents.tolist(), found[::2].parents.tolist()) == (
+            [2, -1, -1],
+            [-1, -1],
+        )
+        assert found.to_pandas()["attributes"][2]["ocr"]["label"] == "g"
+
+    def test_every_format_gains_the_fields(self, car):
+        flags = car, *READS_PLATES, "--classes", "red,plate"
+        for name in ("r.csv", "r.parquet", "r.json"):
+            run("detect", *flags, "--results", name)
+        assert pd.read_csv("r.csv").iloc[1][["parent", "ocr_label"]].tolist() == [0, "g"]
+        for plate in (
+            pd.read_parquet("r.parquet")["detections"][0][1],
+            json.loads(Path("r.json").read_text())[1],
+        ):
+            assert (plate["parent"], plate["attributes"]["ocr"]["label"]) == (0, "g")
+        assert "plate 0.863, ocr: g 1.000" in run("detect", *flags).stdout
+        drawn = cv2.imread("output.jpg")
+        run("detect", car, *READS_PLATES[:2], "--classes", "red,plate")
+        assert not np.array_equal(drawn, cv2.imread("output.jpg"))
+
+    def test_children_of_masks_and_poses_fit_their_arrays(self, data):
+        for first in ("yolov8n-seg-320", "yolo11n-pose"):
+            second = data / "models/yolo11n-320.onnx"
+            flags = "--model", data / f"models/{first}.onnx", "--then", f"person={second}"
+            found = detections(data / "photos/zidane.jpg", *flags)
+            children = [one for one in found if "parent" in one]
+            assert children
+            assert all(found[child["parent"]]["label"] == "person" for child in children)
+            run("detect", data / "photos/zidane.jpg", *flags, "--output", "drawn.jpg")
+
+    @pytest.mark.parametrize(
+        ("flags", "cause"),
+        [
+            (["--then", "plate=ocr.onnx"], 'there is no class "plate"'),
+            (["--then", "red="], "names no model"),
+            (["--then", "ocr.onnx", "--then-set", "colour=1"], 'no setting "colour"'),
+            (["--then", "ocr.onnx", "--then-set", "other.mean=0"], "Start it with one of: ocr"),
+            (["--then", "ocr.onnx", "--then", "a/ocr.onnx"], "Two --then models are called"),
+            (
+                ["--then", "parts.onnx", "--then-set", "score-threshold=high"],
+                "parts.score-threshold",
+            ),
+            (
+                [*READS_PLATES, "--classes", "plate", "--objects", "o.csv", *recorder.GATE],
+                "not tracked",
+            ),
+            ([*READS_PLATES, "--dataset", "set"], "--dataset cannot take --then"),
+        ],
+    )
+    def test_wrong_usage_is_refused(self, car, flags, cause):
+        assert cause in error_of("detect", car, *flags, status=2)
+
+
+class TestTracking:
+    def test_an_object_is_looked_at_a_few_times_and_the_answers_vote(self, shade, monkeypatch):
+        looks, original = [], Labeller._fitted
+        monkeypatch.setattr(Labeller, "_fitted", lambda s, i: looks.append(1) or original(s, i))
+        clip = recorder.save(frames("1", (235, 0, 0)) + frames("1" * 9), "a.mp4")
+        found = [one["detections"][0] for one in records(clip, "--track", "--then", shade)]
+        labels = [one["attributes"]["shade"]["label"] for one in found]
+        assert (len(looks), labels[0], set(labels[4:])) == (3, "dark", {"bright"})
+        assert 0.5 < found[-1]["attributes"]["shade"]["score"] < 0.7
+
+    def test_events_carry_the_text_of_a_plate_that_is_not_counted_itself(self, car):
+        clip = recorder.save([cv2.imread(str(car))] * 4, "a.mp4")
+        flags = "--classes", "red,plate", "--events", "events.jsonl", "--output", "drawn.mp4"
+        red, plate = records(clip, *READS_PLATES, *flags)[-1]["detections"]
+        assert (red["track_id"], "track_id" in plate) == (1, False)
+        assert [(e["label"], list(e["attributes"])) for e in recorder.events()] == [
+            ("red", ["ocr"])
+        ] * 2
