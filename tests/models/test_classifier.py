@@ -30,7 +30,7 @@ def assert_same_as_its_library(data, yolov8n, repository, python, **variables):
         boxes = detector(image).boxes
     crops = [f"{number}.png" for number in range(len(boxes))]
     for name, box in zip(crops, boxes, strict=True):
-        cv2.imwrite(name, crop(image, box))
+        cv2.imwrite(name, crop(image, box.round()))
     command = [python, "-P", SCRIPT, repository, "exported", *crops]
     printed = subprocess.check_output(command, env=os.environ | variables, text=True)
     expected = [json.loads(line) for line in printed.splitlines()]

@@ -181,10 +181,14 @@ class Analytics:
         points = _at_rest(found.boxes, self._size, sway)
         open_tracks = found.open_tracks if isinstance(found, Tracked) else None
         events += self._end_lost(open_tracks, set(track_ids))
-        steps, attributes = [], [{}] * len(found) if found.attributes is None else found.attributes
+        steps = []
         for row, (track_id, label) in enumerate(zip(track_ids, found.labels.tolist(), strict=True)):
             one = self._objects.setdefault(track_id, _Object(track_id))
-            one.vote(label, float(found.scores[row]), attributes[row])
+            one.vote(
+                label,
+                float(found.scores[row]),
+                {} if found.attributes is None else found.attributes[row],
+            )
             if one.path and not one.is_confirmed and previous - one.path[-1].time > BLINK_SECONDS:
                 one.path.clear()
             one.move_to(_Position(self._frame, self._time, boxes[row], points[row]))
