@@ -29,6 +29,11 @@ UTC = "2026-03-01T07:00:05.000000Z"
         ("Video 2026-03-01 at 8.00.05 PM.mov", "20:00:05"),
         ("Video 2026-03-01 at 12.00.05 AM.mov", "00:00:05"),
         ("2026-03-01/08-00-05.mp4", "08:00:05"),
+        ("2026-03-05/2026-03-01/08-00-05.mp4", "08:00:05"),
+        ("2026-03-01/260301_080005.mp4", "08:00:05"),
+        ("2026-03-01/01-03-26_08-00-05.mp4", "08:00:05"),
+        ("2026-03-01/030126_080005.mp4", "08:00:05"),
+        ("2026-03-01/080005_081505.mp4", "08:00:05"),
         ("2026/03/01/080005.mp4", "08:00:05"),
         ("2026-03-01/08/door/00.05.mp4", "08:00:05"),
         ("2026-03-01/001/dav/08/08.00.05-08.15.00[R][0@0][0].dav", "08:00:05"),
@@ -57,6 +62,7 @@ def test_no_time_is_invented(name):
         ("a.avi", {"creation_time": "2026-03-01 08:00:05"}, "08:00:05"),
         ("a.mp4", {"creation_time": UTC, "com.android.version": "14"}, "06:59:55+00:00"),
         ("20260301_080005.mp4", {"creation_time": UTC}, "08:00:05+01:00"),
+        ("20260301_070005.mp4", {"creation_time": UTC}, "07:00:05+00:00"),
         ("20260301_080705.mp4", {"creation_time": UTC}, "08:07:05"),
         (
             "a.mov",
@@ -67,6 +73,15 @@ def test_no_time_is_invented(name):
 )
 def test_a_zone_comes_only_from_the_file(name, tags, expected):
     assert video_start(name, tags, 10).isoformat() == f"2026-03-01T{expected}"
+
+
+@pytest.mark.parametrize(
+    ("stored", "seconds"),
+    [("08:15:05", 900), ("09:00:05", 3600), ("08:45:05", 9)],
+)
+def test_the_time_of_a_files_end_gives_no_zone(stored, seconds):
+    tags = {"creation_time": f"2026-03-01T{stored}Z"}
+    assert video_start("20260301_080005.mp4", tags, seconds).isoformat() == "2026-03-01T08:00:05"
 
 
 @pytest.mark.usefixtures("default_to_the_small_model")

@@ -34,6 +34,7 @@ def test_a_folder_gives_the_events_of_the_same_footage_in_one_file():
     assert 'Joined 10 files as one recording of 0:00:40, from "door/20260301_080000.mp4"' in said
     assert "Objects: red 1, blue 1.\n" in said
     assert "Detections" not in said
+    assert "Nothing detected" not in said
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,13 @@ def test_a_folder_gives_the_events_of_the_same_footage_in_one_file():
 )
 def test_files_join_across_midnight_however_they_are_named(pattern):
     record(STAYS, pattern, start=START + timedelta(hours=16, seconds=-4))
+    assert len(entries("in")) == 1
+
+
+def test_a_dahua_recording_goes_on_when_motion_starts_a_new_file():
+    for second, cause in ((0, "R"), (4, "M")):
+        name = f"in/2026-03-01/001/dav/08/08.00.0{second}-08.00.0{second + 4}[{cause}][0@0][0].mp4"
+        recorder.save(STAYS[:8], name)
     assert len(entries("in")) == 1
 
 
@@ -67,6 +75,16 @@ def test_segments_of_one_stream_join_by_its_clock_and_get_no_wall_time(suffix):
     assert "wall_time" not in entry
     entries("in", "--start-time", "2026-03-01 08:00")
     assert events()[-1]["wall_time"] == "2026-03-01T08:00:07.500"
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "flv", "mp4"])
+def test_sound_that_outlasts_each_files_picture_adds_no_time(suffix):
+    for name in record(STAYS, seconds=2):
+        longer = "-f", "lavfi", "-i", "sine=d=2.7", "-c:v", "copy", "-c:a", "aac"
+        ffmpeg("-i", name, *longer, Path(name).with_suffix(f".1.{suffix}"))
+        Path(name).unlink()
+    entries("door")
+    assert [e["dwell"] for e in events() if "dwell" in e] == [pytest.approx(7.5, abs=0.05)]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +146,13 @@ def test_snapshots_between_the_files_do_not_break_a_recording():
     assert len(entries("door")) == 1
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_file_does_not_break_a_recording(order):
+    Path(empty := recorder.name_at(3)).parent.mkdir()
+    Path(empty).touch()
+    assert len(entries(*sorted([*record(STAYS), empty])[::order], status=1)) == 1
+
+
 def test_a_piped_list_and_the_library_join_files_as_they_come():
     names = record(STAYS)
     assert len(entries("-", stdin="\n".join(names))) == 1
@@ -147,6 +172,18 @@ def test_a_file_in_the_middle_of_a_visit_is_not_sorted_as_empty():
     record(frames("..333333333333......"))
     run("detect", "door", *DOOR, "--sort", "sorted")
     assert [path.name for path in Path("sorted/empty").iterdir()] == ["20260301_080016.mp4"]
+
+
+@pytest.mark.parametrize("lenses", [("....", "3333"), ("3333", "...."), ("3333", "3333")])
+def test_joined_files_with_two_lenses_are_sorted_by_both(lenses):
+    Path("door").mkdir()
+    a, b = (recorder.save(frames(path), f"{n}.mp4") for n, path in enumerate(lenses))
+    for second in (0, 4):
+        ffmpeg("-i", a, "-i", b, "-map", 0, "-map", 1, "-c", "copy", recorder.name_at(second))
+    done = run("detect", "door", *DOOR, "--sort", "sorted", "--print0")
+    assert [path.parent.name for path in Path("sorted").rglob("*.mp4")] == ["red", "red"]
+    assert 'Sorted into "sorted": red 2.' in done.stderr
+    assert done.stdout.count("\0") == 2
 
 
 def test_a_crossing_at_the_end_of_a_file_sorts_that_file():

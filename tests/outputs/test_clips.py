@@ -1,3 +1,4 @@
+import shutil
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support import recorder, videos
 from tests.support.cli import error_of, run
 from tests.support.recorder import DOOR, GATE, RATE, START, TWO_VISITS, ffmpeg, frames, pictures
+from yolo_rocm.outputs.clips import ClipWriter
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 RED_CLIP, BLUE_CLIP = "2026-03-01_08-00-08_red.mp4", "2026-03-01_08-00-27_blue.mp4"
@@ -57,6 +59,7 @@ def test_a_visit_is_copied_across_files_with_its_sound(suffix, sound):
         ("avi", "mjpeg -q:v 2"),
         ("avi", "mpeg4 -q:v 2"),
         ("h264", "libx264 -bf 0"),
+        ("mpg", "libx264 -bf 0"),
     ],
 )
 def test_any_codec_is_copied(suffix, encoder):
@@ -81,6 +84,25 @@ def test_a_clock_that_steps_back_does_not_mislead_the_cut():
     parts = [Path(recorder.save(half, f"{n}.ts")).read_bytes() for n, half in enumerate(halves)]
     Path("a.ts").write_bytes(b"".join(parts))
     assert place_of(clips("a.ts", *DOOR)[1], ["a.ts"]) == (24, 36.5)
+
+
+@pytest.mark.parametrize("flags", [(), ("--blur", "red")])
+@pytest.mark.parametrize("pause", [600, 30_000])
+def test_a_visit_just_after_a_pause_begins_after_it(pause, flags):
+    """As a recorder that is woken by motion writes."""
+    whole = recorder.save(frames("....")[1:] + frames("3333...."), "whole.mp4")
+    later = f"setpts=PTS+gte(N\\,7)*{pause}/TB"
+    ffmpeg("-i", whole, "-vf", later, "-vsync", 0, "-bf", 0, "-force_key_frames", "0,9", "a.mkv")
+    (clip,) = clips("a.mkv", *flags)
+    assert 5 < videos.read(Path("clips", clip))[-1][0] < 7
+
+
+def test_a_visit_just_after_a_file_that_was_cut_short_begins_after_it():
+    footage = numbered(frames("." * 20 + "3333...."))
+    first, second = recorder.record(footage, "door/%Y%m%d_%H%M%S.mkv", seconds=20)
+    Path(first).write_bytes((data := Path(first).read_bytes())[: len(data) * 2 // 3])
+    assert "Joined" in run("detect", "door", "--clips", "clips", status=1).stderr
+    assert place_of("2026-03-01_08-00-20_red.mp4", [second])[0] == 0
 
 
 def test_a_turned_video_stays_upright():
@@ -119,6 +141,38 @@ def test_blurred_clips_show_nobody_and_are_silent(flags):
     with av.open(f"clips/{RED_CLIP}") as file:
         assert len(file.streams.audio) == len(flags)
     assert "sharp ones among them" in error_of("detect", "door", "--clips", "clips")
+
+
+def test_a_blurred_run_removes_the_sharp_clip_that_a_kill_left_half_written(monkeypatch):
+    def killed(files, start, end, path, *_):
+        path.write_bytes(b"sharp")
+        shutil.copytree("clips", "left")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("yolo_rocm.outputs.clips.cut", killed)
+        run("detect", recorder.save(frames("3333"), "a.mp4"), "--clips", "clips", status=130)
+    run("detect", recorder.save(frames("3333"), "b.mp4"), "--clips", "left", "--blur", "red")
+    assert [path.name for path in Path("left").iterdir()] == ["b_00-00-00_red.mp4"]
+
+
+def test_a_file_that_the_recorder_deletes_during_the_scan_costs_only_its_clip(monkeypatch):
+    names, plan = recorder.record(TWO_VISITS), ClipWriter.plan
+
+    def after_deleting(*arguments):
+        Path(names[2]).unlink(missing_ok=True)
+        return plan(*arguments)
+
+    monkeypatch.setattr(ClipWriter, "plan", after_deleting)
+    assert names[2] in run("detect", "door", *DOOR, "--clips", "clips", status=1).stderr
+    assert [path.name for path in Path("clips").iterdir()] == [BLUE_CLIP]
+
+
+def test_a_video_between_photos_gets_its_blurred_clip():
+    recorder.save(frames("..3333"), "card/b.mp4")
+    for name in "ac":
+        recorder.photo(f"card/{name}.jpg")
+    assert clips("card", *DOOR, "--blur", "red") == ["b_00-00-02_red.mp4"]
 
 
 def test_a_second_run_replaces_only_its_own_clips_and_reads_none():

@@ -8,12 +8,14 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import recorder
+from tests.support.cameras import mjpeg
 from tests.support.cli import error_of, run, start, wait_until
 from tests.support.recorder import DOOR, GATE, START, TWO_VISITS, frames, photo, record
+from tests.support.servers import serving
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -29,7 +31,7 @@ def outputs():
     """It takes them away."""
     files = (path for path in Path("out").rglob("*") if ".resume" not in str(path))
     found = {
-        str(path): pd.read_parquet(path).to_json()
+        str(path): pq.read_table(path).to_pylist()
         if path.suffix == ".parquet"
         else path.read_bytes()
         for path in files
@@ -92,6 +94,45 @@ def test_a_changed_file_is_read_again_with_those_whose_tracks_come_from_it():
     resumed = outputs()
     run(*command())
     assert outputs() == resumed
+
+
+@pytest.mark.parametrize("results", ["r.jsonl", None])
+def test_the_first_file_may_grow_and_a_glob_may_gain_files_anywhere(results):
+    _, _, *flags = command(results)
+    recorder.save(TWO_VISITS[:24], first := recorder.name_at(0))
+    others = record(TWO_VISITS, "yard/%Y%m%d_%H%M%S.mp4", seconds=20)
+    run("detect", first, others[0], *flags)
+    names = record(TWO_VISITS, seconds=20)
+    assert frames_read(["detect", names[0], others[0], *flags]) == 40
+    assert frames_read(["detect", *names, *others, *flags]) == 80
+    resumed = outputs()
+    run("detect", *names, *others, *flags)
+    unbroken = outputs()
+    for found in (resumed, unbroken):  # New rows come last.
+        found["rows"] = sorted(found.pop("out/r.jsonl", b"").splitlines())
+    assert resumed == unbroken
+
+
+def test_a_table_that_was_edited_or_is_another_jobs_is_not_replaced():
+    record(frames("33"))
+    run(*command())
+    Path("out/o.csv").write_text("edited")
+    assert "has changed" in error_of(*command())
+    run("detect", recorder.save(frames("3"), "a.mp4"), "--objects", "out/o.csv", "--overwrite")
+    assert "other inputs" in error_of(*command())
+
+
+def test_a_camera_among_the_inputs_does_not_double_the_rows():
+    record(frames("3333"))
+    with serving({"/live": mjpeg(frames("3")[0], 5)}) as (url, _):
+        for _ in range(2):
+            run(*command(None, f"{url}/live"), status=1)
+    assert [row["status"] for row in recorder.rows("out/o.csv")] == ["found", "error"]
+
+
+def test_a_job_that_has_matched_nothing_yet_carries_on():
+    record(frames("........"))
+    assert [frames_read(command("r.jsonl", "--only-matches")) for _ in range(2)] == [16, 0]
 
 
 def test_track_ids_run_on_in_results_alone():

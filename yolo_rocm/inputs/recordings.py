@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +21,9 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.capture_times import seconds_between, time_in_name
 from yolo_rocm.inputs.frames import each_stream
 from yolo_rocm.types import Array, Recording, Source
+
+if TYPE_CHECKING:
+    import av
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +41,9 @@ _MANY_FILES = 100
 _DATED_FOLDER = re.compile(r"(19|20)\d\d([-_./]?\d\d){2}([-_/ T]?\d\d(?=/)|[AP]M)?|(?<=/dav/)\d\d")
 _CHANNEL = r"(?P<channel>(?<![a-z])(?:cam|camera|ch|channel)[-_ ]?\d+)"
 _AFTER_TIME = re.compile(
-    rf"{_CHANNEL}|\d+[-_.:]\d\d[-_.:]\d\d|(?=[a-f]*\d)[0-9a-f]{{6,}}|\d{{3,}}", re.I
+    rf"{_CHANNEL}|\d+[-_.:]\d\d[-_.:]\d\d|(?=[a-f]*\d)[0-9a-f]{{6,}}|\d{{3,}}|\[[A-Z]\]", re.I
 )
-"""An end time, a size or a counter."""
+"""An end time, a size, a counter, or Dahua's letter for what set it off."""
 _SERIAL = re.compile(rf"{_CHANNEL}|[0-9a-f]{{8}}[-0-9a-f]*|\d+(?=\D*$)", re.I)
 
 
@@ -178,12 +181,16 @@ class _File:
             tick, start = float(stream.time_base or 0), start_seconds(container)
             packets = (packet for packet in container.demux(stream) if packet.size)
             first = next((packet.pts for packet in packets), None)
-            clock = ((first or 0) if stream.start_time is None else stream.start_time) * tick
-            seconds = (stream.duration or 0) * tick or (container.duration or 0) / av.time_base
-            if container.format.name.startswith("matroska"):  # It stores when it ends.
-                seconds -= clock
+            # Matroska stores only when its last track ends, and FFmpeg guesses the rest from that.
+            is_matroska = container.format.name.startswith("matroska")
+            has_start = stream.start_time is not None and not is_matroska
+            clock = ((stream.start_time if has_start else first) or 0) * tick
+            seconds, rate = 0 if is_matroska else (stream.duration or 0) * tick, frame_rate(stream)
+            if seconds <= 0 and container.duration:
+                end = container.duration / av.time_base + (0 if is_matroska else start)
+                seconds = _end_of_picture(stream, clock, end, rate) - clock
             if seconds <= 0:
-                seconds = (1 + sum(1 for _ in packets)) / frame_rate(stream)
+                seconds = (1 + sum(1 for _ in packets)) / rate
             form = stream.codec_context.name, stream.height, stream.width
             return _Header(form, clock, clock - start, seconds)
         return None
@@ -260,13 +267,28 @@ class _File:
         return np.empty(0)
 
 
+def _end_of_picture(stream: "av.VideoStream", start: float, end: float, rate: float) -> float:
+    """A container's `end` may be its sound's. It stands if the file is cut short."""
+    import av
+
+    container: Any = stream.container
+    with suppress(av.FFmpegError, ValueError):
+        if (earliest := end - _LONGEST_BREAK_SECONDS) > start + 1:
+            container.seek(round(earliest * av.time_base))
+        times = (one.pts * one.time_base for one in container.demux(stream) if one.pts is not None)
+        seen = float(max(times)) + 1 / rate
+        return seen if seen >= earliest else end
+    return end
+
+
 def _recordings_in(videos: list[Source]) -> list[list[_File]]:
     """Those of several files. Cameras that record side by side may have like names."""
-    if (origin := videos[0].start_time) and all(video.start_time for video in videos):
-        videos.sort(key=lambda video: seconds_between(origin, video.start_time or origin))
+    files = [file for file in map(_File, videos) if file.header]
+    if files and (origin := files[0]._stated) and all(file._stated for file in files):
+        files.sort(key=lambda file: seconds_between(origin, file._stated or origin))
     recordings: list[list[_File]] = []
     open_ones: list[list[_File]] = []
-    for file in map(_File, videos):
+    for file in files:
         fitting = [one for one in open_ones if file.follows(one[-1])]
         open_ones = [one for one in open_ones if _may_go_on(one[-1], file)]
         if fitting:
@@ -278,7 +300,7 @@ def _recordings_in(videos: list[Source]) -> list[list[_File]]:
         else:
             recordings.append(best := [file])
         open_ones = [*(one for one in open_ones if one is not best), best]
-    return [files for files in recordings if len(files) > 1]
+    return [one for one in recordings if len(one) > 1]
 
 
 def _may_go_on(last: _File, newest: _File) -> bool:

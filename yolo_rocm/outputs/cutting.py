@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC
 from fractions import Fraction
 from functools import lru_cache
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ _LEAST_STEP = 90
 """In ticks: a millisecond, which is all that Matroska can tell apart."""
 _FOR_MP4 = {"h264", "hevc", "mpeg4", "av1", "vp9"}
 _LEAST_REORDERING = 2
+_GAP_SECONDS = 1.5
+"""With no frame for so long, footage is missing."""
 _UNINDEXED = av.format.Flags.ts_discont | av.format.Flags.no_timestamps
 
 
@@ -43,19 +46,24 @@ class _Place(NamedTuple):
 
 
 def suffix_for(source: Source) -> str:
-    with _video_of(source) as (_, stream):
-        return ".mp4" if stream.codec_context.codec.canonical_name in _FOR_MP4 else ".mkv"
+    """A file that its recorder has since deleted is reported when it is cut."""
+    with suppress(InputError), _video_of(source) as (_, stream):
+        if stream.codec_context.codec.canonical_name not in _FOR_MP4:
+            return ".mkv"
+    return ".mp4"
 
 
 def cut(
     files: Sequence[Source], start: float, end: float, path: Path, mark: Mark, with_audio: bool
 ) -> None:
     """Times are the recording's. It begins at the last keyframe before `start`."""
-    keyframes = _keyframes(first := files[0])
+    if len(files) > 1 and _keyframes(files[0])[1] < start - files[0].offset:  # Its end is lost.
+        files = files[1:]
+    keyframes, _ = _keyframes(first := files[0])
     if not keyframes:
         raise InputError(f'"{first.name}" has no keyframe to cut at.', "Export it again.")
-    begun = bisect_right(keyframes, start - first.offset, key=lambda place: place.time)
-    keyframe = keyframes[max(0, begun - 1)]
+    begun = bisect_right(keyframes, start - first.offset, key=itemgetter(0))
+    _, keyframe = keyframes[max(0, begun - 1)]
     is_mp4 = suffix_for(first) == ".mp4"
     form, options = ("mp4", {"movflags": "+faststart"}) if is_mp4 else ("matroska", MKV_OPTIONS)
     with av.open(f"file:{path}", "w", form, options) as file:
@@ -154,28 +162,36 @@ def _parameters_of(source: Source) -> bytes | None:
 
 
 @lru_cache(4)
-def _keyframes(source: Source) -> list[_Place]:
+def _keyframes(source: Source) -> tuple[list[tuple[float, _Place]], float]:
+    """Each with the time from which a clip begins at it, and the time from which none does.
+
+    A clip that would begin in a gap begins after it.
+    """
+    keyframes, gap = [], -math.inf
     with ExitStack() as stack:
-        packets = _packets_from(source, None, stack)[1]
-        return [place for packet, place in packets if packet.is_keyframe]
+        for packet, place in _packets_from(source, None, stack)[1]:
+            if packet.is_keyframe:
+                keyframes.append((min(place.time, gap), place))
+            gap = max(gap, place.time + _GAP_SECONDS)
+    return keyframes, gap
 
 
 def _packets_from(
     source: Source, keyframe: _Place | None, stack: ExitStack
 ) -> tuple[av.VideoStream, Iterator[tuple[Any, _Place]]]:
     """A seek that misses the keyframe is made good by reading from the start."""
-    for target in (keyframe, None):
+    # In MPEG-PS, frames can share one packet's position, and then only the first has it.
+    if keyframe and keyframe.position is not None:
         container, stream = stack.enter_context(_video_of(source))
-        _seek(container, source, target)
-        packets = _readable(container, stream)
-        if keyframe is None:
-            return stream, _placed(source, stream, packets, 0, -start_seconds(container))
+        _seek(container, source, keyframe)
         wanted = keyframe.position, keyframe.stored_time
-        packets = dropwhile(lambda packet: (packet.pos, packet.pts) != wanted, packets)  # noqa: B023
-        if first := next(packets, None):
+        packets = dropwhile(lambda one: (one.pos, one.pts) != wanted, _readable(container, stream))
+        if (first := next(packets, None)) and first.is_keyframe:
             rest = chain([first], packets)
             return stream, _placed(source, stream, rest, keyframe.number, keyframe.offset)
-    raise InputError(f'"{source.name}" changed while it was read.', "Run it again.")
+    container, stream = stack.enter_context(_video_of(source))
+    placed = _placed(source, stream, _readable(container, stream), 0, -start_seconds(container))
+    return stream, islice(placed, keyframe.number if keyframe else 0, None)
 
 
 def _seek(container: InputContainer, source: Source, keyframe: _Place | None) -> None:
