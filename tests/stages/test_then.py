@@ -225,3 +225,33 @@ class TestTracking:
         assert [(e["label"], list(e["attributes"])) for e in recorder.events()] == [
             ("red", ["ocr"])
         ] * 2
+
+
+class TestAnswers:
+    def test_a_survey_has_a_row_and_a_folder_for_each_answer(self, shade):
+        red, dim = (255, 0, 0), (230, 0, 0)
+        cells = [([32 * n, 0, 32 * n + 32, 32], colour) for n, colour in enumerate([red, dim, red])]
+        scenes.save(scenes.squares(*cells, (scenes.BLUE_BOX, recorder.BLUE)), "trap/a.png")
+        run("detect", "trap", "--then", f"red={shade}", "--objects", "o.csv", "--sort", "sorted")
+        found = [(row["label"], row["shade_label"], row["count"]) for row in recorder.rows("o.csv")]
+        assert sorted(found) == [("blue", "", "1"), ("red", "bright", "2"), ("red", "dark", "1")]
+        assert sorted(path.name for path in Path("sorted").iterdir()) == ["blue", "bright", "dark"]
+
+    def test_a_resumed_recording_keeps_its_votes(self, car, shade):
+        images = frames("1", (235, 0, 0)) + frames("111") + [cv2.imread(str(car))] * 8
+        names = recorder.record(images, seconds=2)
+        flags = *READS_PLATES, "--then", f"red={shade}", "--classes", "red,plate"
+        flags += "--objects", "o.csv", "--events", "e.jsonl", "--results", "r.jsonl"
+        run("detect", *names, *flags)
+        unbroken = {path: path.read_text() for path in map(Path, ("o.csv", "e.jsonl", "r.jsonl"))}
+        for path in unbroken:
+            path.unlink()
+        for count in (1, 3, 4):
+            said = run("detect", *names[:count], *flags, "--resume").stderr
+        assert ("4 frames in" in said, {path: path.read_text() for path in unbroken}) == (
+            True,
+            unbroken,
+        )
+        assert recorder.rows("o.csv")[-1]["ocr_label"] == "g"
+        other = "--then-set", "shade.letterbox=stretch"
+        assert "not the same then" in error_of("detect", *names, *flags, *other, "--resume")

@@ -82,6 +82,7 @@ class Run:
             inputs.paths,
             self._guard,
             self._drawings,
+            detector.chain,
         )
         self._count = Count(self._report, bool(outputs.output))
         self._journal: Journal | None = None
@@ -131,7 +132,12 @@ class Run:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
         stored, sink, ledger = self._stored_settings(state) if state else {}, None, None
         check = partial(
-            check_earlier_files, outputs, detector.settings.reading, inputs, detector.names
+            check_earlier_files,
+            outputs,
+            detector.settings.reading,
+            inputs,
+            detector.names,
+            self._fields,
         )
         if not (carries_on := outputs.resume and state and state.holds_results()):
             check(None)

@@ -11,6 +11,7 @@ from yolo_rocm.inputs.frames import probed, with_true_kind
 from yolo_rocm.outputs.drawing_paths import DrawingPaths, check_hidden_apart
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.overwrite import RunGuard
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.tables import replaced_tables
 from yolo_rocm.outputs.yolo import EarlierLabels, check_classes
@@ -24,13 +25,14 @@ def check_earlier_files(
     reading: ReadingSettings,
     inputs: Inputs,
     names: Sequence[str],
+    fields: Fields,
     ledger: Ledger | None,
 ) -> None:
     """With a `ledger`, the results are added to, and what is done is not looked at."""
     if inputs.are_all_missing:  # Nothing will be written, and that error is the one to show.
         return
     guard, labels = inputs.guard, outputs.results if outputs.format == "yolo" else None
-    guard.check(*replaced_tables(outputs))
+    guard.check(*replaced_tables(outputs, fields))
     if labels and not ledger:
         check_classes(labels, guard, names)
     elif not ledger and (state := ResumeState.of(outputs)):

@@ -11,12 +11,14 @@ from yolo_rocm.outputs.events import EventWriter
 from yolo_rocm.outputs.objects import ObjectWriter
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.tables import Tables
 from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.stages.count import Footage
 from yolo_rocm.stages.objects import Objects
+from yolo_rocm.stages.then import Chain
 from yolo_rocm.types import Labels, Result
 from yolo_rocm.vision.analytics import Event
 
@@ -35,10 +37,13 @@ class Answers:
         paths: OutputPaths,
         guard: RunGuard,
         drawings: DrawingWriter,
+        chain: Chain | None,
     ) -> None:
         self._outputs, detection = outputs, settings.detection
         wanted = select_classes(labels, detection.classes or ()).nonzero()[0]
-        self._tables = tables = Tables(outputs, guard)
+        if chain and detection.classes:  # The first model also finds what is only looked into.
+            wanted = wanted[chain.reported[wanted]]
+        self._tables = tables = Tables(outputs, guard, Fields.of("detect", chain))
         self._events = EventWriter(tables)
         self._counts = CountWriter(tables, outputs, (labels.names[one] for one in wanted))
         self._objects = Objects(drawings.crop_path)

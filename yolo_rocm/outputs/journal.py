@@ -29,6 +29,7 @@ from yolo_rocm.outputs.stamps import stamp_record, status_of
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.stages.near_miss import NearMiss, near_miss, note_near_miss
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
+from yolo_rocm.stages.then import ANSWERS
 from yolo_rocm.stages.view import CameraView, note_view, tied_regions, view_of
 from yolo_rocm.types import Detections, Frame, Result, Source, Stretch
 from yolo_rocm.vision.camera_motion import Movement, Similarity
@@ -42,7 +43,7 @@ _TABLES = f"""
         key BLOB PRIMARY KEY, signature BLOB, has_rows INTEGER, is_paged INTEGER
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS frames (
-        key BLOB, frame INTEGER, facts TEXT, detections BLOB, PRIMARY KEY (key, frame)
+        key BLOB, frame INTEGER, facts TEXT, detections BLOB, answers TEXT, PRIMARY KEY (key, frame)
     ) WITHOUT ROWID;
     PRAGMA user_version = {_FORMAT};
 """
@@ -150,9 +151,9 @@ class Journal(ResultStage):
             self._has_rows |= has_row
             self._has_failed |= result.error is not None
             if entry := result.notes.get(_ENTRY):
-                self._run(
-                    "REPLACE INTO frames VALUES (?, ?, ?, ?)", name_key(result.source), *entry
-                )
+                answers = json.dumps(result.notes[ANSWERS]) if result.notes.get(ANSWERS) else None
+                key = name_key(result.source)
+                self._run("REPLACE INTO frames VALUES (?, ?, ?, ?, ?)", key, *entry, answers)
 
     def _looked_up(
         self, sources: Iterable[Source]
@@ -206,11 +207,11 @@ class Journal(ResultStage):
             self._forget(key)
 
     def _replay(self, source: Source) -> Iterator[Result]:
-        query = "SELECT frame, facts, detections FROM frames WHERE key = ? AND frame > ? "
+        query = "SELECT frame, facts, detections, answers FROM frames WHERE key = ? AND frame > ? "
         query += "ORDER BY frame LIMIT ?"
         key, index, regions = name_key(source.name), -1, None
         while rows := self._run(query, key, index, _FRAMES_AT_ONCE):
-            for index, facts, packed in rows:
+            for index, facts, packed, answers in rows:
                 seconds, width, height, rate, gaps, taken, miss, movement = json.loads(facts)
                 frame = Frame(
                     source.name, index, seconds, width, height, 0, _NO_PIXELS, rate, source
@@ -221,7 +222,7 @@ class Journal(ResultStage):
                 regions = regions or tied_regions(self._outputs.stages.regions, frame)
                 note_view(result, CameraView(regions, _movement(movement)))
                 note_near_miss(result, miss and NearMiss(*miss))
-                result.notes[REPLAYED] = True
+                result.notes |= {REPLAYED: True, ANSWERS: json.loads(answers or "{}")}
                 yield result
 
     def _forget(self, key: bytes) -> None:

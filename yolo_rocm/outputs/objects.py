@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from yolo_rocm.outputs.records import iso_time
-from yolo_rocm.outputs.tables import OBJECT_COLUMNS, Tables
-from yolo_rocm.outputs.text import csv_text, safe_cell
+from yolo_rocm.outputs.records import attribute_cells, iso_time
+from yolo_rocm.outputs.tables import Tables, object_columns
+from yolo_rocm.outputs.text import as_cell, csv_text
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.stages.count import Footage
 from yolo_rocm.stages.near_miss import near_miss
@@ -36,7 +34,7 @@ class ObjectWriter(ResultStage):
         crop_path: Callable[[Result, int], Path | None],
     ) -> None:
         self._tables, self._thresholds, self._crop_path = tables, thresholds, crop_path
-        self._lists_photos = outputs.lists_photos
+        self._lists_photos, self._columns = outputs.lists_photos, object_columns(tables.fields)
         self._rows: defaultdict[Footage, list[tuple[float, int, _Row]]] = defaultdict(list)
         self._failed: set[object] = set()
 
@@ -68,10 +66,13 @@ class ObjectWriter(ResultStage):
 
     def _labels_in(self, photo: Result) -> Iterator[_Row]:
         found, miss = photo.detections, near_miss(photo)
-        labels = found.labels.tolist()
-        for label in dict.fromkeys(labels):
-            best, rows = labels.index(label), np.flatnonzero(found.labels == label)
-            yield {
+        labels, alike = found.labels.tolist(), defaultdict(list)
+        attributes = [{}] * len(found) if found.attributes is None else found.attributes.tolist()
+        for row, (label, own) in enumerate(zip(labels, attributes, strict=True)):
+            alike[label, *(one["label"] for one in own.values())].append(row)
+        for (label, *_), rows in alike.items():
+            best = rows[0]
+            yield attribute_cells(attributes[best]) | {
                 **{"status": "found", "label": label, "count": len(rows)},
                 "score": round(float(found.scores[best]), 5),
                 "zones": _SEPARATOR.join(_zones_of(photo, found.boxes[rows])),
@@ -84,7 +85,7 @@ class ObjectWriter(ResultStage):
             yield {"status": "empty", "count": 0}
 
     def _write(self, *rows: _Row) -> None:
-        cells = [[_cell(row.get(column)) for column in OBJECT_COLUMNS] for row in rows]
+        cells = [[as_cell(row.get(column)) for column in self._columns] for row in rows]
         self._tables.add("objects", csv_text(cells))
 
 
@@ -97,7 +98,7 @@ def _object_row(footage: Footage, one: TrackedObject, clips: Sequence[Path]) -> 
             dwells[event.zone] += event.dwell or 0
     crossings = [event for event in events if event.line]
     route = [event.line for event in crossings] or [e.zone for e in events if e.type == "enter"]
-    return {
+    return attribute_cells(events[-1].attributes or {}) | {
         **{"source": first.name, "status": "found", "label": one.label, "count": 1},
         "score": round(one.score, 5),
         "wall_time": first.wall_time and iso_time(first.wall_time),
@@ -119,7 +120,3 @@ def _zones_of(photo: Result, boxes: Array) -> Iterator[str]:
     for region in regions:
         if region.kind == "zone" and are_in(region, boxes, size, movement.sway).any():
             yield region.name
-
-
-def _cell(value: object) -> object:
-    return safe_cell(str(value)) if isinstance(value, str | Path) else value

@@ -14,7 +14,7 @@ from yolo_rocm.errors import OutputError, reason
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, safe_name
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.stages.count import Footage
-from yolo_rocm.stages.match import Evidence, matches
+from yolo_rocm.stages.match import Evidence, matches, sorted_as
 from yolo_rocm.stages.stage import REPLAYED
 from yolo_rocm.system.files import replacing, writing
 from yolo_rocm.system.text import printable
@@ -59,8 +59,11 @@ class Sorter:
         for event in events if self._is_wanted and not footage.is_folder else ():
             if event.line or event.zone:
                 start = min(event.time, event.time - (event.dwell or 0) + _ROUNDING)
+                # An object has had its best looks by the time that it leaves a zone.
+                is_early = event.type == "enter" and event.attributes
+                labels = [] if is_early else sorted_as(event.label, event.attributes)
                 for file in footage.files(start, event.time):
-                    self._arrivals.setdefault(file, []).append(event.label)
+                    self._arrivals.setdefault(file, []).extend(labels)
 
     def add(self, result: Result) -> None:
         if not self._is_wanted:

@@ -8,40 +8,46 @@ from pathlib import Path
 from yolo_rocm.outputs.appender import Appender, open_appender
 from yolo_rocm.outputs.marks import Origin, read_mark
 from yolo_rocm.outputs.overwrite import DISPOSABLE, LIVE, Guard, RunGuard, has_content
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
-from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text
+from yolo_rocm.outputs.text import BYTE_ORDER_MARK, csv_text, safe_cell
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.system.files import writing
 
-COUNT_COLUMNS = (
+_COUNT_COLUMNS = (
     "source", "start", "end", "wall_time", "frames", "type", "name", "label", "in", "out",
 )  # fmt: skip
-OBJECT_COLUMNS = (
+_OBJECT_COLUMNS = (
     "source", "status", "label", "count", "score", "wall_time", "last_wall_time", "first_time",
     "last_time", "track_id", "zones", "lines", "from", "to", "crop", "clips", "error",
 )  # fmt: skip
-_HEADERS = {
-    "events": "",
-    "counts": csv_text([COUNT_COLUMNS]),
-    "objects": csv_text([OBJECT_COLUMNS]),
-}
 _EVENT_START = '{"type": "'
 
 
-def replaced_tables(outputs: OutputSettings) -> list[Path]:
+def replaced_tables(outputs: OutputSettings, fields: Fields) -> list[Path]:
     """Those that the guard must allow."""
+    files = ((name, path) for name, path in outputs.tables.items() if path != STDOUT)
     return [
         path
-        for name, path in outputs.tables.items()
-        if not (path == STDOUT or _is_appended_to(name, outputs) or _is_resumed(path, outputs))
+        for name, path in files
+        if not (_is_appended_to(name, outputs, fields) or _is_resumed(path, outputs))
     ]
+
+
+def object_columns(fields: Fields) -> list[str]:
+    return [*_OBJECT_COLUMNS, *fields.attribute_columns]
+
+
+def _header(name: str, fields: Fields) -> str:
+    columns = {"counts": _COUNT_COLUMNS, "objects": object_columns(fields)}.get(name)
+    return csv_text([[*map(safe_cell, columns)]]) if columns else ""
 
 
 class Tables:
     """Any thread may `add`. Only the caller's thread writes files."""
 
-    def __init__(self, outputs: OutputSettings, guard: RunGuard) -> None:
-        self._outputs, self._guard = outputs, guard
+    def __init__(self, outputs: OutputSettings, guard: RunGuard, fields: Fields) -> None:
+        self._outputs, self._guard, self.fields = outputs, guard, fields
         self._unwritten: deque[tuple[str, str]] = deque()
         self._appenders: dict[str, Appender] = {}
         self._files = ExitStack()
@@ -59,12 +65,12 @@ class Tables:
             self._state.note_table_origin(origin)
             self._noted_origin = origin
         for name, path in self._outputs.tables.items():
-            header = _HEADERS[name]
             if name in self._appenders:
                 continue
+            header = _header(name, self.fields)
             if path == STDOUT:
                 appender = open_appender(None, guard, header)
-            elif _is_appended_to(name, self._outputs):
+            elif _is_appended_to(name, self._outputs, self.fields):
                 appender = _appending(path)
             elif guard.has_result or not has_content(path):
                 opening = header and BYTE_ORDER_MARK + header
@@ -96,14 +102,14 @@ def _is_resumed(path: Path, outputs: OutputSettings) -> bool:
     return bool(mark and is_known and Guard(mark.origin, overwrite=False).is_ours(path))
 
 
-def _is_appended_to(name: str, outputs: OutputSettings) -> bool:
+def _is_appended_to(name: str, outputs: OutputSettings, fields: Fields) -> bool:
     """A camera's events cannot be made again, so a run with one adds to a file of their kind."""
-    path, expected = outputs.tables[name], (_HEADERS[name].strip() or _EVENT_START).encode()
+    path, expected = outputs.tables[name], (_header(name, fields) or _EVENT_START).encode()
     if outputs.resume or not (outputs.has_camera and has_content(path)):
         return False
     with writing(path), path.open("rb") as file:
         start = file.read(2 * len(expected)).removeprefix(BYTE_ORDER_MARK.encode())
-    return start.startswith(expected)
+    return start.replace(b"\r", b"").startswith(expected)
 
 
 def _appending(path: Path) -> Appender:

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
+from operator import itemgetter
 
 from yolo_rocm.stages.count import crossings
 from yolo_rocm.stages.view import view_of
-from yolo_rocm.types import Detections, Result
+from yolo_rocm.types import Attributes, Detections, Result
 from yolo_rocm.vision.analytics import are_in
 
 _ENOUGH = 2.0
@@ -15,14 +16,27 @@ _LEAST_WEIGHED_SCORE = 0.25
 _FADING_SECONDS = 2.0
 
 
+def sorted_as(label: str, attributes: Attributes | None) -> list[str]:
+    """What second models say of a detection, or else its own label."""
+    return [one["label"] for one in (attributes or {}).values() if one["label"]] or [label]
+
+
+def scored_labels(found: Detections) -> dict[str, float]:
+    """The best score under each label that the detections are sorted as."""
+    attributes = [None] * len(found) if found.attributes is None else found.attributes
+    rows = zip(found.labels.tolist(), attributes, found.scores.tolist(), strict=True)
+    worst_first = sorted(rows, key=itemgetter(2))
+    return {name: score for label, own, score in worst_first for name in sorted_as(label, own)}
+
+
 def matches(result: Result) -> set[str]:
     """A frame's labels. With lines or zones, those in a zone or just seen to cross a line."""
     found, (regions, movement) = result.detections, view_of(result)
     if not any(region.is_counted for region in regions):
-        return set(found.labels.tolist())
+        return set(scored_labels(found))
     size, labels = (result.frame.height, result.frame.width), crossings(result)
     for zone in (region for region in regions if region.kind == "zone" and len(found)):
-        labels.update(found.labels[are_in(zone, found.boxes, size, movement.sway)].tolist())
+        labels.update(scored_labels(found[are_in(zone, found.boxes, size, movement.sway)]))
     return labels
 
 
@@ -43,8 +57,7 @@ class Evidence:
         seconds = min(max(time - self._time, frame_seconds), _FADING_SECONDS)
         weight, enough = max(1, seconds / _LEAST_WEIGHED_SECONDS), set()
         self._frames, self._time = self._frames + 1, time
-        worst_first = zip(found.labels.tolist()[::-1], found.scores.tolist()[::-1], strict=True)
-        for label, score in dict(worst_first).items():
+        for label, score in scored_labels(found).items():
             before, then = self._sums.get(label, (0, time))
             total = before * math.exp((then - time) / _FADING_SECONDS)
             total += weight * max(score, _LEAST_WEIGHED_SCORE)

@@ -106,6 +106,8 @@ class Objects:
                 del objects[track_id]
         boxes = found.sway.inverse().boxes(found.boxes)
         for row, track_id in enumerate(found.track_ids.tolist()):
+            if track_id < 0:  # A second detector found it.
+                continue
             one, score = objects[track_id], float(found.scores[row])
             one._move_to(boxes[row], footage.time)
             one.score = max(one.score, score)
