@@ -106,6 +106,23 @@ def coco_people(data):
     }
 
 
+def coco_faces(data):
+    """Each photo with a face, and for each face its visible nose and eyes, [2 or 3, 2]."""
+    labels = json.loads((data / "coco/person_keypoints.json").read_text())
+    paths = {photo["id"]: data / "coco/images" / photo["file_name"] for photo in labels["images"]}
+    faces = {}
+    for row in labels["annotations"]:
+        points = np.reshape(row["keypoints"], (-1, 3))[:3]
+        if (is_visible := points[:, 2] == 2)[0] and is_visible[1:].any():
+            faces.setdefault(paths[row["image_id"]], []).append(points[is_visible, :2].astype(int))
+    return dict(sorted(faces.items()))
+
+
+def faces(mask, marked):
+    """Whether all of each face's points are hidden."""
+    return [bool(mask[points[:, 1], points[:, 0]].all()) for points in marked]
+
+
 def panorama(data, size):
     """Three copies of a photo of three, and their boxes. The seam splits the first person."""
     path, people = coco_people(data)[THREE_PEOPLE]

@@ -12,7 +12,7 @@ from yolo_rocm.errors import SettingError
 from yolo_rocm.models import layouts
 from yolo_rocm.models.label_files import names_from
 from yolo_rocm.models.layouts import Layout, anchor_counts, grid_axis
-from yolo_rocm.models.spec import TASK_OF_SUFFIX
+from yolo_rocm.models.spec import TASK_OF_SUFFIX, YUNET
 from yolo_rocm.types import Array, Normalisation, Size
 
 FAMILY_KEY = "yolo_rocm_family"
@@ -111,11 +111,16 @@ class Family:
     """Above 1 for models that rank pairs of box and class."""
     min_reliable_side: int = 0
     """Below this input size it reports wrong boxes with high scores."""
+    names: tuple[str, ...] | None = None
+    keypoint_shape: tuple[int, int] | None = None
+    """These two are set if every model of the family has the same."""
+    crop_size: Size | None = None
+    """Its input size as a second model, in place of the export's."""
 
     @property
     def has_head(self) -> bool:
         """Whether it ends in convolutions over a grid, where the rewrite cuts it."""
-        return self.decoding in ("distances", "offsets", "anchors")
+        return self.decoding in ("distances", "offsets", "anchors", "landmarks")
 
 
 def are_fractions(values: Array) -> bool:
@@ -288,6 +293,19 @@ def _families() -> Iterator[Family]:
     yolox = replace(yolox, letterbox="top-left", corner_padding=114, normalisation=RAW_BGR)
     yield yolox
     yield replace(yolox, name="yolox-decoded", layout=layouts.CELLS, matches=_decodes_like_yolox)
+
+    yield Family(
+        YUNET,
+        layouts.LEVELS,
+        _always,
+        "landmarks",
+        task="pose",
+        letterbox="top-left",
+        normalisation=RAW_BGR,
+        names=("face",),
+        keypoint_shape=(5, 2),
+        crop_size=(256, 256),
+    )
 
     yield Family("nas", layouts.FLAT_SCORE_FIRST, _is_nas_export)
     yield Family("nas-batch", layouts.COUNTED, _always)

@@ -13,6 +13,10 @@ Shape = tuple[int, ...]
 _Width = Callable[[Sequence[Shape], Size], int | None]
 
 _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
+_YUNET_CHANNELS = (1, 1, 4, 10)
+"""Its class score, objectness, box and five landmarks. Each has an output for each stride."""
+ROOT_GUARD = 1e-5
+"""Added under a score's root, which would magnify a fast sigmoid's error around 0."""
 _EVEN_SPREAD = 0.15
 _ROW_SPREAD = 0.1
 """The standard deviation of rows' means: 0.26 for fractions, and under 0.05 for offsets."""
@@ -127,8 +131,26 @@ def _read_offsets(raw: RawOutputs) -> Predictions:
     table = raw.outputs[0][raw.slot].T
     stride_set = _STRIDE_SETS[anchor_counts(raw.size).index(table.shape[1])]
     origins, strides = cells(raw.size, stride_set)
-    boxes = np.vstack([table[:2] + origins, np.exp(table[2:4])]) * strides
-    return _read_objectness(raw)._replace(corners=_corners(boxes))
+    return _read_objectness(raw)._replace(corners=_offset_corners(table, origins, strides))
+
+
+def _offset_corners(offsets: Array, origins: Array, strides: Array) -> Array:
+    return _corners(np.vstack([offsets[:2] + origins, np.exp(offsets[2:4])]) * strides)
+
+
+def _yunet_width(shapes: Sequence[Shape], size: Size) -> int | None:
+    counts = [len(cells(size, [stride])[1]) for stride in _STRIDE_SETS[0]]
+    expected = [(count, channels) for channels in _YUNET_CHANNELS for count in counts]
+    return 1 + _YUNET_CHANNELS[-1] if [shape[1:] for shape in shapes] == expected else None
+
+
+def _read_yunet(raw: RawOutputs) -> Predictions:
+    levels = [output[raw.slot].T for output in raw.outputs]
+    scores, objectness, boxes, points = (np.hstack(levels[n : n + 3]) for n in (0, 3, 6, 9))
+    origins, strides = cells(raw.size, _STRIDE_SETS[0])
+    points = (points + np.tile(origins, (len(points) // 2, 1))) * strides
+    scores = np.sqrt(scores * objectness + ROOT_GUARD)
+    return Predictions(_offset_corners(boxes, origins, strides), scores, points)
 
 
 def _rows_width(leading: int) -> _Width:
@@ -247,6 +269,7 @@ ANCHORED = Layout(
 )
 CELLS = Layout("[batch, {cells}, 5 + classes]", _cells_width(1), _read_objectness)
 OFFSETS = Layout(CELLS.pattern, _cells_width(1), _read_offsets)
+LEVELS = Layout("twelve outputs, four for each stride", _yunet_width, _read_yunet)
 ROWS = Layout("[batch, N, 6]", _rows_width(6), _read_rows, False)
 CENTRED_ROWS = Layout("[batch, N, 7]", _rows_width(6), _read_centred_rows, False)
 FRACTION_ROWS = Layout(ROWS.pattern, _rows_width(6), _read_fraction_rows, False)

@@ -183,7 +183,8 @@ def _check_size_and_batch(
     if info.head is None and info.precision != "int8":
         cause = "it was exported that way, or takes a second input"
 
-    size, own_batch = settings.size or info.size, info.input_shape[0]
+    for_crops = info.family.crop_size if settings.takes_crops and any_size else None
+    size, own_batch = settings.size or for_crops or info.size, info.input_shape[0]
     if not any_size and settings.imgsz == max(info.size):
         size = info.size
     if size != info.size and not any_size:

@@ -160,7 +160,7 @@ def _fit(family: Family, evidence: Evidence) -> Recognised | None:
     if evidence.metadata.text.get("task", family.task) != family.task:
         return None
     shapes, mask_channels = _shapes(family, evidence)
-    names = evidence.metadata.names
+    names = evidence.metadata.names or family.names
     width = family.layout.width(shapes, evidence.size) if shapes else None
     if width is None and names and family.name == "v8":  # Unusual strides, if the names fit.
         fits_names = [shape[1:-1] for shape in shapes] == [(4 + len(names),)]
@@ -194,7 +194,7 @@ def _shapes(family: Family, evidence: Evidence) -> tuple[list[Shape], int]:
 
 
 def _keypoint_shape(family: Family, evidence: Evidence, width: int) -> tuple[int, int] | None:
-    if stated := evidence.metadata.pair("kpt_shape"):
+    if stated := family.keypoint_shape or evidence.metadata.pair("kpt_shape"):
         return stated if stated[1] in (2, 3) else None
     if family.layout.has_class_scores:
         channels = evidence.table[4:]

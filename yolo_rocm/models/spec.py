@@ -5,8 +5,14 @@ from dataclasses import dataclass, field
 from yolo_rocm.types import Normalisation, Size
 
 TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
+YUNET = "yunet"
 CLASSIFIER, RECOGNISER = LABELLING = ("classifier", "ctc")
 """The families that give a label for a whole picture: its class, or its line of text."""
+
+
+def task_of(name: str) -> str:
+    """detect, segment, pose or obb, from the name of a family or of a model in the catalogue."""
+    return "pose" if name == YUNET else TASK_OF_SUFFIX.get(name.rpartition("-")[2], "detect")
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,7 @@ class ModelSpec:
 
     @property
     def task(self) -> str:
-        """detect, segment, pose or obb, from the suffix of the family's name."""
-        return TASK_OF_SUFFIX.get(self.family.rpartition("-")[2], "detect")
+        return task_of(self.family)
 
 
 @dataclass(frozen=True)

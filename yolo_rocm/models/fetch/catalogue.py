@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_rocm.models.fetch.hub import HubAddress, check_online, file_url
-from yolo_rocm.models.spec import TASK_OF_SUFFIX
+from yolo_rocm.models.spec import YUNET, task_of
 from yolo_rocm.system.cache import locked, state_folder
 from yolo_rocm.system.files import replacing, writing
 
@@ -61,6 +61,11 @@ _DETR_FILE = HubAddress(
     "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "model.safetensors"
 )
 _DETR_SHA256 = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+_YUNET_FILE = (
+    "https://raw.githubusercontent.com/ShiqiYu/libfacedetection.train/"
+    "0047ac24afb1a50a0c6105001c89d1b5b805dbf1/onnx/yunet_n_dynamic.onnx"
+)
+_YUNET_SHA256 = "104ee26c71d5c270ce79a6b3dced91c91013260d29a6bf18f9296c5b8c4c2b12"
 _ABANDONED_SECONDS = 600
 """A download that has written nothing for this long was killed."""
 _MISMATCH_HINT = (
@@ -78,7 +83,7 @@ class CatalogueEntry:
 
     @property
     def task(self) -> str:
-        return TASK_OF_SUFFIX.get(self.name.rpartition("-")[2], "detect")
+        return task_of(self.name)
 
     @property
     def path(self) -> Path:
@@ -98,6 +103,7 @@ def catalogue() -> dict[str, CatalogueEntry]:
         for name, sha256 in hashes.items()
     ]
     entries.append(CatalogueEntry(SECOND_CHOICE, _DETR_FILE, _DETR_SHA256, "Apache-2.0"))
+    entries.append(CatalogueEntry(YUNET, _YUNET_FILE, _YUNET_SHA256, "Apache-2.0"))
     return {entry.name: entry for entry in entries}
 
 

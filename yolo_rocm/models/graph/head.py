@@ -18,7 +18,7 @@ from yolo_rocm.models.graph.builder import (
     producers,
 )
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.models.layouts import ANCHORS_PER_CELL, Shape, cells
+from yolo_rocm.models.layouts import ANCHORS_PER_CELL, ROOT_GUARD, Shape, cells
 from yolo_rocm.types import Array, Size
 
 
@@ -28,7 +28,8 @@ def find_head(
     extra_count: int,
     shapes_of: Callable[[Sequence[str]], list[Shape]],
 ) -> Head:
-    tensors, bin_values = _last_convolutions(model.graph)
+    outputs = model.graph.output[: None if info.family.decoding == "landmarks" else 1]
+    tensors, bin_values = _last_convolutions(model.graph, [output.name for output in outputs])
     by_grid: dict[Shape, dict[str, int]] = {}
     for tensor, shape in zip(tensors, shapes_of(tensors), strict=True):
         by_grid.setdefault(shape[2:], {})[tensor] = shape[1]
@@ -51,6 +52,8 @@ def _roles(info: ModelInfo, extra_count: int, bins: int) -> dict[str, int]:
         return {"all": ANCHORS_PER_CELL * (5 + classes + extra_count)}
     if info.family.decoding == "offsets":
         return {"box": 4, "objectness": 1, "class": classes}
+    if info.family.decoding == "landmarks":
+        return {"class": classes, "objectness": 1, "box": 4, "extra": extra_count}
     if info.family.task == "obb":  # The box depends on the angle, so the angle comes second.
         return {"box": 4 * bins, "extra": extra_count, "class": classes}
     return {"box": 4 * bins, "class": classes} | ({"extra": extra_count} if extra_count else {})
@@ -65,11 +68,13 @@ def _in_role_order(channels: dict[str, int], roles: dict[str, int]) -> tuple[str
     raise NotRewritableError("it does not end in its family's convolutions at each scale")
 
 
-def _last_convolutions(graph: onnx.GraphProto) -> tuple[list[str], tuple[float, ...] | None]:
-    """Walks back from the output to the first Conv on each path, passing through DFL's."""
+def _last_convolutions(
+    graph: onnx.GraphProto, outputs: list[str]
+) -> tuple[list[str], tuple[float, ...] | None]:
+    """Walks back from the outputs to the first Conv on each path, passing through DFL's."""
     producer_of = producers(graph)
     tensors, bin_values = [], None
-    pending, seen = [graph.output[0].name], set()
+    pending, seen = outputs[::-1], set()
     while pending:
         tensor = pending.pop()
         node = producer_of.get(tensor)
@@ -134,6 +139,7 @@ class HeadDecoder:
         decodings: dict[str | None, Callable[[], Decoded]] = {
             "distances": self._from_distances,
             "offsets": self._from_offsets,
+            "landmarks": self._with_landmarks,
             "anchors": self._from_anchors,
             "queries": self._from_queries,
             "ranked queries": lambda: self._from_pair(None),
@@ -200,6 +206,17 @@ class HeadDecoder:
         scores = self._concat_levels("class", self._info.class_count)
         objectness = op("Sigmoid", self._concat_levels("objectness", 1))
         return Decoded(self._corners(centres, halves), scores, True, objectness)
+
+    def _with_landmarks(self) -> Decoded:
+        """YuNet's boxes are YOLOX's, and its score is the geometric mean of YOLOX's two."""
+        op, decoded = self._op, self._from_offsets()
+        assert decoded.objectness and self._info.keypoint_shape
+        origins, strides = cells(self._size, self._head.strides)
+        starts = np.tile(origins, (self._info.keypoint_shape[0], 1))
+        points = op("Mul", op("Add", self._concat_levels("extra", 0), starts), strides)
+        product = op("Mul", op("Sigmoid", decoded.scores), decoded.objectness)
+        scores = op("Sqrt", op("Add", product, floats(ROOT_GUARD)))
+        return Decoded(decoded.corners, scores, extras=points)
 
     def _from_anchors(self) -> Decoded:
         op, head = self._op, self._head

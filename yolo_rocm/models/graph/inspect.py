@@ -324,7 +324,7 @@ def _possible_heads(
     )
     if info.family.decoding == "anchors":
         yield _with_anchor_sizes(model, replace(info, head=head), head, expected)
-    elif info.family.task in ("pose", "obb"):
+    elif info.family.decoding == "distances" and info.family.task in ("pose", "obb"):
         likely = head.bin_values is None
         yield from (replace(head, direct_extras=direct) for direct in (likely, not likely))
     else:
