@@ -303,7 +303,7 @@ def _families() -> Iterator[Family]:
         letterbox="top-left",
         normalisation=RAW_BGR,
         names=("face",),
-        keypoint_shape=(5, 2),
+        keypoint_shape=(layouts.YUNET_LANDMARKS, 2),
         crop_size=(256, 256),
     )
 

@@ -13,8 +13,9 @@ Shape = tuple[int, ...]
 _Width = Callable[[Sequence[Shape], Size], int | None]
 
 _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
-_YUNET_CHANNELS = (1, 1, 4, 10)
-"""Its class score, objectness, box and five landmarks. Each has an output for each stride."""
+YUNET_LANDMARKS = 5
+_YUNET_CHANNELS = (1, 1, 4, 2 * YUNET_LANDMARKS)
+"""Its class score, objectness, box and landmarks. Each has an output for each stride."""
 ROOT_GUARD = 1e-5
 """Added under a score's root, which would magnify a fast sigmoid's error around 0."""
 _EVEN_SPREAD = 0.15
@@ -148,7 +149,7 @@ def _read_yunet(raw: RawOutputs) -> Predictions:
     levels = [output[raw.slot].T for output in raw.outputs]
     scores, objectness, boxes, points = (np.hstack(levels[n : n + 3]) for n in (0, 3, 6, 9))
     origins, strides = cells(raw.size, _STRIDE_SETS[0])
-    points = (points + np.tile(origins, (len(points) // 2, 1))) * strides
+    points = (points + np.tile(origins, (YUNET_LANDMARKS, 1))) * strides
     scores = np.sqrt(scores * objectness + ROOT_GUARD)
     return Predictions(_offset_corners(boxes, origins, strides), scores, points)
 

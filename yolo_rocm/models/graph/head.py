@@ -18,7 +18,7 @@ from yolo_rocm.models.graph.builder import (
     producers,
 )
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.models.layouts import ANCHORS_PER_CELL, ROOT_GUARD, Shape, cells
+from yolo_rocm.models.layouts import ANCHORS_PER_CELL, ROOT_GUARD, YUNET_LANDMARKS, Shape, cells
 from yolo_rocm.types import Array, Size
 
 
@@ -210,9 +210,9 @@ class HeadDecoder:
     def _with_landmarks(self) -> Decoded:
         """YuNet's boxes are YOLOX's, and its score is the geometric mean of YOLOX's two."""
         op, decoded = self._op, self._from_offsets()
-        assert decoded.objectness and self._info.keypoint_shape
+        assert decoded.objectness is not None
         origins, strides = cells(self._size, self._head.strides)
-        starts = np.tile(origins, (self._info.keypoint_shape[0], 1))
+        starts = np.tile(origins, (YUNET_LANDMARKS, 1))
         points = op("Mul", op("Add", self._concat_levels("extra", 0), starts), strides)
         product = op("Mul", op("Sigmoid", decoded.scores), decoded.objectness)
         scores = op("Sqrt", op("Add", product, floats(ROOT_GUARD)))

@@ -24,6 +24,7 @@ from yolo_rocm.models.agreement import SMALLEST_SCORE
 from yolo_rocm.models.graph.builder import (
     Builder,
     NotRewritableError,
+    attributes_of,
     constant_value,
     copy_of,
     cut_at,
@@ -320,6 +321,7 @@ def _summary(builder: Builder, decoded: Decoded) -> str:
 def normalise_graph(model: onnx.ModelProto) -> bool:
     """Works around faults of exporters and of MIGraphX. Returns whether the graph changed."""
     changed = _make_transposes_contiguous(model) | _prevent_pad_fusion(model)
+    changed |= _prevent_resize_fusion(model)
     return changed | _floor_index_divisions(model) | _sort_nodes(model.graph)
 
 
@@ -369,6 +371,25 @@ def _prevent_pad_fusion(model: onnx.ModelProto) -> bool:
     for pool in pools:
         pool.input[0] = builder.op("Max", pool.input[0], pool.input[0])
     return bool(pools)
+
+
+def _prevent_resize_fusion(model: onnx.ModelProto) -> bool:
+    """MIGraphX fuses a nearest Resize with the Add after it, and aborts on reshaping the bias of
+    the convolution on the other side, as in YuNet. A 1x1 MaxPool keeps the two apart.
+    """
+    added = {name for node in model.graph.node if node.op_type == "Add" for name in node.input}
+    resizes = [
+        node
+        for node in model.graph.node
+        if node.op_type == "Resize"
+        and node.output[0] in added
+        and attributes_of(node).get("mode", b"nearest") == b"nearest"
+    ]
+    builder = Builder(model, "unfused")
+    for node in resizes:
+        tensor, node.output[0] = node.output[0], f"{node.output[0]}/resized"
+        builder.op("MaxPool", node.output[0], name=tensor, kernel_shape=[1, 1])
+    return bool(resizes)
 
 
 def _floor_index_divisions(model: onnx.ModelProto) -> bool:
