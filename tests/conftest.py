@@ -63,6 +63,13 @@ def yolov8n(data):
 
 
 @pytest.fixture
+def yunet(data):
+    """In ./models, where its name finds it with no download."""
+    Path("models").mkdir(exist_ok=True)
+    return Path(shutil.copy(data / "models/yunet.onnx", "models"))
+
+
+@pytest.fixture
 def detr(shared_cache):
     try:
         return pull(catalogue()[SECOND_CHOICE])

@@ -32,6 +32,7 @@ def installed():
         ("yolov8n", {"aggregate_labels": True}),
         ("yolov8n-dynamic", {"rewrite": False}),
         ("yolo11n-320", {"batch": 2}),
+        ("yunet", {"imgsz": 416}),
     ],
 )
 @pytest.mark.parametrize(

@@ -63,6 +63,7 @@ def photos(data):
         ("yolo11n-pose", {"rewrite": False}),
         ("yolo11n-pose", {"imgsz": 320}),
         ("yolov8n-nms-320", {}),
+        ("yunet", {}),
     ],
     ids=str,
 )

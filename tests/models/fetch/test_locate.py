@@ -102,7 +102,7 @@ def test_list_and_clean(hub, photo):
 
 def test_the_list_gives_each_licence_and_task():
     rows = {row[0]: row[1:3] for row in map(str.split, run("models", "list").stdout.splitlines())}
-    assert len(rows) == 1 + 33
+    assert len(rows) == 1 + 34
     assert rows["NAME"] == ["LICENCE", "TASK"]
     assert rows["yolo26n-seg"] == ["AGPL-3.0", "segment"]
     assert rows["yolo11n-pose"] == ["AGPL-3.0", "pose"]
