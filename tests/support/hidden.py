@@ -9,7 +9,7 @@ import numpy as np
 from tests.support import mot, scenes
 from yolo_rocm.settings.detection import DetectionSettings, View
 from yolo_rocm.stages.hide import CLOSER_VIEWS, COVERS, HIDING_SCORE, OWN_VIEWS, Hide
-from yolo_rocm.types import Detections, Frame, Labels, Result, Source
+from yolo_rocm.types import Detections, Frame, Result, Source
 from yolo_rocm.vision.blur import Cover, covered
 
 WHOLLY = 0.99
@@ -57,7 +57,7 @@ def bare_boxes(results):
 
 
 def with_blur(results):
-    return Hide(["person"], False, DetectionSettings(), Labels(("person", "dog")))(results)
+    return Hide(np.array([True, False]), False, None)(results)
 
 
 def shares(folder, method, every=1):
@@ -121,6 +121,12 @@ def coco_faces(data):
 def faces(mask, marked):
     """Whether all of each face's points are hidden."""
     return [bool(mask[points[:, 1], points[:, 0]].all()) for points in marked]
+
+
+def face_places(mask, boxes):
+    """Whether the middle of each head is hidden: a fifth of the box's width, 6% to 12% down."""
+    sizes = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    return heads(mask, np.tile(boxes[:, :2], 2) + sizes * (0.4, 0.06, 0.6, 0.12), share=1)
 
 
 def panorama(data, size):

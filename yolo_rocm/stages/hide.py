@@ -7,27 +7,30 @@ import logging
 import tempfile
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from yolo_rocm.errors import ModelError, SettingError, YoloRocmError
-from yolo_rocm.settings.classes import select_classes
+from yolo_rocm.errors import ModelError, YoloRocmError
 from yolo_rocm.settings.detection import DetectionSettings, Query
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.system.files import writing
-from yolo_rocm.types import Image, Labels, Result, Source
-from yolo_rocm.vision.blur import HOLD_SECONDS, Candidates, Cover, Timeline, hide
+from yolo_rocm.types import Array, Detections, Image, Result, Source
+from yolo_rocm.vision.blur import HOLD_SECONDS, Candidates, Cover, Timeline, covered, hide
 from yolo_rocm.vision.detail import HIDING_IOU, closer_windows, in_picture
+from yolo_rocm.vision.draw import crop
 
 log = logging.getLogger(__name__)
 
 HIDING_SCORE = 0.05
 OWN_VIEWS, CLOSER_VIEWS, COVERS = "to hide", "to hide, seen closer", "covers"
+CANDIDATES = "to hide, from all models"
+"""A note that takes the place of the two views, if an earlier stage has built on them."""
+_PRIVATE = "attributes of what is hidden"
 MAX_WAITING_BYTES = 800_000_000
 """In memory, for all cameras together: a second of 4K at 30 frames a second. More go to disk."""
 _NO_PIXELS: Image = np.empty((0, 0, 3), np.uint8)
@@ -79,34 +82,61 @@ class _Waiting(NamedTuple):
     """Of its pixels, if they are on disk."""
 
 
+def everything(
+    settings: DetectionSettings, classes: Array, built_in_score: float = 0, keypoints: bool = False
+) -> DetectionSettings:
+    """Asks a model for all of these classes that may need hiding, whatever it is to report."""
+    if built_in_score > HIDING_SCORE:
+        raise ModelError(
+            f"This graph drops scores below {built_in_score:g}, so --blur would leave small "
+            "and half-covered objects visible.",
+            "Drop --no-rewrite if you passed it, or export without NMS.",
+        )
+    return DetectionSettings(
+        min(settings.lowest_threshold, HIDING_SCORE),
+        nms_threshold=HIDING_IOU,
+        classes=tuple(np.flatnonzero(classes).tolist()),
+        boxes_only=not keypoints,
+    )
+
+
+def with_hidden(result: Result, covers: list[Cover], solid: bool) -> Result:
+    """The work is left to the thread that asks for the picture."""
+    frame, result.notes[COVERS] = result.frame, [*result.notes.get(COVERS, ()), *covers]
+    return result.but(replace(frame, _pixels=lambda: hide(frame.image, covers, solid)))
+
+
+def to_draw(result: Result) -> Detections:
+    """Without the attributes that could tell what is hidden, such as a plate's text."""
+    found = result.detections
+    if found.attributes is None or not (covers := result.notes.get(COVERS)):
+        return found
+    mask = covered(covers, (result.frame.height, result.frame.width))
+    private = result.notes.get(_PRIVATE, ())
+    shown = [
+        {} if crop(mask, box).any() else {name: own[name] for name in own if name not in private}
+        for box, own in zip(found.boxes, found.attributes, strict=True)
+    ]
+    return replace(found, attributes=np.array(shown, object))
+
+
 class Hide(ResultStage):
     def __init__(
         self,
-        names: Sequence[str],
+        classes: Array,
         solid: bool,
-        settings: DetectionSettings,
-        labels: Labels,
-        built_in_score: float = 0,
+        sought: DetectionSettings | None,
+        parts: Array | None = None,
+        private: Collection[str] = (),
     ) -> None:
-        self._classes, self._solid = select_classes(labels, names, "--blur"), solid
-        if settings.classes and (self._classes & ~select_classes(labels, settings.classes)).any():
-            raise SettingError(
-                "--classes leaves out a class in --blur, which would stay visible.",
-                "Add it to --classes.",
-            )
-        if built_in_score > HIDING_SCORE:
-            raise ModelError(
-                f"This graph drops scores below {built_in_score:g}, so --blur would leave small "
-                "and half-covered objects visible.",
-                "Drop --no-rewrite if you passed it, or export without NMS.",
-            )
-        everything = DetectionSettings(
-            min(settings.lowest_threshold, HIDING_SCORE),
-            nms_threshold=HIDING_IOU,
-            classes=tuple(names),
-            boxes_only=True,
-        )
-        queries = Query(OWN_VIEWS, everything), Query(CLOSER_VIEWS, everything, closer_windows)
+        """`classes` and `parts` are masks over class ids. `sought` is asked of the first model.
+
+        `private` names the attributes that are read from those classes.
+        """
+        self._classes, self._solid, self._parts, self._private = classes, solid, parts, private
+        queries: tuple[Query, ...] = ()
+        if sought:
+            queries = Query(OWN_VIEWS, sought), Query(CLOSER_VIEWS, sought, closer_windows)
         self.needs = Needs(queries=queries, full_size=FullSize.ALWAYS, holds_frames=True)
         self._timelines: PerSequence[Timeline] = PerSequence(joins_files=True)
         self._waiting: deque[_Waiting] = deque()
@@ -129,14 +159,15 @@ class Hide(ResultStage):
         if result.error is not None or REPLAYED in result.notes:
             self._waiting.append(_Waiting(result))
             return
-        frame = result.frame
-        if closer := result.notes[CLOSER_VIEWS]:
+        frame, result.notes[_PRIVATE] = result.frame, self._private
+        if closer := result.notes.get(CLOSER_VIEWS, []):
             log.info(_SLOW_NOTICE, extra={"once": True})
-        unreported = in_picture(result.notes[OWN_VIEWS], closer, frame.width)
+        if (unreported := result.notes.get(CANDIDATES)) is None:
+            unreported = in_picture(result.notes[OWN_VIEWS], closer, frame.width)
         size = frame.height, frame.width
-        candidates = Candidates(result.detections, unreported, self._classes, size)
+        candidates = Candidates(result.detections, unreported, self._classes, size, self._parts)
         if (time := frame.recording_time) is None:
-            self._waiting.append(_Waiting(self._hidden(result, candidates.alone())))
+            self._waiting.append(_Waiting(with_hidden(result, candidates.alone(), self._solid)))
             return
         timeline = self._timelines.get(result.origin, Timeline)
         timeline.add(candidates, time)
@@ -176,9 +207,4 @@ class Hide(ResultStage):
         if offset is not None:
             size = result.frame.height, result.frame.width
             result = result.but(replace(result.frame, _pixels=self._on_disk.take(offset, *size)))
-        return result if place is None else self._hidden(result, place[0].covers(place[1]))
-
-    def _hidden(self, result: Result, covers: list[Cover]) -> Result:
-        """The work is left to the thread that asks for the picture."""
-        frame, result.notes[COVERS] = result.frame, covers
-        return result.but(replace(frame, _pixels=lambda: hide(frame.image, covers, self._solid)))
+        return with_hidden(result, place[0].covers(place[1]), self._solid) if place else result

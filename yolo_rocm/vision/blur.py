@@ -19,11 +19,11 @@ from yolo_rocm.vision.boxes import area, iou
 HOLD_SECONDS = 1.0
 """How long a box is held after it was last seen, and before it was first seen."""
 
-_SURE_SCORE = 0.25
+SURE_SCORE = 0.25
 """Only sure boxes are linked and held. A weaker box becomes sure when one links to it."""
 _ALONE_SCORE = 0.1
 """Above this, a box is hidden in its own frame, with or without a link."""
-_SMALL_SHARE = 0.02
+SMALL_SHARE = 0.02
 """So is a box of any score that takes less of the picture. Small people score low, and a mistake
 costs little."""
 _NEAR_SECONDS = 0.21
@@ -35,6 +35,10 @@ _OTHER_CLASS_IOU = 0.7
 # In sizes, where a box's size is the root of its area.
 _MARGIN = 0.15
 _GROWTH_PER_SECOND = 0.5
+_PART_GROWTH_PER_SECOND = 1.5
+"""A face or a plate is small, and moves as fast as what it is a part of."""
+_FASTEST_GROWTH = 0.1
+"""In picture heights a second. Beyond it, a held part grows only as other boxes do."""
 _EDGE_REACH = 0.5
 _LEAST_MARGIN_PIXELS = 4
 
@@ -49,29 +53,40 @@ class Cover(NamedTuple):
 
     box: list[int]
     margin: int
+    polygon: list[list[int]] | None = None
+    """If only this part of the box is hidden."""
 
 
 class Candidates:
     """One frame's boxes. They are in picture heights, as a camera's size may change."""
 
     def __init__(
-        self, found: Detections, unreported: Detections, hidden_classes: Array, size: Size
+        self,
+        found: Detections,
+        unreported: Detections,
+        hidden_classes: Array,
+        size: Size,
+        part_classes: Array | None = None,
     ) -> None:
         parts = found, unreported
         self.size, self.time = size, 0.0
         self.boxes = np.concatenate([part.boxes for part in parts]).astype(float) / size[0]
-        self.is_hidden_class = hidden_classes[np.concatenate([part.class_ids for part in parts])]
+        class_ids = np.concatenate([part.class_ids for part in parts])
+        self.is_hidden_class = hidden_classes[class_ids]
+        self.growths = np.full((len(class_ids), 1), _GROWTH_PER_SECOND)
+        if part_classes is not None:
+            self.growths[part_classes[class_ids]] = _PART_GROWTH_PER_SECOND
         self.scores = np.concatenate([part.scores for part in parts]) * self.is_hidden_class
         # What is reported is always sure.
         self.scores[: len(found)] = self.is_hidden_class[: len(found)]
-        self.is_sure = self.scores > _SURE_SCORE
+        self.is_sure = self.scores > SURE_SCORE
         self.gaps = np.full((2, len(self.boxes)), math.inf)
         """The seconds to each box's later and earlier link."""
         self.links = np.stack([self.boxes, self.boxes])
 
     def alone(self) -> list[Cover]:
         """What to hide with no help from other frames."""
-        is_small = area(self.boxes) < _SMALL_SHARE * self.size[1] / self.size[0]
+        is_small = area(self.boxes) < SMALL_SHARE * self.size[1] / self.size[0]
         is_likely = self.scores > np.where(is_small, 0, _ALONE_SCORE)
         return self.covers(self.is_sure | is_likely, self.size)
 
@@ -86,8 +101,8 @@ class Candidates:
         if not len(rows := self.unlinked(way)) or not len(other.boxes):
             return False
         gap = abs(other.time - self.time)
-        growth = _GROWTH_PER_SECOND * gap
-        fits = iou(_grown(self.boxes[rows], growth)[:, None], _grown(other.boxes, growth))
+        ours = _grown(self.boxes[rows], self.growths[rows] * gap)
+        fits = iou(ours[:, None], _grown(other.boxes, other.growths * gap))
         if not other.is_hidden_class.all():
             is_same = iou(self.boxes[rows, None], other.boxes) > _OTHER_CLASS_IOU
             fits *= other.is_hidden_class | is_same
@@ -107,7 +122,9 @@ class Candidates:
             return []
         boxes, gaps = self.boxes[chosen], self.gaps[way, chosen, None]
         boxes = boxes + (self.links[way, chosen] - boxes) * age / gaps
-        boxes = _grown(boxes, _GROWTH_PER_SECOND * np.minimum(age, gaps - age))
+        most = _FASTEST_GROWTH / np.maximum(_sizes(boxes), 1e-6)
+        growths = most.clip(_GROWTH_PER_SECOND, self.growths[chosen])
+        boxes = _grown(boxes, growths * np.minimum(age, gaps - age))
         # An object beside an edge may be coming in or going out.
         edges = np.array([0, 0, size[1] / size[0], 1])
         return _covers(
@@ -170,10 +187,18 @@ def hide(image: Image, covers: Sequence[Cover], solid: bool = False) -> Image:
 def covered(covers: Sequence[Cover], size: Size) -> Array:
     """A uint8 mask, with 1 for each hidden pixel."""
     mask = np.zeros(size, np.uint8)
-    for (left, top, right, bottom), margin in covers:
-        corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
-        cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
+    for (left, top, right, bottom), margin, polygon in covers:
+        if polygon:
+            cv2.fillPoly(mask, [np.array(polygon, np.int32)], (1,))
+        else:
+            corners = (left - margin, top - margin), (right + margin - 1, bottom + margin - 1)
+            cv2.rectangle(mask, *corners, (1,), cv2.FILLED)
     return mask
+
+
+def polygon_cover(corners: Array) -> Cover:
+    points = corners.round().astype(int)
+    return Cover([*points.min(axis=0).tolist(), *points.max(axis=0).tolist()], 0, points.tolist())
 
 
 def _covers(boxes: Array, size: Size) -> list[Cover]:

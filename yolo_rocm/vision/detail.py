@@ -7,12 +7,14 @@ Whoever is too small for one level and too large for another fits a level in bet
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from yolo_rocm.settings.detection import View
-from yolo_rocm.types import Array, Detections, Size, Window
-from yolo_rocm.vision.boxes import nms
+from yolo_rocm.types import Detections, Size, Window
+from yolo_rocm.vision.blur import SURE_SCORE
+from yolo_rocm.vision.boxes import area, intersection, nms
 from yolo_rocm.vision.tiles import tile_windows
 
 HIDING_IOU = 0.7
@@ -23,6 +25,8 @@ _LARGEST_STEP = 2.5
 _OVERLAP = 0.2
 _LEAST_WRAPPING_ASPECT = 1.98
 """A 360-degree picture is at least twice as wide as high, give or take a crop."""
+_EDGE_SHARE = 0.01
+_PIECE_SHARE = 0.7
 _LARGE_SHARE = 0.5
 _LARGE_SCORE = 0.5
 """A box over that share of its tile needs this score. A coarser level sees such an object well,
@@ -51,11 +55,50 @@ def in_picture(own: Sequence[View], closer: Sequence[View], width: int) -> Detec
     parts = [_moved(found, *window[:2]) for window, found in own]
     if closer:
         placed = [_moved(_credible(found, window), *window[:2]) for window, found in closer]
-        more = _joined([*placed, *(_moved(part, -width, 0) for part in placed)])
+        more = joined([*placed, *(_moved(part, -width, 0) for part in placed)])
         # A box across the seam is now at both edges. Each stays whole, to keep its margin.
-        more = more[(more.boxes[:, 0] < width) & (more.boxes[:, 2] > 0)]
-        parts.append(more[nms(more.boxes, more.scores, more.class_ids, HIDING_IOU)])
-    return _joined(parts)
+        parts.append(distinct(more[(more.boxes[:, 0] < width) & (more.boxes[:, 2] > 0)]))
+    return joined(parts)
+
+
+def distinct(found: Detections) -> Detections:
+    """Best first, without those that repeat another."""
+    return found[nms(found.boxes, found.scores, found.class_ids, HIDING_IOU)]
+
+
+def without_pieces(own: Sequence[View], closer: Sequence[View], size: Size) -> Detections:
+    """Each object once, and with its top. What a tile cuts counts only if no view has it whole."""
+
+    def uncut_at(sides: slice) -> Detections:
+        kept = ([_uncut(view, size, sides) for view in views] for views in (own, closer))
+        return in_picture(next(kept), next(kept), size[1])
+
+    whole, pieces = uncut_at(np.s_[:]), uncut_at(np.s_[1:2])
+    shared = area(intersection(pieces.boxes[:, None], whole.boxes[whole.scores > SURE_SCORE]))
+    is_new = shared.max(axis=1, initial=0) < _PIECE_SHARE * area(pieces.boxes)
+    return distinct(joined([whole, pieces[is_new]]))
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    """Their boxes, and their keypoints if all have them."""
+    if not parts:
+        return Detections(np.empty((0, 4), np.float32), np.empty(0, "f"), np.empty(0, int), ())
+    fields = ["boxes", "scores", "class_ids"]
+    fields += ["keypoints"] * all(part.keypoints is not None for part in parts)
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in fields
+    }
+    return Detections(names=parts[0].names, **arrays)
+
+
+def _uncut(view: View, size: Size, sides: slice) -> View:
+    """Without the boxes that touch those of its sides that are not the picture's."""
+    (left, top, right, bottom), found = view
+    is_seam = np.array(view.window) != (0, 0, size[1], size[0])
+    touches = np.abs(found.boxes - (0, 0, right - left, bottom - top)) < _EDGE_SHARE * (
+        right - left
+    )
+    return View(view.window, found[~(touches & is_seam)[:, sides].any(axis=1)])
 
 
 def _credible(part: Detections, window: Window) -> Detections:
@@ -73,11 +116,5 @@ def _across_the_seam(window: Window, width: int) -> Window:
 
 
 def _moved(part: Detections, x: int, y: int) -> Detections:
-    return replace(part, boxes=part.boxes + np.array([x, y, x, y], np.float32))
-
-
-def _joined(parts: Sequence[Detections]) -> Detections:
-    def stacked(name: str) -> Array:
-        return np.concatenate([getattr(part, name) for part in parts])
-
-    return Detections(stacked("boxes"), stacked("scores"), stacked("class_ids"), parts[0].names)
+    points = None if part.keypoints is None else part.keypoints + np.array([x, y, 0], np.float32)
+    return replace(part, boxes=part.boxes + np.array([x, y, x, y], np.float32), keypoints=points)
