@@ -380,7 +380,7 @@ def test_a_video_that_is_listed_twice_is_done_once():
     [
         {"stages": StageSettings(track=True)},
         {"output": Path("out")},
-        {"stages": StageSettings(blur=["red"])},
+        {"stages": StageSettings(blur_classes=["red"])},
     ],
 )
 def test_a_run_that_would_start_videos_over_cannot_resume_a_cameras_rows(given):

@@ -115,9 +115,9 @@ def _detect_here(
     if outputs.stages.blur:
         allow_to_stop(_BLUR_STOP_SECONDS)
     with Detector.open(settings) as detector:
+        run = Run(detector, inputs, outputs, timed, quiet)  # --blur face loads a model.
         for model in (detector.model, *(one.model for one in detector.second_models)):
             inputs.paths.protect(model.files)
         check_tables(outputs, inputs.paths)
-        run = Run(detector, inputs, outputs, timed, quiet)
         run.execute()
     return run.tally.failures

@@ -30,6 +30,7 @@ def detect_on_ray(
     given = {name: getattr(outputs, name) for name in (*names, "objects", "clips", "start_time")}
     given |= vars(outputs.stages)
     given["track"] = given.pop("track_images")
+    given["blur"] = given.pop("blur_classes")
     refused = {"--line, --zone or --ignore": given.pop("regions")}
     refused |= {f"--{name.replace('_', '-')}": value for name, value in given.items()}
     refused |= {"--then": settings.model.then}

@@ -13,6 +13,7 @@ import click
 from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.earlier_files import check_earlier_files
 from yolo_rocm.cli.empty import EmptyInputs
+from yolo_rocm.cli.hiding import hiding_stages
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
@@ -29,7 +30,6 @@ from yolo_rocm.outputs.sorting import Sorter
 from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
-from yolo_rocm.stages.hide import Hide
 from yolo_rocm.stages.ignore import Ignore
 from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.motion import Motion
@@ -118,8 +118,7 @@ class Run:
             if outputs.has_answers:
                 chain.check_countable()
             yield ThenStage(chain)
-        if wanted.blur:
-            yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
+        yield from hiding_stages(self._detector, wanted)
         if wanted.track and not self._inputs.is_one_image:
             yield self._count
         if outputs.objects:
@@ -219,7 +218,8 @@ class Run:
             start_time=outputs.start_time,
             then=[one.identity for one in detector.second_models] or None,
             reported_classes=detector.chain and detector.chain.reported.nonzero()[0].tolist(),
-            blur=split_names(outputs.stages.blur or ()) or None,
+            blur=split_names(outputs.stages.blur_classes or ()) or None,
+            blur_area=outputs.stages.blur_corners or None,
             video_at_its_own_aspect=detector.model.resizable,
             decoder=None if decoder == "software" else decoder,
             solid=outputs.stages.solid or None,

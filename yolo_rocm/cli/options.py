@@ -319,10 +319,12 @@ output_options = _together(
     option("--crops DIR", "Save each detection as a JPEG, in a folder per class.", type=PATH),
     option(
         "--blur A,B",
-        "Blur these classes in the drawn output, the crops and the clips. Repeatable.",
+        "Blur these classes in the drawn output, the crops and the clips. "
+        "face works with any model. Repeatable.",
         multiple=True,
         callback=_class_lists,
     ),
+    option("--blur-area X1,Y1,X2,Y2,...", "Blur this area too. Repeatable.", multiple=True),
     option("--keep-audio", "Keep a video's sound, which --blur otherwise drops."),
     option("--solid", "Fill what --blur hides with black."),
     option("--no-boxes", "Draw nothing: only blur.", "boxes"),

@@ -43,10 +43,12 @@ def check_hidden_apart(outputs: OutputSettings, guard: RunGuard) -> None:
                     "put sharp ones among them.",
                     "Add the same --blur, or choose another folder.",
                 )
-            classes = ",".join(outputs.stages.blur or ())
+            classes = ",".join(outputs.stages.blur_classes or ())
+            flags = [f"--blur {classes}"] * bool(classes)
+            flags += ["this --blur-area"] * bool(outputs.stages.blur_area)
             raise OutputError(
-                f'"{picture}" was not made with --blur {classes}, and would lie among the pictures '
-                "that are.",
+                f'"{picture}" was not made with {" and ".join(flags)}, and would lie among the '
+                "pictures that are.",
                 f'Choose a new folder, or empty "{folder}" first.',
             )
 

@@ -17,6 +17,7 @@ from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.count import captions
+from yolo_rocm.stages.hide import to_draw
 from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.stages.view import view_of
@@ -139,7 +140,7 @@ class DrawingWriter(ResultStage):
         drawing: bytes | Image | None = None
         if outputs.output is not None:
             if outputs.boxes:
-                image = draw(image, found, trails, style=outputs.style)
+                image = draw(image, to_draw(result), trails, style=outputs.style)
                 regions, movement = view_of(result)
                 draw_regions(image, regions, captions(result), movement.sway)
             drawing = image

@@ -135,7 +135,9 @@ class RunGuard(Guard):
     """
 
     def __init__(self, outputs: OutputSettings, inputs: InputsAhead, has_one_source: bool) -> None:
-        names = sorted({str(name).casefold() for name in split_names(outputs.stages.blur or ())})
+        classes = split_names(outputs.stages.blur_classes or ())
+        names = sorted({str(name).casefold() for name in classes})
+        names += map(str, outputs.stages.blur_corners)
         self.hidden = _hash(*map(os.fsencode, names)) if names else ""
         super().__init__(Origin(DISPOSABLE), outputs.overwrite)
         if outputs.format != "yolo":

@@ -15,7 +15,7 @@ from yolo_rocm.outputs.overwrite import has_content
 from yolo_rocm.outputs.paths import OutputPaths, first_unused, is_inside
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings, Shard, StageSettings, Style
-from yolo_rocm.settings.regions import parse_regions
+from yolo_rocm.settings.regions import Region, parse_regions
 from yolo_rocm.system.files import check_writable, check_writable_folder, writing
 from yolo_rocm.types import Source, is_url
 
@@ -38,7 +38,9 @@ def plan_outputs(flags: dict[str, Any], only_source: Source | None, on_ray: bool
     in_images = flags.pop("track") or is_counting
     track = in_images or bool(flags["objects"] or flags["clips"])
     blur, solid = flags.pop("blur"), flags.pop("solid")
-    flags["stages"] = StageSettings(flags.pop("motion"), regions, track, blur, solid, in_images)
+    areas = tuple(Region.parse("blurred area", "", given) for given in flags.pop("blur_area"))
+    motion = flags.pop("motion")
+    flags["stages"] = StageSettings(motion, regions, track, blur, solid, in_images, areas)
     labels, scores = not flags.pop("hide_labels"), not flags.pop("hide_scores")
     flags["style"] = Style(labels, scores, flags.pop("line_width"))
     flags["shard"] = None if flags["shard"] is None else Shard.parse(flags["shard"])
@@ -148,7 +150,7 @@ def _check_flags(outputs: OutputSettings) -> None:
         raise SettingError("--counts has nothing to count.", "Add a --line or a --zone.")
     if outputs.print0 + tables.count(STDOUT) > 1:
         raise SettingError("Two outputs would go to stdout.", _OWN_PATH)
-    if stages.blur is not None or stages.solid:
+    if stages.blur_classes is not None or stages.blur or stages.solid:
         _check_hiding_flags(outputs)
 
 
@@ -175,15 +177,17 @@ def _check_resuming(outputs: OutputSettings) -> None:
 
 
 def _check_hiding_flags(outputs: OutputSettings) -> None:
-    if outputs.stages.blur is None:
+    if outputs.stages.blur_classes is None and not outputs.stages.blur:
         raise SettingError("--solid has nothing to act on.", "Name classes with --blur.")
     if outputs.sort:
         raise SettingError(
             "--sort copies the originals, in which --blur hides nothing.",
             "Sort in a run of its own, and then blur the folders that you want to publish.",
         )
-    if not (outputs.stages.blur and (outputs.output or outputs.crops or outputs.clips)):
-        raise SettingError("--blur has nothing to act on.", "Name classes, and add --output.")
+    is_unnamed = outputs.stages.blur_classes == []
+    if is_unnamed or not (outputs.output or outputs.crops or outputs.clips):
+        hint = "Name classes or an area, and add --output."
+        raise SettingError("--blur has nothing to act on.", hint)
     if outputs.stages.motion:
         raise SettingError(
             "--motion skips frames with little change, where --blur could leave someone visible.",

@@ -69,10 +69,20 @@ class StageSettings:
     regions: tuple[Region, ...] = ()
     """--line, --zone and --ignore."""
     track: bool = False
-    blur: Sequence[str] | None = None
+    blur_classes: Sequence[str] | None = None
     solid: bool = False
     track_images: bool = False
     """--objects and --clips track only in video, unless another flag asks for more."""
+    blur_area: tuple[Region, ...] = ()
+
+    @property
+    def blur(self) -> bool:
+        """Whether anything is hidden."""
+        return bool(self.blur_classes or self.blur_area)
+
+    @property
+    def blur_corners(self) -> list[tuple[tuple[float, float], ...]]:
+        return sorted({area.points for area in self.blur_area})
 
     @property
     def counted(self) -> list[Region]:

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_rocm.errors import SettingError
 from yolo_rocm.types import Array, Size
 
-Kind = Literal["line", "zone", "ignored area"]
+Kind = Literal["line", "zone", "ignored area", "blurred area"]
 Coordinates = str | Iterable[Any]
 """x1,y1,x2,y2,... as text, as numbers or as pairs."""
 
@@ -34,7 +34,7 @@ class Region:
         """For an area, two points are opposite corners of a rectangle."""
         subject = f"The {_describe(kind, name)}"
         shape = "x1,y1,x2,y2" if kind == "line" else "x1,y1,x2,y2,x3,y3,..."
-        if kind != "ignored area" and not name.strip():
+        if kind in ("line", "zone") and not name.strip():
             raise SettingError(f"A {kind} has no name.", f"Give it like NAME={shape}.")
         hint = f"Give {shape}, all in pixels or all in fractions from 0 to 1."
         try:
@@ -66,7 +66,7 @@ class Region:
 
     @property
     def is_counted(self) -> bool:
-        return self.kind != "ignored area"
+        return self.kind in ("line", "zone")
 
     @property
     def ways(self) -> dict[str, str]:
