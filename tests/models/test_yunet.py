@@ -9,6 +9,8 @@ import pytest
 from tests.support.cli import detections
 from yolo_rocm import Detector
 from yolo_rocm.models.fetch.catalogue import catalogue
+from yolo_rocm.models.graph.builder import producers, read_onnx
+from yolo_rocm.models.graph.rewrite import normalise_graph
 from yolo_rocm.system.files import sha256
 
 pytestmark = pytest.mark.usefixtures("yunet")
@@ -47,3 +49,12 @@ def test_as_a_second_model_it_finds_each_persons_face(data, yolov8n):
 def test_the_catalogue_pins_this_file():
     entry = catalogue()["yunet"]
     assert (entry.sha256, entry.task) == (sha256(Path("models/yunet.onnx")), "pose")
+
+
+def test_each_resize_is_kept_apart_from_its_add(yunet):
+    """MIGraphX aborts on the two together."""
+    model = read_onnx(yunet)
+    assert normalise_graph(model)
+    made_by = producers(model.graph)
+    adds = [node for node in model.graph.node if node.op_type == "Add"]
+    assert [made_by[node.input[1]].op_type for node in adds] == ["MaxPool", "MaxPool"]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import graphs, hidden, scenes, videos
 from tests.support.cli import error_of, records, run
-from yolo_rocm.errors import InputError
+from yolo_rocm.errors import InputError, UnreachableError
 from yolo_rocm.runtime.second import SecondModel
 from yolo_rocm.stages.hide import COVERS, Hide
 from yolo_rocm.types import Detections, Frame, Source
@@ -199,3 +199,12 @@ def test_a_near_name_is_suggested(photo):
     assert '"face"?' in error_of("detect", photo, "--blur", "faces", status=2)
     flags = "--then", named("license_plate", "b", "c"), "--blur", "number plate"
     assert '"license_plate"?' in error_of("detect", photo, *flags, status=2)
+
+
+def test_nothing_is_written_if_the_face_model_cannot_be_fetched(photo, monkeypatch):
+    def unreachable(url, *_):
+        raise UnreachableError(f"Cannot reach {url}.", "Check the network.")
+
+    monkeypatch.setattr("yolo_rocm.system.download.download", unreachable)
+    assert "yunet_n_dynamic.onnx" in error_of("detect", photo, *FACES, "--output", "b.png")
+    assert not Path("b.png").exists()

@@ -384,6 +384,8 @@ def _prevent_resize_fusion(model: onnx.ModelProto) -> bool:
         if node.op_type == "Resize"
         and node.output[0] in added
         and attributes_of(node).get("mode", b"nearest") == b"nearest"
+        and (scales := constant_value(model.graph, node.input[-1])) is not None
+        and scales.size == 4  # MaxPool needs images.
     ]
     builder = Builder(model, "unfused")
     for node in resizes:
