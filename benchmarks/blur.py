@@ -1,4 +1,7 @@
-"""How many labelled people --blur hides, how much of the picture, and what its tiles cost."""
+"""How many labelled people --blur hides, how much of the picture, and what its tiles cost.
+
+The arguments are the test data, and a Python that has deface.
+"""
 
 import sys
 import time
@@ -9,10 +12,13 @@ from unittest.mock import patch
 import cv2
 import numpy as np
 
+from benchmarks import faces
 from tests.support import hidden, mot
 from yolo_rocm import Detector
+from yolo_rocm.cli.hiding import hiding_stages
 from yolo_rocm.inputs.sources import expand
-from yolo_rocm.stages.hide import COVERS, Hide
+from yolo_rocm.settings.outputs import StageSettings
+from yolo_rocm.stages.hide import COVERS
 from yolo_rocm.types import Array, ImageLike
 from yolo_rocm.vision.blur import covered
 
@@ -56,9 +62,9 @@ def mosaic(photos: list[tuple[Path, Array]]) -> tuple[Array, Array]:
 
 def measure(detector: Detector, inputs: list[ImageLike], people: Array) -> tuple[list[str], float]:
     """The shares of heads and of the picture that are hidden, and the seconds taken."""
-    stage = Hide(["person"], False, detector.settings.detection, detector.model.labels)
+    stages = list(hiding_stages(detector, StageSettings(blur_classes=["person"])))
     start = time.perf_counter()
-    results = list(detector.run(expand(inputs), [stage]))
+    results = list(detector.run(expand(inputs), stages))
     seconds = time.perf_counter() - start
     masks = [covered(one.notes[COVERS], (one.frame.height, one.frame.width)) for one in results]
     heads = hidden.heads(masks[0], people)
@@ -91,3 +97,5 @@ if __name__ == "__main__":
     sequences(Path(sys.argv[1]))
     print()
     closer_views(Path(sys.argv[1]))
+    print()
+    faces.compare(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).absolute())
