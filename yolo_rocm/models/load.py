@@ -30,6 +30,8 @@ from yolo_rocm.system.files import check_writable, replacing, sha256, writing
 
 log = logging.getLogger(__name__)
 
+_ROW_WIDTHS = (6, 7)
+"""A detector that reports one such row looks like a classifier."""
 _Maker = Callable[[Engine, ModelSettings], Model]
 
 
@@ -85,7 +87,8 @@ def _onnx_file(path: Path, settings: ModelSettings) -> OnnxFile | ClassifierFile
     try:
         return OnnxFile(path, settings.family)
     except ModelError as error:
-        if not ClassifierFile.of(path):
+        other = ClassifierFile.of(path)
+        if not other or (other.facts["gives_logits"] and other.facts["class_count"] in _ROW_WIDTHS):
             raise
         raise ModelError(
             f'Unsupported model: "{path}" gives a label for a whole picture, and no boxes.',

@@ -112,7 +112,7 @@ class Chain:
         used = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
         for model, _, start in self.steps:
             if model.labels and start and not used[start:][: len(model.labels.names)].any():
-                notice = '--classes leaves out all that "%s" finds, such as "%s".'
+                notice = '--classes leaves out all that "%s" finds, such as "%s", from the results.'
                 log.warning(notice, model.then.name, model.labels.names[0])
 
 
