@@ -174,6 +174,13 @@ class TestChain:
         run("detect", car, *READS_PLATES[:2], "--classes", "red,plate")
         assert not np.array_equal(drawn, cv2.imread("output.jpg"))
 
+    def test_each_face_is_found_once_in_its_own_person(self, data, yolov8n):
+        """One man's box also holds the lower half of the other's face."""
+        flags = "--model", yolov8n, "--then", f"person={data / 'models/yunet.onnx'}"
+        found = detections(data / "photos/zidane.jpg", *flags)
+        faces = [(one["parent"], round(one["box"][0], -2)) for one in found if "parent" in one]
+        assert faces == [(1, 900), (0, 600)]
+
     def test_children_of_masks_and_poses_fit_their_arrays(self, data):
         for first in ("yolov8n-seg-320", "yolo11n-pose"):
             second = data / "models/yolo11n-320.onnx"

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,7 @@ from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmErro
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.load import load
 from yolo_rocm.models.model import Model
-from yolo_rocm.models.spec import LABELLING
+from yolo_rocm.models.spec import LABELLING, YUNET
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor
 from yolo_rocm.runtime.predictor import check_detection
 from yolo_rocm.runtime.supervisor import SupervisedExecutor
@@ -66,7 +67,11 @@ class SecondModel:
 
     @property
     def detection(self) -> DetectionSettings:
-        return self._settings.detection
+        detection = self._settings.detection
+        if self.model.spec.family == YUNET and "score_threshold" not in dict(self.then.own):
+            # Its score is the root of what other detectors give.
+            return replace(detection, score_threshold=math.sqrt(detection.score_threshold))
+        return detection
 
     @property
     def identity(self) -> str:

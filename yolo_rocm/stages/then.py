@@ -16,7 +16,7 @@ import numpy as np
 
 from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.settings.classes import reported_classes, select_classes
-from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSettings
+from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.settings.then import Then
 from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
@@ -33,7 +33,7 @@ from yolo_rocm.types import (
     Result,
     keeping,
 )
-from yolo_rocm.vision.boxes import area, nms
+from yolo_rocm.vision.boxes import area
 from yolo_rocm.vision.draw import crop
 from yolo_rocm.vision.track import Tracked
 
@@ -46,6 +46,8 @@ _PLAIN_LOOKS = 3
 _LOOK_SECONDS = 1.0
 _BETTER_CROP = 2.0
 _EDGE_PIXELS = 2
+_SAME_SHARE = 0.6
+"""Of the smaller of two boxes, that must lie in the other."""
 _CUT_OFF_WEIGHT = 0.25
 
 
@@ -269,7 +271,7 @@ def _with_children(found: Detections, step: Step, ask: Callable[[Array], list[An
     parents, rows = np.repeat(taken, list(map(len, parts))), np.concatenate(parts)
     boxes = rows[:, :4] + np.tile(found.boxes[parents, :2].round(), 2)
     class_ids = rows[:, 5].astype(np.int64) + (step.first_class or 0)
-    kept = nms(boxes, rows[:, 4], class_ids, DEFAULT_NMS_THRESHOLD)
+    kept = _distinct(boxes, rows[:, 4], class_ids, parents)
     boxes, count = boxes[kept], len(kept)
     new = {"boxes": boxes, "scores": rows[kept, 4], "class_ids": class_ids[kept]}
     new |= {"parents": parents[kept], "track_ids": np.full(count, -1)}
@@ -282,6 +284,19 @@ def _with_children(found: Detections, step: Step, ask: Callable[[Array], list[An
     if found.masks is not None:
         joined["masks"] = _with_boxes(found.masks, boxes)
     return replace(found, **joined)
+
+
+def _distinct(boxes: Array, scores: Array, class_ids: Array, parents: Array) -> Array:
+    """Best first. Another parent's crop may hold the same object, or a part of it."""
+    kept: list[int] = []
+    areas = area(boxes)
+    for row in np.argsort(-scores, kind="stable").tolist():
+        rivals = [n for n in kept if class_ids[n] == class_ids[row] and parents[n] != parents[row]]
+        near, far = np.maximum(boxes[rivals], boxes[row]), np.minimum(boxes[rivals], boxes[row])
+        shared = (far[:, 2:] - near[:, :2]).clip(0).prod(axis=1)
+        if not (shared > _SAME_SHARE * np.minimum(areas[rivals], areas[row])).any():
+            kept.append(row)
+    return np.array(kept)
 
 
 def _with_boxes(masks: Masks, boxes: Array) -> Masks:
