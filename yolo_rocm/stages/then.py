@@ -33,7 +33,7 @@ from yolo_rocm.types import (
     Result,
     keeping,
 )
-from yolo_rocm.vision.boxes import area
+from yolo_rocm.vision.boxes import area, intersection
 from yolo_rocm.vision.draw import crop
 from yolo_rocm.vision.track import Tracked
 
@@ -292,8 +292,7 @@ def _distinct(boxes: Array, scores: Array, class_ids: Array, parents: Array) -> 
     areas = area(boxes)
     for row in np.argsort(-scores, kind="stable").tolist():
         rivals = [n for n in kept if class_ids[n] == class_ids[row] and parents[n] != parents[row]]
-        near, far = np.maximum(boxes[rivals], boxes[row]), np.minimum(boxes[rivals], boxes[row])
-        shared = (far[:, 2:] - near[:, :2]).clip(0).prod(axis=1)
+        shared = area(intersection(boxes[rivals], boxes[row]))
         if not (shared > _SAME_SHARE * np.minimum(areas[rivals], areas[row])).any():
             kept.append(row)
     return np.array(kept)
