@@ -174,6 +174,12 @@ class TestChain:
         run("detect", car, *READS_PLATES[:2], "--classes", "red,plate")
         assert not np.array_equal(drawn, cv2.imread("output.jpg"))
 
+    def test_cocos_category_ids_stay_as_they_are(self, data):
+        flags = data / "photos/zidane.jpg", "--model", data / "models/yolo11n-320.onnx"
+        flags += "--then", f"person={data / 'models/yunet.onnx'}", "--format", "coco"
+        rows = json.loads(run("detect", *flags).stdout)
+        assert [row["category_id"] for row in rows] == [1, 1, 91, 91]
+
     def test_each_face_is_found_once_in_its_own_person(self, data, yolov8n):
         """One man's box also holds the lower half of the other's face."""
         flags = "--model", yolov8n, "--then", f"person={data / 'models/yunet.onnx'}"

@@ -56,6 +56,11 @@ def grouped(names: Sequence[str]) -> tuple[str, ...] | None:
     return GROUPED_NAMES if are_coco_names(names) else None
 
 
-def category_ids(names: Sequence[str]) -> Sequence[int]:
-    """What COCO JSON calls each class id: COCO's own numbers for its classes, else the same id."""
-    return CATEGORY_IDS if are_coco_names(names) else range(len(names))
+def category_ids(names: Sequence[str], added: int = 0) -> Sequence[int]:
+    """What COCO JSON calls each class id: COCO's own numbers for its classes, else the same id.
+
+    The last `added` names are second detectors', and follow the first model's numbers.
+    """
+    if not are_coco_names(names[: len(names) - added]):
+        return range(len(names))
+    return (*CATEGORY_IDS, *range(CATEGORY_IDS[-1] + 1, CATEGORY_IDS[-1] + 1 + added))

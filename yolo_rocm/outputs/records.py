@@ -16,11 +16,15 @@ class Fields(NamedTuple):
 
     task: str = "detect"
     attributes: tuple[str, ...] = ()
-    has_parents: bool = False
+    second_classes: int = 0
 
     @classmethod
     def of(cls, task: str, chain: Chain | None) -> Self:
-        return cls(task, chain.attributes, chain.has_children) if chain else cls(task)
+        return cls(task, chain.attributes, chain.second_classes) if chain else cls(task)
+
+    @property
+    def has_parents(self) -> bool:
+        return self.second_classes > 0
 
     @property
     def attribute_columns(self) -> list[str]:

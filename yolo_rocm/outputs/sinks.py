@@ -115,7 +115,7 @@ def _sink(
         case "csv", _:
             return CsvSink(path, guard, fields)
         case "coco", _:
-            return CocoSink(path, guard, coco.category_ids(names))
+            return CocoSink(path, guard, coco.category_ids(names, fields.second_classes))
         case "yolo", Path() as folder:
             return YoloSink(folder, paths, guard, names, ledger)
         case "parquet", Path() as file:

@@ -93,7 +93,8 @@ class Chain:
             start = known if model.labels else None
             self.steps.append(Step(model, np.pad(takes, (0, count - known)), start))
         self.attributes = tuple(dict.fromkeys(m.then.name for m in models if not m.labels))
-        self.has_children = count > self._first_count
+        self.second_classes = count - self._first_count
+        self.has_children = self.second_classes > 0
         self._warn_if_unused()
 
     @property
