@@ -165,6 +165,12 @@ def test_a_second_detectors_class_is_hidden(red, bias, reported):
     assert np.array_equal(cv2.imread("b.png")[48:], image[48:])
 
 
+def test_a_part_is_hidden_in_a_parent_that_classes_leaves_out(photo):
+    flags = "--then", named("plate", "b", "c"), "--classes", "blue", "--blur", "plate", *SOLID
+    run("detect", photo, *flags, "--output", "b.png")
+    assert cv2.imread("b.png").max(axis=(0, 1)).tolist() == [230, 0, 0]
+
+
 def test_a_class_two_models_down_is_hidden_though_it_is_not_reported(photo):
     chain = "--then", f"red={named('a', 'b', 'c')}", "--then", f"a={named('plate', 'd', 'e')}"
     run(

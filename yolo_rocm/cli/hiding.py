@@ -60,6 +60,10 @@ def _for_classes(detector: Detector, names: Sequence[str], solid: bool) -> Itera
         for model, takes, start in (detector.chain.steps if detector.chain else ())
     ]
     private = {model.then.name for model, takes, _ in steps if (takes & hidden).any()}
+    steps = [  # --classes must not narrow the search of a model that takes every class.
+        (model, takes if model.then.classes else np.arange(len(hidden)) < (start or 0), start)
+        for model, takes, start in steps
+    ]
     if adds_faces:
         steps.append((detector.second(Then(YUNET)), people, len(hidden) - 1))
 
