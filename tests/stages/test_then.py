@@ -136,6 +136,10 @@ class TestChain:
         said = run("detect", car, *READS_PLATES[:2], "--classes", "red").stderr
         assert 'leaves out all that "parts" finds' in said
 
+    def test_nothing_detected_does_not_blame_the_first_model(self, car):
+        flags = "--then", "blue=parts.onnx", "--classes", "plate"
+        assert "a lower --then-set NAME.score-threshold" in run("detect", car, *flags).stderr
+
     def test_ctc_keeps_a_repeat_only_across_a_blank(self):
         colours = {"r": (0, 0, 255), "g": (0, 255, 0), "b": (255, 0, 0), "-": (128,) * 3}
         line = np.hstack([np.full((48, 40, 3), colours[one], np.uint8) for one in "rr-rgb"])
@@ -238,6 +242,11 @@ class TestTracking:
         assert [(e["label"], list(e["attributes"])) for e in recorder.events()] == [
             ("red", ["ocr"])
         ] * 2
+
+    def test_the_summary_has_what_a_second_detector_found(self, car):
+        clip = recorder.save([cv2.imread(str(car))] * 4, "a.mp4")
+        said = run("detect", clip, *READS_PLATES, "--classes", "red,plate", "--track").stderr
+        assert said.endswith("Objects: red 1.\nDetections: plate 4.\n")
 
 
 class TestAnswers:

@@ -78,6 +78,11 @@ class EmptyInputs:
             # The best score may be that of an ignored object.
             log.info("Nothing detected%s outside --ignore.", where)
             return
+        if (chain := self._detector.chain) and chain.finds_unreported:
+            # The first model's scores may be of what was only looked into.
+            advice = " For a second detector, try a lower --then-set NAME.score-threshold."
+            log.info("Nothing detected%s among --classes.%s", where, advice * chain.has_children)
+            return
         if best is not None:
             score = f"{best.score:.3f}" if best.score >= 0.001 else f"{best.score:.1g}"
             limits = settings.class_thresholds(model.labels)

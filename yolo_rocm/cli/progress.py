@@ -34,9 +34,12 @@ class Tally:
             return
         self.frames += 1
         self._dropped += result.frame.dropped
-        if result.detections.track_ids is None:
+        found = result.detections
+        if found.track_ids is None:
             self._untracked += 1
-            self._labels.update(result.detections.labels.tolist())
+            self._labels.update(found.labels.tolist())
+        elif found.parents is not None:  # What a second detector finds has no track.
+            self._labels.update(found.labels[found.track_ids < 0].tolist())
 
     def add_counts(self, frames: int, failures: int, labels: Counter[str], seconds: float) -> None:
         """For a part done elsewhere in `seconds`. The time before the first part is start-up."""
@@ -71,7 +74,7 @@ class Tally:
         log.info("%s.", ", ".join(parts))
         if objects or self.frames > self._untracked:
             log.info("Objects: %s.", _listed(objects or Counter()))
-        if self._untracked:
+        if self._untracked or self._labels:
             log.info("Detections: %s.", _listed(self._labels))
 
 

@@ -104,6 +104,12 @@ class Chain:
         ids = [one for one in reported_classes(self.labels) if one < self._first_count]
         return None if needed[ids].all() else tuple(one for one in ids if needed[one])
 
+    @property
+    def finds_unreported(self) -> bool:
+        """Whether the first model finds a class only for a second one to look into."""
+        unreported = ~self.reported[: self._first_count]
+        return any((step.takes[: self._first_count] & unreported).any() for step in self.steps)
+
     def check_countable(self) -> None:
         if not self.reported[: self._first_count].any():
             raise SettingError(
