@@ -54,6 +54,12 @@ class ClassifierFile(OnnxSource):
         file = cls(path, family) if family in (None, *LABELLING) else None
         return file if file and file.facts else None
 
+    @property
+    def needs_config(self) -> bool:
+        """Ultralytics states its input in the file, and a recogniser has no config."""
+        task = Metadata(self.facts["metadata"]).task
+        return self.facts["family"] != RECOGNISER and task != "classify"
+
     @contextmanager
     def graph(self, size: Size, batch: int, precision: str, to_run: bool) -> Iterator[Graph]:
         """The check has a copy of its own, as the one `to_run` is locked meanwhile."""
@@ -150,7 +156,7 @@ def _own_config(file: ClassifierFile, metadata: Metadata) -> Config:
     if file.facts["family"] == RECOGNISER:
         is_paddle = "character" in metadata.text or file.facts["input_name"] == "x"
         return Config(Transform(_PADDLE_SIZE, normalisation=_PADDLE if is_paddle else None))
-    if metadata.task == "classify":  # Ultralytics.
+    if not file.needs_config:
         transform = Transform(metadata.pair("imgsz"), normalisation=Normalisation())
         return Config(transform, metadata.names)
     config = read_config(file.path, file.facts["class_count"])

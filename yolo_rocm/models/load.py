@@ -16,7 +16,9 @@ from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
 from yolo_rocm.models.calibration import int8_scope
 from yolo_rocm.models.classifier import Classifier, ClassifierFile
+from yolo_rocm.models.classifier_configs import CONFIG_FILES
 from yolo_rocm.models.families import families_called
+from yolo_rocm.models.fetch.hub import is_hub_address, parse_hub_address, pull_beside
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.labels import class_names, resolve_labels
 from yolo_rocm.models.model import Model, is_mxr
@@ -73,6 +75,14 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
         except DeviceError as error:
             log.warning("%s", error)
     return on_onnx_runtime(), None
+
+
+def locate_second(model: str, family: str | None) -> Path:
+    """For a classifier on the hub, it also fetches the files that state its input."""
+    path = locate_model(model)
+    if is_hub_address(model) and (file := ClassifierFile.of(path, family)) and file.needs_config:
+        pull_beside(parse_hub_address(model), CONFIG_FILES)
+    return path
 
 
 def _check_family(settings: ModelSettings) -> None:

@@ -11,8 +11,7 @@ import numpy as np
 
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
-from yolo_rocm.models.fetch.locate import locate_model
-from yolo_rocm.models.load import load
+from yolo_rocm.models.load import load, locate_second
 from yolo_rocm.models.model import Model
 from yolo_rocm.models.spec import LABELLING, YUNET
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor
@@ -39,7 +38,7 @@ class SecondModel:
         shared["precision"] = None if first.precision == "int8" else first.precision
         with self._naming_errors():
             own |= {key: _number(key, own[key]) for key in own if key.endswith("threshold")}
-            path = locate_model(then.model, with_configs=True)
+            path = locate_second(then.model, own.get("family"))
             self._settings = settings = DetectorSettings.parse(
                 **(shared | own), model=path, takes_crops=True, boxes_only=True
             )

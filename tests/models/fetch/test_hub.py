@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.support import graphs, scenes
+from tests.support import graphs, scenes, second_models
 from tests.support.cli import error_of, run, start
 from tests.support.hub import go_offline, use_hub
 from tests.support.servers import serving
@@ -83,6 +83,23 @@ def test_a_model_is_fetched_once_for_the_command_line_and_the_library(hub, photo
     with Detector(Path(ADDRESS), device="cpu") as detector:
         assert len(detector(photo)) == 2
     assert requests == HEAD_AND_GET
+
+
+def test_a_classifiers_configs_are_fetched_once(hub, model, photo, monkeypatch):
+    routes, top = hub[0], ROUTE.removesuffix("onnx/model.onnx")
+    routes[ROUTE] = file(Path(second_models.classifier(names=None)).read_bytes())
+    routes[f"{top}config.json"] = file(b'{"id2label": {"0": "dark", "1": "bright"}}')
+    routes[f"{top}onnx/preprocessor_config.json"] = file(b'{"size": 32, "do_normalize": false}')
+    for _ in range(2):
+        assert "model: bright" in run("detect", photo, "--model", model, "--then", ADDRESS).stdout
+        go_offline(monkeypatch)
+
+
+def test_a_second_detector_that_was_pulled_runs_offline(hub, model, photo, monkeypatch):
+    hub[0][ROUTE] = file(MODEL)
+    run("models", "pull", ADDRESS)
+    go_offline(monkeypatch)
+    run("detect", photo, "--model", model, "--then", ADDRESS)
 
 
 def test_a_download_sends_no_telemetry_and_keeps_nothing_elsewhere(hub, monkeypatch):

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from yolo_rocm.errors import ModelError, UnreachableError, reason
-from yolo_rocm.models.classifier_configs import CONFIG_FILES
 from yolo_rocm.models.fetch import checkpoint, hub
 from yolo_rocm.models.fetch.catalogue import DEFAULT, SECOND_CHOICE, catalogue, pull
 from yolo_rocm.models.fetch.hub import is_hub_address, parse_hub_address
@@ -17,14 +16,9 @@ MODEL_SUFFIXES = (".onnx", ".mxr")
 _ORIGINAL_SCRIPT_MODEL = Path("yolov8n.mxr")
 
 
-def locate_model(model: str | os.PathLike[str] | None, with_configs: bool = False) -> Path:
-    """An ONNX or .mxr file. For a checkpoint, that is its export.
-
-    `with_configs` also fetches the files in which a classifier on the hub states its input.
-    """
+def locate_model(model: str | os.PathLike[str] | None) -> Path:
+    """An ONNX or .mxr file. For a checkpoint, that is its export."""
     path = _default_model() if model is None else _named_model(os.fspath(model))
-    if with_configs and model and is_hub_address(name := os.fspath(model)):
-        hub.pull_beside(parse_hub_address(name), CONFIG_FILES)
     try:
         with path.open("rb") as file:
             start = file.read(4)
