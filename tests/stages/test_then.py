@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import recorder, scenes
+from tests.support import graphs, recorder, scenes
 from tests.support.cli import detections, error_of, records, run
 from tests.support.recorder import frames
 from tests.support.second_models import ULTRALYTICS, classifier, part_finder, recogniser
 from yolo_rocm import Detector, InputError
+from yolo_rocm.models.graph.builder import floats
 from yolo_rocm.runtime.labeller import Labeller
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -88,6 +89,14 @@ class TestClassifier:
         red, blue = (one["attributes"]["shade"] for one in detections(photo, "--then", shade))
         assert (red, blue["score"]) == (BRIGHT, pytest.approx(0.972, abs=0.001))
 
+    def test_an_export_may_declare_any_size_and_run_at_only_one(self, photo):
+        model, builder = graphs.empty_model(("batch", "channels", "height", "width"), names=None)
+        placed = builder.op("Add", "images", floats(np.zeros((3, 384, 384))))
+        builder.op("Flatten", builder.op("GlobalAveragePool", placed), name="output0")
+        own = (f"--then-set={text}" for text in ("mean=0", "std=1", "imgsz=384"))
+        found = detections(photo, "--then", graphs.save(model, "vit.onnx"), *own)
+        assert [one["attributes"]["vit"]["label"] for one in found] == ["0", "2"]
+
     def test_the_config_of_another_model_is_not_taken(self, photo):
         config = {"input_size": [3, 32, 32], "mean": [0], "std": [1]}
         Path("config.json").write_text(json.dumps({"num_classes": 9, "pretrained_cfg": config}))
@@ -140,12 +149,14 @@ class TestChain:
         flags = "--then", "blue=parts.onnx", "--classes", "plate"
         assert "a lower --then-set NAME.score-threshold" in run("detect", car, *flags).stderr
 
-    def test_ctc_keeps_a_repeat_only_across_a_blank(self):
+    @pytest.mark.parametrize("steps_first", [False, True])
+    def test_ctc_keeps_a_repeat_only_across_a_blank(self, steps_first):
         colours = {"r": (0, 0, 255), "g": (0, 255, 0), "b": (255, 0, 0), "-": (128,) * 3}
         line = np.hstack([np.full((48, 40, 3), colours[one], np.uint8) for one in "rr-rgb"])
         Path("letters.txt").write_text("R\r\nG\r\nB\r\n")
         own = {"mean": 0.5, "std": 0.5, "channel_order": "bgr", "labels": "letters.txt"}
-        with Detector("squares.onnx", then={"model": recogniser(), **own}) as detector:
+        own["model"] = recogniser(steps_first=steps_first)
+        with Detector("squares.onnx", then=own) as detector:
             read, blank = detector.second_models[0]([line, line[:, 80:120]])
         assert (read.names, blank.names, blank.scores[0]) == (("RRGB",), ("",), 0)
 

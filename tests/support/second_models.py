@@ -24,13 +24,15 @@ def classifier(name="shade.onnx", names=SHADES, batch="batch", softmax=True, poi
     return graphs.save(model, name)
 
 
-def recogniser(name="ocr.onnx", **tags):
+def recogniser(name="ocr.onnx", steps_first=False, **tags):
     """Reads each 40 columns as r, g or b by their colour, or as the blank if they are grey."""
     model, builder = graphs.empty_model(("batch", 3, 48, 320), **tags)
     op, from_bgr = builder.op, np.array([[0, 0, 0], [0, 0, 1], [0, 1, 0], [1, 0, 0], [0, 0, 0]])
     weights = floats(20 * from_bgr[:, :, None, None] * np.ones((48, 40)) / (48 * 40))
     steps = op("Conv", "images", weights, floats([5, 0, 0, 0, -9]), strides=[48, 40])
-    table = op("Transpose", builder.reshape(steps, 0, 5, 8), perm=[0, 2, 1])
+    table = op(
+        "Transpose", builder.reshape(steps, 0, 5, 8), perm=[2, 0, 1] if steps_first else [0, 2, 1]
+    )
     op("Softmax", table, axis=2, name="output0")
     return graphs.save(model, name)
 

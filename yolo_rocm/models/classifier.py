@@ -18,7 +18,7 @@ from yolo_rocm.models.families import Metadata
 from yolo_rocm.models.label_files import MAX_MEGABYTES, read_labels
 from yolo_rocm.models.model import Model
 from yolo_rocm.models.onnx_file import OnnxSource
-from yolo_rocm.models.spec import LABELLING, RECOGNISER, ModelSpec, Plan
+from yolo_rocm.models.spec import LABELLING, LINE_SIZE, RECOGNISER, ModelSpec, Plan
 from yolo_rocm.settings.model import ModelSettings, format_size
 from yolo_rocm.system import cache
 from yolo_rocm.system.text import read_text
@@ -29,7 +29,6 @@ from yolo_rocm.vision.sample_image import sample_image
 log = logging.getLogger(__name__)
 
 _PADDLE = Normalisation((0.5,) * 3, (0.5,) * 3, "bgr")
-_PADDLE_SIZE = (48, 320)
 _GRAPH = "graph.onnx"
 _LIMITS = {"fp32": 0.01, "fp16": 0.1, "bf16": 0.4, "int8": 0.4}
 """For the error in the log scores, as a share of their spread."""
@@ -68,7 +67,8 @@ class ClassifierFile(OnnxSource):
         def build(folder: Path) -> cache.Facts:
             from yolo_rocm.models.graph.labelling import prepare
 
-            (folder / _GRAPH).write_bytes(prepare(self.path, precision if is_converted else None))
+            half = precision if is_converted else None
+            (folder / _GRAPH).write_bytes(prepare(self.path, half, self.facts["steps_first"]))
             return {}
 
         shape = (batch, *size, 3) if self.facts["channels_last"] else (batch, 3, *size)
@@ -155,7 +155,7 @@ def _own_config(file: ClassifierFile, metadata: Metadata) -> Config:
     """What the file's maker states or is known to use."""
     if file.facts["family"] == RECOGNISER:
         is_paddle = "character" in metadata.text or file.facts["input_name"] == "x"
-        return Config(Transform(_PADDLE_SIZE, normalisation=_PADDLE if is_paddle else None))
+        return Config(Transform(LINE_SIZE, normalisation=_PADDLE if is_paddle else None))
     if not file.needs_config:
         transform = Transform(metadata.pair("imgsz"), normalisation=Normalisation())
         return Config(transform, metadata.names)

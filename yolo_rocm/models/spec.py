@@ -8,6 +8,8 @@ TASK_OF_SUFFIX = {"seg": "segment", "pose": "pose", "obb": "obb"}
 YUNET = "yunet"
 CLASSIFIER, RECOGNISER = LABELLING = ("classifier", "ctc")
 """The families that give a label for a whole picture: its class, or its line of text."""
+LINE_SIZE = (48, 320)
+"""PP-OCR's input, from its third version on."""
 
 
 def task_of(name: str) -> str:

@@ -11,17 +11,16 @@ from yolo_rocm.errors import ModelError, YoloRocmError
 from yolo_rocm.models.agreement import run_on_sample
 from yolo_rocm.models.families import Metadata
 from yolo_rocm.models.graph.adapt import adapt, takes_grey
-from yolo_rocm.models.graph.builder import read_onnx
+from yolo_rocm.models.graph.builder import Builder, read_onnx
 from yolo_rocm.models.graph.precision import convert_to_half, stored_precision
 from yolo_rocm.models.graph.rewrite import normalise_graph
 from yolo_rocm.models.info import Adaptation
-from yolo_rocm.models.spec import CLASSIFIER, RECOGNISER
+from yolo_rocm.models.spec import CLASSIFIER, LINE_SIZE, RECOGNISER
 from yolo_rocm.system.cache import Facts
 from yolo_rocm.types import Array, Normalisation
 
-LINE_SIZE = (48, 320)
-"""PP-OCR's input, from its third version on."""
-_USUAL_SIZE = (224, 224)
+_USUAL_SIZES = [(side, side) for side in (224, 256, 384, 448, 512, 336, 518)]
+"""A transformer's export may declare any size, and run at only one."""
 _HIGHEST_LINE = 64
 _DETECTORS_OPS = {"NonMaxSuppression", "NonZero", "TopK"}
 _SUM_TOLERANCE = 0.02
@@ -43,19 +42,26 @@ def examine(path: Path, family: str | None) -> Facts:
     size = declared[1:3] if is_last else declared[2:]
     is_line = family == RECOGNISER or "character" in metadata.text or _ends_in_steps(graph)
     is_line |= 0 < size[0] <= _HIGHEST_LINE and not 0 < size[1] < 2 * size[0]
-    usual = LINE_SIZE if is_line else metadata.pair("imgsz") or _USUAL_SIZE
-    sides = [side or default for side, default in zip(size, usual, strict=True)]
+    stated = LINE_SIZE if is_line else metadata.pair("imgsz")
+    usual = [stated] if stated else _USUAL_SIZES
+    untried = list(dict.fromkeys((size[0] or height, size[1] or width) for height, width in usual))
 
     def run(batch: int) -> Array:
-        shape = (batch, *sides, 3) if is_last else (batch, 3, *sides)
+        shape = (batch, *untried[0], 3) if is_last else (batch, 3, *untried[0])
         session = open_on_cpu(model.SerializeToString(), shape)
         blank = np.array(session.run()[0][:1], np.float32)
         return np.concatenate([blank, run_on_sample(session, Normalisation())[0]])
 
-    try:
-        output = run(batch := declared[0] or 1)
-    except YoloRocmError as error:
-        return _no_fit(family, error.message)
+    while True:
+        try:
+            output = run(batch := declared[0] or 1)
+            break
+        except YoloRocmError as error:
+            if not (untried := untried[1:]):
+                return _no_fit(family, error.message)
+    if steps_first := is_line and output.ndim == 3 and output.shape[1] == batch != len(output) - 1:
+        _put_batch_first(model)
+        output = run(batch)
     is_table = output.ndim > 1 and output[0].size == output.shape[1]
     found = CLASSIFIER if is_table else RECOGNISER if is_line and output.ndim == 3 else None
     if found is None or family not in (None, found) or len(output) != 1 + batch:
@@ -66,6 +72,7 @@ def examine(path: Path, family: str | None) -> Facts:
         "input_name": image.name,
         "takes_bytes": tensor.elem_type == onnx.TensorProto.UINT8,
         "channels_last": is_last,
+        "steps_first": steps_first,
         "size": size,
         "batch": declared[0] or (0 if _runs(lambda: run(2), 3) else 1),
         "precision": stored_precision(model),
@@ -77,9 +84,11 @@ def examine(path: Path, family: str | None) -> Facts:
     }
 
 
-def prepare(path: Path, half: str | None) -> bytes:
+def prepare(path: Path, half: str | None, steps_first: bool) -> bytes:
     model = read_onnx(path)
     _make_colour(model)
+    if steps_first:
+        _put_batch_first(model)
     normalise_graph(model)
     if half:
         convert_to_half(model, half, decodes_boxes=False)
@@ -93,6 +102,17 @@ def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 def _make_colour(model: onnx.ModelProto) -> None:
     adapt(model, Adaptation(grey=takes_grey(_inputs(model)[0])), "grey")
+
+
+def _put_batch_first(model: onnx.ModelProto) -> None:
+    """PyTorch's recognisers give [steps, batch, classes]."""
+    output = model.graph.output[0]
+    output.name = Builder(model, "batch_first").op("Transpose", output.name, perm=[1, 0, 2])
+    output.CopyFrom(
+        onnx.helper.make_tensor_value_info(
+            output.name, output.type.tensor_type.elem_type, [None] * 3
+        )
+    )
 
 
 def _ends_in_steps(graph: onnx.GraphProto) -> bool:
