@@ -4,6 +4,7 @@ from unittest.mock import ANY
 
 import cv2
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 
@@ -153,12 +154,23 @@ class TestChain:
     def test_ctc_keeps_a_repeat_only_across_a_blank(self, steps_first):
         colours = {"r": (0, 0, 255), "g": (0, 255, 0), "b": (255, 0, 0), "-": (128,) * 3}
         line = np.hstack([np.full((48, 40, 3), colours[one], np.uint8) for one in "rr-rgb"])
-        Path("letters.txt").write_text("R\r\nG\r\nB\r\n")
+        Path("letters.txt").write_text("R \r\nG\t\r\nB\r\n")
         own = {"mean": 0.5, "std": 0.5, "channel_order": "bgr", "labels": "letters.txt"}
         own["model"] = recogniser(steps_first=steps_first)
         with Detector("squares.onnx", then=own) as detector:
             read, blank = detector.second_models[0]([line, line[:, 80:120]])
         assert (read.names, blank.names, blank.scores[0]) == (("RRGB",), ("",), 0)
+
+    def test_only_paddles_recognisers_get_its_scaling(self, photo):
+        model = onnx.load(recogniser())
+        model.graph.input[0].name = model.graph.node[0].input[0] = "x"  # As PyTorch calls it too.
+        Path("letters.txt").write_text("r\ng\nb\n")
+        flags = "detect", photo, "--then", "ocr.onnx", "--then-set", "labels=letters.txt"
+        onnx.save(model, "ocr.onnx")
+        assert "Nothing says how" in error_of(*flags)
+        model.graph.name = "Model from PaddlePaddle."
+        onnx.save(model, "ocr.onnx")
+        assert "ocr: r 1.000" in run(*flags).stdout
 
     def test_indexing_keeps_parents_right(self, car):
         with Detector(

@@ -154,7 +154,7 @@ class Classifier(Model):
 def _own_config(file: ClassifierFile, metadata: Metadata) -> Config:
     """What the file's maker states or is known to use."""
     if file.facts["family"] == RECOGNISER:
-        is_paddle = "character" in metadata.text or file.facts["input_name"] == "x"
+        is_paddle = "character" in metadata.text or file.facts["is_paddle"]
         return Config(Transform(LINE_SIZE, normalisation=_PADDLE if is_paddle else None))
     if not file.needs_config:
         transform = Transform(metadata.pair("imgsz"), normalisation=Normalisation())
@@ -211,7 +211,8 @@ def _characters(file: ClassifierFile, given: Path | tuple[str, ...] | None) -> t
         text = read_text(given, MAX_MEGABYTES) if isinstance(given, Path) else text
     except (OSError, ValueError) as error:
         raise ModelError(f'Cannot read "{given}": {reason(error)}.', hint) from error
-    characters = [*given] if isinstance(given, tuple) else [*filter(None, text.split("\n"))]
+    lines = (line.strip(" \t") or " " for line in text.split("\n") if line)
+    characters = [*(given if isinstance(given, tuple) else lines)]
     characters += [" "] * (len(characters) == count - 2)
     if len(characters) != count - 1:
         raise ModelError(f"It reads {count - 1} characters, and {len(characters)} are known.", hint)

@@ -73,6 +73,7 @@ def examine(path: Path, family: str | None) -> Facts:
         "takes_bytes": tensor.elem_type == onnx.TensorProto.UINT8,
         "channels_last": is_last,
         "steps_first": steps_first,
+        "is_paddle": "paddle" in f"{model.producer_name} {graph.name}".lower(),
         "size": size,
         "batch": declared[0] or (0 if _runs(lambda: run(2), 3) else 1),
         "precision": stored_precision(model),
