@@ -18,6 +18,7 @@ from tests.support.cli import detections
 from tests.support.emulated import on_gpu
 from tests.support.second_models import ULTRALYTICS
 from yolo_rocm import Detector
+from yolo_rocm.models.classifier_configs import read_config
 from yolo_rocm.vision.draw import crop
 
 ORACLES = Path(sys.prefix, "oracles")
@@ -100,3 +101,14 @@ def test_the_gpu_runs_each_second_model_in_one_program_and_gives_the_cpus_answer
             name: one | {"score": pytest.approx(one["score"], abs=0.02)}
             for name, one in theirs["attributes"].items()
         }
+
+
+@pytest.mark.parametrize(
+    ("kind", "side", "resized"),
+    [("DeiT", 256, (256, 256)), ("CLIP", 256, 256), ("Levit", 224, 256)],
+)
+def test_one_number_for_a_size_means_what_it_does_in_transformers(kind, side, resized):
+    config = {"size": side, "do_center_crop": True, "crop_size": 224, "do_normalize": False}
+    config["feature_extractor_type"] = f"{kind}FeatureExtractor"
+    Path("preprocessor_config.json").write_text(json.dumps(config))
+    assert read_config(Path("model.onnx"), 2).transform[:2] == ((224, 224), resized)

@@ -14,6 +14,7 @@ from yolo_rocm.system.text import read_text
 from yolo_rocm.types import Normalisation, Size
 
 CONFIG, PREPROCESSOR = CONFIG_FILES = ("config.json", "preprocessor_config.json")
+_USUAL_SHARE = 0.875
 _WARPED_FROM = 384
 """From this size on, transformers' ConvNeXt processor does not crop."""
 
@@ -66,7 +67,9 @@ def _first_file(folders: list[Path], name: str) -> Path | None:
 
 def _of_timm(config: Mapping[str, Any]) -> Transform:
     height, width = map(int, config["input_size"][1:])
-    resized = [math.floor(side / (config.get("crop_pct") or 0.875)) for side in (height, width)]
+    resized = [
+        math.floor(side / (config.get("crop_pct") or _USUAL_SHARE)) for side in (height, width)
+    ]
     if (mode := config.get("crop_mode") or "center") not in ("center", "squash"):
         raise ValueError(f'its crop_mode "{mode}" is not supported')
     return Transform(
@@ -80,7 +83,11 @@ def _of_timm(config: Mapping[str, Any]) -> Transform:
 def _of_transformers(config: Mapping[str, Any]) -> Transform:
     resized = _sides(config["size"])
     size = (resized, resized) if isinstance(resized, int) else resized
-    if (share := config.get("crop_pct")) and isinstance(resized, int):
+    kind = config.get("image_processor_type") or config.get("feature_extractor_type") or ""
+    if kind.startswith(("DeiT", "Beit")):  # To these, one number is both sides.
+        resized = size
+    share = _USUAL_SHARE if kind.startswith("Levit") else config.get("crop_pct")
+    if share and isinstance(resized, int):
         resized = int(resized / share) if resized < _WARPED_FROM else size
     elif config.get("do_center_crop"):
         crop = _sides(config["crop_size"])
