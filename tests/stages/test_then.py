@@ -120,6 +120,7 @@ class TestClassifier:
 
     def test_as_the_first_model_it_points_to_then(self, photo, shade):
         assert "--then shade.onnx" in error_of("detect", photo, "--model", shade)
+        assert "--then shade.onnx" in error_of("models", "inspect", shade)
 
 
 class TestChain:

@@ -94,15 +94,19 @@ def _check_family(settings: ModelSettings) -> None:
 def _onnx_file(path: Path, settings: ModelSettings) -> OnnxFile | ClassifierFile:
     if settings.takes_crops:
         return ClassifierFile.of(path, settings.family) or OnnxFile(path, settings.family)
+    return _detector_file(path, settings.family, settings.model)
+
+
+def _detector_file(path: Path, family: str | None, name: object = None) -> OnnxFile:
     try:
-        return OnnxFile(path, settings.family)
+        return OnnxFile(path, family)
     except ModelError as error:
         other = ClassifierFile.of(path)
         if not other or (other.facts["gives_logits"] and other.facts["class_count"] in _ROW_WIDTHS):
             raise
         raise ModelError(
             f'Unsupported model: "{path}" gives a label for a whole picture, and no boxes.',
-            f"Run it on each detection of another model: --then {settings.model}",
+            f"Run it on each detection of another model: --then {name or path}",
         ) from error
 
 
@@ -134,7 +138,7 @@ def export_mxr(source: Path, output: Path, settings: ModelSettings) -> Model:
     check_mxr_name(output)
     if is_mxr(source):
         raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
-    file = OnnxFile(source, settings.family)
+    file = _detector_file(source, settings.family)
     label_files = [settings.labels] if isinstance(settings.labels, Path) else []
     for path in (output, sidecar_path(output)):
         check_writable(path, file.files + label_files)
@@ -173,7 +177,7 @@ def summarise(path: Path, family: str | None = None) -> dict[str, Any]:
 
 
 def _summarise_onnx(path: Path, family: str | None) -> dict[str, Any]:
-    info = OnnxFile(path, family).info
+    info = _detector_file(path, family).info
     return {
         "description": info.description,
         "family": info.family_name,
