@@ -208,6 +208,10 @@ class TestChain:
         rows = json.loads(run("detect", *flags).stdout)
         assert [row["category_id"] for row in rows] == [1, 1, 91, 91]
 
+    def test_a_detector_that_holds_fp16_keeps_it_beside_another_precision(self, data, photo):
+        then = "--then", f"green={data / 'models/yolov5n-fp16.onnx'}"
+        assert "640x640, fp16" in run("detect", photo, *then, "--precision", "fp32").stderr
+
     def test_each_face_is_found_once_in_its_own_person(self, data, yolov8n):
         """One man's box also holds the lower half of the other's face."""
         flags = "--model", yolov8n, "--then", f"person={data / 'models/yunet.onnx'}"

@@ -85,6 +85,16 @@ def locate_second(model: str, family: str | None) -> Path:
     return path
 
 
+def is_convertible(path: Path, family: str | None) -> bool:
+    """Whether a second model holds fp32 weights, and so can run in the first one's precision."""
+    if is_mxr(path):
+        return False
+    file = ClassifierFile.of(path, family)
+    return bool(
+        (file.facts["precision"] if file else OnnxFile(path, family).info.precision) == "fp32"
+    )
+
+
 def _check_family(settings: ModelSettings) -> None:
     if settings.family is not None and not (settings.takes_crops and settings.family in LABELLING):
         with caused_by("family"):

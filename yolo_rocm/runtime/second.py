@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
-from yolo_rocm.models.load import load, locate_second
+from yolo_rocm.models.load import is_convertible, load, locate_second
 from yolo_rocm.models.model import Model
 from yolo_rocm.models.spec import LABELLING, YUNET
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor
@@ -35,10 +35,11 @@ class SecondModel:
         self.then, self._is_served = then, workload is not None
         own = {key: value for key, value in then.own if key != "name"}
         shared = {key: getattr(first, key) for key in ("device", "verify", "conserve_cpu")}
-        shared["precision"] = None if first.precision == "int8" else first.precision
         with self._naming_errors():
             own |= {key: _number(key, own[key]) for key in own if key.endswith("threshold")}
             path = locate_second(then.model, own.get("family"))
+            if first.precision not in (None, "int8") and is_convertible(path, own.get("family")):
+                shared["precision"] = first.precision
             self._settings = settings = DetectorSettings.parse(
                 **(shared | own), model=path, takes_crops=True, boxes_only=True
             )
