@@ -98,6 +98,12 @@ class TestClassifier:
         found = detections(photo, "--then", graphs.save(model, "vit.onnx"), *own)
         assert [one["attributes"]["vit"]["label"] for one in found] == ["0", "2"]
 
+    def test_its_label_file_is_never_written_over(self, photo, shade):
+        Path("names.txt").write_text("a\nb\n")
+        flags = "--then", shade, "--then-set", "labels=names.txt", "--overwrite"
+        error_of("detect", photo, *flags, "--results", "names.txt")
+        assert Path("names.txt").read_text() == "a\nb\n"
+
     def test_the_config_of_another_model_is_not_taken(self, photo):
         config = {"input_size": [3, 32, 32], "mean": [0], "std": [1]}
         Path("config.json").write_text(json.dumps({"num_classes": 9, "pretrained_cfg": config}))

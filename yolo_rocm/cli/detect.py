@@ -88,7 +88,8 @@ def detect(
         *named_files(settings.model.model, *(one.model for one in settings.model.then)),
         *map(Path, flags["thresholds"] or ()),
     ]
-    read += [Path(flags["labels"])] if flags["labels"] else []
+    label_files = flags["labels"], *(dict(one.own).get("labels") for one in settings.model.then)
+    read += map(Path, filter(None, label_files))
     if outputs.stages.track_images:
         sources = tuple(as_frames(sources))
     inputs = Inputs(sources, lists, only_source, outputs, read)
