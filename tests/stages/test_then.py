@@ -240,6 +240,7 @@ class TestChain:
         [
             (["--then", "plate=ocr.onnx"], 'there is no class "plate"'),
             (["--then", "red="], "names no model"),
+            (["--then", "ocr.onnx", "--then-set", "score-threshold=0.9"], "takes no threshold"),
             (["--then", "ocr.onnx", "--then-set", "colour=1"], 'no setting "colour"'),
             (["--then", "ocr.onnx", "--then-set", "other.mean=0"], "Start it with one of: ocr"),
             (["--then", "ocr.onnx", "--then", "a/ocr.onnx"], "Two --then models are called"),

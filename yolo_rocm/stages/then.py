@@ -80,6 +80,7 @@ class Chain:
         """`classes` is --classes."""
         self.labels, self._first_count, steps = first, len(first.names), []
         for model in models:
+            _check_thresholds(model)
             named = model.then.classes
             takes = select_classes(self.labels, named, "--then") if named else None
             steps.append((model, takes, len(self.labels.names)))
@@ -123,6 +124,15 @@ class Chain:
             if model.labels and start and not used[start:][: len(model.labels.names)].any():
                 notice = '--classes leaves out all that "%s" finds, such as "%s", from the results.'
                 log.warning(notice, model.then.name, model.labels.names[0])
+
+
+def _check_thresholds(model: CropModel) -> None:
+    if not model.labels and any(key.endswith("threshold") for key, _ in model.then.own):
+        raise SettingError(
+            f'"{model.then.name}" gives every crop a label, so it takes no threshold.',
+            "Drop that setting, and filter the results by the attribute's score.",
+            setting="then",
+        )
 
 
 @dataclass
