@@ -179,6 +179,7 @@ class Service:
         worker, stand_in, answering = self.worker, self._executor.stand_in, self.answering()
         ready: Ready | None = (answering or worker).status
         note = STAND_IN_NOTE if answering and answering is stand_in else ready and ready.note
+        note = note if self._has_second_models else "Its second models are not ready."
         child = answering.child if answering else None
         error = worker.error or (stand_in.error if stand_in else None)
         rate, median_ms = self._rate_and_median_ms()
