@@ -171,7 +171,7 @@ class TestChain:
     def test_only_paddles_recognisers_get_its_scaling(self, photo):
         model = onnx.load(recogniser())
         model.graph.input[0].name = model.graph.node[0].input[0] = "x"  # As PyTorch calls it too.
-        Path("letters.txt").write_text("r\ng\nb\n")
+        Path("letters.txt").write_text("r\ng\nb\nk\n  \n")
         flags = "detect", photo, "--then", "ocr.onnx", "--then-set", "labels=letters.txt"
         onnx.save(model, "ocr.onnx")
         assert "Nothing says how" in error_of(*flags)

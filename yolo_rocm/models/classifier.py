@@ -213,6 +213,8 @@ def _characters(file: ClassifierFile, given: Path | tuple[str, ...] | None) -> t
         raise ModelError(f'Cannot read "{given}": {reason(error)}.', hint) from error
     lines = (line.strip(" \t") or " " for line in text.split("\n") if line)
     characters = [*(given if isinstance(given, tuple) else lines)]
+    if characters[count - 1 :] == [" "]:  # A stray line of spaces ends the file.
+        characters.pop()
     characters += [" "] * (len(characters) == count - 2)
     if len(characters) != count - 1:
         raise ModelError(f"It reads {count - 1} characters, and {len(characters)} are known.", hint)
