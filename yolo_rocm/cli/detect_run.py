@@ -13,6 +13,7 @@ import click
 from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.earlier_files import check_earlier_files
 from yolo_rocm.cli.empty import EmptyInputs
+from yolo_rocm.cli.hiding import hiding_stages
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
@@ -21,6 +22,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.outputs.answers import Answers
 from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.ledger import Ledger
+from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
@@ -28,12 +30,12 @@ from yolo_rocm.outputs.sorting import Sorter
 from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
-from yolo_rocm.stages.hide import Hide
 from yolo_rocm.stages.ignore import Ignore
 from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.near_miss import NearMisses
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.pipeline import Pipeline
@@ -65,6 +67,7 @@ class Run:
             not outputs.results and (is_stdout_taken or (is_text and quiet))
         )
         self._state = ResumeState.of(outputs)
+        self._fields = Fields.of(detector.model.spec.task, detector.chain)
         every = detector.settings.reading.every
         self._drawings = DrawingWriter(outputs, inputs.paths, self._guard, every, self._announce)
         expects_empty = outputs.only_matches or outputs.print0 or outputs.sort or outputs.dataset
@@ -79,6 +82,7 @@ class Run:
             inputs.paths,
             self._guard,
             self._drawings,
+            detector.chain,
         )
         self._count = Count(self._report, bool(outputs.output))
         self._journal: Journal | None = None
@@ -111,8 +115,11 @@ class Run:
             yield Ignore()
         if wanted.track:
             yield Track(detection.class_thresholds(labels), wanted.track_images)
-        if wanted.blur:
-            yield Hide(wanted.blur, wanted.solid, detection, labels, model.spec.built_in_score)
+        if chain := self._detector.chain:
+            if outputs.has_answers:
+                chain.check_countable()
+            yield ThenStage(chain)
+        yield from hiding_stages(self._detector, wanted)
         if wanted.track and not self._inputs.is_one_image:
             yield self._count
         if outputs.objects:
@@ -124,7 +131,12 @@ class Run:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
         stored, sink, ledger = self._stored_settings(state) if state else {}, None, None
         check = partial(
-            check_earlier_files, outputs, detector.settings.reading, inputs, detector.names
+            check_earlier_files,
+            outputs,
+            detector.settings.reading,
+            inputs,
+            detector.names,
+            self._fields,
         )
         if not (carries_on := outputs.resume and state and state.holds_results()):
             check(None)
@@ -139,7 +151,14 @@ class Run:
             if not self._is_silent:
                 several, paths = inputs.only_source is None, inputs.paths
                 sink = open_sink(
-                    outputs, detector.model, paths, self._guard, stored, several, ledger
+                    outputs,
+                    detector.names,
+                    self._fields,
+                    paths,
+                    self._guard,
+                    stored,
+                    several,
+                    ledger,
                 )
                 stack.callback(sink.close)
             if carries_on:
@@ -203,7 +222,10 @@ class Run:
             tracking_in_video=(outputs.stages.track and not outputs.stages.track_images) or None,
             lines_and_zones=[(one.name, one.points) for one in outputs.stages.counted] or None,
             start_time=outputs.start_time,
-            blur=split_names(outputs.stages.blur or ()) or None,
+            then=[one.identity for one in detector.second_models] or None,
+            reported_classes=detector.chain and detector.chain.reported.nonzero()[0].tolist(),
+            blur=split_names(outputs.stages.blur_classes or ()) or None,
+            blur_area=outputs.stages.blur_corners or None,
             video_at_its_own_aspect=detector.model.resizable,
             decoder=None if decoder == "software" else decoder,
             solid=outputs.stages.solid or None,

@@ -15,27 +15,31 @@ from yolo_rocm.engines.session import Engine
 from yolo_rocm.engines.verdicts import cpu_model
 from yolo_rocm.errors import DeviceError, ModelError, SettingError, caused_by
 from yolo_rocm.models.calibration import int8_scope
+from yolo_rocm.models.classifier import Classifier, ClassifierFile
+from yolo_rocm.models.classifier_configs import CONFIG_FILES
 from yolo_rocm.models.families import families_called
+from yolo_rocm.models.fetch.hub import is_hub_address, parse_hub_address, pull_beside
 from yolo_rocm.models.fetch.locate import locate_model
 from yolo_rocm.models.labels import class_names, resolve_labels
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import MxrModel, Sidecar, read_sidecar, sidecar_path
 from yolo_rocm.models.onnx_file import OnnxFile
 from yolo_rocm.models.onnx_model import OnnxModel
-from yolo_rocm.models.spec import Plan
+from yolo_rocm.models.spec import LABELLING, Plan
 from yolo_rocm.models.tuning import apply_tuning
 from yolo_rocm.settings.model import ModelSettings
 from yolo_rocm.system.files import check_writable, replacing, sha256, writing
-from yolo_rocm.types import Labels
 
 log = logging.getLogger(__name__)
+
+_ROW_WIDTHS = (6, 7)
+"""A detector that reports one such row looks like a classifier."""
+_Maker = Callable[[Engine, ModelSettings], Model]
 
 
 def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     """The model, and for `auto` a way to load it on the CPU if the chosen engine fails later."""
-    if settings.family is not None:
-        with caused_by("family"):
-            families_called(settings.family)
+    _check_family(settings)
     is_named_device = settings.device != "auto"
     if settings.model is None and is_named_device:
         open_engine(settings.device, settings.conserve_cpu)  # Fail before any download.
@@ -43,12 +47,13 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     if is_mxr(path):
         return MxrModel(path, settings), None
 
-    file = OnnxFile(path, settings.family)
-    labels = resolve_labels(settings, file.info.class_count, file.info.names)
+    file = _onnx_file(path, settings)
+    make = _maker(file, settings)
 
     def load_on(engine: Engine) -> Model:
-        apply_tuning(engine, file, settings)
-        return OnnxModel(file, labels, engine, settings)
+        if isinstance(file, OnnxFile):
+            apply_tuning(engine, file, settings)
+        return make(engine, settings)
 
     if is_named_device:
         return load_on(open_engine(settings.device, settings.conserve_cpu)), None
@@ -61,9 +66,9 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
             continue
         log.info(" ".join(["Using the GPU, because one was found that works.", *failures]))
         same = replace(settings, int8_scope=int8_scope(settings, engine))  # A run has one kind.
-        return load_on(engine), partial(_fall_back, file, labels, same)
+        return load_on(engine), partial(_fall_back, make, same)
     log.info("Using the CPU. %s", " ".join(failures))
-    on_onnx_runtime = partial(_fall_back, file, labels, settings)
+    on_onnx_runtime = partial(_fall_back, make, settings)
     if _gains_by_openvino(file, settings) and find_spec("openvino"):
         try:
             return load_on(open_engine("openvino", settings.conserve_cpu)), on_onnx_runtime
@@ -72,14 +77,64 @@ def load(settings: ModelSettings) -> tuple[Model, Callable[[], Model] | None]:
     return on_onnx_runtime(), None
 
 
-def _gains_by_openvino(file: OnnxFile, settings: ModelSettings) -> bool:
+def locate_second(model: str, family: str | None) -> Path:
+    """For a classifier on the hub, it also fetches the files that state its input."""
+    path = locate_model(model)
+    if is_hub_address(model) and (file := ClassifierFile.of(path, family)) and file.needs_config:
+        pull_beside(parse_hub_address(model), CONFIG_FILES)
+    return path
+
+
+def is_convertible(path: Path, family: str | None) -> bool:
+    """Whether a second model holds fp32 weights, and so can run in the first one's precision."""
+    if is_mxr(path):
+        return False
+    file = ClassifierFile.of(path, family)
+    return bool(
+        (file.facts["precision"] if file else OnnxFile(path, family).info.precision) == "fp32"
+    )
+
+
+def _check_family(settings: ModelSettings) -> None:
+    if settings.family is not None and not (settings.takes_crops and settings.family in LABELLING):
+        with caused_by("family"):
+            families_called(settings.family)
+
+
+def _onnx_file(path: Path, settings: ModelSettings) -> OnnxFile | ClassifierFile:
+    if settings.takes_crops:
+        return ClassifierFile.of(path, settings.family) or OnnxFile(path, settings.family)
+    return _detector_file(path, settings.family, settings.model)
+
+
+def _detector_file(path: Path, family: str | None, name: object = None) -> OnnxFile:
+    try:
+        return OnnxFile(path, family)
+    except ModelError as error:
+        other = ClassifierFile.of(path)
+        if not other or (other.facts["gives_logits"] and other.facts["class_count"] in _ROW_WIDTHS):
+            raise
+        raise ModelError(
+            f'Unsupported model: "{path}" gives a label for a whole picture, and no boxes.',
+            f"Run it on each detection of another model: --then {name or path}",
+        ) from error
+
+
+def _maker(file: OnnxFile | ClassifierFile, settings: ModelSettings) -> _Maker:
+    if isinstance(file, ClassifierFile):
+        return partial(Classifier, file)
+    labels = resolve_labels(settings, file.info.class_count, file.info.names)
+    return partial(OnnxModel, file, labels)
+
+
+def _gains_by_openvino(file: OnnxFile | ClassifierFile, settings: ModelSettings) -> bool:
     """ONNX Runtime starts sooner, and in fp32 it is at least as fast on a convolutional network."""
     is_fp32 = settings.precision == "fp32" if settings.precision else "_bf16" not in cpu_model()
-    return not (is_fp32 and file.info.family.has_head)
+    return not (is_fp32 and (isinstance(file, ClassifierFile) or file.info.family.has_head))
 
 
-def _fall_back(file: OnnxFile, labels: Labels, settings: ModelSettings) -> Model:
-    return OnnxModel(file, labels, open_engine("cpu", settings.conserve_cpu), settings)
+def _fall_back(make: _Maker, settings: ModelSettings) -> Model:
+    return make(open_engine("cpu", settings.conserve_cpu), settings)
 
 
 def check_mxr_name(output: Path) -> None:
@@ -93,7 +148,7 @@ def export_mxr(source: Path, output: Path, settings: ModelSettings) -> Model:
     check_mxr_name(output)
     if is_mxr(source):
         raise ModelError(f'"{source}" is already compiled.', "Give the ONNX file.")
-    file = OnnxFile(source, settings.family)
+    file = _detector_file(source, settings.family)
     label_files = [settings.labels] if isinstance(settings.labels, Path) else []
     for path in (output, sidecar_path(output)):
         check_writable(path, file.files + label_files)
@@ -132,7 +187,7 @@ def summarise(path: Path, family: str | None = None) -> dict[str, Any]:
 
 
 def _summarise_onnx(path: Path, family: str | None) -> dict[str, Any]:
-    info = OnnxFile(path, family).info
+    info = _detector_file(path, family).info
     return {
         "description": info.description,
         "family": info.family_name,
