@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-bundle bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-blur bench-counting bench-motion bench-savings bench-tracking bench-watch
+.PHONY: bench-blur bench-counting bench-motion bench-savings bench-then bench-tracking bench-watch
 .PHONY: test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
@@ -40,7 +40,7 @@ test-amd: emulator $(PEER_PYTHON)
 	$(PEER_PYTHON) -m conformance.run_ultralytics $(PHOTOS) "$(EXPORTS)" yolov10n yolov8n-obb
 	EXPORTS="$(EXPORTS)" $(BIN)/python-emulated $(PYTEST) -m 'migraphx or amd' $(ARGS)
 
-test-engines: $(VENV)/.engines $(LAVAPIPE)
+test-engines: engines $(LAVAPIPE)
 	LD_LIBRARY_PATH=$(LAVAPIPE)/loader \
 	VK_DRIVER_FILES=$(LAVAPIPE)/share/vulkan/icd.d/lvp_icd.x86_64.json \
 	$(BIN)/python $(PYTEST) -m 'engines and not gpu' $(ARGS)
@@ -96,8 +96,15 @@ bench-watch: $(INSTALLED) $(VENV)/mediamtx
 	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH:/usr/sbin" \
 	$(BIN)/python -m benchmarks.watch "$(YOLO_ROCM_TEST_DATA)" $(ARGS)
 
-bench-blur: $(INSTALLED)
-	$(BIN)/python -m benchmarks.blur "$(YOLO_ROCM_TEST_DATA)"
+bench-blur: $(INSTALLED) $(VENV)/deface/bin/deface
+	$(BIN)/python -m benchmarks.blur "$(YOLO_ROCM_TEST_DATA)" $(VENV)/deface/bin/python
+
+$(VENV)/deface/bin/deface: | $(INSTALLED)
+	$(PYTHON) -m venv $(VENV)/deface
+	$(VENV)/deface/bin/pip install --quiet deface==1.5.0 onnx onnxruntime
+
+bench-then: $(INSTALLED) $(PEER_PYTHON)
+	$(BIN)/python -m benchmarks.then "$(YOLO_ROCM_TEST_DATA)" $(PEER_PYTHON)
 
 bench-motion: $(INSTALLED) $(VENV)/mediamtx $(DVR_SCAN)
 	$(BIN)/python -m benchmarks.scan "$(YOLO_ROCM_TEST_DATA)" --dvr-scan $(DVR_SCAN)
@@ -154,11 +161,16 @@ emulator: $(INSTALLED)
 	$(BIN)/python tests/emulator/install.py $(VENV)/emulator
 
 # A PyTorch that is already there, such as the ROCm build, is kept.
-engines: $(VENV)/.engines
+engines: $(VENV)/.engines $(VENV)/oracles
 $(VENV)/.engines: $(INSTALLED)
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/python -m pip install --quiet '$(TORCH)'
 	$(BIN)/python -m pip install --quiet --editable '.[openvino,vulkan]'
 	touch $@
+
+# A classifier's own library, and PP-OCR's weights. They stay off the path of all but their tests.
+$(VENV)/oracles: | $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
+		transformers==5.27.1 'tokenizers==0.23.*' regex rapidocr==3.10.0
 
 # Vulkan in software. Its loader gets a folder of its own, so that no other library is shadowed.
 $(LAVAPIPE): | $(INSTALLED)

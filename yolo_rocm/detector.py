@@ -142,7 +142,7 @@ class Detector:
         stages: list[ResultStage] = [Motion()] if motion else []
         if track:
             stages += FollowView(), Track(settings.detection.class_thresholds(self.model.labels))
-        stages += [ThenStage(self.chain)] if self.chain else []
+        stages += [ThenStage(self.chain, track)] if self.chain else []
         is_many = isinstance(sources, Iterable) and not isinstance(sources, _SINGLE_SOURCES)
         items = cast("Iterable[ImageLike]", sources if is_many else [sources])
         listed = expand(_copied(items))

@@ -93,7 +93,7 @@ class Run:
         self._stages = [*self._looking_stages(), *self._later_stages()]
         self._dataset: DatasetWriter | None = None
         self._has_camera = False
-        self.tally = Tally()
+        self.tally = Tally(every)
 
     def _looking_stages(self) -> Iterator[ResultStage]:
         """Those that look at pixels or ask the model. A resumed run has their answers."""
@@ -118,7 +118,7 @@ class Run:
         if chain := self._detector.chain:
             if outputs.has_answers:
                 chain.check_countable()
-            yield ThenStage(chain)
+            yield ThenStage(chain, wanted.track)
         yield from hiding_stages(self._detector, wanted)
         if wanted.track and not self._inputs.is_one_image:
             yield self._count

@@ -405,5 +405,5 @@ event_options = _together(
         "Default: what its name or container says.",
         callback=_clock_time,
     ),
-    option("--motion", "Skip the network while nothing moves."),
+    option("--motion", "Skip decoding and the network while nothing moves."),
 )

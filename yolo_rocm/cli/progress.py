@@ -20,7 +20,9 @@ _CLASSES_SHOWN = 12
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, every: int = 1) -> None:
+        self._every = every
+        self._last: tuple[Source | None, int] = None, 0
         self.frames = 0
         self.failures = 0
         self.total: int | None = None
@@ -30,9 +32,12 @@ class Tally:
 
     def add(self, result: Result) -> None:
         if result.error is not None:
-            self.failures += 1
+            self.failures, self._last = self.failures + 1, (None, 0)
             return
-        self.frames += 1
+        (last, index), self._last = self._last, (result.origin, result.frame.index)
+        goes_on = last is result.origin and result.origin.kind == "video"
+        # --motion may leave out the results of still frames.
+        self.frames += max(1, (result.frame.index - index) // self._every) if goes_on else 1
         self._dropped += result.frame.dropped
         found = result.detections
         if found.track_ids is None:

@@ -169,9 +169,9 @@ _Ballots = dict[tuple[Hashable, ...], _Ballot]
 class ThenStage(ResultStage):
     """It follows `Track`, and goes before `Hide`, which spoils the pixels."""
 
-    needs = Needs(full_size=FullSize.OFTEN)
-
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, is_tracked: bool = False) -> None:
+        looks_rarely = is_tracked and not chain.has_children
+        self.needs = Needs(full_size=FullSize.RARELY if looks_rarely else FullSize.OFTEN)
         self._chain = chain
         self._ballots: PerSequence[_Ballots] = PerSequence(joins_files=True)
 

@@ -12,6 +12,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
+from yolo_rocm.stages.then import Chain
 from yolo_rocm.stages.view import FollowView, view_of
 from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.watch.config import CameraConfig
@@ -26,8 +27,8 @@ _GAP_FRAMES = 3
 
 
 class WatchedCamera:
-    def __init__(self, config: CameraConfig, labels: Labels) -> None:
-        self.config, self.thresholds = config, config.thresholds(labels)
+    def __init__(self, config: CameraConfig, labels: Labels, chain: Chain | None = None) -> None:
+        self.config, self.thresholds, self._chain = config, config.thresholds(labels), chain
         names = tuple(dict.fromkeys(labels.names[class_id] for class_id in self.thresholds))
         self._empty_status = CameraStatus(config.name, names, config.regions, STARTING)
         self._status = self._empty_status
@@ -45,7 +46,9 @@ class WatchedCamera:
         """`left` holds the events that an earlier run left open, and `seen` where they were."""
         config, self._delivery, self._result_at = self.config, delivery, time.monotonic()
         save = partial(delivery.save_snapshot, config.name)
-        self._scene = Scene(config.name, config.regions, self.thresholds, self._longest_gap, save)
+        self._scene = Scene(
+            config.name, config.regions, self.thresholds, self._longest_gap, save, self._chain
+        )
         self._scene.restore(left, seen)
 
     @property
@@ -88,6 +91,8 @@ class WatchedCamera:
             if self._is_stale():
                 self._results_at.clear()
             records = self._delivery.log(self._scene.update(result))
+            if self._scene.failure:
+                return self.fail(self._scene.failure)
             before, occupancy = self._status, self._scene.occupancy()
             self._results_at.append(time.monotonic())
             seconds = self._results_at[-1] - self._results_at[0]

@@ -28,6 +28,8 @@ def check(config: Config, folder: Path, overwrite: bool) -> Iterator[str | YoloR
     guard.check(*(folder / f"{camera.name}.jpg" for camera in config.cameras))
     with config.locating_model_errors(), Detector.open(config.settings) as detector:
         model = detector.model
+        for camera in config.cameras:
+            camera.chain(detector)
     for camera in config.cameras:
         camera.thresholds(model.labels)
     settings = with_decoder_chosen(config.settings).reading

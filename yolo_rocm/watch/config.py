@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from yolo_rocm.detector import Detector
 from yolo_rocm.errors import DeviceError, SettingError, YoloRocmError
 from yolo_rocm.inputs.credentials import split_login
 from yolo_rocm.inputs.sources import single_source
@@ -16,6 +17,8 @@ from yolo_rocm.settings.detection import DetectionSettings
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.regions import Kind, Region
 from yolo_rocm.settings.server import ServerSettings, api_key
+from yolo_rocm.settings.then import Then, parse_then
+from yolo_rocm.stages.then import Chain
 from yolo_rocm.types import Labels, Source, is_url
 from yolo_rocm.watch.document import Place, read_document
 from yolo_rocm.watch.schema import (
@@ -45,6 +48,8 @@ class CameraConfig:
     fps: float
     motion: bool
     timeout: float
+    then: tuple[Then, ...] = ()
+    then_place: Place | None = None
 
     @property
     def name(self) -> str:
@@ -58,6 +63,22 @@ class CameraConfig:
                 mask = select_classes(labels, [one.name], f'The "classes" of "{self.name}"')
             thresholds |= dict.fromkeys(mask.nonzero()[0].tolist(), one.threshold)
         return thresholds
+
+    def chain(self, detector: Detector) -> Chain | None:
+        """Loads its second models, which cameras share."""
+        if not (self.then and self.then_place):
+            return None
+        labels = detector.model.labels
+        watched = list(self.thresholds(labels))
+        with self.then_place.locating_errors():
+            chain = Chain(labels, [detector.second(one) for one in self.then], None)
+            for model, takes, _ in chain.steps:
+                if not (takes[watched].any() or takes[len(labels.names) :].any()):
+                    raise SettingError(
+                        f'"{model.then.name}" is for classes that "{self.name}" does not watch.',
+                        'Add them to its "classes".',
+                    )
+        return chain
 
 
 @dataclass(frozen=True)
@@ -131,9 +152,10 @@ def _camera(section: CameraSection, place: Place) -> CameraConfig:
                 regions.append(Region.parse(kind, "" if key == "ignore" else name, points))
     with place.at("url").locating_errors():
         source = _source(place.key, section.url)
-    return CameraConfig(
-        source, tuple(classes), tuple(regions), section.fps, section.motion, section.timeout
-    )
+    with (then_place := place.at("then")).locating_errors():
+        then = parse_then(section.then)
+    pace = section.fps, section.motion, section.timeout
+    return CameraConfig(source, tuple(classes), tuple(regions), *pace, then, then_place)
 
 
 def _source(name: str, text: str) -> Source:

@@ -23,8 +23,9 @@ from yolo_rocm.outputs.records import event_record, iso_time
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.ignore import Ignore
+from yolo_rocm.stages.then import Chain, ThenStage
 from yolo_rocm.stages.track import Track
-from yolo_rocm.types import Detections, Frame, Result, Size
+from yolo_rocm.types import Attributes, Detections, Frame, Result, Size
 from yolo_rocm.vision.analytics import Event
 from yolo_rocm.vision.boxes import iou
 from yolo_rocm.vision.draw import draw
@@ -72,6 +73,7 @@ class _Object:
     unconfirmed_zones: set[str] = field(default_factory=set)
     """The zones that it was in before an outage, and has not been seen in since."""
     is_carried_over: bool = False
+    attributes: Attributes | None = None
     missing_seconds: float = 0
     quality: float = 0
     unsaved: tuple[Frame, Detections] | None = None
@@ -88,7 +90,11 @@ class Scene:
         thresholds: Mapping[int, float],
         longest_gap: float,
         save_snapshot: Callable[[str, bytes], object],
+        chain: Chain | None = None,
     ) -> None:
+        self._chain = chain
+        self.failure: str | None = None
+        """Why a second model failed on the latest frame, which then does not count."""
         self._name, self._regions, self._classes = name, regions, list(thresholds)
         self._thresholds = np.zeros(max(thresholds, default=0) + 1, np.float32)
         self._thresholds[self._classes] = list(thresholds.values())
@@ -113,6 +119,7 @@ class Scene:
             one = objects.setdefault(number, new)
             if logged.wall_time > one.last.wall_time:
                 one.last, one.snapshot = replace(logged, size=one.last.size), snapshot
+            one.attributes = record.get("attributes", one.attributes)
             if record["type"] == "enter":
                 one.entries[record["zone"]] = record
         self._missing, self._last_id = list(objects.values()), max(objects, default=0)
@@ -131,28 +138,19 @@ class Scene:
 
     def update(self, result: Result) -> list[Record]:
         frame = result.frame
-        seconds, size = _seconds(frame), (frame.height, frame.width)
+        seconds = _seconds(frame)
         self._known_at = frame.wall_time or 0
         records = [] if self._continues(frame) else self.interrupt()
         if self.latest is None:
             self._resumed = seconds
         elapsed = seconds - _seconds(self.latest[0]) if self.latest else 0
-        found, events = self._follow(result)
+        try:
+            (found, events), self.failure = self._follow(result), None
+        except YoloRocmError as error:
+            self.failure = str(error)
+            return records
         self.latest = frame, found
-        assert found.track_ids is not None
-        appearing = {event.track_id: event for event in events if event.type == "appear"}
-        for row, number in enumerate(found.track_ids.tolist()):
-            box = found.boxes[row].astype(float).round(2).tolist()
-            score = round(float(found.scores[row]), 5)
-            seen = LastSeen(frame.index, seconds, frame.wall_time or 0, score, box, size)
-            if number in appearing:
-                self._objects[number] = self._identify(appearing[number], seen)
-            if one := self._objects.get(number):
-                if seconds - one.last.time > _SIGHTING_GAP_SECONDS:
-                    self._begin_sighting(one, seen)
-                one.last = seen
-                if (quality := _quality(seen)) > one.quality * _BETTER_SNAPSHOT_RATIO:
-                    one.quality, one.unsaved = quality, (frame, found[row])
+        self._see(frame, found, events)
         for one in self._objects.values():
             pause = _SNAPSHOT_SECONDS if one.is_named else _UNNAMED_SNAPSHOT_SECONDS
             if abs(seconds - one.saved_at) >= pause:
@@ -196,6 +194,23 @@ class Scene:
                 records += self._exits(one, one.unconfirmed_zones)
         return records
 
+    def _see(self, frame: Frame, found: Detections, events: list[Event]) -> None:
+        seconds, size = _seconds(frame), (frame.height, frame.width)
+        assert found.track_ids is not None
+        appearing = {event.track_id: event for event in events if event.type == "appear"}
+        for row, number in enumerate(found.track_ids.tolist()):
+            box = found.boxes[row].astype(float).round(2).tolist()
+            score = round(float(found.scores[row]), 5)
+            seen = LastSeen(frame.index, seconds, frame.wall_time or 0, score, box, size)
+            if number in appearing:
+                self._objects[number] = self._identify(appearing[number], seen)
+            if one := self._objects.get(number):
+                if seconds - one.last.time > _SIGHTING_GAP_SECONDS:
+                    self._begin_sighting(one, seen)
+                one.last = seen
+                if (quality := _quality(seen)) > one.quality * _BETTER_SNAPSHOT_RATIO:
+                    one.quality, one.unsaved = quality, (frame, found[row])
+
     def _continues(self, frame: Frame) -> bool:
         last = self.latest[0] if self.latest else frame
         is_next = 0 <= _seconds(frame) - _seconds(last) <= self._longest_gap
@@ -203,7 +218,8 @@ class Scene:
 
     def _start_tracking(self) -> None:
         self._count = Count(self._take_events)
-        self.stages = [Ignore(), Track(self._thresholds), self._count]
+        then = [ThenStage(self._chain, is_tracked=True)] if self._chain else []
+        self.stages = [Ignore(), Track(self._thresholds), *then, self._count]
 
     def _follow(self, result: Result) -> tuple[Detections, list[Event]]:
         found = result.detections
@@ -246,6 +262,7 @@ class Scene:
 
     def _records(self, event: Event, frame: Frame) -> list[Record]:
         one, zone = self._objects[event.track_id], event.zone or ""
+        one.attributes = event.attributes
         if event.type == "appear" and one.is_carried_over:
             return []
         if event.type == "enter" and zone in one.unconfirmed_zones:
@@ -284,6 +301,7 @@ class Scene:
     def _interrupted(self, one: _Object, kind: Any, label: str, **details: Any) -> Record:
         last = one.last
         event = Event(kind, last.frame, last.time, one.track_id, label, **details)
+        event = replace(event, attributes=one.attributes)
         return self._record(one, event, last.wall_time - last.time) | {"interrupted": True}
 
     def _save(self, one: _Object, seconds: float) -> None:
@@ -304,6 +322,7 @@ def jpeg(frame: Frame, found: Detections) -> bytes:
             cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         )
     boxes = Detections(found.boxes * np.float32(scale), found.scores, found.class_ids, found.names)
+    boxes = replace(boxes, attributes=found.attributes)
     return cv2.imencode(".jpg", draw(image, boxes), [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
 
 

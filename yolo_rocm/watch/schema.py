@@ -143,6 +143,21 @@ def _classes(given: Any) -> list[dict[str, Any]]:
     return [{item: None} if isinstance(item, str) else item for item in _listed(given)]
 
 
+def _second_models(given: Any, info: ValidationInfo) -> list[Any]:
+    """With their files' paths taken from this file's folder."""
+
+    def placed(item: Any) -> Any:
+        if isinstance(item, dict):
+            files = (key for key in ("model", "labels") if isinstance(item.get(key), str))
+            return item | {key: _path_if_file(item[key], info) for key in files}
+        if not isinstance(item, str) or os.path.isfile(_path(item, info)) or "=" not in item:
+            return _path_if_file(item, info) if isinstance(item, str) else item
+        classes, _, model = item.partition("=")
+        return {"classes": classes, "model": _path_if_file(model.strip(), info)}
+
+    return list(map(placed, _listed(given)))
+
+
 def _numbers(given: Any) -> Any:
     """As the text that a flag takes."""
     items = _listed(given)
@@ -228,7 +243,12 @@ class CameraSection(_Section):
     fps: Annotated[float, _between(0.1, 120)] = 5
     """The most frames a second to look at."""
     motion: bool = False
-    """Skips the network while nothing moves."""
+    """Skips decoding and the network while nothing moves."""
+    then: Annotated[
+        list[Text | dict[Text, Text | list[Text]]],
+        _loose(_second_models, str | dict[str, Any] | list[str | dict[str, Any]]),
+    ] = []
+    """Second models: each is CLASSES=MODEL, or has a model, classes and settings of its own."""
     timeout: Annotated[float, _between(1, 600)] = ReadingSettings.timeout
     """Seconds of silence before it reconnects."""
 

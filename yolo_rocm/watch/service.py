@@ -48,7 +48,10 @@ class Service:
                 scheduler = Scheduler(config.settings, len(config.cameras))
                 self._scheduler = stack.enter_context(closing(scheduler))
                 model = scheduler.detector.model
-            cameras = [WatchedCamera(camera, model.labels) for camera in config.cameras]
+            cameras = [
+                WatchedCamera(camera, model.labels, camera.chain(scheduler.detector))
+                for camera in config.cameras
+            ]
             self._cameras = {camera.config.name: camera for camera in cameras}
             self._restore(delivery)
             stack.callback(self._save_last_seen)

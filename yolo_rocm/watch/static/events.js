@@ -47,7 +47,9 @@ async function enlarge(name, title) {
 }
 
 function eventItem(event) {
-  const what = `${event.label} ${ACTIONS[event.type](event)}`;
+  const said = Object.values(event.attributes ?? {}).map((one) => one.label).filter(Boolean);
+  const who = said.length ? `${event.label} (${said.join(", ")})` : event.label;
+  const what = `${who} ${ACTIONS[event.type](event)}`;
   const moment = new Date(event.wall_time);
   const isToday = moment.toDateString() === new Date().toDateString();
   const where = `${event.source}, ${isToday ? moment.toLocaleTimeString() : moment.toLocaleString()}`;
