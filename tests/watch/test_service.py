@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.support import scenes, videos
+from tests.support import scenes, second_models, videos
 from tests.support.cameras import free_port, publishing, rtsp_server
 from tests.support.cli import error_of, run, start, wait_until
 from tests.support.deliveries import delivering, open_to_others
@@ -115,6 +115,32 @@ def test_from_a_camera_that_starts_late_to_mqtt_and_through_a_kill(model, tmp_pa
             assert state["occupancy"] in ({}, {"": {"red": 1}, "top": {"red": 1}})
         assert state["today"]["top"] == {"enter": {"red": 1}}
         assert "s3cr3t" not in watch.log()
+
+
+@pytest.mark.services
+def test_second_models_reach_mqtt_and_one_that_fails_takes_only_its_camera_down(model, clip):
+    second_models.classifier(**second_models.ULTRALYTICS)
+    broken = second_models.classifier("broken.onnx", poison=True, **second_models.ULTRALYTICS)
+    cameras = {
+        "door": {"url": clip, "classes": ["red"], "then": "red=shade.onnx"},
+        "yard": {"url": clip, "classes": ["blue"], "then": [{"model": str(broken)}]},
+    }
+    with Mosquitto("broker") as broker:
+        heard = broker.listen()
+        watch = Watch(model, cameras, mqtt={"host": broker.host, "port": broker.port})
+        with watch.running():
+            watch.camera("door")
+            watch.camera("yard", 'The second model "broken"')
+            event, *_ = wait_until(heard.events)
+    assert event["attributes"]["shade"]["label"] == "bright"
+    assert watch.happenings() == [("door", "appear", "red")]
+
+
+def test_a_second_model_for_a_class_that_is_not_watched_is_refused(model, clip):
+    shade = second_models.classifier(**second_models.ULTRALYTICS)
+    Watch(model, {"door": {"url": clip, "classes": ["red"], "then": f"blue={shade}"}})
+    said = error_of("watch", "--check", "watch.yaml", status=2)
+    assert '"shade" is for classes that "door" does not watch' in said
 
 
 @pytest.mark.services
