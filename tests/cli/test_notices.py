@@ -239,7 +239,10 @@ def test_no_command_drops_a_value_in_silence(monkeypatch):
     """Also, no key is shown."""
     for folder in "12":
         Path(folder).mkdir()
-    checked, valid = 0, {"--confusion-threshold": "01", "--start-time": ["2026-03-01T08:00"] * 2}
+    checked, valid = (
+        0,
+        {"--confusion-threshold": "01", "--start-time": ["2026-03-01T08:00", "2026-03-01T09:00"]},
+    )
     for path, command in commands():
         monkeypatch.setattr(command, "callback", lambda **_: None)
         required = ["1" for parameter in command.params if parameter.required]

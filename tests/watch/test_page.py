@@ -83,6 +83,7 @@ def test_pictures_counts_events_and_outputs_behind_the_key(pages):
         event | {"id": "b", "type": "exit", "zone": "porch", "dwell": 4.26, "snapshot": "b.jpg"},
         event | {"id": "a", "type": "cross", "line": "gate", "direction": "in", "snapshot": "gone"},
     ]
+    state.events[0]["attributes"] = {"species": {"label": MARKUP, "score": 0.9}}
     state.snapshots, state.problems = {"b.jpg": jpeg((0, 200, 0))}, {"mqtt": None, "hook": MARKUP}
     with shown(state, api_key="ключ") as server:
         for page in pages:
@@ -104,7 +105,8 @@ def test_pictures_counts_events_and_outputs_behind_the_key(pages):
             assert page.text("#outputs li") == f"mqtt: working\nhook: failing {MARKUP}"
             name = re.escape(MARKUP)
             page.expect(
-                "#events li", rf"{name} left porch after 4.3 s {name}, .*gate, in .*No picture"
+                "#events li",
+                rf"{name} \({name}\) left porch after 4.3 s {name}, .*gate, in .*No picture",
             )
             page.find(".thumbnail").click()
             page.expect("#viewer-title", ".*left porch.*")

@@ -47,7 +47,7 @@ class _Sequence:
 
     def is_later_photo(self, frame: Frame) -> bool:
         """Whether EXIF puts it so long after the previous image that no track could last."""
-        before, self._taken = self._taken, frame.capture_time
+        before, self._taken = self._taken, frame._exif_time
         seconds = seconds_between(before, self._taken) if before and self._taken else 0
         return abs(seconds) > LOST_SECONDS
 
