@@ -16,6 +16,7 @@ from tests.support.cameras import mjpeg
 from tests.support.cli import error_of, run, start, wait_until
 from tests.support.recorder import DOOR, GATE, START, TWO_VISITS, frames, photo, record
 from tests.support.servers import serving
+from yolo_rocm.system.files import own_scratch, write_file
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
 
@@ -133,6 +134,17 @@ def test_a_camera_among_the_inputs_does_not_double_the_rows():
 def test_a_job_that_has_matched_nothing_yet_carries_on():
     record(frames("........"))
     assert [frames_read(command("r.jsonl", "--only-matches")) for _ in range(2)] == [16, 0]
+
+
+def test_a_file_that_a_kill_left_half_written_is_taken_away():
+    record(frames("3333"))
+    arguments = command(None, "--crops", "out/crops", "--sort", "out/sorted")
+    run(*arguments)
+    unbroken = outputs()
+    for name in (name for name in unbroken if name.startswith(("out/crops", "out/sorted"))):
+        write_file(own_scratch(Path(name)), b"half")
+    run(*arguments)
+    assert outputs() == unbroken
 
 
 def test_track_ids_run_on_in_results_alone():

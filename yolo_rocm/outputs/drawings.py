@@ -21,6 +21,7 @@ from yolo_rocm.stages.hide import to_draw
 from yolo_rocm.stages.match import matches
 from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.stages.view import view_of
+from yolo_rocm.system.files import own_scratch
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt, check_memory
 from yolo_rocm.system.pipeline import Pipeline
@@ -150,7 +151,8 @@ class DrawingWriter(ResultStage):
 
     def _save_file(self, path: Path, content: bytes, source: Source) -> None:
         self._paths.check_not_input(path, source)
-        self._guard.of(source).write(path, content)
+        scratch = own_scratch(path) if self._outputs.resume and not path.is_symlink() else None
+        self._guard.of(source).write(path, content, scratch)
 
     def _write_frame(self, image: Image, result: Result) -> None:
         from yolo_rocm.outputs.video import VideoWriter

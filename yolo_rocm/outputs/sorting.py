@@ -16,7 +16,7 @@ from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.stages.count import Footage
 from yolo_rocm.stages.match import Evidence, matches, sorted_as
 from yolo_rocm.stages.stage import REPLAYED
-from yolo_rocm.system.files import replacing, writing
+from yolo_rocm.system.files import own_scratch, replacing, writing
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Result, Source
 from yolo_rocm.vision.analytics import Event
@@ -186,7 +186,7 @@ def _is_copy(path: Path, original: Path) -> bool:
 
 def _copy_or_link(original: Path, target: Path, link: str | None) -> None:
     if link is None:
-        with replacing(target) as new:
+        with replacing(target, own_scratch(target)) as new:
             shutil.copy2(original, new)
         return
     try:

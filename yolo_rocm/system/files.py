@@ -62,6 +62,11 @@ def replacing(path: Path, scratch: Path | None = None, durable: bool = False) ->
         raise
 
 
+def own_scratch(path: Path) -> Path:
+    """The same each time, so that writing `path` again takes away what a kill left."""
+    return path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}.partial")
+
+
 def write_file(path: Path, data: bytes, scratch: Path | None = None, durable: bool = False) -> None:
     """Writes the whole file or nothing."""
     with writing(path), replacing(path, scratch, durable) as new:
