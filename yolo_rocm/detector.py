@@ -35,9 +35,10 @@ from yolo_rocm.settings.model import ModelSettings, PerChannel, names_several
 from yolo_rocm.settings.reading import FullSize, ReadingSettings
 from yolo_rocm.settings.then import GivenThen, Then
 from yolo_rocm.settings.thresholds import GivenThresholds
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
-from yolo_rocm.stages.then import Chain, ThenStage
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.workers import Worker

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from yolo_rocm.checks.benchmark import benchmark
+from yolo_rocm.cli.detect_settings import stored_settings
 from yolo_rocm.cli.earlier_files import check_earlier_files
 from yolo_rocm.cli.empty import EmptyInputs
 from yolo_rocm.cli.hiding import hiding_stages
@@ -24,10 +25,8 @@ from yolo_rocm.outputs.drawings import DrawingWriter, attempted
 from yolo_rocm.outputs.ledger import Ledger
 from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
-from yolo_rocm.outputs.run_settings import StoredSettings, run_settings
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
-from yolo_rocm.settings.classes import split_names
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.ignore import Ignore
@@ -40,7 +39,7 @@ from yolo_rocm.stages.track import Track
 from yolo_rocm.stages.view import FollowView
 from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.system.text import printable
-from yolo_rocm.types import Image, Result, Source, is_url
+from yolo_rocm.types import Image, Result, Source
 from yolo_rocm.vision.analytics import Event
 
 if TYPE_CHECKING:
@@ -129,7 +128,11 @@ class Run:
 
     def execute(self) -> None:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
-        stored, sink, ledger = self._stored_settings(state) if state else {}, None, None
+        stored, sink, ledger = (
+            stored_settings(detector, inputs, outputs, state) if state else {},
+            None,
+            None,
+        )
         check = partial(
             check_earlier_files,
             outputs,
@@ -206,38 +209,6 @@ class Run:
     def _report(self, footage: Footage, events: list[Event]) -> None:
         self._answers.add(footage, events)
         self._sorter.note_events(footage, events)
-
-    def _stored_settings(self, state: ResumeState) -> StoredSettings:
-        detector, inputs, outputs = self._detector, self._inputs, self._outputs
-        settings, decoder = detector.settings, detector.settings.reading.wanted_decoder
-        are_relative = any(not (os.path.isabs(text) or is_url(text)) for text in inputs.arguments)  # noqa: PTH117
-        working_folder = os.path.relpath(Path.cwd(), state.results.resolve().parent)
-        stored = run_settings(
-            detector.model,
-            settings,
-            outputs,
-            **{name: getattr(outputs, name) for name in ("format", "shard", "output", "crops")},
-            every=settings.reading.every,
-            track=outputs.stages.track_images,
-            tracking_in_video=(outputs.stages.track and not outputs.stages.track_images) or None,
-            lines_and_zones=[(one.name, one.points) for one in outputs.stages.counted] or None,
-            start_time=outputs.start_time,
-            then=[one.identity for one in detector.second_models] or None,
-            reported_classes=detector.chain and detector.chain.reported.nonzero()[0].tolist(),
-            blur=split_names(outputs.stages.blur_classes or ()) or None,
-            blur_area=outputs.stages.blur_corners or None,
-            video_at_its_own_aspect=detector.model.resizable,
-            decoder=None if decoder == "software" else decoder,
-            solid=outputs.stages.solid or None,
-            keep_audio=outputs.keep_audio or None,
-            no_boxes=None if outputs.boxes else True,
-            # Rows name their inputs as they were given, so the names must keep their meaning.
-            start_of_relative_paths=working_folder if are_relative else None,
-            input_root=inputs.paths.root if outputs.format == "yolo" else None,
-        )
-        if detector.may_fall_back:
-            stored["precision"] = settings.model.precision
-        return stored
 
     @contextmanager
     def _adding_to_dataset(self) -> Iterator[None]:

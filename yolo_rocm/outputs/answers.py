@@ -16,9 +16,9 @@ from yolo_rocm.outputs.tables import Tables
 from yolo_rocm.settings.classes import select_classes
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.outputs import OutputSettings
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.stages.count import Footage
 from yolo_rocm.stages.objects import Objects
-from yolo_rocm.stages.then import Chain
 from yolo_rocm.types import Labels, Result
 from yolo_rocm.vision.analytics import Event
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from yolo_rocm.stages.then import Chain
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.system.text import printable
 from yolo_rocm.types import Attributes, Detections, Result, json_rows
 from yolo_rocm.vision.analytics import Event

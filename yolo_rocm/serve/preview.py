@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import cv2
 
-from yolo_rocm.stages.then import Chain, ThenStage
+from yolo_rocm.stages.chain import Chain
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.types import Detections, Image, Result
 from yolo_rocm.vision.draw import class_colour, skeleton
 from yolo_rocm.vision.masks import outline

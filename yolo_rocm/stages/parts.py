@@ -12,9 +12,9 @@ import numpy as np
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.settings.detection import DetectionSettings, View
+from yolo_rocm.stages.chain import CropModel
 from yolo_rocm.stages.hide import CANDIDATES, CLOSER_VIEWS, HIDING_SCORE, OWN_VIEWS
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
-from yolo_rocm.stages.then import CropModel
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt
 from yolo_rocm.system.pipeline import Pipeline

@@ -4,21 +4,18 @@ A tracked object is looked at a few times, on its best crops, and the answers vo
 detector runs on every frame, since a box that was only moved along with its parent could be wrong.
 """
 
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from yolo_rocm.errors import InputError, SettingError
-from yolo_rocm.settings.classes import reported_classes, select_classes
-from yolo_rocm.settings.detection import DetectionSettings
+from yolo_rocm.errors import InputError
 from yolo_rocm.settings.reading import FullSize
-from yolo_rocm.settings.then import Then
+from yolo_rocm.stages.chain import Chain, CropModel, Step
 from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
 from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt
@@ -27,8 +24,6 @@ from yolo_rocm.types import (
     Array,
     Attribute,
     Detections,
-    Image,
-    Labels,
     Masks,
     Result,
     keeping,
@@ -36,8 +31,6 @@ from yolo_rocm.types import (
 from yolo_rocm.vision.boxes import area, intersection
 from yolo_rocm.vision.draw import crop
 from yolo_rocm.vision.track import Tracked
-
-log = logging.getLogger(__name__)
 
 ANSWERS = "second models' answers"
 """A note that holds them as JSON, so that a resumed run needs no pixels."""
@@ -49,90 +42,6 @@ _EDGE_PIXELS = 2
 _SAME_SHARE = 0.6
 """Of the smaller of two boxes, that must lie in the other."""
 _CUT_OFF_WEIGHT = 0.25
-
-
-class CropModel(Protocol):
-    then: Then
-
-    @property
-    def labels(self) -> Labels | None:
-        """A detector's. None for a model that gives an attribute."""
-
-    def __call__(
-        self, crops: Sequence[Image], detection: DetectionSettings | None = None, callers: int = 1
-    ) -> list[Detections]: ...
-
-
-class Step(NamedTuple):
-    model: CropModel
-    takes: Array
-    """A mask over all class ids."""
-    first_class: int | None
-    """For a detector: what its class ids begin at."""
-
-
-class Chain:
-    """The second models in order, and all the models' classes, numbered on from the first's."""
-
-    def __init__(
-        self, first: Labels, models: Sequence[CropModel], classes: Sequence[str | int] | None
-    ) -> None:
-        """`classes` is --classes."""
-        self.labels, self._first_count, steps = first, len(first.names), []
-        for model in models:
-            _check_thresholds(model)
-            named = model.then.classes
-            takes = select_classes(self.labels, named, "--then") if named else None
-            steps.append((model, takes, len(self.labels.names)))
-            self.labels = _joined(self.labels, model.labels) if model.labels else self.labels
-        count = len(self.labels.names)
-        self.reported = select_classes(self.labels, classes) if classes else np.ones(count, bool)
-        self.steps = []
-        for model, takes, known in steps:
-            if takes is None:
-                takes = self.reported[:known] | (not self.reported[:known].any())
-            start = known if model.labels else None
-            self.steps.append(Step(model, np.pad(takes, (0, count - known)), start))
-        self.attributes = tuple(dict.fromkeys(m.then.name for m in models if not m.labels))
-        self.second_classes = count - self._first_count
-        self.has_children = self.second_classes > 0
-        self._warn_if_unused()
-
-    @property
-    def first_classes(self) -> tuple[int, ...] | None:
-        """What the first model must find: what is reported, and what a second model looks into."""
-        needed = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
-        ids = [one for one in reported_classes(self.labels) if one < self._first_count]
-        return None if needed[ids].all() else tuple(one for one in ids if needed[one])
-
-    @property
-    def finds_unreported(self) -> bool:
-        """Whether the first model finds a class only for a second one to look into."""
-        unreported = ~self.reported[: self._first_count]
-        return any((step.takes[: self._first_count] & unreported).any() for step in self.steps)
-
-    def check_countable(self) -> None:
-        if not self.reported[: self._first_count].any():
-            raise SettingError(
-                "--classes leaves only a second model's classes, which are not tracked or counted.",
-                "Add the class that they lie in.",
-            )
-
-    def _warn_if_unused(self) -> None:
-        used = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
-        for model, _, start in self.steps:
-            if model.labels and start and not used[start:][: len(model.labels.names)].any():
-                notice = '--classes leaves out all that "%s" finds, such as "%s", from the results.'
-                log.warning(notice, model.then.name, model.labels.names[0])
-
-
-def _check_thresholds(model: CropModel) -> None:
-    if not model.labels and any(key.endswith("threshold") for key, _ in model.then.own):
-        raise SettingError(
-            f'"{model.then.name}" gives every crop a label, so it takes no threshold.',
-            "Drop that setting, and filter the results by the attribute's score.",
-            setting="then",
-        )
 
 
 @dataclass
@@ -321,9 +230,3 @@ def _with_boxes(masks: Masks, boxes: Array) -> Masks:
     patches = (np.ones((bottom - top, right - left), bool) for left, top, right, bottom in corners)
     origins = np.concatenate([masks.origins, corners[:, :2]])
     return replace(masks, origins=origins, patches=(*masks.patches, *patches))
-
-
-def _joined(first: Labels, second: Labels) -> Labels:
-    start = len(first.names)
-    added = tuple((start + number,) for number in range(len(second.names)))
-    return Labels(first.names + second.names, first.groups and first.groups + added, first.origin)

@@ -10,9 +10,9 @@ from functools import partial
 
 from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.pictures import Picture
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.stages.motion import Motion
 from yolo_rocm.stages.stage import ResultStage
-from yolo_rocm.stages.then import Chain
 from yolo_rocm.stages.view import FollowView, view_of
 from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.watch.config import CameraConfig

@@ -18,7 +18,7 @@ from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.regions import Kind, Region
 from yolo_rocm.settings.server import ServerSettings, api_key
 from yolo_rocm.settings.then import Then, parse_then
-from yolo_rocm.stages.then import Chain
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.types import Labels, Source, is_url
 from yolo_rocm.watch.document import Place, read_document
 from yolo_rocm.watch.schema import (

@@ -21,9 +21,10 @@ import numpy as np
 from yolo_rocm.errors import YoloRocmError
 from yolo_rocm.outputs.records import event_record, iso_time
 from yolo_rocm.settings.regions import Region
+from yolo_rocm.stages.chain import Chain
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.ignore import Ignore
-from yolo_rocm.stages.then import Chain, ThenStage
+from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.stages.track import Track
 from yolo_rocm.types import Attributes, Detections, Frame, Result, Size
 from yolo_rocm.vision.analytics import Event
