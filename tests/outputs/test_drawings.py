@@ -136,7 +136,7 @@ def test_pictures_are_drawn_side_by_side(monkeypatch):
     """Even when they are detected one at a time."""
     together, real_run = threading.Barrier(3, timeout=30), CpuSession.run
     monkeypatch.setattr(CpuSession, "run", lambda session: time.sleep(0.02) or real_run(session))
-    monkeypatch.setattr("yolo_rocm.outputs.drawings.available_cores", lambda: 3)
+    monkeypatch.setattr("yolo_rocm.stages.stage.available_cores", lambda: 3)
     monkeypatch.setattr(
         "yolo_rocm.outputs.drawings.draw", lambda i, *_, **__: (together.wait(), i)[1]
     )

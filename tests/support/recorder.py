@@ -37,9 +37,8 @@ def save(images, name, sound=None, gop=4, **tags):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{name}", "w") as file:
         file.metadata.update(tags)
-        options = {"tune": "zerolatency", "g": str(gop), "crf": "12", "sc_threshold": "0"}
-        video = file.add_stream("libx264", RATE, options)
-        video.height, video.width = images[0].shape[:2]
+        video = videos.add_video_stream(file, images[0], rate=RATE)
+        video.codec_context.options |= {"g": str(gop), "sc_threshold": "0"}
         track = sound and file.add_stream(sound, 48_000, layout="mono")
         for image in images:
             file.mux(video.encode(av.VideoFrame.from_ndarray(image, format="bgr24")))

@@ -128,11 +128,8 @@ class Run:
 
     def execute(self) -> None:
         detector, inputs, outputs, state = self._detector, self._inputs, self._outputs, self._state
-        stored, sink, ledger = (
-            stored_settings(detector, inputs, outputs, state) if state else {},
-            None,
-            None,
-        )
+        stored = stored_settings(detector, inputs, outputs, state) if state else {}
+        sink = ledger = None
         check = partial(
             check_earlier_files,
             outputs,

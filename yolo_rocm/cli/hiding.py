@@ -14,6 +14,7 @@ from yolo_rocm.runtime.second import SecondModel
 from yolo_rocm.settings.classes import folded, reported_classes, select_classes, split_names
 from yolo_rocm.settings.outputs import StageSettings
 from yolo_rocm.settings.then import Then
+from yolo_rocm.stages.chain import joined_labels
 from yolo_rocm.stages.hide import Hide, everything
 from yolo_rocm.stages.hide_areas import HideAreas
 from yolo_rocm.stages.parts import Classes, Finder, FindParts
@@ -41,8 +42,7 @@ def _for_classes(detector: Detector, names: Sequence[str], solid: bool) -> Itera
     count = len(first.labels.names)
     asked = [folded(str(name)) for name in split_names(names, labels.names)]
     if adds_faces := _FACE in asked and not _called(labels, [_FACE]).any():
-        groups = labels.groups and (*labels.groups, (len(labels.names),))
-        labels = Labels((*labels.names, _FACE), groups)
+        labels = joined_labels(labels, Labels((_FACE,)))
     _check_known(asked, labels)
     hidden = select_classes(labels, names, "--blur")
     if detection.classes and (hidden & ~select_classes(labels, detection.classes))[:count].any():

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +18,10 @@ from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.count import captions
 from yolo_rocm.stages.hide import to_draw
 from yolo_rocm.stages.match import matches
-from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
+from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage, on_threads
 from yolo_rocm.stages.view import view_of
 from yolo_rocm.system.files import own_scratch
-from yolo_rocm.system.host import available_cores
 from yolo_rocm.system.memory import attempt, check_memory
-from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import Array, Image, Result, Source
 from yolo_rocm.vision.draw import Trails, crop, draw, draw_regions
 
@@ -33,7 +30,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MAX_THREADS = 8
 LONGEST_SIDE = {".jpg": 65500, ".jpeg": 65500, ".webp": 16383}
 
 
@@ -60,9 +56,7 @@ class DrawingWriter(ResultStage):
         """The encoded crops, and the encoded image or the video frame."""
 
     def __call__(self, results: Iterable[Result]) -> Iterator[Result]:
-        threads = min(available_cores(), _MAX_THREADS)
-        with Pipeline() as pipeline:
-            yield from pipeline.map(call, map(self._task, results), threads, threads)
+        return on_threads(map(self._task, results))
 
     def draws(self, result: Result) -> bool:
         return result.error is None and not (self._outputs.only_matches and not matches(result))

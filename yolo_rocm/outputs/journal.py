@@ -31,12 +31,13 @@ from yolo_rocm.stages.near_miss import NearMiss, near_miss, note_near_miss
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
 from yolo_rocm.stages.then import ANSWERS
 from yolo_rocm.stages.view import CameraView, note_view, tied_regions, view_of
+from yolo_rocm.system.files import check_format
 from yolo_rocm.types import Detections, Frame, Result, Source, Stretch
 from yolo_rocm.vision.camera_motion import Movement, Similarity
 
 log = logging.getLogger(__name__)
 
-JOURNAL_FILE = "journal.sqlite"
+_FILE = "journal.sqlite"
 _FORMAT = 1
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS inputs (
@@ -77,15 +78,12 @@ class Journal(ResultStage):
 
     @contextmanager
     def open(self, folder: Path, inputs: Iterable[Source]) -> Iterator[None]:
-        self._path = folder / JOURNAL_FILE
+        self._path = folder / _FILE
         with self._using():
             self._database = sqlite3.connect(self._path, check_same_thread=False)
         try:
-            if (stored := self._run("PRAGMA user_version")[0][0]) > _FORMAT:
-                raise OutputError(
-                    f'"{self._path}" has format {stored}, and this release reads up to {_FORMAT}.',
-                    "Upgrade yolo-rocm.",
-                )
+            stored = self._run("PRAGMA user_version")[0][0]
+            check_format(f'"{self._path}"', stored, _FORMAT, OutputError)
             if not stored:
                 with self._using():
                     self._database.executescript(_TABLES)

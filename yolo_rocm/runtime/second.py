@@ -32,7 +32,8 @@ class SecondModel:
 
     def __init__(self, then: Then, first: ModelSettings, workload: Workload | None = None) -> None:
         """With a service's `workload`, it loads in a process, and `model` waits for that."""
-        self.then, self._is_served = then, workload is not None
+        self.then = then
+        self._service: SupervisedExecutor | None = None
         own = {key: value for key, value in then.own if key != "name"}
         shared = {key: getattr(first, key) for key in ("device", "verify", "conserve_cpu")}
         with self._naming_errors():
@@ -50,6 +51,7 @@ class SecondModel:
                     workload, batch=None, is_video=False, name=then.name
                 )
                 self._executor = SupervisedExecutor(settings, devices, workload)
+                self._service = self._executor if workload else None
             else:
                 self._executor = ThreadExecutor(*load(replace(settings.model, device=devices[0])))
                 check_detection(settings.detection, self.model)
@@ -83,10 +85,7 @@ class SecondModel:
 
     @property
     def is_ready(self) -> bool:
-        executor = self._executor
-        return not (self._is_served and isinstance(executor, SupervisedExecutor)) or bool(
-            executor.answering()
-        )
+        return self._service is None or bool(self._service.answering())
 
     def __call__(
         self, crops: Sequence[Image], detection: DetectionSettings | None = None, callers: int = 1
@@ -105,18 +104,18 @@ class SecondModel:
         self._executor.close()
 
     def _run(self, frames: list[Frame], settings: DetectorSettings, callers: int) -> list[Result]:
-        executor = self._executor
+        executor, service = self._executor, self._service
         if not frames:
             return []
-        if not (self._is_served and isinstance(executor, SupervisedExecutor)):
+        if service is None:
             plan = executor.plan(executor.model.spec.size, callers)
             return executor.detect(plan, frames, settings)
-        with executor.condition:
-            while not (lane := executor.take_lane()):
-                if not executor.answering():
+        with service.condition:
+            while not (lane := service.take_lane()):
+                if not service.answering():
                     raise DeviceError("It is not ready.", "It is being restarted.")
-                executor.condition.wait()
-        return executor.run(lane, frames, settings)[0]
+                service.condition.wait()
+        return service.run(lane, frames, settings)[0]
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:

@@ -53,7 +53,7 @@ class Chain:
             named = model.then.classes
             takes = select_classes(self.labels, named, "--then") if named else None
             steps.append((model, takes, len(self.labels.names)))
-            self.labels = _joined(self.labels, model.labels) if model.labels else self.labels
+            self.labels = joined_labels(self.labels, model.labels) if model.labels else self.labels
         count = len(self.labels.names)
         self.reported = select_classes(self.labels, classes) if classes else np.ones(count, bool)
         self.steps = []
@@ -65,20 +65,19 @@ class Chain:
         self.attributes = tuple(dict.fromkeys(m.then.name for m in models if not m.labels))
         self.second_classes = count - self._first_count
         self.has_children = self.second_classes > 0
+        self._used = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
         self._warn_if_unused()
 
     @property
     def first_classes(self) -> tuple[int, ...] | None:
         """What the first model must find: what is reported, and what a second model looks into."""
-        needed = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
         ids = [one for one in reported_classes(self.labels) if one < self._first_count]
-        return None if needed[ids].all() else tuple(one for one in ids if needed[one])
+        return None if self._used[ids].all() else tuple(one for one in ids if self._used[one])
 
     @property
     def finds_unreported(self) -> bool:
         """Whether the first model finds a class only for a second one to look into."""
-        unreported = ~self.reported[: self._first_count]
-        return any((step.takes[: self._first_count] & unreported).any() for step in self.steps)
+        return bool((self._used & ~self.reported)[: self._first_count].any())
 
     def check_countable(self) -> None:
         if not self.reported[: self._first_count].any():
@@ -88,14 +87,13 @@ class Chain:
             )
 
     def _warn_if_unused(self) -> None:
-        used = np.any([self.reported, *(step.takes for step in self.steps)], axis=0)
         for model, _, start in self.steps:
-            if model.labels and start and not used[start:][: len(model.labels.names)].any():
+            if model.labels and start and not self._used[start:][: len(model.labels.names)].any():
                 notice = '--classes leaves out all that "%s" finds, such as "%s", from the results.'
                 log.warning(notice, model.then.name, model.labels.names[0])
 
 
-def _joined(first: Labels, second: Labels) -> Labels:
+def joined_labels(first: Labels, second: Labels) -> Labels:
     start = len(first.names)
     added = tuple((start + number,) for number in range(len(second.names)))
     return Labels(first.names + second.names, first.groups and first.groups + added, first.origin)

@@ -14,17 +14,14 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.settings.detection import DetectionSettings, View
 from yolo_rocm.stages.chain import CropModel
 from yolo_rocm.stages.hide import CANDIDATES, CLOSER_VIEWS, HIDING_SCORE, OWN_VIEWS
-from yolo_rocm.stages.stage import REPLAYED, ResultStage
-from yolo_rocm.system.host import available_cores
+from yolo_rocm.stages.stage import REPLAYED, ResultStage, on_threads, stage_threads
 from yolo_rocm.system.memory import attempt
-from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import Array, Detections, Image, Result, Size, Window
 from yolo_rocm.vision.boxes import area
 from yolo_rocm.vision.detail import closer_windows, distinct, in_picture, joined, without_pieces
 from yolo_rocm.vision.heads import faceless_heads
 from yolo_rocm.vision.tiles import cut_out
 
-_MOST_THREADS = 8
 _CROPS_AT_ONCE = 32
 """Each is copied, and a large picture has thousands."""
 
@@ -59,18 +56,15 @@ class FindParts(ResultStage):
         self._finders, self._classes = finders, classes
 
     def __call__(self, results: Iterable[Result]) -> Iterator[Result]:
-        threads = min(available_cores(), _MOST_THREADS)
-        with Pipeline() as pipeline:
-            yield from pipeline.map(partial(self.apply, callers=threads), results, threads, threads)
+        threads = stage_threads()
+        return on_threads(partial(self.apply, result, threads) for result in results)
 
     def apply(self, result: Result, callers: int = 1) -> Result:
         if result.error is not None or REPLAYED in result.notes:
             return result
         found = attempt(partial(self._find, result, callers), f'"{result.source}"')
         if isinstance(found, InputError):
-            failed = Result.failed_on(result.frame, found)
-            failed.origin = result.origin
-            return failed
+            return Result.failed_on(result.frame, found)
         result.notes[CANDIDATES] = found
         return result
 

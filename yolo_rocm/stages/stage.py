@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from operator import call
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from yolo_rocm.inputs.stillness import Skipping
@@ -9,12 +10,15 @@ from yolo_rocm.inputs.url_parts import HIDDEN
 from yolo_rocm.settings.detection import Query
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.reading import FullSize
+from yolo_rocm.system.host import available_cores
+from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import Detections, Result, Source, is_url
 
 if TYPE_CHECKING:
     from yolo_rocm.inputs.pictures import Picture
 
 State = TypeVar("State")
+_MOST_THREADS = 8
 REPLAYED = "replayed"
 """A note on a result that an earlier run made. It has no pixels, and its files are written."""
 
@@ -45,6 +49,16 @@ class ResultStage:
     def stand_in(self, source: Source, picture: "Picture") -> Detections | None:
         """Sees each video frame before the network, which does not run if it gives detections."""
         return None
+
+
+def stage_threads() -> int:
+    return min(available_cores(), _MOST_THREADS)
+
+
+def on_threads(tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """The tasks are made in order, and their results keep it."""
+    with Pipeline() as pipeline:
+        yield from pipeline.map(call, tasks, stage_threads(), stage_threads())
 
 
 def with_needs(settings: DetectorSettings, stages: Iterable[ResultStage]) -> DetectorSettings:

@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,15 @@ import numpy as np
 from yolo_rocm.errors import InputError
 from yolo_rocm.settings.reading import FullSize
 from yolo_rocm.stages.chain import Chain, CropModel, Step
-from yolo_rocm.stages.stage import REPLAYED, Needs, PerSequence, ResultStage
-from yolo_rocm.system.host import available_cores
+from yolo_rocm.stages.stage import (
+    REPLAYED,
+    Needs,
+    PerSequence,
+    ResultStage,
+    on_threads,
+    stage_threads,
+)
 from yolo_rocm.system.memory import attempt
-from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.types import (
     Array,
     Attribute,
@@ -34,7 +38,6 @@ from yolo_rocm.vision.track import Tracked
 
 ANSWERS = "second models' answers"
 """A note that holds them as JSON, so that a resumed run needs no pixels."""
-_MOST_THREADS = 8
 _PLAIN_LOOKS = 3
 _LOOK_SECONDS = 1.0
 _BETTER_CROP = 2.0
@@ -85,7 +88,7 @@ class ThenStage(ResultStage):
         self._ballots: PerSequence[_Ballots] = PerSequence(joins_files=True)
 
     def __call__(self, results: Iterable[Result]) -> Iterator[Result]:
-        threads = min(available_cores(), _MOST_THREADS)
+        threads = stage_threads()
 
         def task(result: Result) -> Callable[[], Result]:
             if result.error is None and result.detections.track_ids is None:
@@ -93,17 +96,14 @@ class ThenStage(ResultStage):
             done = self.apply(result)  # Votes need the frames in order.
             return lambda: done
 
-        with Pipeline() as pipeline:
-            yield from pipeline.map(call, map(task, results), threads, threads)
+        return on_threads(map(task, results))
 
     def apply(self, result: Result, callers: int = 1) -> Result:
         if result.error is not None:
             return result
         found = attempt(partial(self._run_all, result, callers), f'"{result.source}"')
         if isinstance(found, InputError):
-            failed = Result.failed_on(result.frame, found)
-            failed.origin = result.origin
-            return failed
+            return Result.failed_on(result.frame, found)
         return result.but(detections=found)
 
     def _run_all(self, result: Result, callers: int) -> Detections:
@@ -159,15 +159,10 @@ def _add_attribute(
     rows = [
         row
         for row in np.flatnonzero(is_taken)
-        if ballots.setdefault(keys[row], _Ballot()).wants_look(qualities[row], time)
+        if ballots.get(keys[row], _Ballot()).wants_look(qualities[row], time)
     ]
-    try:
-        for row, (label, score) in zip(rows, ask(found.boxes[rows]), strict=True):
-            ballots[keys[row]].add(label, score, qualities[row], time)
-    finally:
-        for row in rows:
-            if not ballots[keys[row]].looks:
-                del ballots[keys[row]]
+    for row, (label, score) in zip(rows, ask(found.boxes[rows]), strict=True):
+        ballots.setdefault(keys[row], _Ballot()).add(label, score, qualities[row], time)
     for attributes, key in zip(found.attributes, keys, strict=True):
         if key in ballots:
             attributes[step.model.then.name] = ballots[key].winner

@@ -73,6 +73,12 @@ def write_file(path: Path, data: bytes, scratch: Path | None = None, durable: bo
         new.write_bytes(data)
 
 
+def check_format(name: str, stored: int, newest: int, kind: type[YoloRocmError]) -> None:
+    if stored > newest:
+        message = f"{name} has format {stored}, and this release reads up to {newest}."
+        raise kind(message, "Upgrade yolo-rocm.")
+
+
 @contextmanager
 def versioned_json(
     read: Callable[[], bytes], name: str, newest: int, kind: type[YoloRocmError], hint: str
@@ -85,11 +91,7 @@ def versioned_json(
         if not re.fullmatch(r"\s*[0-9]{1,9}(\.0*)?\s*", str(fields["format"])):
             raise ValueError('its "format" is not a whole number')
         fields["format"] = int(float(fields["format"]))
-        if fields["format"] > newest:
-            raise kind(
-                f"{name} has format {fields['format']}, and this release reads up to {newest}.",
-                "Upgrade yolo-rocm.",
-            )
+        check_format(name, fields["format"], newest, kind)
         yield fields
     except OSError as error:
         raise kind(f"Cannot read {name}: {reason(error)}.", hint) from error

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
+from yolo_rocm.system.files import check_format
 
 FORMAT = 1
 SPLITS = ("train", "val")
@@ -86,11 +87,8 @@ class State:
         # With an exclusive lock the log needs no shared memory, which network disks lack.
         for setting in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL"):
             self.run(f"PRAGMA {setting}")
-        if (version := self.run("PRAGMA user_version")[0][0]) > FORMAT:
-            raise OutputError(
-                f'"{self._path}" has format {version}, and this release reads up to {FORMAT}.',
-                "Upgrade yolo-rocm.",
-            )
+        version = self.run("PRAGMA user_version")[0][0]
+        check_format(f'"{self._path}"', version, FORMAT, OutputError)
         if not version:
             with self._access():
                 self._db.executescript(_TABLES)
