@@ -42,7 +42,7 @@ def lavapipe(driver):
         ("yolo11n-320", "fp32", {}),
         ("yolov8n", "fp32", {"aggregate_labels": True, "batch": 2}),
         ("yolov8n", "fp16", {"score_threshold": 0.5}),
-        ("yunet", "fp32", {"imgsz": 320, "score_threshold": 0.7}),
+        ("yunet", "fp32", {"imgsz": 320, "score_threshold": 0.7**2}),
     ],
     ids=str,
 )

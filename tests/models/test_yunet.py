@@ -20,19 +20,23 @@ pytestmark = pytest.mark.usefixtures("yunet")
 def test_opencv_finds_the_same_faces_and_landmarks(data, yunet, rewrite):
     image = cv2.resize(cv2.imread(data / "photos/bus.jpg"), (470, 640))  # Both pad it to 480.
     theirs = cv2.FaceDetectorYN.create(str(yunet), "", (470, 640), 0.5, 0.4).detect(image)[1]
-    with Detector("yunet", imgsz=(640, 480), score_threshold=0.5, rewrite=rewrite) as detector:
+    with Detector("yunet", imgsz=(640, 480), rewrite=rewrite) as detector:
         assert ("tuned" in repr(detector)) == rewrite
         found = detector(image)
     assert found.labels.tolist() == ["face", "face"]
     corners = np.hstack([theirs[:, :2], theirs[:, :2] + theirs[:, 2:4]])
     np.testing.assert_allclose(found.boxes, corners, atol=0.01)
     np.testing.assert_allclose(found.keypoints[..., :2].reshape(-1, 10), theirs[:, 4:14], atol=0.01)
-    np.testing.assert_allclose(found.scores, theirs[:, 14], atol=1e-4)
+    np.testing.assert_allclose(np.sqrt(found.scores), theirs[:, 14], atol=1e-4)
+
+
+def test_the_default_threshold_suits_it(data):
+    assert len(detections(data / "photos/bus.jpg", "--model", "yunet")) == 2
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-rewrite"]])
 def test_fp16_passes_the_engines_check(data, flags):
-    flags = "--model", "yunet", "--imgsz", 320, "--score-threshold", 0.8, *flags
+    flags = "--model", "yunet", "--imgsz", 320, "--score-threshold", 0.8**2, *flags
     found = detections(data / "photos/zidane.jpg", *flags, "--precision", "fp16")
     assert [len(row["keypoints"]) for row in found] == [5, 5]
 
@@ -41,7 +45,7 @@ def test_as_a_second_model_it_finds_each_persons_face(data, yolov8n):
     with Detector(yolov8n, then="person=yunet") as detector:
         assert detector.second_models[0].model.spec.size == (256, 256)
         found = detector(data / "photos/bus.jpg")
-    faces = found[(found.labels == "face") & (found.scores > 0.8)]
+    faces = found[(found.labels == "face") & (found.scores > 0.8**2)]
     expected = [[113, 416, 155, 470], [269, 422, 306, 473]]
     np.testing.assert_allclose(sorted(faces.boxes.tolist()), expected, atol=4)
 

@@ -67,7 +67,7 @@ def _for_classes(detector: Detector, names: Sequence[str], solid: bool) -> Itera
     if adds_faces:
         steps.append((detector.second(Then(YUNET)), people, len(hidden) - 1))
 
-    sought, rooted = hidden | people, is_first & (first.spec.family == YUNET)
+    sought = hidden | people
     finders: list[Finder] = []
     for model, takes, start in reversed(steps):  # A parent may be an earlier step's class.
         own = _own_classes(model, start, len(hidden))
@@ -77,9 +77,9 @@ def _for_classes(detector: Detector, names: Sequence[str], solid: bool) -> Itera
             parents = takes | (people & finds_faces)
             tile_size = spec.size if finds_faces else None
             finders.insert(0, Finder(model, settings, parents, start, tile_size))
-            sought, rooted = sought | parents, rooted | (own & (spec.family == YUNET))
+            sought = sought | parents
     if finders or faces.any():
-        yield FindParts(finders, Classes(hidden, faces, people & ~hidden, rooted))
+        yield FindParts(finders, Classes(hidden, faces, people & ~hidden))
 
     has_pose = people.any() and (first.spec.keypoint_shape or (0,))[0] == COCO_KEYPOINTS
     query = None

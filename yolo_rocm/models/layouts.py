@@ -16,8 +16,6 @@ _STRIDE_SETS = ((8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32))
 YUNET_LANDMARKS = 5
 _YUNET_CHANNELS = (1, 1, 4, 2 * YUNET_LANDMARKS)
 """Its class score, objectness, box and landmarks. Each has an output for each stride."""
-ROOT_GUARD = 1e-5
-"""Added under a score's root, which would magnify a fast sigmoid's error around 0."""
 _EVEN_SPREAD = 0.15
 _ROW_SPREAD = 0.1
 """The standard deviation of rows' means: 0.26 for fractions, and under 0.05 for offsets."""
@@ -150,8 +148,8 @@ def _read_yunet(raw: RawOutputs) -> Predictions:
     scores, objectness, boxes, points = (np.hstack(levels[n : n + 3]) for n in (0, 3, 6, 9))
     origins, strides = cells(raw.size, _STRIDE_SETS[0])
     points = (points + np.tile(origins, (YUNET_LANDMARKS, 1))) * strides
-    scores = np.sqrt(scores * objectness + ROOT_GUARD)
-    return Predictions(_offset_corners(boxes, origins, strides), scores, points)
+    # OpenCV reports this product's root, which no threshold made for other models would suit.
+    return Predictions(_offset_corners(boxes, origins, strides), scores * objectness, points)
 
 
 def _rows_width(leading: int) -> _Width:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from yolo_rocm.engines.devices import named_devices
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.models.load import is_convertible, load, locate_second
 from yolo_rocm.models.model import Model
-from yolo_rocm.models.spec import LABELLING, YUNET
+from yolo_rocm.models.spec import LABELLING
 from yolo_rocm.runtime.executor import Executor, ThreadExecutor
 from yolo_rocm.runtime.predictor import check_detection
 from yolo_rocm.runtime.supervisor import SupervisedExecutor
@@ -69,11 +68,7 @@ class SecondModel:
 
     @property
     def detection(self) -> DetectionSettings:
-        detection = self._settings.detection
-        if self.model.spec.family == YUNET and "score_threshold" not in dict(self.then.own):
-            # Its score is the root of what other detectors give.
-            return replace(detection, score_threshold=math.sqrt(detection.score_threshold))
-        return detection
+        return self._settings.detection
 
     @property
     def identity(self) -> str:

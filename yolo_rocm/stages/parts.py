@@ -13,7 +13,7 @@ import numpy as np
 from yolo_rocm.errors import InputError
 from yolo_rocm.settings.detection import DetectionSettings, View
 from yolo_rocm.stages.chain import CropModel
-from yolo_rocm.stages.hide import CANDIDATES, CLOSER_VIEWS, HIDING_SCORE, OWN_VIEWS
+from yolo_rocm.stages.hide import CANDIDATES, CLOSER_VIEWS, OWN_VIEWS
 from yolo_rocm.stages.stage import REPLAYED, ResultStage, on_threads, stage_threads
 from yolo_rocm.system.memory import attempt
 from yolo_rocm.types import Array, Detections, Image, Result, Size, Window
@@ -45,8 +45,6 @@ class Classes(NamedTuple):
     faces: Array
     people: Array
     """Whose heads are hidden if they show no face."""
-    rooted: Array
-    """Those of YuNet, whose score is the root of what other models give."""
 
 
 class FindParts(ResultStage):
@@ -72,12 +70,12 @@ class FindParts(ResultStage):
         classes, reported = self._classes, result.detections
         size = _, width = result.frame.height, result.frame.width
         own, closer = result.notes.get(OWN_VIEWS, []), result.notes.get(CLOSER_VIEWS, [])
-        seen = self._comparable(in_picture(own, closer, width))
+        seen = in_picture(own, closer, width)
         for finder in self._finders:
             parents = joined([reported, seen])
             parents = distinct(parents[finder.parents[parents.class_ids]])
             parts = _look(finder, result.frame.image, parents.boxes, callers)
-            seen = joined([seen, self._comparable(parts)])
+            seen = joined([seen, parts])
         found = seen[classes.hidden[seen.class_ids]]
         if not classes.people.any():
             return found
@@ -86,11 +84,6 @@ class FindParts(ResultStage):
         return joined(
             [found, replace(heads, class_ids=np.full(len(heads), classes.faces.argmax()))]
         )
-
-    def _comparable(self, found: Detections) -> Detections:
-        is_rooted = self._classes.rooted[found.class_ids]
-        squared = replace(found, scores=np.where(is_rooted, found.scores**2, found.scores))
-        return squared[~is_rooted | (squared.scores > HIDING_SCORE)]
 
 
 def _only(classes: Array, views: Sequence[View]) -> list[View]:

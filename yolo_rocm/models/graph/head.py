@@ -18,7 +18,7 @@ from yolo_rocm.models.graph.builder import (
     producers,
 )
 from yolo_rocm.models.info import Head, ModelInfo
-from yolo_rocm.models.layouts import ANCHORS_PER_CELL, ROOT_GUARD, YUNET_LANDMARKS, Shape, cells
+from yolo_rocm.models.layouts import ANCHORS_PER_CELL, YUNET_LANDMARKS, Shape, cells
 from yolo_rocm.types import Array, Size
 
 
@@ -208,14 +208,13 @@ class HeadDecoder:
         return Decoded(self._corners(centres, halves), scores, True, objectness)
 
     def _with_landmarks(self) -> Decoded:
-        """YuNet's boxes are YOLOX's, and its score is the geometric mean of YOLOX's two."""
+        """YuNet's boxes and scores are YOLOX's."""
         op, decoded = self._op, self._from_offsets()
         assert decoded.objectness is not None
         origins, strides = cells(self._size, self._head.strides)
         starts = np.tile(origins, (YUNET_LANDMARKS, 1))
         points = op("Mul", op("Add", self._concat_levels("extra", 0), starts), strides)
-        product = op("Mul", op("Sigmoid", decoded.scores), decoded.objectness)
-        scores = op("Sqrt", op("Add", product, floats(ROOT_GUARD)))
+        scores = op("Mul", op("Sigmoid", decoded.scores), decoded.objectness)
         return Decoded(decoded.corners, scores, extras=points)
 
     def _from_anchors(self) -> Decoded:
