@@ -56,7 +56,7 @@ class State:
     def cameras(self):
         return list(self.statuses.values())
 
-    def picture(self, camera):
+    def picture(self, camera, side):
         self.asked.append(camera)
         return None if self.statuses[camera].problem else self.pictures[camera]
 

@@ -81,7 +81,7 @@ def test_pictures_and_snapshots(get, state):
 
 def test_a_slow_picture_holds_up_no_other_route(get, state):
     started, released = threading.Event(), threading.Event()
-    state.picture = lambda _: started.set() or (released.wait(PATIENCE_SECONDS) and b"in time")
+    state.picture = lambda *_: started.set() or (released.wait(PATIENCE_SECONDS) and b"in time")
     with ThreadPoolExecutor() as pool:
         picture = pool.submit(get, "/v1/picture", camera="door")
         assert started.wait(PATIENCE_SECONDS)

@@ -17,7 +17,8 @@ from yolo_rocm.stages.view import FollowView, view_of
 from yolo_rocm.types import Frame, Labels, Result
 from yolo_rocm.watch.config import CameraConfig
 from yolo_rocm.watch.delivery import Delivery
-from yolo_rocm.watch.scene import LastSeen, Scene, jpeg
+from yolo_rocm.watch.jpegs import jpeg
+from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.status import CameraStatus, Record
 
 STARTING = "It is starting."
@@ -116,10 +117,10 @@ class WatchedCamera:
             return replace(self._empty_status, problem=problem, size=status.size)
         return status
 
-    def picture(self) -> bytes | None:
+    def picture(self, side: int) -> bytes | None:
         latest = self._scene.latest
         with suppress(InputError):  # `image` decodes a GPU's frame again, which can fail.
-            return jpeg(*latest) if latest else None
+            return jpeg(*latest, side) if latest else None
         return None
 
     def last_seen(self) -> dict[str, LastSeen]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,18 +11,16 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
-import yaml
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from yolo_rocm.errors import OutputError, SettingError, YoloRocmError
-from yolo_rocm.settings.regions import Region
+from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.settings.server import ServerSettings
-from yolo_rocm.watch.config import REGION_KEYS
 from yolo_rocm.watch.folder import reading_state, save_state
-from yolo_rocm.watch.schema import check_name
+from yolo_rocm.watch.jpegs import LONGEST_SIDE
+from yolo_rocm.watch.region_routes import region_routes
 from yolo_rocm.watch.status import CameraStatus, WatchState
 from yolo_rocm.web.replies import RefusedError, json_response, response
 from yolo_rocm.web.request import Request
@@ -81,7 +78,7 @@ class Routes(RouteTable):
             "/v1/status": {"GET": self._status},
             "/v1/picture": {"GET": self._picture},
             "/v1/snapshot": {"GET": self._snapshot},
-            "/region": {"GET": _region_yaml},
+            **region_routes(state),
         }
         super().__init__(table, "Open / in a browser, or get /v1/status.")
 
@@ -109,7 +106,7 @@ class Routes(RouteTable):
     async def _picture(self, request: Request) -> web.Response:
         request.check_key()
         name = (await self._camera(request.query("camera"))).name
-        if jpeg := await self._jpeg(self._state.picture, name):
+        if jpeg := await self._jpeg(lambda one: self._state.picture(one, LONGEST_SIDE), name):
             return response(jpeg, "image/jpeg")
         problem = (await self._camera(name)).problem or "It has no picture yet."
         raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, problem)
@@ -157,31 +154,6 @@ class _Metrics(Collector):
         for name, problem in self._state.outputs().items():
             output_up.add_metric([name], problem is None)
         yield from (up, rate, present, today, output_up)
-
-
-async def _region_yaml(request: Request) -> web.Response:
-    """The config's text for a shape drawn on the page, once the config's own rules accept it."""
-    request.check_key()
-    key, name, given = request.query("key"), request.query("name"), request.query("points")
-    if key not in REGION_KEYS:
-        hint = f"Use one of: {', '.join(REGION_KEYS)}."
-        raise RefusedError(HTTPStatus.BAD_REQUEST, "There is no such kind of region.", hint)
-    try:
-        name = "" if key == "ignore" else check_name(name)
-    except SettingError as error:
-        raise RefusedError(HTTPStatus.BAD_REQUEST, error.message, error.hint) from None
-    try:
-        region = Region.parse(REGION_KEYS[key], name, given)
-    except SettingError as error:  # Its hint is about typed numbers.
-        raise RefusedError(HTTPStatus.BAD_REQUEST, error.message) from None
-    numbers = [int(one) if one.is_integer() else one for point in region.points for one in point]
-    entry = yaml.safe_dump(
-        {name: numbers} if region.is_counted else [numbers],
-        default_flow_style=None,
-        width=math.inf,
-        allow_unicode=True,
-    )
-    return json_response({"yaml": f"{key}:\n" + "".join(f"  {x}\n" for x in entry.splitlines())})
 
 
 def _listed(problems: dict[str, str | None]) -> list[dict[str, str | None]]:

@@ -15,7 +15,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-import cv2
 import numpy as np
 
 from yolo_rocm.errors import YoloRocmError
@@ -29,7 +28,7 @@ from yolo_rocm.stages.track import Track
 from yolo_rocm.types import Attributes, Detections, Frame, Result, Size
 from yolo_rocm.vision.analytics import Event
 from yolo_rocm.vision.boxes import iou
-from yolo_rocm.vision.draw import draw
+from yolo_rocm.watch.jpegs import snapshot_jpeg
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,6 @@ _UNNAMED_SNAPSHOT_SECONDS = 60.0
 """For one that no event names yet, as each flicker of a parked car begins a sighting."""
 _SIGHTING_GAP_SECONDS = 1.0
 _BETTER_SNAPSHOT_RATIO = 1.05
-_JPEG_SIDE = 1280
 
 
 @dataclass
@@ -310,21 +308,9 @@ class Scene:
             frame, found = one.unsaved
             one.unsaved, one.saved_at = None, seconds
             try:
-                self._save_snapshot(one.snapshot, jpeg(frame, found))
+                self._save_snapshot(one.snapshot, snapshot_jpeg(frame, found))
             except YoloRocmError as error:  # `image` decodes a GPU's frame again, which can fail.
                 log.warning('There is no snapshot "%s". %s', one.snapshot, error)
-
-
-def jpeg(frame: Frame, found: Detections) -> bytes:
-    """The frame with its boxes, shrunk if it is large."""
-    image, scale = frame.image, min(1, _JPEG_SIDE / max(frame.height, frame.width))
-    if scale < 1:
-        image = np.asarray(
-            cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        )
-    boxes = Detections(found.boxes * np.float32(scale), found.scores, found.class_ids, found.names)
-    boxes = replace(boxes, attributes=found.attributes)
-    return cv2.imencode(".jpg", draw(image, boxes), [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
 
 
 def _seconds(frame: Frame) -> float:

@@ -78,9 +78,10 @@ class Service:
             for name, camera in self._cameras.items()
         ]
 
-    def picture(self, camera: str) -> bytes | None:
+    def picture(self, camera: str, side: int) -> bytes | None:
         one = self._cameras.get(camera)
-        return one.picture() if one and not one.status(self._scheduler.problem()).problem else None
+        is_working = one and not one.status(self._scheduler.problem()).problem
+        return one.picture(side) if one and is_working else None
 
     def recent_events(self) -> list[Record]:
         return self._delivery.recent()

@@ -25,6 +25,8 @@ class CameraStatus:
     """By zone and label. The zone "" is the whole picture. Empty while there is a problem."""
     totals: Mapping[tuple[str, str, str], int] = field(default_factory=dict)
     """Today's, by line or zone, label and way: in, out, enter or exit, or appear under ""."""
+    problem_since: float | None = None
+    """When it last worked, or else when `watch` started, in seconds since 1970."""
 
 
 class WatchState(Protocol):
@@ -32,7 +34,7 @@ class WatchState(Protocol):
 
     def cameras(self) -> list[CameraStatus]: ...
 
-    def picture(self, camera: str) -> bytes | None:
+    def picture(self, camera: str, side: int) -> bytes | None:
         """Its latest frame as a JPEG with boxes and no regions. None while it is unavailable."""
 
     def recent_events(self) -> list[Record]:
