@@ -3,15 +3,10 @@
 import re
 
 import pytest
-import yaml
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.common.actions.action_builder import ActionBuilder
-from selenium.webdriver.common.actions.pointer_input import PointerInput
 
 from tests.support import browsers
 from tests.support.servers import serving
 from tests.support.watch_state import State, jpeg, shown
-from yolo_rocm.settings.regions import parse_regions
 
 pytestmark = pytest.mark.services
 
@@ -30,50 +25,6 @@ def place(page, selector, x, y):
 
 def colour(page):
     return page.colour_on_screen(place(page, ".camera svg", 0.7, 0.8))
-
-
-def open_editor(page, url):
-    page.open(url)
-    page.expect(".camera button", "Draw")
-    page.find(".camera button").click()
-    page.expect("#board .cover", "")
-
-
-def draw(page, *strokes, pointer="mouse"):
-    """A stroke is x, y for a click, or x1, y1, x2, y2 for a drag."""
-    page.run("document.getElementById('editor').scrollTo(0, 0)")
-    actions = ActionBuilder(page.driver, mouse=PointerInput(pointer, pointer), duration=0)
-    for stroke in strokes:
-        actions.pointer_action.move_to_location(
-            *place(page, "#drawing", *stroke[:2])
-        ).pointer_down()
-        actions.pointer_action.move_to_location(*place(page, "#drawing", *stroke[-2:])).pointer_up()
-    actions.perform()
-
-
-def press(page, letter):
-    ActionChains(page.driver, 0).key_down(Keys.CONTROL).send_keys(letter).key_up(
-        Keys.CONTROL
-    ).perform()
-
-
-def copied(page):
-    """What pasting gives after a click on the button."""
-    page.expect("#copy:enabled", "Copy YAML")
-    page.find("#copy").click()
-    page.expect("#copied", "Copied")
-    target = page.run("""const target = document.createElement("textarea");
-        document.getElementById("tools").append(target);
-        target.focus();
-        return target;""")
-    press(page, "v")
-    return page.run("arguments[0].remove(); return arguments[0].value", target)
-
-
-def assert_region(text, kind, name, numbers, within=0.003):
-    [region] = parse_regions(**yaml.safe_load(text))
-    assert (region.kind, region.name) == (kind, name)
-    assert [one for point in region.points for one in point] == pytest.approx(numbers, abs=within)
 
 
 def test_pictures_counts_events_and_outputs_behind_the_key(pages):
@@ -169,30 +120,6 @@ def test_a_failure_is_named_and_hides_the_last_picture(pages):
         expect("", "2")
 
 
-def test_drawing_with_the_mouse_and_copying_without_the_clipboard_api(pages):
-    with shown(State("door")) as server:
-        for page in pages:
-            open_editor(page, server.url)
-            page.run("delete Navigator.prototype.clipboard")
-            draw(page, (0.1, 0.5), (0.4, 0.5), (0.4, 0.9), (0.3, 0.2))
-            page.find("#name").send_keys("vé 2")
-            page.expect("#advice", 'The zone "vé 2" crosses itself.')
-            assert not page.find("#copy").is_enabled()
-            page.find("#undo").click()
-            draw(page, (0.4, 0.9, 0.6, 0.8))
-            assert_region(copied(page), "zone", "vé 2", [0.1, 0.5, 0.4, 0.5, 0.6, 0.8])
-
-            page.find("[value=lines]").click()
-            draw(page, (0.5, 0.005, 0.5, 1.01))
-            page.find("#name").clear()
-            page.find("#name").send_keys("porch")
-            page.expect("#advice", "A zone has that name.*")
-            page.find("#name").send_keys("2")
-            page.find("#flip").click()
-            assert_region(text := copied(page), "line", "porch2", [0.5, 1, 0.5, 0])
-            assert re.fullmatch(r"lines:\n  porch2: \[[\d.]+, 1, [\d.]+, 0\]\n", text)
-
-
 def test_sixteen_cameras_on_a_phone_fetch_only_what_is_seen(pages):
     names = [f"{number}_{'x' * 50}" for number in range(16)]
     for page in pages:
@@ -205,13 +132,6 @@ def test_sixteen_cameras_on_a_phone_fetch_only_what_is_seen(pages):
             page.expect("#board .cover", "")
             assert set(state.asked).isdisjoint(names[3:-3])
             assert page.text(".camera:last-child .cover") == "Paused"
-
-            page.find("[value=ignore]").click()
-            draw(page, (0.2, 0.2, 0.8, 0.6), pointer="touch")
-            corners = [0.2, 0.2, 0.8, 0.2, 0.8, 0.6, 0.2, 0.6]
-            assert_region(text := copied(page), "ignored area", "", corners, within=0.01)
-            assert text.startswith("ignore:\n  - [")
-            assert page.overflow() == []
 
 
 def test_a_hidden_tab_fetches_nothing_and_keeps_no_old_picture(pages):

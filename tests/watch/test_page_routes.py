@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
-import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.serving import PATIENCE_SECONDS, request
@@ -31,7 +30,7 @@ def get(state):
 
 
 def test_data_needs_the_key_and_the_page_does_not(get, state):
-    for path in ("/v1/status", "/v1/picture", "/v1/snapshot", "/metrics", "/region"):
+    for path in ("/v1/status", "/v1/picture", "/v1/snapshot", "/metrics"):
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             assert get(path, headers, camera="door", api_key="s3cret").status == 401
     assert state.asked == []
@@ -100,19 +99,3 @@ def test_metrics(get, state):
     assert values["yolo_rocm_occupancy", "door", "person", "porch"] == 1
     assert values["yolo_rocm_count_today", "door", "person", "gate", "in"] == 7
     assert values["yolo_rocm_output_up", "broker"] == 0
-
-
-@pytest.mark.parametrize("name", ["no", "null", "12", "1.5", "2025-01-01", "a - b", "крыльцо"])
-def test_a_name_gives_yaml_that_means_it(get, name):
-    text = get("/region", key="lines", name=name, points="0.5,0,0.5,1").json()["yaml"]
-    assert yaml.safe_load(text) == {"lines": {name: [0.5, 0, 0.5, 1]}}
-
-
-def test_what_the_config_would_refuse_gives_no_yaml(get):
-    def error(key="zones", name="porch", points="0,0,1,1"):
-        return get("/region", key=key, name=name, points=points).json()["error"]
-
-    for name in ("", "a: b # c", "a/b", "${HOME}", "a\n", "x" * 51):
-        assert "cannot be a name" in error(name=name)
-    assert error(points="0,0,0.5,0.5,1,1") == 'The zone "porch" has no area.'
-    assert "lines, zones, ignore" in error(key="areas")
