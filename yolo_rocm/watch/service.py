@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.stages.stage import with_needs
@@ -19,6 +20,9 @@ from yolo_rocm.watch.folder import reading_state, save_state
 from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.scheduler import Scheduler
 from yolo_rocm.watch.status import CameraStatus, Record
+
+if TYPE_CHECKING:
+    from yolo_rocm.watch.history import History
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +74,10 @@ class Service:
                 self._spawn(partial(self._read, camera, model.least_side))
             log.info('Events and snapshots go to "%s".', config.storage.folder)
             self._supervise(delivery)
+
+    @property
+    def history(self) -> "History":
+        return self._delivery.history
 
     def cameras(self) -> list[CameraStatus]:
         problem, delivery = self._scheduler.problem(), self._delivery

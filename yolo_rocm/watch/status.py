@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Size
+
+if TYPE_CHECKING:
+    from yolo_rocm.watch.history import History
 
 Record = dict[str, Any]
 """An event as it is logged and sent."""
@@ -31,6 +34,9 @@ class CameraStatus:
 
 class WatchState(Protocol):
     """What the page reads. Any thread may call it."""
+
+    @property
+    def history(self) -> "History": ...
 
     def cameras(self) -> list[CameraStatus]: ...
 

@@ -3,8 +3,20 @@
 import { svg } from "./elements.js";
 
 const CLASSES = { line: "line", zone: "zone", "ignored area": "ignore" };
+// These three are in screen pixels.
 const FONT = 13;
+const ROW = 17;
 const ARROW = 26;
+// Where a name is tried, nearest first: in its own widths across, and in rows down.
+const SHIFTS = [0, -1, 1]
+  .flatMap((across) => [0, -1, 1, -2, 2, -3, 3, -4, 4, -5, 5].map((down) => [across, down]))
+  .sort(([x1, y1], [x2, y2]) => Math.hypot(3 * x1, y1) - Math.hypot(3 * x2, y2));
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `600 ${FONT}px ${getComputedStyle(document.body).fontFamily}`;
+const textWidth = (text) => ruler.measureText(text).width + 6;
+
+const clamp = (value, margin, size) => Math.max(margin, Math.min(value, size - margin));
 
 const middle = (points) =>
   [0, 1].map((axis) => points.reduce((sum, point) => sum + point[axis], 0) / points.length);
@@ -12,36 +24,65 @@ const middle = (points) =>
 const outlined = (tag, points) =>
   [{ class: "halo" }, {}].map((more) => svg(tag, { points: points.join(" "), ...more }));
 
-function caption(text, [x, y], { width, height, unit }) {
-  const inside = (value, margin, size) => Math.max(margin, Math.min(value, size - margin));
-  const place = {
-    x: inside(x, Math.min(0.32 * FONT * unit * text.length, width / 2), width),
-    y: inside(y, FONT * unit * 0.7, height),
+export const isOutside = ({ points }, { width, height }) =>
+  [width, height].some(
+    (size, axis) => points.every((one) => one[axis] > size) || points.every((one) => one[axis] < 0),
+  );
+
+// Gives a function that puts a text as near to a point as the earlier texts allow.
+function captioner({ width, height, unit }) {
+  const taken = [];
+  const overlap = (a, b) =>
+    Math.max(0, (a.width + b.width) / 2 - Math.abs(a.x - b.x)) *
+    Math.max(0, (ROW - 1) * unit - Math.abs(a.y - b.y));
+  const covered = (box) => taken.reduce((sum, other) => sum + overlap(box, other), 0);
+  return (text, [x, y]) => {
+    const own = Math.min(textWidth(text) * unit, width);
+    const boxes = SHIFTS.map(([across, down]) => ({
+      x: clamp(x + across * own, own / 2, width),
+      y: clamp(y + down * ROW * unit, (ROW * unit) / 2, height),
+      width: own,
+    }));
+    const best = boxes.reduce((a, b) => (covered(b) < covered(a) ? b : a));
+    taken.push(best);
+    return svg("text", { x: best.x, y: best.y, "font-size": FONT * unit }, text);
   };
-  return svg("text", { ...place, "font-size": FONT * unit }, text);
 }
 
 // For a line drawn from top to bottom, left to right is in.
-function lineParts(name, points, view) {
+function line(name, points, [x, y], unit) {
   const [[x1, y1], [x2, y2]] = points;
-  const length = Math.hypot(x2 - x1, y2 - y1) / view.unit || 1;
+  const length = Math.hypot(x2 - x1, y2 - y1) / unit || 1;
   const [dx, dy] = [(x2 - x1) / length, (y2 - y1) / length];
-  const [x, y] = middle(points);
   const at = (inwards, along = 0) => [x + inwards * dy + along * dx, y - inwards * dx + along * dy];
   const tip = at(ARROW);
-  const nameOffset = 12 + (0.3 * FONT * name.length * Math.abs(dy)) / view.unit;
-  return [
-    ...outlined("polyline", points),
-    ...outlined("polyline", [at(0), tip, at(ARROW - 7, 5), tip, at(ARROW - 7, -5)]),
-    caption("in", at(ARROW + 11), view),
-    caption(name, at(-nameOffset), view),
-  ];
+  const arrow = [at(0), tip, at(ARROW - 7, 5), tip, at(ARROW - 7, -5)];
+  return {
+    strokes: [...outlined("polyline", points), ...outlined("polyline", arrow)],
+    tip: at(ARROW + 11),
+    place: at(-12 - (textWidth(name) * Math.abs(dy)) / unit / 2),
+  };
 }
 
-export function shape({ kind, name, points }, view) {
-  const parts =
-    kind === "line"
-      ? lineParts(name, points, view)
-      : [...outlined("polygon", points), caption(name || "ignored", middle(points), view)];
-  return svg("g", { class: CLASSES[kind] }, ...parts);
+// A group for each region, in order. That of a region outside the picture is empty.
+export function shapes(regions, view) {
+  const caption = captioner(view);
+  const inside = ([x, y]) => [clamp(x, 0, view.width), clamp(y, 0, view.height)];
+  const groups = regions.map(({ kind }) => svg("g", { class: CLASSES[kind] }));
+  const names = [];
+  regions.forEach(({ kind, name, points }, index) => {
+    if (isOutside({ points }, view)) return;
+    const centre = middle(points.map(inside));
+    const { strokes, tip, place } =
+      kind === "line"
+        ? line(name, points, centre, view.unit)
+        : { strokes: outlined("polygon", points), place: centre };
+    groups[index].append(...strokes, ...(tip ? [caption("in", tip)] : []));
+    names.push([groups[index], kind === "ignored area" ? "ignored" : name, place]);
+  });
+  // Names come last, so that each "in" stays at its arrow.
+  for (const [group, name, place] of names) if (name) group.append(caption(name, place));
+  return groups;
 }
+
+export const shape = (region, view) => shapes([region], view)[0];
