@@ -3,20 +3,25 @@
 import io
 import re
 import shutil
+import socket
+import socketserver
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from PIL import Image
 from selenium import webdriver
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
+from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from tests.support.serving import PATIENCE_SECONDS
 
-DESKTOP, PHONE = (1100, 900), (320, 640)
+DESKTOP, PHONE, NARROW_PHONE = (1100, 900), (390, 844), (320, 640)
 _RECORD_PROBLEMS = """
     window.problems = [];
     for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
@@ -52,6 +57,35 @@ def both():
         yield list(pool.map(lambda start: Page(stack.enter_context(start())), (chromium, firefox)))
 
 
+@contextmanager
+def throttled(port, bits_per_second=2e6):
+    """Yields a URL that leads to a local port over one slow link, which all connections share."""
+
+    def carry(source, target, wire):
+        with suppress(OSError):
+            while data := source.recv(8192):
+                with wire:
+                    time.sleep(8 * len(data) / bits_per_second)
+                target.sendall(data)
+                time.sleep(0.001)  # Locks are not fair, so this gives other connections a turn.
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def connect(client, *_):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+            threading.Thread(target=carry, args=(client, server, up), daemon=True).start()
+            carry(server, client, down)
+
+    up, down = threading.Lock(), threading.Lock()
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), connect) as link:
+        link.daemon_threads = True
+        threading.Thread(target=link.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{link.server_address[1]}"
+        finally:
+            link.shutdown()
+
+
 class Page:
     """The server's page in one browser."""
 
@@ -66,8 +100,36 @@ class Page:
     def leave(self):
         """Returns the script errors and the breaches of the content security policy."""
         self.resize(DESKTOP)
+        self._emulate_touch(False)
         # Ends the polling without loading another page, which is slow in Firefox.
-        return self.run("setTimeout = () => {}; sessionStorage.clear(); return problems")
+        return self.run(
+            "setTimeout = () => {}; sessionStorage.clear(); localStorage.clear(); return problems"
+        )
+
+    def as_phone(self):
+        """Until the test ends. Only Chromium then matches `(pointer: coarse)`."""
+        self.resize(PHONE)
+        self._emulate_touch(True)
+
+    def _emulate_touch(self, enabled):
+        if self.driver.name != "firefox":
+            self.driver.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": enabled})
+
+    def touch(self, selector, *points):
+        """Taps an element, or drags a finger through points, which are fractions of its size."""
+        left, top, width, height = self.run(
+            """arguments[0].scrollIntoView({ block: "center" });
+            const { x, y, width, height } = arguments[0].getBoundingClientRect();
+            return [x, y, width, height];""",
+            self.find(selector),
+        )
+        first, *rest = [(left + x * width, top + y * height) for x, y in points or [(0.5, 0.5)]]
+        actions = ActionBuilder(self.driver, PointerInput("touch", "finger"), duration=30)
+        actions.pointer_action.move_to_location(*first).pointer_down()
+        for place in rest:
+            actions.pointer_action.move_to_location(*place)
+        actions.pointer_action.pointer_up()
+        actions.perform()
 
     def resize(self, size):
         viewport = dict(zip(("width", "height"), size, strict=True))

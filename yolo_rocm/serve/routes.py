@@ -19,7 +19,6 @@ from yolo_rocm.web.replies import RefusedError, json_response
 from yolo_rocm.web.request import Form, Request
 from yolo_rocm.web.routing import Methods, RouteTable, Table, metrics_handler, page_routes
 
-_FILES = ("page.css", "page.js", "status.js", "picture.js")
 _CUSTOM = "/v1/vision/custom/"
 _VISION_THRESHOLD = 0.4
 _FRIGATE_ROWS = 20
@@ -36,7 +35,7 @@ class Routes(RouteTable):
         self._services = services
         self._required = list(services)  # A model that Frigate uploads later does not count.
         table: Table = {
-            **page_routes("yolo-rocm", __package__, *_FILES),
+            **page_routes("yolo-rocm", __package__),
             "/healthz": {"GET": self._health},
             "/metrics": {"GET": metrics_handler(services.metrics.registry)},
             "/v1/detect": {"POST": self._detect},

@@ -29,7 +29,6 @@ from yolo_rocm.web.server import HttpServer
 
 log = logging.getLogger(__name__)
 
-_FILES = ("page.css", "page.js", "cameras.js", "editor.js", "events.js", "pictures.js", "shapes.js")
 _PICTURES_AT_ONCE = 2
 """However many pages are open, the other cores are left to detection."""
 
@@ -72,7 +71,7 @@ class Routes(RouteTable):
         ProcessCollector(registry=registry)
         registry.register(_Metrics(state))
         table: Table = {
-            **page_routes("yolo-rocm watch", __package__, *_FILES),
+            **page_routes("yolo-rocm watch", __package__),
             "/healthz": {"GET": self._health},
             "/metrics": {"GET": metrics_handler(registry)},
             "/v1/status": {"GET": self._status},

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from importlib.resources import files
+from pathlib import PurePath
 from string import Template
 
 from aiohttp import web
@@ -12,11 +13,15 @@ from prometheus_client import CollectorRegistry, generate_latest
 from yolo_rocm.web.replies import RefusedError, response
 from yolo_rocm.web.request import Request
 
-_SHARED_FILES = ("base.css", "client.js", "elements.js")
-_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_CONTENT_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
 
@@ -48,25 +53,38 @@ class RouteTable:
         """Called for every refusal, for a table that keeps metrics of them."""
 
 
-def page_routes(title: str, package: str, *names: str) -> Table:
-    """The package's page.html inside base.html, its static `names`, and the files of every page."""
-    base = Template(_static(__package__, "base.html"))
-    page = base.substitute(title=title, content=_static(package, "page.html"))
-    texts = {name: _static(__package__, name) for name in _SHARED_FILES}
-    texts |= {name: _static(package, name) for name in names}
+def page_routes(title: str, package: str) -> Table:
+    """The package's HTML files inside base.html, and its static files with those of every page.
+
+    page.html and page.css come before the package's other files, and page.js is the script.
+    """
+    shared, own = _static_files(__package__), _static_files(package)
+    names = sorted(own, key=lambda name: (not name.startswith("page."), name))
+    styles = [name for name in names if name.endswith(".css")]
+    page = Template(shared.pop("base.html")).substitute(
+        title=title,
+        styles="".join(f'<link rel="stylesheet" href="static/{name}">' for name in styles),
+        content="".join(own.pop(name) for name in names if name.endswith(".html")),
+    )
+    texts = shared | own
     return {
         "/": {"GET": _page_file("page.html", page)},
         **{f"/static/{name}": {"GET": _page_file(name, text)} for name, text in texts.items()},
     }
 
 
-def _static(package: str, name: str) -> str:
-    return (files(package) / "static" / name).read_text("utf-8")
+def _static_files(package: str) -> dict[str, str]:
+    """Hidden files and other types, such as an editor's backups, are left out."""
+    return {
+        file.name: file.read_text("utf-8")
+        for file in (files(package) / "static").iterdir()
+        if not file.name.startswith(".") and PurePath(file.name).suffix in _CONTENT_TYPES
+    }
 
 
 def _page_file(name: str, text: str) -> Handler:
     """It holds no data, so it needs no API key."""
-    body, content_type = text.encode(), _CONTENT_TYPES[name.rpartition(".")[2]]
+    body, content_type = text.encode(), _CONTENT_TYPES[PurePath(name).suffix]
     policy = {"Content-Security-Policy": _PAGE_POLICY}
 
     async def handler(_: Request) -> web.Response:
