@@ -15,7 +15,7 @@ class Rig:
     def __init__(self, lines=None):
         self.snapshots, regions = {}, parse_regions(lines, zones={"bay": (0.5, 0, 1, 1)})
         self.view = FollowView(regions)
-        self.scene = Scene("yard", regions, {0: 0.3, 1: 0.7}, 5, self.snapshots.__setitem__)
+        self.scene = Scene("yard", {0: 0.3, 1: 0.7}, 5, self.snapshots.__setitem__)
 
     def show(self, start, end, *rows, scale=1):
         """Five frames a second of (box, score, class id). A frame's grey level is its second."""
@@ -146,3 +146,71 @@ def test_a_line_in_pixels_scales_when_the_camera_returns_at_another_size():
         one for n, box in enumerate(boxes) for one in rig.show(20 + n, 21 + n, (box, 0.9, 0))
     ]
     assert [one["line"] for one in records if one["type"] == "cross"] == ["gate"]
+
+
+def told(records):
+    return [(r["type"], r["track_id"], r.get("zone") or r.get("line")) for r in records]
+
+
+BAY = {"bay": (0.5, 0, 1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("regions", "at_once", "at_the_end"),
+    [
+        ({"zones": BAY | {"all": (0, 0, 1, 1)}}, [("enter", "all")], ["bay", "all"]),
+        ({"zones": BAY, "lines": {"a": (130, 0, 130, 99), "b": (141, 99, 141, 0)}}, [], ["bay"]),
+        ({"zones": {"bay": (0.6, 0, 1, 1)}}, [], ["bay"]),
+        ({"zones": {"bay": (0, 0, 0.5, 1)}}, [("exit", "bay")], []),
+        ({"zones": {"lot": BAY["bay"]}}, [("exit", "bay"), ("enter", "lot")], ["lot"]),
+        ({"lines": {"bay": (130, 0, 130, 99)}}, [("exit", "bay")], []),
+        ({}, [("exit", "bay")], []),
+    ],
+)
+def test_an_object_carries_on_when_the_regions_change(regions, at_once, at_the_end):
+    rig = Rig()
+    rig.show(0, 2, (PARKED, 0.9, 0))
+    rig.view.regions = parse_regions(**regions)
+    assert told(rig.show(2, 3, (PARKED, 0.9, 0))) == [(kind, 1, zone) for kind, zone in at_once]
+    assert rig.show(3, 20, (PARKED, 0.9, 0)) == []
+    assert rig.scene.occupancy() == {"": {"car": 1}} | {
+        zone: {"car": 1} if zone in at_the_end else {} for zone in regions.get("zones", ())
+    }
+    exits = [("exit", 1, zone) for zone in at_the_end]
+    assert told(rig.show(20, 200)) == [*exits, ("leave", 1, None)]
+
+
+def test_a_new_line_counts_what_crosses_it_from_then_on():
+    rig = Rig()
+    rig.view.regions, records = (), []
+    for second, left in enumerate(range(0, 160, 10)):
+        if left == 60:
+            lines = {"behind": (50, 0, 50, 99), "ahead": (120, 0, 120, 99)}
+            rig.view.regions = parse_regions(lines)
+        records += rig.show(second, second + 1, ((left, 20, left + 40, 60), 0.9, 0))
+    assert told(records) == [("appear", 1, None), ("cross", 1, "ahead")]
+
+
+def test_an_object_ends_when_its_place_is_ignored_and_is_new_when_it_no_longer_is():
+    rig, rows = Rig(), ((PARKED, 0.9, 0), (ELSEWHERE, 0.8, 0))
+    rig.show(0, 2, *rows)
+    rig.view.regions = parse_regions(zones=BAY, ignore=[(0.6, 0, 1, 1)])
+    assert told(rig.show(2, 3, *rows)) == [("exit", 1, "bay"), ("leave", 1, None)]
+    rig.view.regions = parse_regions(zones=BAY)
+    assert told(rig.show(3, 5, *rows)) == [("appear", 3, None), ("enter", 3, "bay")]
+
+
+def test_a_zone_that_is_deleted_during_an_outage_is_still_exited():
+    rig = Rig()
+    rig.show(0, 2, (PARKED, 0.9, 0))
+    rig.view.regions = ()
+    assert kinds(rig.show(100, 115, (PARKED, 0.9, 0))) == ["exit?"]
+
+
+def test_a_zone_in_pixels_keeps_its_scale_when_another_is_added():
+    rig = Rig()
+    rig.view.regions = parse_regions(zones={"bay": (200, 0, 400, 200)})
+    assert kinds(rig.show(0, 2, (PARKED, 0.9, 0), scale=2)) == ["appear", "enter"]
+    assert rig.show(2, 4, (PARKED, 0.9, 0)) == []
+    rig.view.regions += parse_regions(zones={"all": (0, 0, 1, 1)})
+    assert told(rig.show(4, 20, (PARKED, 0.9, 0))) == [("enter", 1, "all")]

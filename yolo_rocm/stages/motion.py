@@ -1,7 +1,7 @@
 """--motion: skips decoding and the network while nothing moves, and repeats what it found."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median_high
@@ -13,7 +13,7 @@ from yolo_rocm.errors import InputError
 from yolo_rocm.inputs.stillness import Skipping
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.stage import Needs, PerSequence, ResultStage
-from yolo_rocm.types import Detections, Result, Source
+from yolo_rocm.types import Array, Detections, Result, Size, Source
 from yolo_rocm.vision.motion import RUNS_AT_REST, SAMPLED_SIDE, MotionDetector, StillnessJudge
 
 if TYPE_CHECKING:
@@ -62,3 +62,26 @@ class Motion(ResultStage):
             cause = "It shows the same as earlier frames, which failed."
             return Result.failed_on(result.frame, InputError(cause, "See their errors."))
         return result
+
+
+class FollowingJudge:
+    """A `StillnessJudge` that starts over when the ignored areas change."""
+
+    def __init__(self, regions: Callable[[], Sequence[Region]]) -> None:
+        self._regions, self._ignored = regions, _ignored(regions())
+        self._judge = StillnessJudge(regions())
+
+    def is_same(self, keyframe: Array, size: Size) -> bool:
+        return self._current().is_same(keyframe, size)
+
+    def is_blank(self, residual: Array) -> bool:
+        return self._current().is_blank(residual)
+
+    def _current(self) -> StillnessJudge:
+        if (ignored := _ignored(regions := self._regions())) != self._ignored:
+            self._judge, self._ignored = StillnessJudge(regions), ignored
+        return self._judge
+
+
+def _ignored(regions: Sequence[Region]) -> list[object]:
+    return [region.points for region in regions if not region.is_counted]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from yolo_rocm.inputs.capture_times import seconds_between
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.stage import PerSequence, ResultStage
-from yolo_rocm.types import Array, Frame, Result, Source
+from yolo_rocm.types import Array, Frame, Result, Size, Source
 from yolo_rocm.vision.camera_motion import SAMPLED_SIDE, CameraMotion, Movement, sample_of
 from yolo_rocm.vision.track import LOST_SECONDS, STILLS_PER_SECOND
 
@@ -34,14 +34,17 @@ def note_view(result: Result, view: CameraView) -> None:
 
 
 def tied_regions(regions: Sequence[Region], first: Frame) -> tuple[Region, ...]:
-    """Photos have no common size to tie them to."""
-    size = None if first.time is None else (first.height, first.width)
-    return tuple(region.tied_to(size) for region in regions)
+    return tuple(region.tied_to(_video_size(first)) for region in regions)
+
+
+def _video_size(frame: Frame) -> Size | None:
+    """Photos have no common size to tie regions to."""
+    return None if frame.time is None else (frame.height, frame.width)
 
 
 class _Sequence:
-    def __init__(self, frame: Frame, regions: tuple[Region, ...]) -> None:
-        self.regions = tied_regions(regions, frame)
+    def __init__(self, frame: Frame) -> None:
+        self.size = _video_size(frame)
         self.motion, self.numbers = CameraMotion(may_cut=frame.time is None), count()
         self._taken: datetime | None = None
 
@@ -59,7 +62,9 @@ class FollowView(ResultStage):
         self, regions: Sequence[Region] = (), measures: bool = True, in_images: bool = True
     ) -> None:
         """Where it does not measure, the camera is taken to be still."""
-        self._regions, self._measures, self._in_images = tuple(regions), measures, in_images
+        self.regions = tuple(regions)
+        """They may be replaced at any time."""
+        self._measures, self._in_images = measures, in_images
         self._sequences: PerSequence[_Sequence] = PerSequence()
         self._samples: dict[tuple[Source, int], Array] = {}
 
@@ -74,7 +79,7 @@ class FollowView(ResultStage):
             self._samples.pop((source, (result.failed_frame or [-1])[0]), None)
             return result
         frame, movement = result.frame, Movement()
-        sequence = self._sequences.get(source, lambda: _Sequence(frame, self._regions))
+        sequence = self._sequences.get(source, lambda: _Sequence(frame))
         sample = self._samples.pop((source, frame.index), None)
         is_still = source.kind == "image" or source.is_paged
         if self._measures and is_still and (self._in_images or frame.time is not None):
@@ -87,5 +92,6 @@ class FollowView(ResultStage):
                 movement = Movement(is_cut=True)
         elif self._measures:
             movement = sequence.motion.repeat()
-        note_view(result, CameraView(sequence.regions, movement))
+        regions = tuple(region.tied_to(sequence.size) for region in self.regions)
+        note_view(result, CameraView(regions, movement))
         return result

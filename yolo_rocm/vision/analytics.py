@@ -229,6 +229,21 @@ class Analytics:
         analytics.regions = regions
         return analytics
 
+    def set_regions(self, regions: tuple[Region, ...]) -> list[Event]:
+        """Objects carry on. They exit a zone that has gone from under them, and end if ignored."""
+        events = []
+        for one in list(self._objects.values()):
+            point = one.path[-1].point[None]
+            ignored = (area.in_pixels(self._size) for area in regions if not area.is_counted)
+            if any(offsets_from_area(corners, point)[0][0] for corners in ignored):
+                events += self._end(self._objects.pop(one.track_id), False)
+        earlier = [region for region, _ in self._borders]
+        self._lay_out(regions)
+        for one in self._objects.values():
+            if one.is_confirmed:
+                events += self._renew_sides(one, dict(zip(earlier, one.sides, strict=True)))
+        return events
+
     def close_glimpse(self) -> list[Event]:
         """`close`, for a photo or a few frames: too short a time for any object to be confirmed."""
         events = []
@@ -258,9 +273,7 @@ class Analytics:
         if size == self._size:
             return []
         events, self._size = self.close(), size
-        self.regions = tuple(region.tied_to(size) for region in self.regions)
-        counted = [region for region in self.regions if region.is_counted]
-        self._borders = [(region, region.in_pixels(size)) for region in counted]
+        self._lay_out(self.regions)
         for region in self.regions:
             if region.is_outside(size):
                 log.warning(
@@ -269,6 +282,24 @@ class Analytics:
                     *size[::-1],
                 )
         return events
+
+    def _lay_out(self, regions: tuple[Region, ...]) -> None:
+        self.regions = tuple(region.tied_to(self._size) for region in regions)
+        counted = [region for region in self.regions if region.is_counted]
+        self._borders = [(region, region.in_pixels(self._size)) for region in counted]
+
+    def _renew_sides(self, one: _Object, earlier: dict[Region, _Side]) -> list[Event]:
+        """It starts on its own side of a new line, and outside a new zone, which it then enters."""
+        last = one.path[-1]
+        one.point, one.sides = last.point, []
+        for region, corners in self._borders:
+            [[is_in, is_clear]] = _locate(region, corners, last.point[None], _bands(last.box[None]))
+            is_line = region.kind == "line"
+            moved = (old for old in earlier if (old.kind, old.name) == ("zone", region.name))
+            same = next(moved, region) if is_in and not is_line else region
+            one.sides.append(earlier.pop(same, _Side(is_in and is_line, is_clear or not is_line)))
+        left = [(region, side) for region, side in earlier.items() if side.entry]
+        return [event for zone in left for event in self._change_sides(one, *zone, last)]
 
     def _end_lost(self, open_tracks: frozenset[int] | None, seen: set[int]) -> list[Event]:
         events = []
@@ -321,8 +352,7 @@ class Analytics:
         if not (steps and self._borders):
             return []
         points = np.array([at.point for _, at in steps])
-        boxes = np.array([at.box for _, at in steps])
-        bands = np.maximum(boxes[:, 2:] - boxes[:, :2], 1) * _BAND
+        bands = _bands(np.array([at.box for _, at in steps]))
         places = [_locate(region, corners, points, bands) for region, corners in self._borders]
         events = []
         for row, (one, at) in enumerate(steps):
@@ -369,8 +399,7 @@ class Analytics:
             event = one.event("cross", at, line=region.name, direction=direction)
         elif entry := side.entry:  # With the entry's label, so that each label's counts balance.
             dwell, side.entry = at.time - entry.time, None
-            event = replace(entry, type="exit", frame=at.frame, time=at.time, dwell=dwell)
-            event = replace(event, attributes=one.attributes)
+            event = replace(one.event("exit", at, zone=region.name, dwell=dwell), label=entry.label)
         else:
             event = side.entry = one.event("enter", at, zone=region.name)
         self.counts[region.name, event.label, event.direction or event.type] += 1
@@ -395,6 +424,10 @@ def _at_rest(boxes: Array, size: Size, sway: Similarity) -> Array:
     if sway == STILL:
         return anchors(boxes, size)
     return anchors(np.tile(sway.inverse().points(anchors(boxes, size)), 2), size)
+
+
+def _bands(boxes: Array) -> Array:
+    return np.asarray(np.maximum(boxes[:, 2:] - boxes[:, :2], 1) * _BAND)
 
 
 def _locate(region: Region, corners: Array, points: Array, bands: Array) -> list[list[bool]]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from yolo_rocm.settings.server import ServerSettings, api_key
 from yolo_rocm.settings.then import Then, parse_then
 from yolo_rocm.stages.chain import Chain
 from yolo_rocm.types import Labels, Source, is_url
-from yolo_rocm.watch.document import Place, read_document
+from yolo_rocm.watch.document import Place, parse_document, read_bytes, text_of
 from yolo_rocm.watch.schema import (
     CameraSection,
     ConfigFile,
@@ -31,6 +31,8 @@ from yolo_rocm.watch.schema import (
 )
 
 REGION_KEYS: dict[str, Kind] = {"lines": "line", "zones": "zone", "ignore": "ignored area"}
+_PAGE_MEGABYTES = 0.02
+"""The most that the page takes in a request, which holds one region."""
 
 
 class WantedClass(NamedTuple):
@@ -90,13 +92,16 @@ class Config:
     webhooks: list[WebhookSettings]
     page: ServerSettings | None
     document: Place
+    data: bytes = field(repr=False)
+    """The file as it was read."""
 
     def locating_model_errors(self) -> AbstractContextManager[None]:
         return _locating_model_errors(self.document)
 
 
 def read_config(path: Path) -> Config:
-    document = read_document(path)
+    data = read_bytes(path)
+    document = parse_document(path, text_of(path, data))
     file = document.validated(ConfigFile)
     cameras = [_camera(one, document.at("cameras", name)) for name, one in file.cameras.items()]
     if not cameras:
@@ -115,14 +120,25 @@ def read_config(path: Path) -> Config:
     page = None
     if file.page:
         with document.at("page").locating_errors():
-            page = ServerSettings(
-                file.page.host, file.page.port, api_key(file.page.api_key, '"api_key"')
-            )
+            key = api_key(file.page.api_key, '"api_key"')
+            page = ServerSettings(file.page.host, file.page.port, key, max_body=_PAGE_MEGABYTES)
     usual = os.environ.get("STATE_DIRECTORY") or str(path.with_name(f"{path.stem}-data"))
     storage = file.storage
     if "folder" not in storage.model_fields_set:
         storage = storage.model_copy(update={"folder": Path(usual)})
-    return Config(settings, tuple(cameras), storage, file.mqtt, file.webhooks, page, document)
+    return Config(settings, tuple(cameras), storage, file.mqtt, file.webhooks, page, document, data)
+
+
+def regions_by_key(camera: Place) -> dict[tuple[str, str | int], Region]:
+    """A camera's regions, by their key and their name or number under it."""
+    section, regions = camera.validated(CameraSection), {}
+    for key, kind in REGION_KEYS.items():
+        for name, points in getattr(section, key).items():
+            with camera.at(key, name).locating_errors():
+                if key == "zones" and name in section.lines:
+                    raise SettingError(f'"{name}" names both a line and a zone.', "Rename one.")
+                regions[key, name] = Region.parse(kind, "" if key == "ignore" else name, points)
+    return regions
 
 
 @contextmanager
@@ -143,19 +159,13 @@ def _camera(section: CameraSection, place: Place) -> CameraConfig:
         for n, item in enumerate(section.classes)
         for name, score in item.items()
     ]
-    regions = []
-    for key, kind in REGION_KEYS.items():
-        for name, points in getattr(section, key).items():
-            with place.at(key, name).locating_errors():
-                if key == "zones" and name in section.lines:
-                    raise SettingError(f'"{name}" names both a line and a zone.', "Rename one.")
-                regions.append(Region.parse(kind, "" if key == "ignore" else name, points))
+    regions = tuple(regions_by_key(place).values())
     with place.at("url").locating_errors():
         source = _source(place.key, section.url)
     with (then_place := place.at("then")).locating_errors():
         then = parse_then(section.then)
     pace = section.fps, section.motion, section.timeout
-    return CameraConfig(source, tuple(classes), tuple(regions), *pace, then, then_place)
+    return CameraConfig(source, tuple(classes), regions, *pace, then, then_place)
 
 
 def _source(name: str, text: str) -> Source:

@@ -23,6 +23,7 @@ from yolo_rocm.system.text import decode_text
 
 MAX_BYTES = 1_000_000
 _MAPPING_HINT = 'Write indented lines like "NAME: ...", with a space after the colon and no dash.'
+_NOT_A_CONFIG = 'Give a YAML file. For a video, it can be "cameras: {clip: {url: clip.mp4}}".'
 _MAX_VALUES = 200_000
 """Aliases of aliases multiply."""
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
@@ -73,8 +74,7 @@ class Place:
             raise _explained(self, error.errors()[0]) from None
 
 
-def read_document(path: Path) -> Place:
-    text = _read_text(path)
+def parse_document(path: Path, text: str) -> Place:
     try:
         if (node := yaml.compose(text, yaml.BaseLoader)) is None:
             raise SettingError(f"{path}:1: The file is empty.", "docs/watch.md has an example.")
@@ -186,18 +186,23 @@ def _explained(document: Place, problem: ErrorDetails) -> YoloRocmError:
     return place.error(f'{subject} cannot be "{place.written[:40]}".', hint)
 
 
-def _read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SettingError(f'Cannot read "{path}": {reason(error)}.', "Check the path.") from error
     if len(data) > MAX_BYTES:
-        raise SettingError(f'"{path}" is larger than 1 MB.', "Give the YAML file: docs/watch.md.")
+        raise SettingError(f'"{path}" is larger than 1 MB.', _NOT_A_CONFIG)
+    return data
+
+
+def text_of(path: Path, data: bytes) -> str:
     try:  # Text that is copied from a web page is often indented with no-break spaces.
         return decode_text(data).replace("\xa0", " ")
     except ValueError as error:
-        raise SettingError(f'Cannot read "{path}": {reason(error)}.') from None
+        hint = _NOT_A_CONFIG if b"\0" in data else ""
+        raise SettingError(f'Cannot read "{path}": {reason(error)}.', hint) from None
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> SettingError:

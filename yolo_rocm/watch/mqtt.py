@@ -146,17 +146,25 @@ class MqttSender(Sender):
             self._handle_message(connection, connection.received.popleft(), cameras)
         wanted: dict[str, bytes] = {}
         for camera in cameras:
+            if self._topics.discovery:
+                wanted[self._topics.config(camera.name)] = self._config(connection, camera)
             wanted |= self._retained(camera)
         wanted[self._topics.availability] = ONLINE
         self._retain(connection, [m for m in wanted.items() if self._published.get(m[0]) != m[1]])
 
+    def _config(self, connection: Connection, camera: CameraStatus) -> bytes:
+        """Its discovery message. When its regions change, the entities that go are removed now."""
+        layout = camera.labels, camera.regions
+        earlier_layout, earlier = self._configs.get(camera.name, (None, b""))
+        if layout != earlier_layout:
+            config = device_config(self._topics, camera)
+            if removals := with_removals(config, earlier):
+                self._retain(connection, [(self._topics.config(camera.name), encode(removals))])
+            self._configs[camera.name] = layout, encode(config)
+        return self._configs[camera.name][1]
+
     def _retained(self, camera: CameraStatus) -> dict[str, bytes]:
         topics, name, messages = self._topics, camera.name, {}
-        if topics.discovery:
-            layout = camera.labels, camera.regions
-            if name not in self._configs or self._configs[name][0] != layout:
-                self._configs[name] = layout, encode(device_config(topics, camera))
-            messages[topics.config(name)] = self._configs[name][1]
         if camera.problem is None:
             messages[topics.of(name, "state")] = encode(state(camera))
         messages[topics.of(name, "availability")] = ONLINE if camera.problem is None else OFFLINE

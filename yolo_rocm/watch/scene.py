@@ -19,12 +19,12 @@ import numpy as np
 
 from yolo_rocm.errors import YoloRocmError
 from yolo_rocm.outputs.records import event_record, iso_time
-from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.chain import Chain
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.ignore import Ignore
 from yolo_rocm.stages.then import ThenStage
 from yolo_rocm.stages.track import Track
+from yolo_rocm.stages.view import view_of
 from yolo_rocm.types import Attributes, Detections, Frame, Result, Size
 from yolo_rocm.vision.analytics import Event
 from yolo_rocm.vision.boxes import iou
@@ -85,7 +85,6 @@ class Scene:
     def __init__(
         self,
         name: str,
-        regions: tuple[Region, ...],
         thresholds: Mapping[int, float],
         longest_gap: float,
         save_snapshot: Callable[[str, bytes], object],
@@ -94,7 +93,7 @@ class Scene:
         self._chain = chain
         self.failure: str | None = None
         """Why a second model failed on the latest frame, which then does not count."""
-        self._name, self._regions, self._classes = name, regions, list(thresholds)
+        self._name, self._classes = name, list(thresholds)
         self._thresholds = np.zeros(max(thresholds, default=0) + 1, np.float32)
         self._thresholds[self._classes] = list(thresholds.values())
         self._longest_gap, self._save_snapshot = longest_gap, save_snapshot
@@ -132,7 +131,7 @@ class Scene:
         """None while it is too early to tell."""
         if not self.latest or _seconds(self.latest[0]) - self._resumed < _SETTLING_SECONDS:
             return None
-        zones = [region.name for region in self._regions if region.kind == "zone"]
+        zones = [region.name for region in self._analytics.regions if region.kind == "zone"]
         return {zone: dict(self._analytics.occupancy(zone or None)) for zone in ("", *zones)}
 
     def update(self, result: Result) -> list[Record]:
@@ -142,6 +141,9 @@ class Scene:
         records = [] if self._continues(frame) else self.interrupt()
         if self.latest is None:
             self._resumed = seconds
+        elif (regions := view_of(result).regions) != self._analytics.regions:
+            for event in self._analytics.set_regions(regions):
+                records += self._records(event, self.latest[0])
         elapsed = seconds - _seconds(self.latest[0]) if self.latest else 0
         try:
             (found, events), self.failure = self._follow(result), None
@@ -299,8 +301,8 @@ class Scene:
 
     def _interrupted(self, one: _Object, kind: Any, label: str, **details: Any) -> Record:
         last = one.last
-        event = Event(kind, last.frame, last.time, one.track_id, label, **details)
-        event = replace(event, attributes=one.attributes)
+        place = last.frame, last.time
+        event = Event(kind, *place, one.track_id, label, attributes=one.attributes, **details)
         return self._record(one, event, last.wall_time - last.time) | {"interrupted": True}
 
     def _save(self, one: _Object, seconds: float) -> None:

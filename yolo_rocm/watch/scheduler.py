@@ -1,4 +1,7 @@
-"""The queue in front of the detector: each camera's newest frame, taken in batches."""
+"""The queue in front of the detector, from which cameras' frames are taken in batches.
+
+A camera's newest frame replaces the one that waits, except while it catches up after a rest.
+"""
 
 import threading
 from collections import deque

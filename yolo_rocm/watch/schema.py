@@ -168,7 +168,7 @@ def _numbers(given: Any) -> Any:
     return ",".join(number for pair in pairs for number in pair)
 
 
-def _areas(given: Any) -> Any:
+def areas(given: Any) -> Any:
     """One area, a list of them, or areas by name."""
     if isinstance(given, dict) or not (items := _listed(given)):
         return given or {}
@@ -237,7 +237,7 @@ class CameraSection(_Section):
     """A polygon or a rectangle's two corners by name, in pixels or fractions."""
     ignore: Annotated[
         dict[Any, Numbers],
-        _loose(_areas, _NumberForms | list[_NumberForms] | dict[str, _NumberForms]),
+        _loose(areas, _NumberForms | list[_NumberForms] | dict[str, _NumberForms]),
     ] = {}
     """Areas in which nothing counts."""
     fps: Annotated[float, _between(0.1, 120)] = 5

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from yolo_rocm.errors import OutputError, YoloRocmError
+from yolo_rocm.settings.regions import Region
 from yolo_rocm.stages.stage import with_needs
 from yolo_rocm.system.pipeline import Pipeline
 from yolo_rocm.watch.camera import STARTING, WatchedCamera
@@ -17,6 +18,7 @@ from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 from yolo_rocm.watch.folder import reading_state, save_state
+from yolo_rocm.watch.region_store import RegionStore
 from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.scheduler import Scheduler
 from yolo_rocm.watch.status import CameraStatus, Record
@@ -36,6 +38,7 @@ class Service:
     def __init__(self, config: Config) -> None:
         self._config = replace(config, settings=with_decoder_chosen(config.settings))
         self._cameras: dict[str, WatchedCamera] = {}
+        self.region_store = RegionStore(config, self._set_regions)
         self._crashes: queue.SimpleQueue[Exception] = queue.SimpleQueue()
         self._last_seen_file = config.storage.folder / "last-seen.json"
         self._saved_last_seen: dict[str, object] | None = None
@@ -100,6 +103,10 @@ class Service:
     def outputs(self) -> dict[str, str | None]:
         return self._delivery.problems()
 
+    def _set_regions(self, camera: str, regions: tuple[Region, ...]) -> None:
+        self._cameras[camera].set_regions(regions)
+        self._delivery.changed()
+
     def _spawn(self, work: Callable[[], None]) -> None:
         def run() -> None:
             try:
@@ -133,7 +140,7 @@ class Service:
                 known[name] = problem
                 delivery.changed()
                 if problem is None:
-                    log.info('Watching "%s".', name)
+                    log.info('Watching "%s" for %s.', name, ", ".join(camera.labels))
                 elif problem != STARTING:
                     log.error('"%s" is unavailable. %s', name, problem)
             if time.monotonic() - saved_at > _LAST_SEEN_SECONDS:
@@ -149,7 +156,7 @@ class Service:
         for name, camera in self._cameras.items():
             camera.open(delivery, left.pop(name, []), last_seen)
         for name, records in left.items():  # These cameras were removed from the file.
-            scene = Scene(name, (), {}, 0, partial(delivery.save_snapshot, name))
+            scene = Scene(name, {}, 0, partial(delivery.save_snapshot, name))
             scene.restore(records, last_seen)
             delivery.log(scene.close_missing())
 

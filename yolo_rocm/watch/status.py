@@ -9,6 +9,7 @@ from yolo_rocm.types import Size
 
 if TYPE_CHECKING:
     from yolo_rocm.watch.history import History
+    from yolo_rocm.watch.region_store import RegionStore
 
 Record = dict[str, Any]
 """An event as it is logged and sent."""
@@ -37,6 +38,9 @@ class WatchState(Protocol):
 
     @property
     def history(self) -> "History": ...
+
+    @property
+    def region_store(self) -> "RegionStore": ...
 
     def cameras(self) -> list[CameraStatus]: ...
 

@@ -1,192 +1,228 @@
-// Draws one region on a camera's picture. The service checks it, and writes its YAML.
+// Adds, changes and deletes a camera's regions. The service checks each change, and saves it.
 
 import { call } from "./client.js";
-import { byId, say, svg, update } from "./elements.js";
-import { Screen } from "./pictures.js";
-import { shape } from "./shapes.js";
+import { Board } from "./editor-board.js";
+import { byId, html, say, update } from "./elements.js";
+import { CLASSES, isOutside } from "./shapes.js";
 
-const PICTURE_MS = 250;
-// These three are in screen pixels.
-const EDGE_SNAP = 6;
-const DRAG_START = 8;
-const reach = (event) => (event.pointerType === "mouse" ? 10 : 22);
-const KINDS = { zones: "zone", lines: "line", ignore: "ignored area" };
-const AREA_ADVICE = "Click each corner, or drag a rectangle. An object is where its feet or wheels are.";
-const LINE_ADVICE = "Click both ends, or drag from one to the other. The arrow points in.";
+const ADVICE = {
+  none: "A zone counts what enters it, and a line what crosses it. An ignored area counts nothing.",
+  some: "Choose a region to move, rename or delete it, or draw a new one.",
+  newLine: "Drag from one end to the other, or tap both ends.",
+  newArea: "Drag a rectangle, or tap each corner. An object is where its feet or wheels are.",
+  line: "Drag an end, or the whole line. The arrow points in.",
+  area: "Drag a corner, or the whole shape. Tap an edge to add a corner.",
+  outside: "It lies outside the picture, so it does nothing. Redraw it, or delete it.",
+};
+const CHANGED_ELSEWHERE = "This region was changed or deleted from another page. Save to keep yours, or cancel.";
+const NOTHING = { regions: [], flags: "", problem: null };
 
 const dialog = byId("editor");
-const layer = svg("svg", { id: "drawing", role: "img", "aria-label": "The drawing area" });
-const screen = new Screen(PICTURE_MS, () => dialog.open, drawPoints);
+const board = new Board(() => dialog.open, choose, reshape);
 let camera = null;
-let points = []; // In fractions of the picture.
-let history = [];
-let drag = null;
-let latestCheck = 0;
+let saved = NOTHING; // The service's list.
+// The region being worked on. `id` is that of the saved one, and `history` holds earlier shapes.
+let draft = null;
+let preview = {}; // What the service says of the draft.
+let notice = null; // Shown in place of the advice, until the next change.
+let failure = ""; // Why the latest Save failed.
+let isSaving = false;
+let [latestList, latestPreview] = [0, 0];
 
-const chosenKey = () => dialog.querySelector("[name=kind]:checked").value;
-const chosenKind = () => KINDS[chosenKey()];
-const chosenName = () => (chosenKey() === "ignore" ? "" : byId("name").value.trim());
+const described = ({ kind, name }) => (name ? `the ${kind} “${name}”` : `the ${kind}`);
+const liesOutside = (region) => region.points?.length > 1 && isOutside(region, { width: 1, height: 1 });
+const original = () => saved.regions.find((one) => one.id === draft.id);
+const isMoved = () => !original() || draft.isStale || draft.history.length > 0;
+const isChanged = () => draft.isDeleting || isMoved() || draft.name !== original().name;
+const isComplete = () =>
+  draft.isDeleting || ((!isMoved() || draft.points.length > 1) && (draft.name || draft.kind === "ignored area"));
 
 export const isEditing = () => dialog.open;
 
 export function openEditor(chosen) {
-  if (chosen.name !== camera?.name) [points, history] = [[], []];
-  camera = chosen;
-  say("editor-title", camera.name);
+  [camera, saved] = [{ name: chosen.name }, NOTHING];
+  say("editor-title", `Regions of ${chosen.name}`);
   dialog.showModal();
-  showInEditor(camera);
-  changed();
+  start(null);
+  showInEditor(chosen);
 }
 
 export function showInEditor(latest) {
   if (latest.name !== camera?.name) return;
-  const hasRecovered = camera.problem && !latest.problem;
+  const layout = ({ regions, problem }) => JSON.stringify([regions, problem]);
+  const isNews = layout(latest) !== layout(camera);
   camera = latest;
-  screen.element.style.aspectRatio = camera.width ? `${camera.width} / ${camera.height}` : "";
-  screen.show(camera);
-  if (hasRecovered && dialog.open) changed();
+  board.screen.element.style.aspectRatio = camera.width ? `${camera.width} / ${camera.height}` : "";
+  board.screen.show({ ...camera, regions: [] });
+  if (isNews && dialog.open) list();
 }
 
-const rectangle = ([[x1, y1], [x2, y2]]) => [[x1, y1], [x2, y1], [x2, y2], [x1, y2]];
-
-function drawPoints() {
-  const view = screen.view;
-  if (!view) return;
-  const kind = chosenKind();
-  const pixels = points.map(([x, y]) => [x * view.width, y * view.height]);
-  const corners = kind !== "line" && pixels.length === 2 ? rectangle(pixels) : pixels;
-  const name = kind === "ignored area" ? "" : chosenName() || kind;
-  const group = pixels.length > 1 ? shape({ kind, name, points: corners }, view) : svg("g", {});
-  group.setAttribute("class", "drawn");
-  group.append(...pixels.map(([cx, cy]) => svg("circle", { cx, cy, r: 5 * view.unit })));
-  layer.setAttribute("viewBox", `0 0 ${view.width} ${view.height}`);
-  update(layer, [group]);
+async function list() {
+  const thisList = ++latestList;
+  const reply = await call(`regions?${new URLSearchParams({ camera: camera.name })}`);
+  if (thisList !== latestList || isSaving) return;
+  if (reply.error) notice = [reply.error, "bad"];
+  else saved = reply;
+  if (!draft?.id || original()) return show();
+  const namesake = saved.regions.find((one) => one.name && one.name === draft.savedName && one.kind === draft.kind);
+  Object.assign(draft, { id: namesake?.id, isStale: true, isDeleting: false });
+  changed([CHANGED_ELSEWHERE, "warning"]);
 }
 
-function whereToPaste() {
-  const [key, kind, name] = [chosenKey(), chosenKind(), chosenName()];
-  const others = camera.regions.filter((region) => region.kind === kind);
-  const where = `under the camera “${camera.name}” in the config, and restart.`;
-  if (name && others.some((region) => region.name === name)) {
-    return `Replace “${name}” with the second line, ${where}`;
-  }
-  return others.length ? `Add the second line to “${key}:” ${where}` : `Paste this ${where}`;
+function start(region, message = null) {
+  const points = region?.points ?? [];
+  draft = region && { ...region, points, savedName: region.name, history: [], isOpen: !region.id };
+  byId("region-name").value = region?.name ?? "";
+  changed(message);
 }
 
-async function check() {
-  const [key, kind, name] = [chosenKey(), chosenKind(), chosenName()];
-  if (points.length < 2) return { advice: kind === "line" ? LINE_ADVICE : AREA_ADVICE };
-  if (key !== "ignore" && !name) return { advice: "Drag a point to move it. Then give it a name." };
-  const rival = name && camera.regions.find((one) => one.name === name && one.kind !== kind);
-  if (rival) return { error: `A ${rival.kind} has that name. Choose another.` };
-  const query = new URLSearchParams({ key, name, points: points.join() });
-  return { ...(await call(`region?${query}`)), advice: whereToPaste() };
+// A tap on another region must not throw work away.
+function choose(region) {
+  if (!draft || !isChanged()) start(region);
 }
 
-async function changed() {
-  const thisCheck = ++latestCheck;
-  drawPoints();
-  byId("naming").hidden = chosenKey() === "ignore";
-  byId("flip").hidden = chosenKey() !== "lines";
-  byId("flip").disabled = points.length < 2;
-  byId("undo").disabled = !history.length;
-  byId("clear").disabled = !points.length;
-  byId("yaml").value = "";
-  byId("copy").disabled = true;
-  say("copied", "");
-  const { yaml = "", error, advice } = await check();
-  if (thisCheck !== latestCheck) return;
-  byId("yaml").value = yaml;
-  byId("copy").disabled = !yaml;
-  say("advice", error ?? advice, error ? "bad" : "");
-}
-
-function replacePoints(next) {
-  history.push(points);
-  points = next;
+function reshape(points, isOpen) {
+  const fraction = (value) => Number(Math.max(0, Math.min(1, value)).toFixed(3));
+  draft.history.push({ points: draft.points, isOpen: draft.isOpen });
+  Object.assign(draft, { points: points.map((point) => point.map(fraction)), isOpen, isDeleting: false });
+  changed();
 }
 
 function undo() {
-  if (drag || !history.length) return;
-  points = history.pop();
-  if (points.length > 2 && chosenKey() === "lines") {
-    dialog.querySelector("[name=kind][value=zones]").checked = true;
+  Object.assign(draft, draft.history.pop());
+  changed();
+}
+
+function post(route) {
+  const { id, kind, name, points, isDeleting } = draft;
+  const fields = { camera: camera.name, id, kind, name, points: isMoved() && points.join(), delete: isDeleting };
+  const body = new FormData();
+  for (const [key, value] of Object.entries(fields)) if (value) body.set(key, value);
+  return call(route, { method: "POST", body });
+}
+
+async function changed(message = null) {
+  const thisPreview = ++latestPreview;
+  [notice, failure, preview] = [message, "", {}];
+  show();
+  if (!draft || !isChanged() || !isComplete()) return;
+  const reply = await post("regions/preview");
+  if (thisPreview !== latestPreview) return;
+  preview = reply;
+  if (!reply.error) saved.problem = reply.problem;
+  if (reply.problem) byId("by-hand").open = true;
+  show();
+}
+
+async function save() {
+  isSaving = true;
+  show();
+  const [done, reply] = [draft, await post("regions/save")];
+  isSaving = false;
+  if (draft !== done) return list();
+  if (reply.error) {
+    changed(); // The file may have changed, and the steps by hand with it.
+    failure = reply.error;
+    byId("by-hand").open = true;
+    return list();
   }
-  changed();
+  latestList++;
+  saved = reply;
+  const message = done.isDeleting ? `Deleted ${described(done)}.` : `Saved ${described(done)}. It applies from now on.`;
+  start(null, [message, "good"]);
 }
 
-function pointAt({ clientX, clientY }) {
-  const { width, height, unit } = screen.view;
-  const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(layer.getScreenCTM().inverse());
-  const margin = EDGE_SNAP * unit;
-  const fraction = (value, size) =>
-    value < margin ? 0 : value > size - margin ? 1 : Number((value / size).toFixed(3));
-  return [fraction(x, width), fraction(y, height)];
+function advice() {
+  if (preview.error) return [preview.error, "bad"];
+  if (notice) return notice;
+  if (!draft) return [saved.regions.length ? ADVICE.some : ADVICE.none];
+  if (draft.isDeleting) return [`Delete ${described(original())}? Its past events are kept.`, "warning"];
+  if (liesOutside(draft)) return [ADVICE.outside, "warning"];
+  if (draft.kind === "line") return [draft.isOpen ? ADVICE.newLine : ADVICE.line];
+  return [draft.isOpen ? ADVICE.newArea : ADVICE.area];
 }
 
-function screenDistance([x1, y1], [x2, y2]) {
-  const { width, height, unit } = screen.view;
-  return Math.hypot((x2 - x1) * width, (y2 - y1) * height) / unit;
+function listItem(region) {
+  const note = liesOutside(region)
+    ? html("small", { class: "warning" }, `This ${region.kind} lies outside the picture`)
+    : html("small", {}, region.name && region.kind);
+  const attributes = { class: CLASSES[region.kind], value: region.id };
+  return html("li", {}, html("button", attributes, html("span", {}, region.name || "Ignored area", note)));
 }
 
-layer.addEventListener("pointerdown", (event) => {
-  if (event.button || !event.isPrimary) return;
-  layer.setPointerCapture(event.pointerId);
-  const start = pointAt(event);
-  const index = points.findIndex((point) => screenDistance(point, start) < reach(event));
-  if (index >= 0) return (drag = { start, index, isNew: false });
-  const kept = chosenKey() === "lines" && points.length === 2 ? [] : points;
-  replacePoints([...kept, start]);
-  // Dragging from the first point makes a second one.
-  drag = { start, index: Math.max(1, kept.length), isNew: true };
-  drawPoints();
-});
-layer.addEventListener("pointermove", (event) => {
-  if (!drag || !event.isPrimary) return;
-  const point = pointAt(event);
-  if (!drag.hasMoved && screenDistance(point, drag.start) < DRAG_START) return;
-  if (!drag.hasMoved && !drag.isNew) replacePoints([...points]);
-  drag.hasMoved = true;
-  points[drag.index] = point;
-  drawPoints();
-});
-for (const type of ["pointerup", "pointercancel"]) {
-  layer.addEventListener(type, (event) => {
-    if (!drag || !event.isPrimary) return;
-    const isRectangle = drag.isNew && drag.hasMoved && points.length === 2 && chosenKey() !== "lines";
-    if (isRectangle) points = rectangle(points);
-    drag = null;
-    changed();
-  });
+function offer({ advice, text }, rows = text.trimEnd().split("\n").length + 1) {
+  const field = html("textarea", { readonly: "", rows, "aria-label": "Text to copy" }, text);
+  return html("div", { class: "offer" }, html("p", {}, advice), ...(text ? [field, html("button", {}, "Copy")] : []));
 }
 
-byId("kinds").addEventListener("change", () => {
-  if (chosenKey() === "lines" && points.length > 2) replacePoints([]);
+function show() {
+  board.show(saved.regions, draft);
+  say("advice", ...advice());
+  say("cannot-save", failure || saved.problem || "", failure ? "bad" : "warning");
+  update(byId("region-list"), saved.regions.map(listItem));
+  const [steps, flags] = [preview.steps ?? [], preview.flags ?? (draft && isChanged() ? "" : saved.flags)];
+  update(byId("steps"), steps.map((step) => offer(step)));
+  update(byId("flags"), [offer({ advice: "These give all of this camera’s regions.", text: flags }, 4)]);
+  byId("by-hand").hidden = !steps.length;
+  byId("for-detect").hidden = !flags;
+  byId("choosing").hidden = Boolean(draft);
+  byId("draft").hidden = !draft;
+  if (!draft) return;
+  byId("naming").hidden = draft.kind === "ignored area" || draft.isDeleting;
+  byId("shaping").hidden = draft.isDeleting;
+  byId("flip").hidden = draft.kind !== "line";
+  byId("delete").hidden = !draft.id;
+  byId("undo").disabled = !draft.history.length;
+  byId("redraw").disabled = !draft.points.length;
+  byId("flip").disabled = draft.points.length < 2;
+  byId("save").disabled = isSaving || !isChanged() || !isComplete() || preview.status === 400;
+  say("save", draft.isDeleting ? "Delete" : "Save", draft.isDeleting ? "primary deletes" : "primary");
+}
+
+function freeName(kind) {
+  if (kind === "ignored area") return "";
+  let number = 1;
+  while (saved.regions.some((one) => one.name === `${kind} ${number}`)) number++;
+  return `${kind} ${number}`;
+}
+
+// navigator.clipboard is absent over plain http from another machine, and this works everywhere.
+function copy(button) {
+  button.previousElementSibling.focus();
+  button.previousElementSibling.select();
+  button.textContent = document.execCommand("copy") ? "Copied" : "Copy it by hand";
+}
+
+function onButton(id, act) {
+  byId(id).addEventListener("click", ({ target }) => target.closest("button") && act(target.closest("button")));
+}
+
+onButton("new-region", ({ value: kind }) => start({ kind, name: freeName(kind) }));
+onButton("region-list", ({ value }) => start(saved.regions.find((one) => one.id === value)));
+onButton("undo", undo);
+onButton("redraw", () => reshape([], true));
+onButton("flip", () => reshape(draft.points.toReversed(), false));
+onButton("cancel", () => start(null));
+onButton("delete", () => {
+  draft.isDeleting = true;
   changed();
 });
-byId("name").addEventListener("input", changed);
-byId("undo").addEventListener("click", undo);
-byId("clear").addEventListener("click", () => {
-  replacePoints([]);
+onButton("steps", copy);
+onButton("flags", copy);
+byId("region-name").addEventListener("focus", ({ target }) => draft.id || target.select());
+byId("region-name").addEventListener("input", ({ target }) => {
+  draft.name = target.value.trim();
   changed();
 });
-byId("flip").addEventListener("click", () => {
-  replacePoints(points.toReversed());
-  changed();
+byId("draft").addEventListener("submit", (event) => {
+  event.preventDefault();
+  save();
 });
 document.addEventListener("keydown", (event) => {
   const isUndo = (event.ctrlKey || event.metaKey) && event.key === "z";
-  if (!dialog.open || !isUndo || event.target === byId("name")) return;
+  if (!dialog.open || !draft || !isUndo || event.target === byId("region-name")) return;
   event.preventDefault();
   undo();
 });
-// navigator.clipboard is absent over plain http from another machine, and this works everywhere.
-byId("copy").addEventListener("click", () => {
-  byId("yaml").focus();
-  byId("yaml").select();
-  if (document.execCommand("copy")) say("copied", "Copied", "good");
-  else say("copied", "The browser refused. Copy the selected text.", "bad");
-});
 
-screen.cover.before(layer);
-byId("board").append(screen.element);
+byId("board").append(board.screen.element);

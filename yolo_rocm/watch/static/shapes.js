@@ -2,7 +2,7 @@
 
 import { svg } from "./elements.js";
 
-const CLASSES = { line: "line", zone: "zone", "ignored area": "ignore" };
+export const CLASSES = { line: "line", zone: "zone", "ignored area": "ignore" };
 // These three are in screen pixels.
 const FONT = 13;
 const ROW = 17;
@@ -84,5 +84,3 @@ export function shapes(regions, view) {
   for (const [group, name, place] of names) if (name) group.append(caption(name, place));
   return groups;
 }
-
-export const shape = (region, view) => shapes([region], view)[0];
