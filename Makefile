@@ -21,6 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-bundle bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
 .PHONY: bench-blur bench-counting bench-motion bench-savings bench-then bench-tracking bench-watch
+.PHONY: bench-history
 .PHONY: test-ultralytics check-families check-lowering exports
 
 demo: $(INSTALLED)
@@ -95,6 +96,9 @@ bench-memory: $(INSTALLED)
 bench-watch: $(INSTALLED) $(VENV)/mediamtx
 	PATH="$(abspath $(VENV))/mediamtx/bin:$$PATH:/usr/sbin" \
 	$(BIN)/python -m benchmarks.watch "$(YOLO_ROCM_TEST_DATA)" $(ARGS)
+
+bench-history: $(INSTALLED)
+	$(BIN)/python -m benchmarks.history $(ARGS)
 
 bench-blur: $(INSTALLED) $(VENV)/deface/bin/deface
 	$(BIN)/python -m benchmarks.blur "$(YOLO_ROCM_TEST_DATA)" $(VENV)/deface/bin/python

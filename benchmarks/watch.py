@@ -26,6 +26,7 @@ import av
 from tests.support.cameras import rtsp_server
 from tests.support.mosquitto import Mosquitto
 from tests.support.workers import workers_of
+from yolo_rocm.watch.event_log import export
 
 Record = dict[str, Any]
 
@@ -193,8 +194,7 @@ class Soak:
 
     def report(self) -> list[str]:
         """Returns what failed."""
-        files = sorted((self.folder / "data/events").glob("*.jsonl"))
-        logged = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        logged = [json.loads(line) for line in export(self.folder / "data")]
         failures = ["SIGTERM did not stop it cleanly"] * bool(self.service.returncode)
         recent = {r["source"] for r in logged if seconds_of(r["known_at"]) > self.ended - 20}
         failures += [f"{name} was silent at the end" for name in self.names if name not in recent]

@@ -171,6 +171,9 @@ def test_watch_delivers_what_a_release_left_and_knows_its_objects():
             wait_until(lambda: sum(one["type"] == "leave" for one in hook.took) == 2)
             process.terminate()
     assert hook.took[: len(waiting)] == waiting
+    assert [
+        *map(json.loads, run("watch", "--events", "watch.yaml").stdout.splitlines())
+    ] == hook.took
     last_seen = json.loads((STORED / "watch/last-seen.json").read_text())["objects"]
     for left in hook.took[len(waiting) :]:
         assert left["frame"] == last_seen[left["snapshot"]]["frame"]

@@ -1,11 +1,14 @@
 """Events, a loopback webhook, and deliveries that close themselves."""
 
 import json
+import sqlite3
 import threading
+import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from yolo_rocm.outputs.records import iso_time
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.schema import StorageSettings
 
@@ -13,7 +16,8 @@ FOLDER = Path("store")
 
 
 def event(track=1, type="appear", source="door", **more):
-    return {"type": type, "source": source, "track_id": track, "label": "person", **more}
+    record = {"type": type, "source": source, "track_id": track, "label": "person"}
+    return record | {"wall_time": iso_time(time.time())} | more
 
 
 def events(count):
@@ -29,12 +33,9 @@ def delivering(mqtt=None, webhooks=(), cameras=(), folder=FOLDER, **limits):
     return closing(delivery)
 
 
-def log_files():
-    return sorted(FOLDER.glob("events/*"), key=lambda path: path.suffixes)
-
-
-def logged():
-    return [json.loads(line) for path in log_files() for line in path.read_bytes().splitlines()]
+def logged(folder=FOLDER):
+    with closing(sqlite3.connect(f"file:{folder}/events.sqlite?mode=rw", uri=True)) as log:
+        return [json.loads(text) for (text,) in log.execute("SELECT json FROM events")]
 
 
 def open_to_others(folder):

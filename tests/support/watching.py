@@ -10,6 +10,7 @@ import httpx2
 
 from tests.support.cameras import free_port
 from tests.support.cli import start, wait_until
+from tests.support.deliveries import logged
 
 
 class Watch:
@@ -55,8 +56,7 @@ class Watch:
         return wait_until(look, 120)
 
     def events(self):
-        files = sorted(Path("watch-data/events").glob("*.jsonl"))
-        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        return logged("watch-data")
 
     def happenings(self):
         return sorted((e["source"], e["type"], e["label"]) for e in self.events())

@@ -1,17 +1,19 @@
 import json
 import resource
 import shutil
-from contextlib import ExitStack, contextmanager
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
 from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 
+from tests.support.cli import error_of, run
 from tests.support.deliveries import (
     FOLDER,
     delivering,
     event,
     events,
-    log_files,
     logged,
     problem,
     receiving,
@@ -22,6 +24,9 @@ from yolo_rocm.watch import journal
 from yolo_rocm.watch.schema import WebhookSettings
 
 GATE = ("gate", "person", "in")
+LOG, WAL = FOLDER / "events.sqlite", FOLDER / "events.sqlite-wal"
+ROOM = 4000
+"""Bytes: enough for a few events in the reserve, and too few for a page of the log."""
 
 
 @pytest.fixture
@@ -60,6 +65,7 @@ def test_a_restart_keeps_totals_recent_events_and_open_objects():
         assert delivery.recent() == (first + rest)[::-1]
         assert delivery.open_objects() == [*first[:2], rest[1]]
         delivery.log([event(1, "exit", zone="Tür"), event(1, "leave")])
+    with delivering() as delivery:
         assert delivery.open_objects() == [rest[1]]
 
 
@@ -71,20 +77,22 @@ def test_midnight_and_a_clock_that_steps_back_keep_the_order_and_each_days_total
                 calendar.now += timedelta(step)
                 assert delivery.totals("door") == before
                 sent += delivery.log(events(2))
-        assert [path.name[:10] for path in log_files()] == [f"2026-03-0{n}" for n in (1, 2, 1)]
+        assert logged() == sent
         hook.answer = lambda _: 200
         with delivering(webhooks=webhooks) as delivery:
             assert delivery.totals("door") == {GATE: 4}
         assert hook.took == sent
 
 
-def test_a_line_torn_at_any_byte_is_cut_off():
+def test_a_write_that_a_power_cut_tore_loses_no_earlier_event():
     with delivering() as delivery:
         kept = delivery.log(events(1))
-    (path,) = log_files()
-    whole, torn = path.read_bytes(), '{"label": "é", "id": "2-a"}'.encode()
-    for length in range(1, len(torn) + 1):
-        path.write_bytes(whole + torn[:length])
+        whole = WAL.stat().st_size
+        delivery.log(events(1))
+        files = {path: path.read_bytes() for path in (LOG, WAL)}
+    for length in range(whole, len(files[WAL]), 4099):
+        LOG.write_bytes(files[LOG])
+        WAL.write_bytes(files[WAL][:length])
         with delivering() as delivery:
             added = delivery.log(events(1))
             assert logged() == kept + added
@@ -92,21 +100,23 @@ def test_a_line_torn_at_any_byte_is_cut_off():
 
 
 def test_the_size_limit_keeps_totals_and_open_objects():
-    with delivering(event_megabytes=0.01) as delivery:
+    with delivering(event_megabytes=0.3) as delivery:
         parked = delivery.log([event(source="yard")])
-        for _ in range(60):
-            delivery.log(events(5))
-            assert sum(path.stat().st_size for path in log_files()) <= 10_000
-    assert 50 < len(logged()) < 100
-    with delivering(event_megabytes=0.01) as delivery:
-        assert delivery.totals("door") == {GATE: 300}
+    for _ in range(60):
+        with delivering(event_megabytes=0.3) as delivery:
+            latest = delivery.log(events(30))
+        assert LOG.stat().st_size < 330_000
+    assert 500 < len(logged()) < 1500
+    assert logged()[-30:] == latest
+    with delivering(event_megabytes=0.3) as delivery:
+        assert delivery.totals("door") == {GATE: 1800}
         assert delivery.open_objects() == parked
 
 
 def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later():
     with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         sent = delivery.log(events(2))
-        with files_limited_to(log_files()[0].stat().st_size + 30):
+        with files_limited_to(ROOM):
             sent += delivery.log(events(2)) + delivery.log(events(1))
             assert "Free some space" in delivery.problems()["Event log"]
             wait_for(lambda: hook.took == sent)
@@ -120,10 +130,10 @@ def test_a_stop_on_a_full_disk_loses_no_event():
         webhooks = [WebhookSettings(url=hook.url)]
         with ExitStack() as disk, delivering(webhooks=webhooks) as delivery:
             sent = delivery.log(events(100))
-            disk.enter_context(files_limited_to(log_files()[0].stat().st_size))
+            disk.enter_context(files_limited_to(ROOM))
             sent += delivery.log(events(10))
         assert logged() == sent[:100]
-        with files_limited_to(log_files()[0].stat().st_size), delivering(webhooks=webhooks) as full:
+        with files_limited_to(ROOM), delivering(webhooks=webhooks) as full:
             sent += full.log(events(2))
         hook.answer = lambda _: 200
         for _ in range(2):
@@ -136,7 +146,7 @@ def test_a_stop_on_a_full_disk_loses_no_event():
 def test_a_kill_on_a_full_disk_loses_no_event():
     with delivering() as delivery:
         sent = delivery.log(events(100))
-        with files_limited_to(log_files()[0].stat().st_size):
+        with files_limited_to(ROOM):
             sent += delivery.log(events(10))
             killed = {path: path.read_bytes() for path in FOLDER.rglob("*") if path.is_file()}
     for path, data in killed.items():
@@ -157,7 +167,7 @@ def test_what_a_stop_loses_is_an_error_and_the_next_run_knows_it(room, caplog):
         kept = logged()
         assert delivery.log(events(1))[0]["id"].startswith("21-")
     assert kept == sent[: len(kept)]
-    assert len(kept) == (13 if room else 10)
+    assert len(kept) == (12 if room else 10)
     assert str(raised.value).startswith(f"{20 - len(kept)} events are lost")
     assert f"The log lacks {20 - len(kept)} events" in caplog.text
     caplog.clear()
@@ -184,9 +194,10 @@ def test_deleting_the_log_loses_no_later_event(is_running):
         with delivering(webhooks=webhooks) as delivery:
             sent = delivery.log(events(3))
             wait_for(lambda: hook.took == sent)
-            shutil.rmtree(FOLDER / "events")
-            (FOLDER / "summary.json").unlink()
+            for path in FOLDER.glob("events.sqlite*"):
+                path.unlink()
             sent += delivery.log(events(2 * is_running))
+            wait_for(LOG.exists)
         with delivering(webhooks=webhooks) as delivery:
             sent += delivery.log(events(1))
         assert hook.took == sent
@@ -201,16 +212,37 @@ def test_ids_do_not_repeat_after_the_folder_is_lost():
     assert len(ids) == 6
 
 
-@pytest.mark.parametrize("name", ["summary.json", "cursors.json"])
 @pytest.mark.parametrize(
-    ("text", "cause"), [("{", "damaged.*delete it"), (json.dumps({"format": 2}), "Upgrade")]
+    ("statement", "cause"),
+    [
+        ("", "not a database.*move it away"),
+        ("CREATE TABLE mine (a)", "not the log of watch.*your own file"),
+        ("PRAGMA user_version = 2", "format 2.*Upgrade"),
+    ],
 )
-def test_state_that_cannot_be_read_is_named(name, text, cause):
+def test_a_log_that_cannot_be_used_is_named_and_left_alone(statement, cause):
     with delivering() as delivery:
         delivery.log(events(3))
-    (FOLDER / name).write_text(text)
-    with pytest.raises(OutputError, match=f"{name}.*{cause}"):
+    if "PRAGMA" not in statement:
+        LOG.write_bytes(b"" if statement else b"notes " * 100)
+    if statement:
+        with closing(sqlite3.connect(LOG)) as database:
+            database.execute(statement)
+    before = LOG.read_bytes()
+    with pytest.raises(OutputError, match=f"events.sqlite.*{cause}"):
         delivering()
-    (FOLDER / name).unlink()
+    assert LOG.read_bytes() == before
+
+
+def test_the_log_is_printed_as_json_lines_while_watch_runs_and_after():
+    def printed(given):
+        return [json.loads(line) for line in run("watch", "--events", given).stdout.splitlines()]
+
+    Path("watch.yaml").write_text(
+        f"cameras: {{a: {{url: /dev/video0}}}}\nstorage: {{folder: {FOLDER}}}"
+    )
+    assert "There is no log" in error_of("watch", "--events", "watch.yaml")
     with delivering() as delivery:
-        assert delivery.totals("door") == {GATE: 3}
+        sent = delivery.log([event(label="Käfer"), *events(1500)])
+        assert printed("watch.yaml") == sent
+    assert printed(FOLDER) == sent

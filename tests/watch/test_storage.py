@@ -13,7 +13,6 @@ from tests.support.deliveries import (
     FOLDER,
     delivering,
     event,
-    log_files,
     logged,
     open_to_others,
     receiving,
@@ -36,7 +35,7 @@ FOREIGN = [
     "check/door.jpg",
     "lock",
     "summary.partial",
-    "cursors.partial",
+    "cursors.json",
 ]
 
 
@@ -90,7 +89,7 @@ def picture(quality):
 
 def sight(delivery, name):
     delivery.save_snapshot("door", name, b"jpeg")
-    return delivery.log([event(snapshot=name)])
+    return delivery.log([event(type="leave", snapshot=name)])
 
 
 def pictures():
@@ -112,7 +111,7 @@ def store_as_first_released(*days_old, first=1):
     records = []
     for number, days in enumerate(days_old, first):
         day = datetime.fromtimestamp(time.time() - days * DAY).date()
-        records.append(event(number, snapshot=f"door/{day}/120000-{number}.jpg"))
+        records.append(event(number, "leave", snapshot=f"door/{day}/120000-{number}.jpg"))
         records[-1]["id"] = f"{number}-955aba1405d4"
         put(f"events/{day}.{number:012}.jsonl", json.dumps(records[-1]).encode() + b"\n", days)
         put(f"snapshots/{records[-1]['snapshot']}", picture(80), days)
@@ -152,8 +151,8 @@ def test_a_snapshot_that_the_user_changed_or_copied_is_theirs(clock):
     assert mine[0].read_bytes() == b"mine"
 
 
-@pytest.mark.parametrize("name", ["summary.json", "cursors.json", "inventory.jsonl"])
-def test_a_users_file_with_the_name_of_our_state_is_named_and_kept(name):
+def test_a_users_file_with_the_name_of_our_state_is_named_and_kept():
+    name = "inventory.jsonl"
     with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         mine = put(name, b'{"format": 1, "mine": true}')
         sight(delivery, "a.jpg")
@@ -179,7 +178,7 @@ def test_a_jump_of_the_date_deletes_nothing_and_the_limits_still_apply(clock, ju
     wait_days(clock, 21)
     assert logged() == sent
     wait_days(clock, 3)
-    assert log_files() == []
+    assert logged() == []
 
 
 def test_the_limits_apply_during_a_run(clock):
@@ -188,8 +187,7 @@ def test_the_limits_apply_during_a_run(clock):
             clock.pass_days(1.001)
             sight(delivery, f"door/{day}/{day}.jpg")
         wait_for(lambda: pictures() == ["4.jpg", "5.jpg", "6.jpg", "7.jpg"])
-        assert [record["snapshot"][-5] for record in logged()][-4:] == list("4567")
-        assert len(logged()) <= 5
+        wait_for(lambda: [record["snapshot"][-5] for record in logged()] == list("4567"))
     assert len(list(FOLDER.glob("snapshots/door/*"))) == 4
 
 
@@ -208,7 +206,7 @@ def test_age_spares_undelivered_events_and_their_snapshots(clock):
         hook.answer = lambda _: 200
         with delivering(webhooks=webhooks):
             wait_for(lambda: hook.took == delivered + waiting)
-            wait_for(lambda: not log_files() and not pictures())
+            wait_for(lambda: not logged() and not pictures())
 
 
 def test_what_the_first_release_stored_opens_becomes_private_and_ages_out(clock):
@@ -220,7 +218,7 @@ def test_what_the_first_release_stored_opens_becomes_private_and_ages_out(clock)
         assert shown == [None, None, picture(80), picture(80)]
     assert open_to_others(FOLDER) == set()
     wait_days(clock, 32)
-    assert [*FOLDER.glob("events/*"), *FOLDER.glob("snapshots/*")] == []
+    assert [*logged(), *FOLDER.glob("events"), *FOLDER.glob("snapshots/*")] == []
 
 
 @pytest.mark.parametrize("days", [40, TO_1970], ids=["ahead", "1970"])
@@ -244,7 +242,19 @@ def test_older_snapshots_than_the_log_age_out_and_a_users_beside_them_do_not(clo
     assert open_to_others(FOLDER) == {str(one) for one in (name, *name.parents)}
 
 
+def test_a_deleted_inventory_is_made_again_from_the_log(clock):
+    with delivering() as delivery:
+        sent = sight(delivery, "door/a.jpg")
+    (FOLDER / "inventory.jsonl").unlink()
+    clock.jump(40)
+    with delivering() as delivery:
+        assert (logged(), delivery.snapshot("door/a.jpg")) == (sent, b"jpeg")
+    wait_days(clock, 32)
+    assert (logged(), pictures()) == ([], [])
+
+
 def test_a_new_folder_is_private():
     with receiving() as hook, delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
         sight(delivery, "door/today/1.jpg")
+        assert open_to_others(FOLDER) == set()
     assert open_to_others(FOLDER) == set()

@@ -8,7 +8,6 @@ from tests.support.deliveries import (
     delivering,
     event,
     events,
-    log_files,
     problem,
     receiving,
 )
@@ -90,16 +89,13 @@ def test_what_the_size_limit_drops_is_counted():
         assert f"{dropped} events were dropped" in problem(delivery)
 
 
-def test_a_damaged_line_costs_one_event_and_a_corrected_url_gets_the_rest():
+def test_a_corrected_url_gets_what_waited():
     with receiving(lambda _: 404) as hook:
         with delivering(webhooks=[WebhookSettings(url=f"{hook.url}-typo")]) as delivery:
             sent = delivery.log(events(3))
-        (path,) = log_files()
-        path.write_bytes(path.read_bytes().replace(b'"track_id": 1', b"\0\xff"))
         hook.answer = lambda _: 200
         with delivering(webhooks=[WebhookSettings(url=hook.url)]) as delivery:
-            wait_for(lambda: hook.took == sent[::2])
-            wait_for(lambda: "1 events were dropped" in problem(delivery))
+            wait_for(lambda: hook.took == sent and not problem(delivery))
 
 
 def test_a_new_one_gets_no_history_and_an_old_one_no_repeats():

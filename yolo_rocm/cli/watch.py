@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 from yolo_rocm.cli.options import option, overwrite_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.errors import SettingError, YoloRocmError, pip_command, require
+from yolo_rocm.system.files import writing
 from yolo_rocm.system.signals import allow_to_stop
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ _EXTRA = "pydantic paho-mqtt aiohttp prometheus-client"
     "Where --check puts its stills. Default: check/ in the storage folder.",
     type=Path,
 )
+@option("--events", "Print the log as JSON lines, and stop. It also takes the storage folder.")
 @option("--schema", "Print the file's JSON Schema, for an editor.")
 @overwrite_option
 @quiet_option
@@ -42,6 +45,7 @@ def watch(
     config_file: Path | None,
     is_check: bool,
     output: Path | None,
+    events: bool,
     schema: bool,
     overwrite: bool,
     quiet: bool,
@@ -53,6 +57,7 @@ def watch(
     require("pydantic", "watch needs the extra yolo-rocm[watch]", _EXTRA)
     from yolo_rocm.watch.check import check
     from yolo_rocm.watch.config import read_config
+    from yolo_rocm.watch.event_log import export
     from yolo_rocm.watch.schema import json_schema
     from yolo_rocm.watch.service import Service
 
@@ -60,10 +65,13 @@ def watch(
         return say(json.dumps(json_schema(), indent=1))
     if config_file is None:
         raise click.UsageError("Give a CONFIG.yaml. docs/watch.md has an example.")
-    if output and not is_check:
-        raise SettingError("--output is only for --check.", 'Set "folder" under "storage".')
-    if overwrite and not is_check:
-        raise SettingError("--overwrite is only for --check.", "watch replaces no other file.")
+    _check_flags(is_check, output, overwrite, events)
+    if events:
+        folder = config_file if config_file.is_dir() else read_config(config_file).storage.folder
+        with writing("standard output"):
+            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in export(folder))
+            sys.stdout.buffer.flush()
+        return None
     config = read_config(config_file)
     _require_extra(config)
     if not is_check:
@@ -80,6 +88,15 @@ def watch(
             has_failed = True
     if has_failed:
         click.get_current_context().exit(FAILED)
+
+
+def _check_flags(is_check: bool, output: Path | None, overwrite: bool, events: bool) -> None:
+    if output and not is_check:
+        raise SettingError("--output is only for --check.", 'Set "folder" under "storage".')
+    if overwrite and not is_check:
+        raise SettingError("--overwrite is only for --check.", "watch replaces no other file.")
+    if events and is_check:
+        raise SettingError("--events and --check are separate jobs.", "Give one of them.")
 
 
 def _require_extra(config: "Config") -> None:

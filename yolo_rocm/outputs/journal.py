@@ -8,11 +8,9 @@ import hashlib
 import json
 import logging
 import os
-import sqlite3
-import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -22,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_rocm.errors import InputError, OutputError, reason
+from yolo_rocm.errors import InputError, OutputError
 from yolo_rocm.inputs.frames import as_paged
 from yolo_rocm.outputs.ledger import START_OVER, Ledger, name_key
 from yolo_rocm.outputs.stamps import stamp_record, status_of
@@ -31,7 +29,7 @@ from yolo_rocm.stages.near_miss import NearMiss, near_miss, note_near_miss
 from yolo_rocm.stages.stage import REPLAYED, ResultStage
 from yolo_rocm.stages.then import ANSWERS
 from yolo_rocm.stages.view import CameraView, note_view, tied_regions, view_of
-from yolo_rocm.system.files import check_format
+from yolo_rocm.system.database import Database
 from yolo_rocm.types import Detections, Frame, Result, Source, Stretch
 from yolo_rocm.vision.camera_motion import Movement, Similarity
 
@@ -39,14 +37,13 @@ log = logging.getLogger(__name__)
 
 _FILE = "journal.sqlite"
 _FORMAT = 1
-_TABLES = f"""
+_TABLES = """
     CREATE TABLE IF NOT EXISTS inputs (
         key BLOB PRIMARY KEY, signature BLOB, has_rows INTEGER, is_paged INTEGER
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS frames (
         key BLOB, frame INTEGER, facts TEXT, detections BLOB, answers TEXT, PRIMARY KEY (key, frame)
-    ) WITHOUT ROWID;
-    PRAGMA user_version = {_FORMAT};
+    ) WITHOUT ROWID
 """
 _ENTRY = "journal entry"
 _FRAMES_AT_ONCE = 1000
@@ -70,7 +67,7 @@ class Journal(ResultStage):
 
     def __init__(self, outputs: OutputSettings, names: tuple[str, ...]) -> None:
         self._outputs, self._names = outputs, names
-        self._lock, self._committed = threading.Lock(), 0.0
+        self._committed = 0.0
         self._signatures: dict[str, bytes] = {}
         """Of the inputs that are being read, from before they were."""
         self._source: Source | None = None
@@ -78,21 +75,15 @@ class Journal(ResultStage):
 
     @contextmanager
     def open(self, folder: Path, inputs: Iterable[Source]) -> Iterator[None]:
-        self._path = folder / _FILE
-        with self._using():
-            self._database = sqlite3.connect(self._path, check_same_thread=False)
-        try:
-            stored = self._run("PRAGMA user_version")[0][0]
-            check_format(f'"{self._path}"', stored, _FORMAT, OutputError)
-            if not stored:
-                with self._using():
-                    self._database.executescript(_TABLES)
+        hint = f"Check that its disk has free space. {START_OVER}"
+        with closing(Database(folder / _FILE, hint)) as self._database:
+            self._database.prepare(_TABLES, _FORMAT)
             self._check_nothing_is_lost(inputs)
-            yield
-        finally:
-            with self._using():
+            self._database.run("BEGIN")
+            try:
+                yield
+            finally:
                 self._database.commit()
-                self._database.close()
 
     def lacking(self, sources: Iterable[Source]) -> Iterator[Source]:
         """Those that must be read again, whatever rows they have."""
@@ -140,7 +131,7 @@ class Journal(ResultStage):
                 and (signature := self._signatures.pop(last.name, b""))
             ):
                 row = name_key(last.name), signature, self._has_rows, last.is_paged
-                self._run("REPLACE INTO inputs VALUES (?, ?, ?, ?)", *row)
+                self._database.run("REPLACE INTO inputs VALUES (?, ?, ?, ?)", *row)
                 self._commit(is_due=last.kind == "video")
             self._source, self._has_rows, self._has_failed = source, False, False
             if source and source.name in self._signatures:
@@ -151,7 +142,9 @@ class Journal(ResultStage):
             if entry := result.notes.get(_ENTRY):
                 answers = json.dumps(result.notes[ANSWERS]) if result.notes.get(ANSWERS) else None
                 key = name_key(result.source)
-                self._run("REPLACE INTO frames VALUES (?, ?, ?, ?, ?)", key, *entry, answers)
+                self._database.run(
+                    "REPLACE INTO frames VALUES (?, ?, ?, ?, ?)", key, *entry, answers
+                )
 
     def _looked_up(
         self, sources: Iterable[Source]
@@ -178,7 +171,9 @@ class Journal(ResultStage):
             stamp = stamp_record(key, status_of(file.location))
             signature = hashlib.blake2b(signature + key + stamp, digest_size=12).digest()
             query = "SELECT has_rows, is_paged FROM inputs WHERE key = ? AND signature = ?"
-            finished = next((_Finished(*row) for row in self._run(query, key, signature)), None)
+            finished = next(
+                (_Finished(*row) for row in self._database.run(query, key, signature)), None
+            )
             # Tracks in images depend on the pixels of those before, so they all start over.
             starts_over = file.kind == "image" and outputs.stages.track_images
             if finished and starts_over and not finished.is_paged:
@@ -187,7 +182,7 @@ class Journal(ResultStage):
 
     def _check_nothing_is_lost(self, inputs: Iterable[Source]) -> None:
         """The tables are written afresh, from this run's inputs alone."""
-        missing = {key for (key,) in self._run("SELECT key FROM inputs")}
+        missing = {key for (key,) in self._database.run("SELECT key FROM inputs")}
         if missing:
             log.info("Inputs whose detections are kept from earlier runs: %s.", f"{len(missing):,}")
         for source in inputs if missing and self._outputs.tables else ():
@@ -208,7 +203,7 @@ class Journal(ResultStage):
         query = "SELECT frame, facts, detections, answers FROM frames WHERE key = ? AND frame > ? "
         query += "ORDER BY frame LIMIT ?"
         key, index, regions = name_key(source.name), -1, None
-        while rows := self._run(query, key, index, _FRAMES_AT_ONCE):
+        while rows := self._database.run(query, key, index, _FRAMES_AT_ONCE):
             for index, facts, packed, answers in rows:
                 seconds, width, height, rate, gaps, taken, miss, movement = json.loads(facts)
                 frame = Frame(
@@ -225,28 +220,13 @@ class Journal(ResultStage):
 
     def _forget(self, key: bytes) -> None:
         for table in ("inputs", "frames"):
-            self._run(f"DELETE FROM {table} WHERE key = ?", key)
+            self._database.run(f"DELETE FROM {table} WHERE key = ?", key)
 
     def _commit(self, is_due: bool) -> None:
         if is_due or time.monotonic() - self._committed > _COMMIT_SECONDS:
-            with self._using():
-                self._database.commit()
+            self._database.commit()
+            self._database.run("BEGIN")
             self._committed = time.monotonic()
-
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        with self._using():
-            return self._database.execute(statement, values).fetchall()
-
-    @contextmanager
-    def _using(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except sqlite3.Error as error:
-            raise OutputError(
-                f'Cannot use "{self._path}": {reason(error)}.',
-                f"Check that its disk has free space. {START_OVER}",
-            ) from error
 
 
 def _facts(result: Result) -> str:

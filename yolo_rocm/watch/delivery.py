@@ -4,18 +4,22 @@ import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from urllib.parse import urlsplit
 
 from yolo_rocm.errors import OutputError
 from yolo_rocm.inputs.credentials import split_login
 from yolo_rocm.system.files import writing
 from yolo_rocm.watch.claim import claim
+from yolo_rocm.watch.coverage import Coverage
+from yolo_rocm.watch.event_log import EventLog, number
 from yolo_rocm.watch.folder import lock, make_folder
+from yolo_rocm.watch.history import History
 from yolo_rocm.watch.inventory import Inventory
 from yolo_rocm.watch.journal import Journal
-from yolo_rocm.watch.log_file import number
+from yolo_rocm.watch.migration import migrate
 from yolo_rocm.watch.outbox import Cursors, Outbox, Sender
+from yolo_rocm.watch.retention import prune
 from yolo_rocm.watch.schema import MqttSettings, StorageSettings, WebhookSettings
 from yolo_rocm.watch.snapshots import Snapshots
 from yolo_rocm.watch.status import CameraStatus, Record
@@ -36,28 +40,30 @@ class Delivery:
         cameras: Callable[[], list[CameraStatus]],
         camera_names: Iterable[str] = (),
     ) -> None:
-        folder = storage.folder
+        folder, self._storage, self._cameras = storage.folder, storage, cameras
+        self._is_started = False
         with ExitStack() as undo, writing(folder):
             make_folder(folder)
-            self._lock = undo.enter_context(lock(folder))
-            self._cursors = cursors = Cursors(folder / "cursors.json")
+            undo.enter_context(lock(folder))
+            self._events = events = undo.enter_context(closing(EventLog(folder)))
             # A pause of half the shorter limit cannot age a whole history out.
             longest_step = min(storage.event_days, storage.snapshot_days) * 86400 / 2
             self._inventory = inventory = Inventory(folder, longest_step)
-            claim(inventory, camera_names)
-            starts = cursors.numbers.values()
-            limits = storage.event_days, storage.event_megabytes * 1e6
-            self._journal = Journal(inventory, *limits, max(starts, default=1), cursors.is_awaited)
+            claim(inventory, events, camera_names)
+            migrate(inventory, events)
+            self._cursors, self._journal = Cursors(events), Journal(events, inventory)
+            self._coverage = Coverage(events, inventory.now)
+            self.history = History(events, self._coverage)
+            self._prune()
             self._naming = threading.Lock()
-            self._last_named: dict[str, int] = {}
+            self._last_named = self._journal.snapshots(self._cursors.first_awaited)
             """For each snapshot that may be awaited, the number of the last event to name it."""
-            self._note_snapshots(self._journal.since(min(starts)) if starts else ())
             limits = storage.snapshot_days, storage.snapshot_megabytes * 1e6
             self._snapshots = Snapshots(inventory, *limits, self._is_awaited)
             self._save_inventory()
             self._latest = self._latest_snapshots()
-            self._senders = self._make_senders(mqtt, list(webhooks), cameras)
-            undo.pop_all()
+            self._senders = self._make_senders(mqtt, list(webhooks))
+            self._open_files = undo.pop_all()
         self._closing = threading.Event()
         self._housekeeping = threading.Thread(
             target=self._save_and_prune, name="storage", daemon=True
@@ -66,6 +72,7 @@ class Delivery:
 
     def start(self) -> None:
         """Starts the senders. Before this, nothing is sent and `cameras` is not called."""
+        self._is_started = True
         for sender in self._senders:
             sender.start()
 
@@ -74,7 +81,8 @@ class Delivery:
         if not records:
             return []
         logged = self._journal.append(records)
-        self._note_snapshots(logged)
+        with self._naming:
+            self._last_named |= {r["snapshot"]: number(r) for r in logged if r.get("snapshot")}
         self.changed()
         return logged
 
@@ -127,20 +135,22 @@ class Delivery:
         for sender in self._senders:
             sender.join(deadline - time.monotonic())
         self._housekeeping.join()
-        with self._lock:
+        with self._open_files:
             try:
                 self._journal.close()
             finally:
                 self._cursors.save()
+                self._coverage.save()
                 self._save_inventory()
 
-    def _note_snapshots(self, records: Iterable[Record]) -> None:
-        named = {r["snapshot"]: number(r) for r in records if r.get("snapshot")}
-        with self._naming:
-            self._last_named |= named
+    def _prune(self) -> None:
+        storage = self._storage
+        expired = self._inventory.now() - storage.event_days * 86400
+        with suppress(OutputError):  # The journal reports a log that cannot be written.
+            prune(self._events, expired, self._cursors.first_awaited, storage.event_megabytes * 1e6)
 
     def _is_awaited(self, snapshot: str) -> bool:
-        return self._cursors.is_awaited(self._last_named.get(snapshot, -1))
+        return self._last_named.get(snapshot, -1) >= self._cursors.first_awaited
 
     def _save_inventory(self) -> None:
         with suppress(OutputError):  # The next snapshot tries again, and reports it.
@@ -156,10 +166,7 @@ class Delivery:
         return latest
 
     def _make_senders(
-        self,
-        mqtt: MqttSettings | None,
-        webhooks: list[WebhookSettings],
-        cameras: Callable[[], list[CameraStatus]],
+        self, mqtt: MqttSettings | None, webhooks: list[WebhookSettings]
     ) -> list[Sender]:
         journal, cursors, keys = self._journal, self._cursors, _webhook_keys(webhooks)
         cursors.assign([*keys, _MQTT_KEY] if mqtt else keys, journal.next_number)
@@ -168,7 +175,7 @@ class Delivery:
             from yolo_rocm.watch.mqtt import MqttSender
 
             outbox = Outbox(f"MQTT {mqtt.host}:{mqtt.port}", _MQTT_KEY, journal, cursors)
-            senders.append(MqttSender(mqtt, outbox, cameras, self._latest))
+            senders.append(MqttSender(mqtt, outbox, self._cameras, self._latest))
         for place, (webhook, key) in enumerate(zip(webhooks, keys, strict=True), 1):
             from yolo_rocm.watch.webhook import WebhookSender
 
@@ -179,13 +186,15 @@ class Delivery:
     def _save_and_prune(self) -> None:
         seconds = 0
         while not self._closing.wait(1):
+            self._journal.flush()
             self._cursors.save()
-            self._journal.tidy()
+            self._prune()
+            self._coverage.note(self._cameras() if self._is_started else [])
             seconds += 1
             if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
                 with self._naming:
-                    named = self._last_named.items()
-                    self._last_named = {k: n for k, n in named if self._cursors.is_awaited(n)}
+                    first = self._cursors.first_awaited
+                    self._last_named = {k: n for k, n in self._last_named.items() if n >= first}
                 self._snapshots.tidy()
                 self._save_inventory()
 

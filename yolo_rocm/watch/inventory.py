@@ -65,6 +65,10 @@ class Inventory:
                 self._steady += step
             return self._steady
 
+    def set_clock(self, steady: float) -> None:
+        """Only while it has no entries."""
+        self._steady = steady
+
     def is_plausible(self, step: float) -> bool:
         return 0 <= step <= self._longest_step
 

@@ -1,226 +1,150 @@
-"""The dated log of events, and what follows from it: the day's totals and the open objects.
-
-Events are numbered. A file is named for its date and its first number, and is ordered by the
-number alone, so a clock that steps back reorders nothing.
-"""
+"""Numbers events and logs them. While the log cannot be written, it holds them back."""
 
 import logging
 import secrets
 import threading
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from datetime import date
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 
-from yolo_rocm.errors import OutputError, reason
+from yolo_rocm.errors import OutputError
 from yolo_rocm.system.files import writing
-from yolo_rocm.watch.folder import encode, make_private, reading_state, save_state
+from yolo_rocm.watch.event_log import Entry, EventLog, Kind, number, parse, place
+from yolo_rocm.watch.folder import encode
 from yolo_rocm.watch.inventory import Inventory
-from yolo_rocm.watch.log_file import LogFile, find_logs, number, parse
 from yolo_rocm.watch.reserve import Reserve
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
 
 MAX_UNWRITTEN = 10_000
-_MAX_FILE_BYTES = 4_000_000
-_MAX_OPEN = 10_000
 _RECENT = 100
 _RECORDS_PER_WRITE = 200  # Keeps each try at a full disk short.
-_DATES_WITH_TOTALS = 3  # Correcting the clock can return to an earlier date.
-
-Bookmark = tuple[Path, int]
-"""A file, and how many of its bytes have been read."""
 
 
 class Journal:
-    """Any thread may use it. `read` also gives the events that wait to be written.
+    """Any thread may use it. What it gives includes the events that wait to be written.
 
     Those wait in the reserve, and once that is full, in memory alone.
     """
 
-    def __init__(
-        self,
-        inventory: Inventory,
-        days: float,
-        max_bytes: float,
-        least_number: int,
-        is_awaited: Callable[[int], bool],
-    ) -> None:
-        """`is_awaited` tells whether a destination has yet to get the event with that number."""
+    def __init__(self, events: EventLog, inventory: Inventory) -> None:
         self.problem: str | None = None
-        self._inventory, folder = inventory, inventory.folder
-        self._folder, self._summary = folder / "events", folder / "summary.json"
-        self._days, self._max_bytes, self._is_awaited = days, max_bytes, is_awaited
+        self._events, self._now = events, inventory.now
         self._lock = threading.Lock()
-        self._totals: dict[str, Counter[tuple[Any, ...]]] = {}
-        self._open: dict[tuple[Any, ...], Record] = {}
-        self._recent: deque[Record] = deque(maxlen=_RECENT)
-        self._reserved: deque[Record] = deque()
-        self._unwritten: deque[Record] = deque()
+        self._unwritten: deque[Entry] = deque()
         self._lost = 0
-        self._is_summary_due = False
-        with writing(self._folder):
-            self._reserve = Reserve(folder)
-            self._lost_before, after_loss = self._reserve.loss()
-            self.next_number = max(least_number, after_loss)
-            self._files = find_logs(inventory)
-            for file in self._files:
-                if file.path not in inventory:  # The disk was full when it was made.
-                    inventory.add_from_last_run(file.path)
-                    make_private(file.path)
-            self._replay(self._load_summary())
-            inventory.make_folder(self._folder)
-        if lost := self._lost_before:
+        end = events.next_number()
+        with writing(inventory.folder):
+            self._reserve = Reserve(inventory.folder)
+            kept = [one for one in map(parse, self._reserve.load()) if one and number(one) >= end]
+        days = (one.get("known_at", date.today().isoformat())[:10] for one in kept)
+        self._reserved = deque(Entry(*one, self._now()) for one in zip(kept, days, strict=True))
+        self._lost_before, after_loss = self._reserve.loss()
+        if self._lost_before:
+            lost = self._lost_before
             log.error("The log lacks %d events, which the last run could not write.", lost)
-        self._first_of_run = self.next_number
-        self.tidy()
+        after_kept = (number(record) + 1 for record in kept)
+        self.next_number = max(end, after_loss, *after_kept, *events.cursors().values())
+        latest = events.records("ORDER BY number DESC LIMIT ?", _RECENT)
+        self._recent = deque([*reversed(latest), *kept], _RECENT)
+        self._left_open = {place(record): record for record in events.open_records()}
+        for record in kept:
+            if record["type"] in ("appear", "enter"):
+                self._left_open[place(record)] = record
+            elif record["type"] != "cross":
+                self._left_open.pop(place(record), None)
+        self._day = ""
+        self._totals: Counter[Kind] = Counter()
+        self.flush()
 
     def append(self, records: list[Record]) -> list[Record]:
         with self._lock:
-            today, logged = date.today().isoformat(), []
+            today, logged = self._today(), []
             for record in records:
                 # The random part keeps ids distinct after the folder is lost or restored.
                 logged.append({**record, "id": f"{self.next_number}-{secrets.token_hex(6)}"})
+                self._unwritten.append(Entry(logged[-1], today, self._now()))
                 self.next_number += 1
-                self._count(logged[-1], today)
+            self._totals.update(map(Kind.of, records))
             self._recent.extend(logged)
-            self._write(logged)
+            self._write()
             return [dict(record) for record in logged]
 
-    def read(
-        self, start: int, most: int, bookmark: Bookmark | None
-    ) -> tuple[list[Record], Bookmark | None]:
-        """The records from number `start` on. The last call's bookmark saves a search."""
+    def read(self, start: int, most: int) -> list[Record]:
+        """The records from number `start` on."""
         with self._lock:
-            files, unwritten = list(self._files), [*self._reserved, *self._unwritten]
-        found: list[Record] = []
-        for file in _files_from(start, files):
-            offset = bookmark[1] if bookmark and bookmark[0] == file.path else 0
-            for record, end in file.records(offset):
-                if number(record) >= start:
-                    found.append(record)
-                    start, bookmark = number(record) + 1, (file.path, end)
-                    if len(found) == most:
-                        return found, bookmark
-        waiting = (record for record in unwritten if number(record) >= start)
-        return [*found, *islice(waiting, most - len(found))], bookmark
+            waiting = (one.record for one in self._waiting() if number(one.record) >= start)
+            return [*islice(chain(self._events.read(start, most), waiting), most)]
 
-    def since(self, start: int) -> Iterator[Record]:
-        bookmark = None
-        while True:
-            records, bookmark = self.read(start, _RECORDS_PER_WRITE, bookmark)
-            if not records:
-                return
-            yield from records
-            start = number(records[-1]) + 1
+    def snapshots(self, start: float) -> dict[str, int]:
+        """Those that events name from number `start` on, each with the last to name it."""
+        with self._lock:
+            waiting = {one.get("snapshot", ""): number(one) for one, *_ in self._waiting()}
+            return self._events.snapshots(start) | waiting
 
     def oldest_number(self) -> int:
         with self._lock:
-            if self._files:
-                return self._files[0].first
-            return next(map(number, chain(self._reserved, self._unwritten)), self.next_number)
+            first_waiting = next((number(one.record) for one in self._waiting()), None)
+            return self._events.oldest_number() or first_waiting or self.next_number
 
     def totals(self, camera: str) -> dict[tuple[str, str, str], int]:
         with self._lock:
-            counts = self._totals.get(date.today().isoformat(), Counter())
-            return {(key[1], key[2], key[3]): n for key, n in counts.items() if key[0] == camera}
+            self._today()
+            counts = self._totals.items()
+            return {k.counter: n for k, n in counts if k.camera == camera and k.type != "leave"}
 
     def left_open(self) -> list[Record]:
-        with self._lock:
-            return [dict(r) for r in self._open.values() if number(r) < self._first_of_run]
+        """The `appear` and `enter` events that had no `leave` or `exit` when this run began."""
+        return [dict(record) for record in self._left_open.values()]
 
     def recent(self) -> list[Record]:
         with self._lock:
             return [dict(record) for record in reversed(self._recent)]
 
-    def tidy(self) -> None:
-        """Applies the age limit while no events come, and tries a full disk again."""
+    def flush(self) -> None:
+        """Tries a full disk again."""
         with self._lock:
-            self._write([])
+            self._write()
 
     def close(self) -> None:
         """Raises if this run has lost events."""
-        self.tidy()
+        self.flush()
         if self._reserved:
             log.warning("%d events are kept, for the next run to log.", len(self._reserved))
         if lost := self._lost + len(self._unwritten):
             raise OutputError(
-                f'{lost} events are lost from the log, as "{self._folder}" could not be written.',
+                f'{lost} events are lost, as "{self._events.path}" could not be written.',
                 "Free some space, or let this user write there.",
             )
 
-    def _load_summary(self) -> int:
-        """Returns the first event number that the summary does not include."""
-        if not self._summary.exists():
-            return 0
-        with reading_state(self._summary, "It is made again from the log.") as old:
-            for day, rows in old["totals"].items():
-                self._totals[day] = Counter({tuple(key): int(n) for *key, n in rows})
-            self._open = {_object_key(record): record for record in old["open"]}
-            return int(old["next"])
+    def _waiting(self) -> Iterator[Entry]:
+        return chain(self._reserved, self._unwritten)
 
-    def _save_summary(self) -> None:
-        totals = {day: [[*key, n] for key, n in c.items()] for day, c in self._totals.items()}
-        fields = {"next": self.next_number, "totals": totals, "open": [*self._open.values()]}
-        save_state(self._summary, fields)
+    def _today(self) -> str:
+        """Also makes the totals today's."""
+        if (today := date.today().isoformat()) != self._day:
+            self._day = today
+            self._totals = Counter(Kind.of(r) for r, day, _ in self._waiting() if day == today)
+            try:
+                self._totals += self._events.totals(today)
+            except OutputError as error:
+                log.error("Today's totals start over. %s", error)
+        return today
 
-    def _replay(self, start: int) -> None:
-        self.next_number = max(self.next_number, start)
-        if self._files:
-            self._files[-1].cut_torn_line()
-            self.next_number = max(self.next_number, self._files[-1].first)
-        last = 0
-        for file in _files_from(min(start, self.next_number - _RECENT), self._files):
-            for record, _ in file.records():
-                self._recall(record, file.day, start)
-                last = number(record)
-        for kept in map(parse, self._reserve.load()):
-            if kept and number(kept) > last:
-                self._recall(kept, kept.get("known_at", date.today().isoformat())[:10], start)
-                self._reserved.append(kept)
-
-    def _recall(self, record: Record, day: str, first_uncounted: int) -> None:
-        self._recent.append(record)
-        self.next_number = max(self.next_number, number(record) + 1)
-        if number(record) >= first_uncounted:
-            self._count(record, day)
-
-    def _count(self, record: Record, day: str) -> None:
-        kind = record.get("type")
-        if kind in ("appear", "enter"):
-            self._open[_object_key(record)] = record
-        elif kind in ("leave", "exit"):
-            self._open.pop(_object_key(record), None)
-        if len(self._open) > _MAX_OPEN:
-            del self._open[next(iter(self._open))]
-        if kind in ("appear", "enter", "exit", "cross"):
-            place, way = record.get("line", record.get("zone", "")), record.get("direction", kind)
-            self._totals[day] = counts = self._totals.pop(day, Counter())
-            counts[record.get("source", ""), place, record.get("label", ""), way] += 1
-            if len(self._totals) > _DATES_WITH_TOTALS:
-                del self._totals[next(iter(self._totals))]
-
-    def _write(self, new: list[Record]) -> None:
-        self._unwritten.extend(new)
+    def _write(self) -> None:
         try:
+            self._events.reopen_if_deleted()
             for waiting in (self._reserved, self._unwritten):
-                while records := list(islice(waiting, _RECORDS_PER_WRITE)):
-                    self._file_for(number(records[0])).append(b"".join(map(_line, records)))
-                    for _ in records:
+                while entries := list(islice(waiting, _RECORDS_PER_WRITE)):
+                    self._events.add(entries)
+                    for _ in entries:
                         waiting.popleft()
             self._reserve.renew()
-            self._prune()
-        except OSError as error:
+        except OutputError as error:
             self._hold_back()
-            problem = (
-                f'Cannot write "{self._folder}": {reason(error)}. Free some space, or let this '
-                "user write there. Until then, events wait to be logged."
-            )
+            problem = f"{error} Until then, events wait to be logged."
             if self.problem is None:
                 log.warning("%s", problem)
             self.problem = problem + f" {self._lost} were not logged." * bool(self._lost)
@@ -240,53 +164,6 @@ class Journal:
             unwritten.popleft()
             self._lost += 1
 
-    def _file_for(self, first: int) -> LogFile:
-        today, last = date.today().isoformat(), self._files[-1] if self._files else None
-        most = min(_MAX_FILE_BYTES, self._max_bytes / 10)
-        if last and last.day == today and last.size < most and last.is_unmodified():
-            return last
-        if last and last.first == first and not last.size:  # Nothing could be written to it.
-            self._delete(last)
-        self._inventory.make_folder(self._folder)
-        self._files.append(file := LogFile.create(self._folder, today, first))
-        self._inventory.add(file.path, time.time())
-        with suppress(OutputError):
-            self._inventory.save(file.path)
-        self._is_summary_due = True
-        return file
 
-    def _prune(self) -> None:
-        expired, size, end = [], 0, self.next_number
-        for file in reversed(self._files):
-            size += file.size
-            is_old = self._inventory.age(file.path, file.midnight) >= (self._days + 1) * 86400
-            is_excess = size > self._max_bytes and file is not self._files[-1]
-            if is_excess or (is_old and not self._is_awaited(end - 1)):
-                expired.append(file)
-            end = file.first
-        if expired or self._is_summary_due:
-            # The summary keeps the totals of deleted files. They are deleted even if it
-            # cannot be saved, because deleting them may be what frees the disk.
-            with suppress(OutputError):
-                self._save_summary()
-                self._is_summary_due = False
-        for file in expired:
-            self._delete(file)
-
-    def _delete(self, file: LogFile) -> None:
-        file.path.unlink(missing_ok=True)
-        self._inventory.forget(file.path)
-        self._files.remove(file)
-
-
-def _line(record: Record) -> bytes:
-    return encode(record) + b"\n"
-
-
-def _files_from(start: int, files: list[LogFile]) -> list[LogFile]:
-    """The file that holds event number `start`, and those after it."""
-    return files[max((i for i, file in enumerate(files) if file.first <= start), default=0) :]
-
-
-def _object_key(record: Record) -> tuple[Any, ...]:
-    return record.get("source"), record.get("track_id"), record.get("zone")
+def _line(entry: Entry) -> bytes:
+    return encode(entry.record) + b"\n"

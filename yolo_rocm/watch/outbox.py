@@ -1,16 +1,15 @@
 """Each destination's place in the log, and the thread that sends from there."""
 
 import logging
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from pathlib import Path
 
 from yolo_rocm.errors import OutputError, YoloRocmError
-from yolo_rocm.watch.folder import reading_state, save_state
-from yolo_rocm.watch.journal import Bookmark, Journal
-from yolo_rocm.watch.log_file import number
+from yolo_rocm.watch.event_log import EventLog, number
+from yolo_rocm.watch.journal import Journal
 from yolo_rocm.watch.status import Record
 
 log = logging.getLogger(__name__)
@@ -22,20 +21,15 @@ _SECONDS_TO_SHOW_A_DROP = 3600
 
 
 class Cursors:
-    """The number of each destination's next event. A stale file repeats events and loses none."""
+    """The number of each destination's next event. Stale ones repeat events and lose none."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, events: EventLog) -> None:
         self.problem: str | None = None
-        self.numbers: dict[str, int] = {}
-        self._path = path
-        if path.exists():
-            hint = "The events that were waiting are then only in the log."
-            with reading_state(path, hint) as fields:
-                self.numbers = {key: int(value) for key, value in dict(fields["next"]).items()}
-        self._saved = dict(self.numbers)
+        self.numbers, self._events = events.cursors(), events
 
-    def is_awaited(self, event_number: int) -> bool:
-        return any(start <= event_number for start in self.numbers.values())
+    @property
+    def first_awaited(self) -> float:
+        return min(self.numbers.values(), default=math.inf)
 
     def assign(self, keys: list[str], end: int) -> None:
         """A new key starts at `end`, unless it replaces one that is the same up to its "#"."""
@@ -58,9 +52,9 @@ class Cursors:
     def save(self) -> None:
         numbers = dict(self.numbers)
         try:
-            if numbers != self._saved:
-                save_state(self._path, {"next": numbers})
-            self._saved, self.problem = numbers, None
+            if numbers != self._events.cursors():
+                self._events.save_cursors(numbers)
+            self.problem = None
         except OutputError as error:
             if self.problem is None:
                 log.warning("%s", error)
@@ -78,7 +72,6 @@ class Outbox:
         self.name = name
         self._key, self._journal, self._numbers = key, journal, cursors.numbers
         self._batch: deque[Record] = deque()
-        self._bookmark: Bookmark | None = None
         self._dropped, self._drop_cause, self._drop_time = 0, "", 0.0
 
     @property
@@ -91,9 +84,8 @@ class Outbox:
         if start < self._journal.oldest_number():
             self._batch.clear()
         if not self._batch and start < end:
-            records, self._bookmark = self._journal.read(start, _BATCH, self._bookmark)
-            self._batch.extend(records)
-            if not records:
+            self._batch.extend(self._journal.read(start, _BATCH))
+            if not self._batch:
                 self._skip_to(end)
         if self._batch:
             self._skip_to(number(self._batch[0]))

@@ -5,21 +5,17 @@ It is kept in SQLite, so memory use does not grow and a kill corrupts nothing.
 
 import json
 import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from yolo_rocm.errors import OutputError, reason
-from yolo_rocm.system.files import check_format
+from yolo_rocm.errors import OutputError
+from yolo_rocm.system.database import Database
 
 FORMAT = 1
 SPLITS = ("train", "val")
 _VAL_ONE_IN = 5
 SAMPLES = "samples JOIN sources USING (digest)"
-_TABLES = f"""
-BEGIN;
+_TABLES = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT);
 CREATE TABLE digests (stamp TEXT PRIMARY KEY, digest TEXT) WITHOUT ROWID;
 CREATE TABLE sources (
@@ -30,47 +26,24 @@ CREATE TABLE samples (
     id INTEGER PRIMARY KEY, name TEXT UNIQUE, digest TEXT, source TEXT, width INT, height INT,
     objects INT, coco TEXT, doubt REAL, reason TEXT, score REAL, label TEXT, is_new INT DEFAULT 1
 );
-CREATE INDEX samples_of_source ON samples (digest);
-PRAGMA user_version = {FORMAT};
-COMMIT;
+CREATE INDEX samples_of_source ON samples (digest)
 """
 """A source is a file, known by its content. A sample is a saved image. It is new until a run
 ends well, and only until then may its split change."""
 
 
-class State:
+class State(Database):
     """Any thread may use it. Other runs are locked out until it is closed."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.RLock()
-        with self._access():
-            self._db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
-        self._db.row_factory = sqlite3.Row
+        hint = "Check the free space. If the file is damaged, restore it or start a new data set."
+        busy = OutputError(f'Another run is writing "{path.parent.parent}".', "Wait for it.")
+        super().__init__(path, hint, busy)
         try:
             self._prepare()
         except BaseException:
             self.close()
             raise
-
-    def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
-        with self._access():
-            return self._db.execute(sql, values).fetchall()
-
-    def stream(self, sql: str, *values: object) -> Iterator[sqlite3.Row]:
-        with self._access():
-            cursor = self._db.execute(sql, values)
-        while True:
-            with self._access():
-                rows = cursor.fetchmany(64)
-            if not rows:
-                return
-            yield from rows
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._access(), self._db:
-            self._db.execute("BEGIN")
-            yield
 
     def get(self, name: str) -> Any:
         rows = self.run("SELECT json FROM facts WHERE name = ?", name)
@@ -79,36 +52,13 @@ class State:
     def set(self, name: str, value: object) -> None:
         self.run("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
 
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
     def _prepare(self) -> None:
         # With an exclusive lock the log needs no shared memory, which network disks lack.
         for setting in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL"):
             self.run(f"PRAGMA {setting}")
-        version = self.run("PRAGMA user_version")[0][0]
-        check_format(f'"{self._path}"', version, FORMAT, OutputError)
-        if not version:
-            with self._access():
-                self._db.executescript(_TABLES)
+        self.prepare(_TABLES, FORMAT)
         # As written, so that `eval` can tell which were corrected.
         self.run("CREATE TABLE IF NOT EXISTS yolo_labels (name TEXT PRIMARY KEY, text TEXT)")
-
-    @contextmanager
-    def _access(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
-                raise OutputError(
-                    f'Another run is writing "{self._path.parent.parent}".', "Wait for it."
-                ) from error
-            raise OutputError(
-                f'Cannot use "{self._path}": {reason(error)}.',
-                "Check the free space. If the file is damaged, restore it or start a new data set.",
-            ) from error
 
 
 def split_of(digest: str) -> str:
