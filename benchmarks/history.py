@@ -108,9 +108,8 @@ def time_searches(delivery: Delivery, began: float) -> float:
             print(f"| {path} | {len(times)} | {statistics.median(times):.0f} | {max(times):.0f} |")
             slowest = max(slowest, *times)
         for interval in ("hour", "day"):
-            print(
-                f"| /v1/counts by {interval} | 1 | {timed('/v1/counts', {'interval': interval}):.0f} | |"
-            )
+            taken = timed("/v1/counts", {"interval": interval})
+            print(f"| /v1/counts by {interval} | 1 | {taken:.0f} | |")
     return slowest
 
 

@@ -80,7 +80,7 @@ def test_what_the_size_limit_drops_is_counted():
         receiving(lambda _: 503) as hook,
         delivering(webhooks=[WebhookSettings(url=hook.url)], event_megabytes=0.003) as delivery,
     ):
-        sent = [record for _ in range(30) for record in delivery.log(events(2))]
+        sent = [record for _ in range(30) for record in delivery.log(events(4))]
         wait_for(lambda: "dropped" in problem(delivery))
         hook.answer = lambda _: 200
         wait_for(lambda: sent[-1] in hook.took)
