@@ -5,6 +5,7 @@ import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 from PIL import ExifTags, Image
 from selenium.webdriver import Keys
 
-from tests.support import browsers, graphs, scenes
+from tests.support import browsers, graphs, scenes, second_models
 from tests.support.serving import ROOT, serving
 from yolo_rocm import Detector
 from yolo_rocm.vision.draw import class_colour, skeleton
@@ -71,6 +72,18 @@ def expect(pages, patterns):
             page.expect(selector, pattern)
 
 
+def count_uploads(page):
+    page.run(
+        """const send = fetch;
+        window.uploads = 0;
+        window.fetch = (path, options) => {
+            window.uploads += path === "v1/detect";
+            return send(path, options);
+        };"""
+    )
+    return lambda: page.run("return window.uploads")
+
+
 @contextmanager
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)
@@ -78,22 +91,6 @@ def frozen(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
-
-
-def test_the_key_is_explained_checked_and_kept_for_the_tab(pages, server):
-    assert "default-src 'none'" in server.request("GET", "/").headers["Content-Security-Policy"]
-    for page in pages:
-        page.open(server.url)
-        page.expect("#unlock", "This server needs its API key.*YOLO_ROCM_API_KEY.*")
-        page.unlock("wrong")
-        page.expect("#key-error", "That key is wrong. Check it, and enter it again.")
-        assert page.text("main") == ""
-        page.unlock(KEY)
-        page.expect("#refused", ".*Wrong or missing key: [1-4] .*")
-        assert page.text("#unlock") == ""
-        page.open(server.url)
-        page.expect(STATE, "ready\nready")
-        assert page.run("return [localStorage.length, document.cookie]") == [0, ""]
 
 
 def test_status_boxes_and_colours_with_markup_kept_as_text(unlocked, server):
@@ -137,6 +134,115 @@ def test_the_confidence_control_finds_weaker_and_drops_weak_detections(unlocked)
         expect([page], {"#summary": ".* 0 found .* A lower confidence may find more."})
 
 
+def test_a_held_arrow_key_needs_no_upload_and_shows_what_the_server_would(pages, data):
+    photo = data / "photos/bus.jpg"
+    with watched(pages, "--model", data / "models/yolo11n-320.onnx", "--device", "cpu") as server:
+        for page in pages:
+            uploads, counts = count_uploads(page), set()
+            page.choose(photo)
+            for keys, confidence in ([], 0.25), ([Keys.LEFT] * 22, 0.03), ([Keys.END], 0.99):
+                page.find("#confidence").send_keys(*keys)
+                path = f"/v1/detect?min_confidence={confidence}"
+                wanted = server.request("POST", path, photo.read_bytes()).json()["detections"]
+                shown = [[*corners[0], *corners[2]] for corners in page.outlines()[::-1]]
+                np.testing.assert_allclose(shown, [one["box"] for one in wanted], atol=0.01)
+                counts.add(len(shown))
+            assert (uploads(), len(counts)) == (1, 3)
+
+
+def test_with_second_models_a_moved_slider_uploads_once(pages, model):
+    faint = scenes.squares((scenes.RED_BOX, (255, 0, 0)), (scenes.BLUE_BOX, (0, 0, 160)))
+    shade = second_models.classifier(**second_models.ULTRALYTICS)
+    with watched(pages, "--model", model, "--then", shade):
+        for page in pages:
+            assert " 1 found" in page.choose(scenes.save(faint, "faint.png"))
+            uploads = count_uploads(page)
+            page.run(
+                """for (let step = 0; step < 20; step++) {
+                    arguments[0].stepDown();
+                    for (const type of ["input", "change"])
+                        arguments[0].dispatchEvent(new Event(type));
+                }""",
+                page.find("#confidence"),
+            )
+            expect([page], {"#percent": "5%", "#found li": r"red 88% \| .*\nblue 15% \| .*"})
+            assert uploads() == 1
+
+
+def test_the_picture_updates_in_place_on_a_scrolled_phone(unlocked, photo):
+    for page in unlocked:
+        page.as_phone()
+        page.choose(photo)
+        page.run(
+            """scrollTo(0, 150);
+            window.places = new Set();
+            const picture = document.getElementById("picture");
+            const note = () => window.places.add(picture.getBoundingClientRect().top);
+            note();
+            new MutationObserver(note).observe(document.body, { subtree: true, childList: true });
+            """
+        )
+        page.find("#confidence").send_keys(Keys.END)
+        page.expect("#summary", ".* 0 found .*")
+        page.select_model(LONG_NAME)
+        page.expect("#summary", f".* found by {LONG_NAME} .*")
+        assert page.run("return [scrollY, window.places.size]") == [150, 1]
+
+
+def test_a_finger_moves_the_slider(unlocked, photo):
+    for page in unlocked:
+        page.as_phone()
+        page.choose(photo)
+        page.touch("#confidence", (0.26, 0.5), (0.6, 0.5), (0.99, 0.5))
+        expect([page], {"#percent": "9.%", "#found li": ""})
+
+
+def test_labels_of_neighbours_do_not_overprint(unlocked):
+    pair = scenes.squares(((0, 32, 32, 64), (255, 0, 0)), ((32, 32, 64, 64), (0, 0, 255)))
+    for page in unlocked:
+        page.as_phone()
+        page.choose(scenes.save(pair, "pair.png"))
+        first, second = page.each("svg text", "e.getBoundingClientRect().toJSON()")
+        assert max(first["left"], second["left"]) < min(first["right"], second["right"])
+        assert abs(first["top"] - second["top"]) > 14
+
+
+def test_a_photo_that_failed_is_detected_when_the_server_is_back(pages, model, photo):
+    with watched(pages, "--model", model) as server:
+        expect(pages, {"#health": "Ready"})
+    assert all("The server is not answering" in page.choose(photo) for page in pages)
+    with serving("--model", model, "--port", server.port):
+        expect(pages, {"#summary": ".* 2 found .*", "#health": "Ready", ".bad, #retry": ""})
+
+
+def test_a_photo_that_keeps_failing_is_sent_again_only_once_unasked(unlocked, photo):
+    for page in unlocked:
+        page.run(
+            """const send = fetch;
+            window.isBroken = true;
+            window.fetch = (path, options) =>
+                window.isBroken && options.body ? Promise.reject() : send(path, options);"""
+        )
+        uploads = count_uploads(page)
+        page.choose(photo)
+        page.expect("#summary", ".*: the last try failed. The server is ready now.")
+        assert (uploads(), page.text(".bad")) == (2, "")
+        page.run("window.isBroken = false")
+        page.find("#retry").click()
+        expect([page], {"#summary": ".* 2 found .*", "#retry": ""})
+
+
+def test_the_headline_tells_when_most_requests_are_refused(pages, model):
+    with watched(pages, "--model", model) as server:
+
+        def is_told(page):
+            server.request("POST", "/v1/detect?model=other", b"image")
+            return re.match(r"Unknown model or address: (\d+) of \1 ", page.text("#health.bad"))
+
+        for page in pages:
+            server.wait_until(partial(is_told, page))
+
+
 def test_a_dropped_photo_is_detected_again_by_another_model(unlocked):
     picture = scenes.squares(((0, 0, 32, 32), (255, 0, 0)), size=(64, 64))
     for page in unlocked:
@@ -169,7 +275,7 @@ def test_bad_files_get_plain_words_that_go_after_a_good_one(unlocked, photo):
 def test_everything_fits_a_phone(unlocked):
     photo = scenes.save(scenes.two_squares(), f"{LONG_NAME}.png")
     for page in unlocked:
-        page.resize(browsers.PHONE)
+        page.resize(browsers.NARROW_PHONE)
         page.choose(photo)
         too_wide = page.overflow()
         heights = page.each("svg text", "e.getBoundingClientRect().height")
@@ -187,6 +293,13 @@ def test_overload_and_a_server_that_freezes_or_stops(pages, model, photo):
             for _ in range(30):
                 pool.submit(server.request, *request)
             expect(pages, {QUEUE: "2 of 2", "#refused": "Overloaded: 26 Send fewer.*"})
+
+            def is_told(page):
+                assert server.request(*request).status == 503
+                return re.match(r"Overloaded: \d+ of \d+ recent", page.text("#health.bad"))
+
+            for page in pages:
+                server.wait_until(partial(is_told, page))
         with frozen(server.process.pid):
             expect(pages, {"#health": "The server is not answering.*", "#models": ""})
         expect(pages, {"#health": "Ready", QUEUE: "0 of 2"})
@@ -212,7 +325,7 @@ def test_a_gpu_that_compiles_hangs_and_recovers(pages, model, photo):
         Path("hung").unlink()
         expect(pages, {STATE: "ready", RESTARTS: "1", "#health": "Ready"})
         for page in pages:
-            assert "on rocm:0" in page.choose(photo)
+            page.expect("#summary", "other.png: 2 found .* on rocm:0.*")
             page.expect(".bad", "")
 
 

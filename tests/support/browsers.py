@@ -167,6 +167,12 @@ class Page:
         self.expect("#unlock button", "Use it")
         self.find("#key").send_keys(key, webdriver.Keys.ENTER)
 
+    def paste_key(self, key):
+        """Typing cannot enter a control character."""
+        self.expect("#unlock button", "Use it")
+        self.run("arguments[0].value = arguments[1]", self.find("#key"), key)
+        self.find("#unlock button").click()
+
     def select_model(self, name):
         Select(self.find("#model")).select_by_value(name)
 

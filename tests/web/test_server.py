@@ -227,6 +227,22 @@ def test_beyond_loopback_any_host_works_and_no_key_is_warned_of(caplog, monkeypa
     assert ("Anyone who can reach" in caplog.text) == warns
 
 
+@pytest.mark.parametrize(
+    ("host", "address", "shown"),
+    [
+        ("0.0.0.0", "192.168.1.10", "192.168.1.10"),
+        ("0.0.0.0", None, "127.0.0.1"),
+        ("127.0.0.1", "192.168.1.10", "127.0.0.1"),
+    ],
+)
+def test_the_link_has_an_address_that_a_phone_can_use(caplog, monkeypatch, host, address, shown):
+    monkeypatch.setattr(logging.getLogger("yolo_rocm"), "propagate", True)
+    monkeypatch.setattr(http_server, "network_address", lambda: address)
+    with caplog.at_level(logging.INFO, "yolo_rocm"), without_models(host=host) as running:
+        assert running.local_url == f"http://{shown}:{running.port}"
+    assert ("http://192.168.1.10:" in caplog.text) == (shown == address)
+
+
 def test_a_port_in_use_is_a_clear_error():
     with without_models() as first, pytest.raises(YoloRocmError, match=r"already in use\..*--port"):
         HttpServer(
@@ -314,7 +330,7 @@ def test_buffered_bytes_are_capped_and_given_back(monkeypatch):
 
 def test_closing_drops_idle_connections_and_finishes_an_upload():
     with without_models() as running, connect(running, HEALTH) as idle:
-        assert reply(idle) == (200, {"ready": True, "models": [], "refused": {}})
+        assert reply(idle) == (200, {"ready": True, "models": [], "refused": {}, "recent": {}})
         with start_upload(running, 1) as upload:
             (closer := threading.Thread(target=running.close)).start()
             assert idle.recv(1) == b""

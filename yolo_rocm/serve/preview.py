@@ -64,6 +64,7 @@ def preview(image: Image, found: Detections) -> dict[str, object]:
 def _shapes(found: Detections, row: int, height: int, width: int) -> dict[str, object]:
     rgb = class_colour(int(found.class_ids[row]))[::-1]
     shapes: dict[str, object] = {"colour": f"#{bytes(rgb).hex()}"}
+    shapes["score"] = float(found.scores[row])  # Not rounded, so the page filters as we do.
     if found.masks is not None:
         shapes["mask"] = outline(found.masks, row).tolist()
     if found.keypoints is not None:

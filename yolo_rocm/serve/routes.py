@@ -53,7 +53,7 @@ class Routes(RouteTable):
 
     def count(self, error: RefusedError) -> None:
         if not isinstance(error, ModelRefusedError):
-            self._services.metrics.refused.labels(error.cause).inc()
+            self._services.metrics.count_refusal(error.cause)
 
     async def _health(self, request: Request) -> web.Response:
         statuses = {service: service.status() for service in self._services}
@@ -62,6 +62,7 @@ class Routes(RouteTable):
         if request.check_key(required=False):
             content["models"] = list(statuses.values())
             content["refused"] = self._services.metrics.refusals()
+            content["recent"] = self._services.metrics.recent()
         return json_response(content, HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _detect(self, request: Request) -> web.Response:

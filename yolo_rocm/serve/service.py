@@ -4,21 +4,19 @@ import logging
 import statistics
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from yolo_rocm.detector import Detector
 from yolo_rocm.engines.session import Engine
 from yolo_rocm.errors import DeviceError, InputError, SettingError, YoloRocmError
 from yolo_rocm.runtime.supervisor import STAND_IN_NOTE
 from yolo_rocm.runtime.worker import Ready, Workload
+from yolo_rocm.serve.metrics import RECENT_SECONDS, Metrics
 from yolo_rocm.serve.preview import after_second_models, as_requested, with_pixels
 from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.settings.server import ServerSettings
@@ -30,9 +28,6 @@ log = logging.getLogger(__name__)
 _LANES = 2
 """Batches in flight per worker, so that one is decoded while the other runs."""
 _GPU_BATCH = 4
-_OUTCOMES = ("ok", "bad_input", "overloaded", "not_ready", "failed")
-_BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
-_RECENT_SECONDS = 10
 _RECENT_REQUESTS = 4096
 
 
@@ -69,41 +64,6 @@ class _Job:
     arrived: float = field(default_factory=time.monotonic)
 
 
-class _Metrics:
-    """Labels are only ever fixed words or names of served models, so no client can add a series."""
-
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        shared: dict[str, Any] = {"namespace": "yolo_rocm", "registry": registry}
-        self.requests = Counter("requests", "Requests, by outcome", ["model", "outcome"], **shared)
-        self.seconds = Histogram(
-            "request_seconds", "From the queue to the answer", ["model"], buckets=_BUCKETS, **shared
-        )
-        self.batches = Histogram(
-            "batch_size", "Requests run together", ["model"], buckets=(1, 2, 4, 8, 16), **shared
-        )
-        self.restarts = Counter("worker_restarts", "Restarts of the worker", ["model"], **shared)
-        self.ready = Gauge("ready", "1 if the model can answer", ["model"], **shared)
-        self.queued = Gauge("queued", "Requests that are waiting", ["model"], **shared)
-        self.refused = Counter("refused", "Requests that reached no model", ["cause"], **shared)
-
-    def refusals(self) -> dict[str, int]:
-        """How many requests got an error, by cause, whether or not they reached a model."""
-        counts: defaultdict[str, int] = defaultdict(int)
-        for counter, label in ((self.requests, "outcome"), (self.refused, "cause")):
-            for sample in (one for family in counter.collect() for one in family.samples):
-                if sample.name.endswith("_total") and sample.value and sample.labels[label] != "ok":
-                    counts[sample.labels[label]] += int(sample.value)
-        return counts
-
-    def forget(self, model: str) -> None:
-        for outcome in _OUTCOMES:
-            self.requests.remove(model, outcome)
-        for metric in (self.seconds, self.batches, self.restarts, self.ready, self.queued):
-            metric.remove(model)
-
-
 class Service:
     def __init__(
         self,
@@ -111,7 +71,7 @@ class Service:
         path: Path,
         settings: DetectorSettings,
         server: ServerSettings,
-        metrics: _Metrics,
+        metrics: Metrics,
         changed: Callable[[], None],
     ) -> None:
         self.name, self.path = name, path
@@ -123,9 +83,7 @@ class Service:
         """When each of the latest answers was given, and how many seconds it took."""
         self._jobs: deque[_Job] = deque()
         self._is_closing = False
-        for outcome in _OUTCOMES:
-            metrics.requests.labels(name, outcome)
-        metrics.restarts.labels(name)
+        metrics.add_model(name)
         workload = Workload(
             server.deadline, _GPU_BATCH, batch, spare_lanes=_LANES - 1, may_idle=True, name=name
         )
@@ -198,6 +156,8 @@ class Service:
             "queued": len(self._jobs),
             "max_queued": self._server.queue,
             "score_threshold": self._settings.detection.score_threshold,
+            # Second models would run on every weak detection, and add detections of their own.
+            "filterable": not self._settings.model.then,
             "requests_per_second": rate,
             "median_ms": median_ms,
             "worker_pid": child.process.pid if child else None,
@@ -218,10 +178,10 @@ class Service:
 
     def _rate_and_median_ms(self) -> tuple[float, float | None]:
         answers, now = self._recent.copy(), time.monotonic()  # Other threads append to it.
-        recent = [pair for pair in answers if now - pair[0] < _RECENT_SECONDS]
+        recent = [pair for pair in answers if now - pair[0] < RECENT_SECONDS]
         if not recent:
             return 0, None
-        span = now - recent[0][0] if len(recent) == _RECENT_REQUESTS else _RECENT_SECONDS
+        span = now - recent[0][0] if len(recent) == _RECENT_REQUESTS else RECENT_SECONDS
         return len(recent) / span, 1000 * statistics.median(seconds for _, seconds in recent)
 
     def _not_ready(self) -> _NotReadyError | None:
@@ -302,17 +262,17 @@ class Service:
             seconds = time.monotonic() - job.arrived
             self._recent.append((time.monotonic(), seconds))
             self._metrics.seconds.labels(self.name).observe(seconds)
-            self._metrics.requests.labels(self.name, "ok").inc()
+            self._metrics.count_outcome(self.name, "ok")
             job.future.set_result(outcome)
         else:
             kind = "bad_input" if isinstance(outcome, InputError) else outcome.outcome
-            self._metrics.requests.labels(self.name, kind).inc()
+            self._metrics.count_outcome(self.name, kind)
             job.future.set_exception(outcome)
 
 
 class Services:
     def __init__(self, settings: DetectorSettings, server: ServerSettings) -> None:
-        self.metrics = _Metrics()
+        self.metrics = Metrics()
         self._settings, self._server = settings.but(conserve_cpu=True), server
         self._by_name: dict[str, Service] = {}
         self._lock, self._changed = threading.Lock(), threading.Event()
@@ -334,7 +294,7 @@ class Services:
         with self._lock:
             self._by_name = {k: v for k, v in self._by_name.items() if v is not service}
         service.close()
-        self.metrics.forget(service.name)
+        self.metrics.remove_model(service.name)
 
     def __iter__(self) -> Iterator[Service]:
         return iter(self._by_name.values())

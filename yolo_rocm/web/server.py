@@ -16,6 +16,7 @@ from aiohttp import web
 
 from yolo_rocm.errors import YoloRocmError, reason
 from yolo_rocm.settings.server import ServerSettings
+from yolo_rocm.system.network import network_address
 from yolo_rocm.system.text import printable
 from yolo_rocm.web.connection import READ_BYTES, Connection, encoded, too_many_connections
 from yolo_rocm.web.replies import RefusedError
@@ -55,7 +56,12 @@ class HttpServer:
                 self.port,
             )
         log.info("Listening on %s", _url(host, self.port))
-        self.local_url = _url("127.0.0.1" if ip_address(host).is_unspecified else host, self.port)
+        if ip_address(host).is_unspecified:
+            if address := network_address():
+                log.info("On the network, it is %s", _url(address, self.port))
+            host = address or "127.0.0.1"
+        self.local_url = _url(host, self.port)
+        """What to open in a browser, on another device too if the server can be reached there."""
 
     def close(self) -> None:
         """Stops accepting, and finishes the requests in flight."""

@@ -17,6 +17,9 @@ const CAUSES = {
   other_site: ["From another site", "It named another host, or came from another site's page."],
 };
 
+const NO_ROOM = ["overloaded", "server_full"];
+const MANY_REQUESTS = 5;
+
 const toneOf = (model) => (!model.answering ? "bad" : model.note ? "warning" : "good");
 
 function stateDetails(model) {
@@ -51,17 +54,39 @@ function modelRow(model) {
   return html("tr", {}, ...cells.map(cell));
 }
 
+const mostFirst = (counts) => Object.entries(counts).sort((a, b) => b[1] - a[1]);
+const wordsFor = (cause) => CAUSES[cause] ?? [cause, ""];
+const number = (count) => count.toLocaleString("en");
+
 function refusalItem([cause, count]) {
-  const [name, advice] = CAUSES[cause] ?? [cause, ""];
-  return html("li", {}, `${name}: ${count.toLocaleString("en")}`, html("small", {}, advice));
+  const [name, advice] = wordsFor(cause);
+  return html("li", {}, `${name}: ${number(count)}`, html("small", {}, advice));
 }
 
-export function showStatus({ ready, models = [], refused = {} }) {
-  if (!ready) say("health", "Not ready", "bad");
-  else if (models.some((model) => model.note)) say("health", "Ready, but on the CPU", "warning");
-  else say("health", "Ready", "good");
-  update(byId("models"), models.map(modelRow));
-  const items = Object.entries(refused).sort((a, b) => b[1] - a[1]).map(refusalItem);
+// Any recent refusal for lack of room, or another cause if it hit most of the recent requests.
+function trouble(recent) {
+  const total = Object.values(recent).reduce((sum, count) => sum + count, 0);
+  const { ok, not_ready, ...refused } = recent; // A model's state tells whether it is ready now.
+  const matters = ([cause, count]) =>
+    NO_ROOM.includes(cause) || (count >= MANY_REQUESTS && 2 * count > total);
+  const [cause, count] = mostFirst(refused).find(matters) ?? [];
+  if (!cause) return null;
+  const text = `${wordsFor(cause)[0]}: ${number(count)} of ${number(total)} recent requests refused`;
+  return [text, 2 * count > total ? "bad" : "warning"];
+}
+
+function headline({ ready, models = [], recent = {} }) {
+  if (!ready) return ["Not ready", "bad"];
+  const isOnCpu = models.some((model) => model.note);
+  return trouble(recent) ?? (isOnCpu ? ["Ready, but on the CPU", "warning"] : ["Ready", "good"]);
+}
+
+export const hasRoom = ({ recent = {} }) => !NO_ROOM.some((cause) => recent[cause]);
+
+export function showStatus(health) {
+  say("health", ...headline(health));
+  update(byId("models"), (health.models ?? []).map(modelRow));
+  const items = mostFirst(health.refused ?? {}).map(refusalItem);
   update(byId("refused"), items.length ? items : [html("li", {}, "None")]);
   byId("status").hidden = false;
 }

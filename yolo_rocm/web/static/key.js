@@ -3,6 +3,7 @@
 import { byId, say } from "./elements.js";
 
 const WRONG_KEY = "That key is wrong. Check it, and enter it again.";
+const NOT_IN_HEADERS = /[\x00-\x08\x0a-\x1f\x7f]/;
 const otherTabs = new BroadcastChannel("key"); // Only pages of this server can hear it.
 const remember = byId("remember");
 
@@ -28,7 +29,7 @@ function keep(value) {
   key = value;
   store("sessionStorage", key);
   if (key && remember.checked) store("localStorage", key);
-  byId("key-storage").hidden = !key;
+  byId("key-storage").classList.toggle("has-key", Boolean(key));
 }
 
 export function rejectKey() {
@@ -40,7 +41,7 @@ export function rejectKey() {
 function take(text) {
   say("key-error", "");
   keep(text.trim());
-  if (/[\x00-\x1f\x7f]/.test(key)) rejectKey(); // A header cannot hold these.
+  if ((text && !key) || NOT_IN_HEADERS.test(key)) rejectKey();
 }
 
 // The key is then taken out of the address, where it would be seen or bookmarked.
