@@ -1,13 +1,17 @@
 """A stand-in for the engine of `watch`, behind its real page."""
 
+import threading
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 
+from tests.support.deliveries import delivering, event
 from tests.support.serving import PATIENCE_SECONDS
+from yolo_rocm.outputs.records import iso_time
 from yolo_rocm.settings.regions import parse_regions
 from yolo_rocm.settings.server import ServerSettings
 from yolo_rocm.watch.page import Routes
@@ -22,6 +26,23 @@ REGIONS = parse_regions(
 
 def jpeg(rgb):
     return cv2.imencode(".jpg", np.full((*SIZE, 3), rgb[::-1], np.uint8))[1].tobytes()
+
+
+def visit(track, start, camera="door", label="person", **more):
+    """The six events of an object that crosses the gate and the porch in five seconds."""
+    steps = [
+        {"type": "appear"},
+        {"type": "cross", "line": "gate", "direction": "in"},
+        {"type": "enter", "zone": "porch"},
+        {"type": "exit", "zone": "porch", "dwell": 1.0},
+        {"type": "cross", "line": "gate", "direction": "out"},
+        {"type": "leave"},
+    ]
+    common = {"source": camera, "label": label, "snapshot": f"{camera}/{track}.jpg", **more}
+    return [
+        event(track, **common, **step, wall_time=iso_time(start + second))
+        for second, step in enumerate(steps)
+    ]
 
 
 def working_camera(name):
@@ -43,6 +64,23 @@ class State:
         self.events, self.snapshots, self.problems = [], {}, {}
         self.asked = []
         """The names of the pictures and snapshots that were read."""
+        self.sides = []
+        """The sizes that live pictures were asked for in."""
+        self._stalls = {}
+
+    @contextmanager
+    def stalling(self, kind):
+        """Meanwhile, each "picture" or "snapshot" waits. Yields an event, set once one does."""
+        reached, released = self._stalls[kind] = threading.Event(), threading.Event()
+        try:
+            yield reached
+        finally:
+            released.set()
+
+    def _stall(self, kind):
+        if stall := self._stalls.get(kind):
+            stall[0].set()
+            stall[1].wait()
 
     def change(self, name, **fields):
         self.statuses[name] = replace(self.statuses[name], **fields)
@@ -58,6 +96,8 @@ class State:
 
     def picture(self, camera, side):
         self.asked.append(camera)
+        self.sides.append(side)
+        self._stall("picture")
         return None if self.statuses[camera].problem else self.pictures[camera]
 
     def recent_events(self):
@@ -65,6 +105,7 @@ class State:
 
     def snapshot(self, name):
         self.asked.append(name)
+        self._stall("snapshot")
         return self.snapshots.get(name)
 
     def outputs(self):
@@ -73,7 +114,9 @@ class State:
 
 @contextmanager
 def shown(state, port=0, **options):
-    """Yields the page's server, with its `url`."""
-    with closing(HttpServer(Routes(state), ServerSettings(port=port, **options))) as server:
-        server.url = f"http://127.0.0.1:{server.port}/"
-        yield server
+    """Yields the page's server, with its `url`. `state.log(records)` adds to a real history."""
+    with TemporaryDirectory() as folder, delivering(folder=folder) as delivery:
+        state.history, state.log = delivery.history, delivery.log
+        with closing(HttpServer(Routes(state), ServerSettings(port=port, **options))) as server:
+            server.url = f"http://127.0.0.1:{server.port}/"
+            yield server

@@ -1,14 +1,18 @@
 """The routes of `watch`, without a browser."""
 
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from urllib.parse import urlencode
 
 import pytest
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.serving import PATIENCE_SECONDS, request
-from tests.support.watch_state import State, shown
+from tests.support.watch_state import State, jpeg, shown
+from yolo_rocm.settings.regions import parse_regions
 
 ODD_NAME = "../a b/é?&#%+"
 WITH_KEY = {"Authorization": "Bearer s3cret"}
@@ -60,7 +64,8 @@ def test_the_status_never_gives_a_failure_as_an_empty_scene(get, state):
     state.change(ODD_NAME, problem="It is off.", size=None, occupancy={})
     door, other = get("/v1/status").json()["cameras"]
     assert (door["width"], door["height"]) == (640, 360)
-    assert door["regions"][0] == {"kind": "line", "name": "gate", "points": [[320, 0], [320, 360]]}
+    gate = {"kind": "line", "name": "gate", "points": [[320, 0], [320, 360]], "is_outside": False}
+    assert door["regions"][0] == gate
     assert door["regions"][1]["points"] == [[64, 180], [256, 180], [256, 324], [64, 324]]
     assert {"zone": "porch", "label": "person", "count": 1} in door["occupancy"]
     assert {"region": "gate", "label": "person", "way": "in", "count": 7} in other["totals"]
@@ -76,6 +81,34 @@ def test_pictures_and_snapshots(get, state):
     state.change("door", problem="It is off.")
     reply = get("/v1/picture", camera="door")
     assert (reply.status, reply.json()["error"]) == (503, "It is off.")
+
+
+def test_the_status_says_since_when_and_what_is_outside_and_can_leave_out_events(get, state):
+    state.events = [{"type": "appear"}]
+    shed = parse_regions(zones={"shed": [700, 10, 800, 90]})
+    state.change("door", problem="It is off.", problem_since=1748779387.25, regions=shed)
+    door, other = get("/v1/status").json()["cameras"]
+    assert datetime.fromisoformat(door["problem_since"]).timestamp() == 1748779387.25
+    assert (door["regions"][0]["is_outside"], other["problem_since"]) == (True, None)
+    assert get("/v1/status").json()["events"] == state.events
+    assert "events" not in get("/v1/status", events=0).json()
+    assert get("/v1/status", events="no").status == 400
+
+
+def test_pictures_and_snapshots_come_in_the_size_asked_for(get, state):
+    state.snapshots["a.jpg"] = jpeg((0, 200, 0))
+    for side in ("", 320, 5000):
+        get("/v1/picture", camera="door", side=side)
+    assert state.sides == [1280, 320, 1280]
+    small = get("/v1/snapshot", name="a.jpg", side=160, crop=1).body
+    assert Image.open(io.BytesIO(small)).size == (160, 90)
+    for side in ("0", "-20", "1e3", "big", "²²"):
+        for path in ("/v1/picture", "/v1/snapshot"):
+            reply = get(path, camera="door", name="a.jpg", side=side)
+            assert (reply.status, f'"side" cannot be "{side}"' in reply.json()["error"]) == (
+                400,
+                True,
+            )
 
 
 def test_a_slow_picture_holds_up_no_other_route(get, state):

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
@@ -17,9 +18,13 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from yolo_rocm.errors import OutputError, YoloRocmError
+from yolo_rocm.outputs.records import iso_time
+from yolo_rocm.settings.regions import Region
 from yolo_rocm.settings.server import ServerSettings
+from yolo_rocm.types import Size
 from yolo_rocm.watch.folder import reading_state, save_state
-from yolo_rocm.watch.jpegs import LONGEST_SIDE
+from yolo_rocm.watch.history_routes import history_routes
+from yolo_rocm.watch.jpegs import LONGEST_SIDE, reduced
 from yolo_rocm.watch.region_routes import region_routes
 from yolo_rocm.watch.status import CameraStatus, WatchState
 from yolo_rocm.web.replies import RefusedError, json_response, response
@@ -31,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _PICTURES_AT_ONCE = 2
 """However many pages are open, the other cores are left to detection."""
+_LEAST_SIDE = 16
 
 
 def start_page(state: WatchState, settings: ServerSettings, folder: Path) -> HttpServer:
@@ -67,6 +73,8 @@ class Routes(RouteTable):
     def __init__(self, state: WatchState) -> None:
         self._state = state
         self._picture_slots = asyncio.Semaphore(_PICTURES_AT_ONCE)
+        # Snapshots queue apart, so that a page of thumbnails delays no live picture.
+        self._snapshot_slot = asyncio.Lock()
         registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(_Metrics(state))
@@ -77,6 +85,7 @@ class Routes(RouteTable):
             "/v1/status": {"GET": self._status},
             "/v1/picture": {"GET": self._picture},
             "/v1/snapshot": {"GET": self._snapshot},
+            **history_routes(state.history),
             **region_routes(state),
         }
         super().__init__(table, "Open / in a browser, or get /v1/status.")
@@ -93,33 +102,37 @@ class Routes(RouteTable):
 
     async def _status(self, request: Request) -> web.Response:
         request.check_key()
-        return json_response(await asyncio.to_thread(self._status_record))
+        with_events = _switch(request, "events", default=True)
+        return json_response(await asyncio.to_thread(self._status_record, with_events))
 
-    def _status_record(self) -> dict[str, object]:
+    def _status_record(self, with_events: bool) -> dict[str, object]:
         return {
             "cameras": [_camera_record(camera) for camera in self._state.cameras()],
             "outputs": _listed(self._state.outputs()),
-            "events": self._state.recent_events(),
+            **({"events": self._state.recent_events()} if with_events else {}),
         }
 
     async def _picture(self, request: Request) -> web.Response:
         request.check_key()
-        name = (await self._camera(request.query("camera"))).name
-        if jpeg := await self._jpeg(lambda one: self._state.picture(one, LONGEST_SIDE), name):
+        name, side = (await self._camera(request.query("camera"))).name, _side(request)
+        async with self._picture_slots:
+            jpeg = await asyncio.to_thread(self._state.picture, name, side or LONGEST_SIDE)
+        if jpeg:
             return response(jpeg, "image/jpeg")
         problem = (await self._camera(name)).problem or "It has no picture yet."
         raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, problem)
 
     async def _snapshot(self, request: Request) -> web.Response:
         request.check_key()
-        if jpeg := await self._jpeg(self._state.snapshot, request.query("name")):
+        side, is_cropped = _side(request), _switch(request, "crop", default=False)
+        async with self._snapshot_slot:
+            jpeg = await asyncio.to_thread(self._state.snapshot, request.query("name"))
+            if jpeg and (side or is_cropped):
+                jpeg = await asyncio.to_thread(reduced, jpeg, side or LONGEST_SIDE, is_cropped)
+        if jpeg:
             return response(jpeg, "image/jpeg")
         hint = 'Give an event\'s "snapshot". Old ones are deleted.'
         raise RefusedError(HTTPStatus.NOT_FOUND, "There is no such snapshot.", hint)
-
-    async def _jpeg(self, read: Callable[[str], bytes | None], name: str) -> bytes | None:
-        async with self._picture_slots:
-            return await asyncio.to_thread(read, name)
 
     async def _camera(self, name: str) -> CameraStatus:
         cameras = {camera.name: camera for camera in await asyncio.to_thread(self._state.cameras)}
@@ -155,12 +168,29 @@ class _Metrics(Collector):
         yield from (up, rate, present, today, output_up)
 
 
+def _side(request: Request) -> int | None:
+    if not (text := request.query("side")):
+        return None
+    if not re.fullmatch("[0-9]{1,6}", text) or int(text) < _LEAST_SIDE:
+        hint = f"Give the picture's longer side in pixels, from {_LEAST_SIDE} up."
+        raise RefusedError(HTTPStatus.BAD_REQUEST, f'"side" cannot be "{text[:60]}".', hint)
+    return min(int(text), LONGEST_SIDE)
+
+
+def _switch(request: Request, name: str, default: bool) -> bool:
+    if (text := request.query(name)) not in ("", "0", "1"):
+        message = f'"{name}" cannot be "{text[:60]}".'
+        raise RefusedError(HTTPStatus.BAD_REQUEST, message, "Give 0 or 1.")
+    return text == "1" if text else default
+
+
 def _listed(problems: dict[str, str | None]) -> list[dict[str, str | None]]:
     return [{"name": name, "problem": problem} for name, problem in problems.items()]
 
 
 def _camera_record(camera: CameraStatus) -> dict[str, Any]:
     height, width = camera.size or (None, None)
+    since = camera.problem_since if camera.problem else None
     occupancy = [
         {"zone": zone, "label": label, "count": count}
         for zone, counts in camera.occupancy.items()
@@ -169,23 +199,24 @@ def _camera_record(camera: CameraStatus) -> dict[str, Any]:
     return {
         "name": camera.name,
         "problem": camera.problem,
+        "problem_since": iso_time(since) if since else None,
         "width": width,
         "height": height,
         "frames_per_second": round(camera.frames_per_second, 2),
         "labels": camera.labels,
-        "regions": [
-            {
-                "kind": region.kind,
-                "name": region.name,
-                "points": np.round(region.in_pixels(camera.size), 2).tolist()
-                if camera.size
-                else None,
-            }
-            for region in camera.regions
-        ],
+        "regions": [_region_record(region, camera.size) for region in camera.regions],
         "occupancy": None if camera.problem else occupancy,
         "totals": [
             {"region": region, "label": label, "way": way, "count": count}
             for (region, label, way), count in camera.totals.items()
         ],
+    }
+
+
+def _region_record(region: Region, size: Size | None) -> dict[str, object]:
+    return {
+        "kind": region.kind,
+        "name": region.name,
+        "points": np.round(region.in_pixels(size), 2).tolist() if size else None,
+        "is_outside": region.is_outside(size) if size else None,
     }

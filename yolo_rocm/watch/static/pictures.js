@@ -2,52 +2,67 @@
 
 import { call } from "./client.js";
 import { html, svg, update } from "./elements.js";
-import { shape } from "./shapes.js";
+import { shapes } from "./shapes.js";
+import { moment } from "./times.js";
 
-const PATIENCE_MS = 5000;
-const AT_ONCE = 3; // A browser opens six connections to a server, and the status needs one.
+const PATIENCE_MS = 15000;
+const STALE_MS = 2500;
+// A live picture that takes longer than the first is followed by a smaller one.
+const [SLOW_MS, QUICK_MS] = [700, 350];
+const [LEAST_SIDE, LARGEST_SIDE] = [240, 1280];
 
-const waiting = [];
-let running = 0;
+// Runs at most `count` tasks at once.
+function queue(count) {
+  const waiting = [];
+  return async (task) => {
+    if (count) count--;
+    else await new Promise((resolve) => waiting.push(resolve));
+    try {
+      return await task();
+    } finally {
+      if (waiting.length) waiting.shift()();
+      else count++;
+    }
+  };
+}
 
-// Gives `bitmap` or `error`, or neither if the picture is no longer wanted when its turn comes.
-export async function fetchPicture(route, query, isWanted = () => true) {
-  if (running < AT_ONCE) running++;
-  else await new Promise((resolve) => waiting.push(resolve));
+// A browser opens six connections to a server. With a queue each, live pictures never wait for
+// thumbnails, and one connection is left for the status.
+const live = queue(3);
+export const inBackground = queue(2);
+
+// Gives the JPEG as `image` and decoded as `bitmap`, or else `error`.
+export async function fetchPicture(route, query) {
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const reply = await call(`${route}?${new URLSearchParams(query)}`, { signal });
+  if (reply.aborted) return { error: `The picture took over ${PATIENCE_MS / 1000} s to come.` };
   try {
-    if (!isWanted()) return {};
-    const signal = AbortSignal.timeout(PATIENCE_MS);
-    const reply = await call(`${route}?${new URLSearchParams(query)}`, { signal });
-    if (signal.aborted) return { error: `The picture took over ${PATIENCE_MS / 1000} s to come.` };
-    return reply.error ? reply : { bitmap: await createImageBitmap(reply.image) };
+    return reply.error ? reply : { ...reply, bitmap: await createImageBitmap(reply.image) };
   } catch {
     return { error: "The picture is damaged." };
-  } finally {
-    if (waiting.length) waiting.shift()();
-    else running--;
   }
 }
 
-// The canvas holds no more pixels than the screen shows at `width`.
-export function paint(canvas, bitmap, width = Infinity) {
-  const scale = Math.min(1, (width * devicePixelRatio) / bitmap.width);
-  canvas.width = Math.ceil(bitmap.width * scale);
-  canvas.height = Math.ceil(bitmap.height * scale);
-  const context = canvas.getContext("2d");
-  context.imageSmoothingQuality = "high";
-  context.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
+export function paint(canvas, bitmap) {
+  [canvas.width, canvas.height] = [bitmap.width, bitmap.height];
+  canvas.getContext("2d").drawImage(bitmap, 0, 0);
   bitmap.close();
+  return canvas;
 }
 
-// A camera's live picture under its regions. Whenever it is not being refreshed, it is covered.
+// A camera's live picture under its regions. Whenever it is not being refreshed, it is covered,
+// and while the next one is late, it says how old it is.
 export class Screen {
   canvas = html("canvas", { role: "img" });
   regions = svg("svg", { "aria-hidden": true });
   cover = html("p", { class: "cover" });
-  element = html("div", { class: "screen" }, this.canvas, this.regions, this.cover);
+  age = html("p", { class: "age", hidden: "" });
+  element = html("div", { class: "screen" }, this.canvas, this.regions, this.age, this.cover);
   #camera = null;
   #isInView = false;
   #run = null;
+  #side = LARGEST_SIDE; // The most that the link has lately carried in time.
+  #ageTimer = null;
 
   constructor(intervalMs, isAllowed, onLayout = () => {}) {
     Object.assign(this, { intervalMs, isAllowed, onLayout });
@@ -79,17 +94,28 @@ export class Screen {
     const view = this.view;
     if (!view) return;
     this.regions.setAttribute("viewBox", `0 0 ${view.width} ${view.height}`);
-    update(this.regions, this.#camera.regions.map((region) => shape(region, view)));
+    update(this.regions, shapes(this.#camera.regions, view));
     this.onLayout();
   }
 
   #coverWith(problem) {
+    const since = this.#camera?.problem_since;
     const parts = problem
-      ? [html("strong", {}, "Unavailable"), html("small", {}, problem)]
+      ? [html("strong", {}, since ? `Unavailable since ${moment(since)}` : "Unavailable"), html("small", {}, problem)]
       : [html("span", {}, this.isAllowed() ? "Loading…" : "Paused")];
     update(this.cover, parts);
     this.cover.classList.toggle("bad", Boolean(problem));
     this.cover.hidden = false;
+    clearTimeout(this.#ageTimer);
+    this.age.hidden = true;
+  }
+
+  #showAge(takenAt) {
+    const age = performance.now() - takenAt;
+    this.age.hidden = age < STALE_MS;
+    this.age.textContent = `Delayed: this picture is ${Math.round(age / 1000)} s old`;
+    clearTimeout(this.#ageTimer);
+    this.#ageTimer = setTimeout(() => this.#showAge(takenAt), 500);
   }
 
   #startOrStop() {
@@ -101,16 +127,28 @@ export class Screen {
     if (isWanted) this.#refresh(this.#run);
   }
 
+  // Asks for no more pixels than the screen shows, or than the link carries in time.
   async #refresh(run) {
-    const isCurrent = () => run === this.#run;
-    if (!isCurrent()) return;
-    const start = performance.now();
-    const query = { camera: this.#camera.name };
-    const { bitmap, error } = await fetchPicture("v1/picture", query, isCurrent);
-    if (!isCurrent()) return bitmap?.close();
-    if (error) this.#coverWith(error);
-    else paint(this.canvas, bitmap, this.element.clientWidth);
-    this.cover.hidden = !error;
-    setTimeout(() => this.#refresh(run), this.intervalMs - (performance.now() - start));
+    const [start, view] = [performance.now(), this.view];
+    if (run !== this.#run) return;
+    const shown = view ? (Math.max(view.width, view.height) / view.unit) * devicePixelRatio : Infinity;
+    const side = Math.ceil(Math.max(LEAST_SIDE, Math.min(shown, this.#side)));
+    const { bitmap, error, askedAt } = await live(async () => {
+      if (run !== this.#run) return {};
+      return { askedAt: performance.now(), ...(await fetchPicture("v1/picture", { camera: this.#camera.name, side })) };
+    });
+    if (run !== this.#run) return bitmap?.close();
+    const spent = performance.now() - start;
+    // A JPEG's bytes grow with the square of its side.
+    const growth = spent > SLOW_MS ? 0.9 * Math.sqrt(SLOW_MS / spent) : spent < QUICK_MS ? 1.15 : 1;
+    this.#side = Math.min(LARGEST_SIDE, side * growth);
+    if (error) {
+      this.#coverWith(error);
+    } else {
+      paint(this.canvas, bitmap);
+      this.cover.hidden = true;
+      this.#showAge(askedAt);
+    }
+    setTimeout(() => this.#refresh(run), this.intervalMs - spent);
   }
 }
