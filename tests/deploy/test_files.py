@@ -100,6 +100,15 @@ def test_watchs_state_directory_is_private():
     assert {"StateDirectoryMode=0700", "UMask=0077"} <= set(lines)
 
 
+def test_watch_may_be_let_to_write_its_config_as_the_docs_say():
+    config = (DEPLOY / "watch.conf").read_text().partition("yolo-rocm watch ")[2].split()[0]
+    lines = (DEPLOY / "watch-save.conf").read_text().splitlines()
+    settings = dict(line.split("=") for line in lines if "=" in line)
+    assert settings["ReadWritePaths"] == config.rpartition("/")[0]
+    steps = (DEPLOY.parent / "docs/deploy.md").read_text()
+    assert f"chgrp {settings['SupplementaryGroups']} {config} " in steps
+
+
 def test_the_server_has_time_to_drain():
     drain = 2 * ServerSettings.deadline + 5
     assert settings_of(shlex.split(unit("ExecStart"))[1:])["deadline"] == ServerSettings.deadline

@@ -233,3 +233,9 @@ def test_check_replaces_only_its_own_stills(model):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("yolo_rocm.cli.watch.find_spec", lambda name: name != "paho")
     assert "paho-mqtt" in error_of("watch", save(DOOR + "mqtt: {host: 127.0.0.1}"))
+
+
+def test_a_video_in_place_of_the_config_is_told_how_to_be_watched():
+    clip = videos.save([scenes.two_squares()] * 3, "clip.mp4")
+    suggested = error_of("watch", clip, status=2).rpartition('can be "')[2].partition('"')[0]
+    assert [camera.name for camera in read(suggested).cameras] == ["clip"]

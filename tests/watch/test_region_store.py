@@ -72,6 +72,9 @@ page: false
     url: {URL}
     lines: ~
     ignore: {{clock: '0,0,9,9'}}
+  shed:
+    url: {URL}
+    ignore: ${{PORCH}}
 """,
     "flow": f"""cameras:
   door: {{url: "{URL}", zones: {{a: [0,0,1,1], b: [0,0,9,9],}}, ignore: []}}

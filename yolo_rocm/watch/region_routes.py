@@ -123,7 +123,7 @@ def _id(region: Region) -> str:
 
 
 def _flags(regions: tuple[Region, ...]) -> str:
-    words = []
+    words: list[str] = []
     for one in regions:
         words += _FLAGS[one.kind], f"{one.name}=" * one.is_counted + ",".join(numbers(one))
     return shlex.join(words)

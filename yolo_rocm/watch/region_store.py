@@ -13,7 +13,7 @@ from yolo_rocm.watch.region_text import Change, ConfigText, Step, plain_step
 
 log = logging.getLogger(__name__)
 
-_BY_HAND = "Make the change by hand, as shown, and restart watch."
+_BY_HAND = "Change it by hand, with the text that this page gives, and restart watch."
 
 
 class RegionStore:
@@ -93,7 +93,7 @@ class RegionStore:
             raise OutputError(f'"{self._path}" is read-only, so nothing can be saved.', _BY_HAND)
         if read_bytes(self._path) != self._data:
             cause = f'"{self._path}" was edited after watch read it, so nothing can be saved.'
-            raise OutputError(cause, "Restart watch, or make the change by hand, as shown.")
+            raise OutputError(cause, "Restart watch, or use the text that this page gives.")
 
 
 def changed_elsewhere() -> OutputError:

@@ -101,7 +101,12 @@ class ConfigText:
     def _entries(self, camera: str, key: str) -> dict[Any, Any]:
         """As they are written, by name or by number."""
         place = self._cameras[camera].children.get(key)
-        return dict(areas(_written(place))) if place else {}
+        if not (place and place.value):
+            return {}
+        if isinstance(written := _written(place), dict):
+            return written
+        is_one_area = list(areas(place.value).values()) != place.value
+        return dict(enumerate([written] if is_one_area else written))
 
     def _owning(self, camera: str, key: str) -> "ConfigText":
         """With the camera's entries listed under its own key, and none merged in."""

@@ -131,7 +131,8 @@ class YamlText:
                 dash = first.start if node.is_flow else self.text.rfind("-", 0, first.start)
                 node.items[len(node.items)] = item = Item(dash, None, first, node)
             node.end = item.value.end
-        node.end = inner.end_mark.index if node.is_flow else node.end
+        if node.is_flow and inner.end_mark:
+            node.end = inner.end_mark.index
         return node
 
     def _spliced(self, start: int, end: int, new: str) -> "YamlText":
@@ -146,7 +147,7 @@ class YamlText:
         first = next(item for node in nested for item in node.items.values() if item.key)
         indent = outer + self._indent(first.start).removeprefix(self._indent(self._root.start))
         items = value.items() if isinstance(value, dict) else ((None, one) for one in value)
-        return "".join(f"\n{indent}{self._block_item(*item, indent)}" for item in items)
+        return "".join(f"\n{indent}{self._block_item(key, one, indent)}" for key, one in items)
 
     def _block_item(self, key: str | None, value: Any, indent: str) -> str:
         if key is None:

@@ -70,14 +70,12 @@ export class Board {
     if (!view) return;
     const inPixels = (points) => points.map(([x, y]) => [x * view.width, y * view.height]);
     const points = this.#gesture?.points ?? this.#draft?.points ?? [];
-    const drawn = points.length > 1 ? [{ ...this.#draft, points }] : [];
+    const drawn = points.length > 1 ? [{ ...this.#draft, points, isDraft: true }] : [];
     const all = [...this.#regions, ...drawn].map((one) => ({ ...one, points: inPixels(corners(one)) }));
-    const groups = shapes(all, view);
-    if (drawn.length) groups.at(-1).classList.add("drawn");
     const handles = inPixels(points).map(([cx, cy]) => svg("circle", { cx, cy, r: 6 * view.unit }));
     this.layer.setAttribute("viewBox", `0 0 ${view.width} ${view.height}`);
     // A touch ends if the element under the finger is replaced, so only the layer takes touches.
-    update(this.layer, [svg("g", { "pointer-events": "none" }, ...groups, ...handles)]);
+    update(this.layer, [svg("g", { "pointer-events": "none" }, ...shapes(all, view), ...handles)]);
   }
 
   #pointAt({ clientX, clientY }) {

@@ -109,7 +109,7 @@ async function changed(message = null) {
   const reply = await post("regions/preview");
   if (thisPreview !== latestPreview) return;
   preview = reply;
-  if (!reply.error) saved.problem = reply.problem;
+  if (!reply.error) saved = { ...saved, problem: reply.problem };
   if (reply.problem) byId("by-hand").open = true;
   show();
 }
@@ -152,7 +152,7 @@ function listItem(region) {
 
 function offer({ advice, text }, rows = text.trimEnd().split("\n").length + 1) {
   const field = html("textarea", { readonly: "", rows, "aria-label": "Text to copy" }, text);
-  return html("div", { class: "offer" }, html("p", {}, advice), ...(text ? [field, html("button", {}, "Copy")] : []));
+  return html("div", { class: "offer" }, html("p", {}, advice), ...(text ? [html("button", {}, "Copy"), field] : []));
 }
 
 function show() {
@@ -188,8 +188,8 @@ function freeName(kind) {
 
 // navigator.clipboard is absent over plain http from another machine, and this works everywhere.
 function copy(button) {
-  button.previousElementSibling.focus();
-  button.previousElementSibling.select();
+  button.nextElementSibling.focus();
+  button.nextElementSibling.select();
   button.textContent = document.execCommand("copy") ? "Copied" : "Copy it by hand";
 }
 

@@ -64,23 +64,25 @@ function line(name, points, [x, y], unit) {
   };
 }
 
-// A group for each region, in order. That of a region outside the picture is empty.
+// The regions' outlines, and over them their names. One outside the picture has neither.
 export function shapes(regions, view) {
   const caption = captioner(view);
   const inside = ([x, y]) => [clamp(x, 0, view.width), clamp(y, 0, view.height)];
-  const groups = regions.map(({ kind }) => svg("g", { class: CLASSES[kind] }));
-  const names = [];
-  regions.forEach(({ kind, name, points }, index) => {
-    if (isOutside({ points }, view)) return;
-    const centre = middle(points.map(inside));
-    const { strokes, tip, place } =
-      kind === "line"
-        ? line(name, points, centre, view.unit)
-        : { strokes: outlined("polygon", points), place: centre };
-    groups[index].append(...strokes, ...(tip ? [caption("in", tip)] : []));
-    names.push([groups[index], kind === "ignored area" ? "ignored" : name, place]);
-  });
-  // Names come last, so that each "in" stays at its arrow.
-  for (const [group, name, place] of names) if (name) group.append(caption(name, place));
-  return groups;
+  const drawings = regions
+    .filter((region) => !isOutside(region, view))
+    .map(({ kind, name, points, isDraft }) => {
+      const centre = middle(points.map(inside));
+      const area = { strokes: outlined("polygon", points), place: centre };
+      return {
+        ...(kind === "line" ? line(name, points, centre, view.unit) : area),
+        name: kind === "ignored area" ? "ignored" : name,
+        group: (...parts) => svg("g", { class: CLASSES[kind] + (isDraft ? " drawn" : "") }, ...parts),
+      };
+    });
+  // Names are placed last, so that each "in" stays at its arrow.
+  return [
+    ...drawings.map(({ group, strokes }) => group(...strokes)),
+    ...drawings.filter(({ tip }) => tip).map(({ group, tip }) => group(caption("in", tip))),
+    ...drawings.map(({ group, name, place }) => group(caption(name, place))),
+  ];
 }
