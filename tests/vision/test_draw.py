@@ -95,3 +95,7 @@ def test_a_polygon_replaces_the_upright_box(top):
     is_drawn = (drawn_with(polygons=polygon) != 100).any(axis=2)
     assert is_drawn[140, 140]
     assert not is_drawn[170:, :40].any()
+
+
+def test_a_box_that_starts_above_the_picture_has_its_label_inside():
+    assert ink(drawn((300, 300), (-20, -50, 100, 100))) > 0

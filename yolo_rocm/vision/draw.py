@@ -216,7 +216,8 @@ def _place_label(canvas: Image, label: Array, left: int, box_top: int) -> None:
         size = max(1, int(label.shape[1] * fit)), max(1, int(label.shape[0] * fit))
         label = cv2.resize(label, size, interpolation=cv2.INTER_AREA)
     height, width = label.shape[:2]
-    top = box_top - height if box_top >= height else min(box_top, canvas_height - height)
+    top = box_top - height if box_top >= height else box_top
+    top = max(0, min(top, canvas_height - height))
     left = max(0, min(left, canvas_width - width))
     canvas[top : top + height, left : left + width] = label
 

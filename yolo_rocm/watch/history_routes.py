@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from http import HTTPStatus
@@ -52,20 +52,20 @@ def history_routes(history: History) -> Table:
 
 
 def _events(history: History, request: Request) -> web.Response:
-    kind = _choice(request, "type", get_args(EventType))
-    search = _search(request, kind, _whole(request, "object"))
+    kind = request.choice("type", get_args(EventType))
+    search = _search(request, kind, request.whole_number("object"))
     return _page_response("events", history.events(search, *_paging(request)))
 
 
 def _objects(history: History, request: Request) -> web.Response:
-    search = _search(request, object=_whole(request, "id"))
-    oldest_first = _choice(request, "order", ("newest", "oldest")) == "oldest"
+    search = _search(request, object=request.whole_number("id"))
+    oldest_first = request.choice("order", ("newest", "oldest")) == "oldest"
     return _page_response("objects", history.objects(search, *_paging(request), oldest_first))
 
 
 def _counts(history: History, request: Request) -> web.Response:
-    by_day = _choice(request, "interval", ("hour", "day")) == "day"
-    is_csv = _choice(request, "format", ("json", "csv")) == "csv"
+    by_day = request.choice("interval", ("hour", "day")) == "day"
+    is_csv = request.choice("format", ("json", "csv")) == "csv"
     counts = history.counts(_search(request), by_day, _zone(request))
     if not is_csv:
         return json_response(counts)
@@ -103,26 +103,12 @@ def _search(request: Request, type: str = "", object: int | None = None) -> Sear
 
 
 def _paging(request: Request) -> tuple[int, Position | None]:
-    limit = _whole(request, "limit", MAX_PAGE_SIZE) or PAGE_SIZE
+    limit = request.whole_number("limit", most=MAX_PAGE_SIZE) or PAGE_SIZE
     if not (text := request.query("page")):
         return limit, None
     if not (match := re.fullmatch(r"(-?[0-9]{1,18})\.([0-9]{1,18})", text)):
-        raise _refusal(request, "page", 'Give the "next" of the page before.')
+        raise request.refusal("page", 'Give the "next" of the page before.')
     return limit, (int(match[1]), int(match[2]))
-
-
-def _whole(request: Request, name: str, most: int = 10**15) -> int | None:
-    if not (text := request.query(name)):
-        return None
-    if not (re.fullmatch("[0-9]{1,18}", text) and 1 <= int(text) <= most):
-        raise _refusal(request, name, f"Give a whole number from 1 to {most:,}.")
-    return int(text)
-
-
-def _choice(request: Request, name: str, choices: Collection[str]) -> str:
-    if (text := request.query(name)) and text not in choices:
-        raise _refusal(request, name, f"Give one of: {', '.join(choices)}.")
-    return text
 
 
 def _time(request: Request, name: str) -> datetime | None:
@@ -138,15 +124,11 @@ def _time(request: Request, name: str) -> datetime | None:
         if 1900 <= moment.year < 9000:
             return moment.astimezone(UTC)
     hint = "Give a time such as 2025-06-01T14:00:00+02:00, a date, or seconds since 1970."
-    raise _refusal(request, name, hint)
+    raise request.refusal(name, hint)
 
 
 def _zone(request: Request) -> tzinfo | None:
     try:
         return ZoneInfo(name) if (name := request.query("timezone")) else None
     except (ValueError, LookupError, OSError):
-        raise _refusal(request, "timezone", "Give a name such as Europe/Paris.") from None
-
-
-def _refusal(request: Request, name: str, hint: str) -> SettingError:
-    return SettingError(f'"{name}" cannot be "{request.query(name)[:60]}".', hint)
+        raise request.refusal("timezone", "Give a name such as Europe/Paris.") from None

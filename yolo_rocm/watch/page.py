@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +25,8 @@ from yolo_rocm.watch.folder import reading_state, save_state
 from yolo_rocm.watch.history_routes import history_routes
 from yolo_rocm.watch.jpegs import LONGEST_SIDE, reduced
 from yolo_rocm.watch.region_routes import region_routes
-from yolo_rocm.watch.status import CameraStatus, WatchState
+from yolo_rocm.watch.state import WatchState
+from yolo_rocm.watch.status import CameraStatus
 from yolo_rocm.web.replies import RefusedError, json_response, response
 from yolo_rocm.web.request import Request
 from yolo_rocm.web.routing import RouteTable, Table, metrics_handler, page_routes
@@ -102,7 +102,7 @@ class Routes(RouteTable):
 
     async def _status(self, request: Request) -> web.Response:
         request.check_key()
-        with_events = _switch(request, "events", default=True)
+        with_events = request.choice("events", ("0", "1")) != "0"
         return json_response(await asyncio.to_thread(self._status_record, with_events))
 
     def _status_record(self, with_events: bool) -> dict[str, object]:
@@ -124,7 +124,7 @@ class Routes(RouteTable):
 
     async def _snapshot(self, request: Request) -> web.Response:
         request.check_key()
-        side, is_cropped = _side(request), _switch(request, "crop", default=False)
+        side, is_cropped = _side(request), request.choice("crop", ("0", "1")) == "1"
         async with self._snapshot_slot:
             jpeg = await asyncio.to_thread(self._state.snapshot, request.query("name"))
             if jpeg and (side or is_cropped):
@@ -169,19 +169,8 @@ class _Metrics(Collector):
 
 
 def _side(request: Request) -> int | None:
-    if not (text := request.query("side")):
-        return None
-    if not re.fullmatch("[0-9]{1,6}", text) or int(text) < _LEAST_SIDE:
-        hint = f"Give the picture's longer side in pixels, from {_LEAST_SIDE} up."
-        raise RefusedError(HTTPStatus.BAD_REQUEST, f'"side" cannot be "{text[:60]}".', hint)
-    return min(int(text), LONGEST_SIDE)
-
-
-def _switch(request: Request, name: str, default: bool) -> bool:
-    if (text := request.query(name)) not in ("", "0", "1"):
-        message = f'"{name}" cannot be "{text[:60]}".'
-        raise RefusedError(HTTPStatus.BAD_REQUEST, message, "Give 0 or 1.")
-    return text == "1" if text else default
+    side = request.whole_number("side", _LEAST_SIDE, 999_999)
+    return side and min(side, LONGEST_SIDE)
 
 
 def _listed(problems: dict[str, str | None]) -> list[dict[str, str | None]]:

@@ -16,7 +16,8 @@ from yolo_rocm.settings.regions import Kind, Region
 from yolo_rocm.watch.region_store import changed_elsewhere
 from yolo_rocm.watch.region_text import Change, numbers
 from yolo_rocm.watch.schema import check_name
-from yolo_rocm.watch.status import CameraStatus, WatchState
+from yolo_rocm.watch.state import WatchState
+from yolo_rocm.watch.status import CameraStatus
 from yolo_rocm.web.replies import RefusedError, json_response
 from yolo_rocm.web.request import TEXT_BYTES, Form, Request
 from yolo_rocm.web.routing import Handler, Table
@@ -117,9 +118,8 @@ def _camera(state: WatchState, name: str) -> CameraStatus:
 
 def _id(region: Region) -> str:
     """It changes with the region, so a page that is out of date cannot overwrite one."""
-    return hashlib.sha256(ascii((region.kind, region.name, region.points)).encode()).hexdigest()[
-        :16
-    ]
+    identity = ascii((region.kind, region.name, region.points))
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def _flags(regions: tuple[Region, ...]) -> str:

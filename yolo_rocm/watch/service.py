@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from yolo_rocm.errors import OutputError, YoloRocmError
 from yolo_rocm.settings.regions import Region
@@ -18,13 +17,11 @@ from yolo_rocm.watch.config import Config
 from yolo_rocm.watch.delivery import Delivery
 from yolo_rocm.watch.feed import pictures, with_decoder_chosen
 from yolo_rocm.watch.folder import reading_state, save_state
+from yolo_rocm.watch.history import History
 from yolo_rocm.watch.region_store import RegionStore
 from yolo_rocm.watch.scene import LastSeen, Scene
 from yolo_rocm.watch.scheduler import Scheduler
 from yolo_rocm.watch.status import CameraStatus, Record
-
-if TYPE_CHECKING:
-    from yolo_rocm.watch.history import History
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +76,7 @@ class Service:
             self._supervise(delivery)
 
     @property
-    def history(self) -> "History":
+    def history(self) -> History:
         return self._delivery.history
 
     def cameras(self) -> list[CameraStatus]:

@@ -2,14 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from yolo_rocm.settings.regions import Region
 from yolo_rocm.types import Size
-
-if TYPE_CHECKING:
-    from yolo_rocm.watch.history import History
-    from yolo_rocm.watch.region_store import RegionStore
 
 Record = dict[str, Any]
 """An event as it is logged and sent."""
@@ -31,27 +27,3 @@ class CameraStatus:
     """Today's, by line or zone, label and way: in, out, enter or exit, or appear under ""."""
     problem_since: float | None = None
     """When it last worked, or else when `watch` started, in seconds since 1970."""
-
-
-class WatchState(Protocol):
-    """What the page reads. Any thread may call it."""
-
-    @property
-    def history(self) -> "History": ...
-
-    @property
-    def region_store(self) -> "RegionStore": ...
-
-    def cameras(self) -> list[CameraStatus]: ...
-
-    def picture(self, camera: str, side: int) -> bytes | None:
-        """Its latest frame as a JPEG with boxes and no regions. None while it is unavailable."""
-
-    def recent_events(self) -> list[Record]:
-        """The latest, newest first."""
-
-    def snapshot(self, name: str) -> bytes | None:
-        """The JPEG that an event's "snapshot" names, unless it is gone."""
-
-    def outputs(self) -> dict[str, str | None]:
-        """Each broker and webhook, by a name that is safe to show, with its problem or None."""

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -99,6 +99,24 @@ class Request:
     def query(self, name: str) -> str:
         return self._http.query.get(name, "")
 
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        """Empty if it is not given."""
+        if (text := self.query(name)) and text not in choices:
+            raise self.refusal(name, f"Give one of: {', '.join(choices)}.")
+        return text
+
+    def whole_number(self, name: str, least: int = 1, most: int = 10**15) -> int | None:
+        if not (text := self.query(name)):
+            return None
+        if not (re.fullmatch("[0-9]{1,18}", text) and least <= int(text) <= most):
+            raise self.refusal(name, f"Give a whole number from {least} to {most:,}.")
+        return int(text)
+
+    def refusal(self, name: str, hint: str) -> RefusedError:
+        """Of a value in the query."""
+        message = f'"{name}" cannot be "{self.query(name)[:60]}".'
+        return RefusedError(HTTPStatus.BAD_REQUEST, message, hint)
+
     async def form(self) -> Form:
         """Reads the body, and requires the API key in it or in the headers."""
         http = self._http
@@ -127,7 +145,7 @@ class Request:
     def _check_size(self, count: int) -> None:
         if count > self._settings.body_bytes:
             cause = f"The request is over {self._settings.body_bytes / 1e6:g} MB."
-            hint = "Send a smaller image, or raise --max-body."
+            hint = "Send less. For an image, `serve` can raise the limit with --max-body."
             raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause, hint)
 
 
