@@ -1,4 +1,13 @@
-"""Frigate's `zmq` detector protocol: its requests, tensors and replies. No sockets."""
+"""Frigate's `zmq` detector protocol: its requests, tensors and replies. No sockets.
+
+Frigate names its model in a handshake, by the last part of its `path`. If the handshake fails or
+takes 30 s, it never asks again. An outage of 70 s can cause that: its watchdog notices after 10 to
+20 s, and takes 30 s to replace the detector. So a handshake is answered even during a compile.
+
+It sends no hash of a model that it uploads, so a changed file needs a new name or a restart. It
+takes 20 rows, of class ids with no names. A group has its first class's id, and the vehicles' is
+mapped to "car", which Frigate's features look for. Its HTTP detector reads "truck" as "car".
+"""
 
 import json
 import logging

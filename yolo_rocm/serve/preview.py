@@ -1,4 +1,7 @@
-"""What a worker adds for a request: its own threshold, and the picture and shapes for the page."""
+"""What a worker adds for a request: its own threshold, and the picture and shapes for the page.
+
+Only the page asks for the `preview`, so its content may change in any release.
+"""
 
 from base64 import b64encode
 from dataclasses import replace

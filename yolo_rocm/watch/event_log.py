@@ -235,7 +235,8 @@ class EventLog(Database):
             try:
                 is_empty = not self.value("PRAGMA schema_version")
             except OutputError:
-                # A full disk has no room for the index that readers share. This mode needs none.
+                # A full disk has no room for the index that readers share. This mode needs none,
+                # and locks other processes out until the next start.
                 self.close()
                 self._connect()
                 self.run("PRAGMA locking_mode = EXCLUSIVE")

@@ -1,4 +1,9 @@
-"""Publishes events, cameras' states and Home Assistant's discovery to a broker."""
+"""Publishes events, cameras' states and Home Assistant's discovery to a broker.
+
+A connection starts with availability, before any event. A message that the broker refuses is tried
+again: events wait behind a refused event, and behind nothing else. The entities of a removed
+camera or region are known from the retained discovery message, so the broker must have kept it.
+"""
 
 import logging
 import time

@@ -1,4 +1,9 @@
-"""One request: who may make it, and its form, which is read into memory."""
+"""One request: who may make it, and its form, which is read into memory.
+
+aiohttp sets some limits of its own. It takes 128 headers. It refuses a form whose first field is
+`_charset_`, or whose file name has two semicolons. A chunked body whose framing breaks after its
+start may time out, and so get 408 in place of 400.
+"""
 
 import hashlib
 import hmac
