@@ -199,7 +199,8 @@ def test_corrections_and_deletions_last(flags):
     photos([5])
     assert f"\n{6 if '--results' in flags else 1} frames" in label(*flags).stderr
     after = contents()
-    assert [name for name in before if before[name] != after[name]] == ["review.csv"]
+    changed = {name for name in before if before[name] != after[name]}
+    assert changed == {"review.csv", "label-studio/config.xml", "label-studio/tasks.json"}
     assert [Path(name).name[0] for name in after.keys() - before.keys()] == ["5", "5"]
 
 

@@ -15,6 +15,7 @@ _COMMANDS = {
     "models": ("models", "models"),
     "verify": ("verify", "verify"),
     "eval": ("eval", "evaluate"),
+    "import-labels": ("import_labels", "import_labels"),
     "doctor": ("doctor", "doctor"),
     "serve": ("serve", "serve"),
     "watch": ("watch", "watch"),

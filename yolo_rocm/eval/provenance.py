@@ -24,6 +24,7 @@ from yolo_rocm.eval.scores import EvalImage
 from yolo_rocm.eval.yolo_rows import parse_labels
 from yolo_rocm.models.model import Model, is_mxr
 from yolo_rocm.models.mxr_model import read_sidecar
+from yolo_rocm.outputs.dataset.formats import HOW_TO_CORRECT
 from yolo_rocm.outputs.dataset.provenance import MAX_MEGABYTES
 from yolo_rocm.outputs.dataset.state import State
 from yolo_rocm.outputs.plan import DATASET_STATE
@@ -66,8 +67,8 @@ class ModelLabels:
             raise InputError(
                 f"These labels are {self.names}'s own detections, and none has been corrected, "
                 "so they cannot show its accuracy.",
-                "Correct them, starting at the top of review.csv. If you have checked every "
-                "image, `eval --checked` scores them.",
+                f"Correct them first: {HOW_TO_CORRECT} If you have checked every image, "
+                "`eval --checked` scores them.",
             )
 
     @property

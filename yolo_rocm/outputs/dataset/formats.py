@@ -21,6 +21,7 @@ from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
 
 NOTICE = "Model-labelled: provenance.json names the model, and review.csv says what to check."
+HOW_TO_CORRECT = "`yolo-rocm import-labels --help` gives the steps for Label Studio and CVAT."
 
 _PAIRED_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 _COCO_POINTS = ("nose", *(f"{side}_{part}" for part in _PAIRED_PARTS for side in ("left", "right")))
@@ -163,11 +164,14 @@ def write_coco(
         file.write("}\n")
 
 
+def keypoint_names(points: int) -> list[str]:
+    return list(_COCO_POINTS if points == len(_COCO_POINTS) else map(str, range(points)))
+
+
 def _empty_coco(schema: Schema) -> _Entry:
     pose: _Entry = {}
     if points := schema.keypoints:
-        names = _COCO_POINTS if points == len(_COCO_POINTS) else map(str, range(points))
-        pose = {"keypoints": list(names), "skeleton": []}
+        pose = {"keypoints": keypoint_names(points), "skeleton": []}
     categories = [
         {"id": number, "name": name, "supercategory": "", **pose}
         for number, name in enumerate(schema.classes, start=1)

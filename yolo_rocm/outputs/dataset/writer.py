@@ -17,6 +17,7 @@ import numpy as np
 from yolo_rocm.errors import InputError, OutputError, reason
 from yolo_rocm.models.model import Model
 from yolo_rocm.outputs.dataset.formats import (
+    HOW_TO_CORRECT,
     Schema,
     coco_annotations,
     data_yaml,
@@ -24,6 +25,7 @@ from yolo_rocm.outputs.dataset.formats import (
     write_coco,
     yolo_labels,
 )
+from yolo_rocm.outputs.dataset.label_studio import write_project
 from yolo_rocm.outputs.dataset.metadata import without_metadata
 from yolo_rocm.outputs.dataset.provenance import add_labeller, read_provenance
 from yolo_rocm.outputs.dataset.review import write_review
@@ -152,6 +154,8 @@ class DatasetWriter:
             rows = partial(self._state.stream, listed)
             write_review(self._folder / "review.csv", rows, self._exists)
             self._state.run("UPDATE samples SET is_new = 0 WHERE is_new")
+        if self._state.run("SELECT 1 FROM samples LIMIT 1"):
+            write_project(self._folder, self._state)
         self._note_all_clean()
         self._summarise()
 
@@ -348,6 +352,8 @@ class DatasetWriter:
         repeats = f" Near-duplicate frames passed over: {self._repeats:,}." * bool(self._repeats)
         counts = f"{self._added:,} images added. It has {train:,} in train and {val:,} in val"
         log.info('Data set "%s": %s.%s', self._folder, counts, repeats)
+        if self._added:
+            log.info("The labels are the model's, so correct them first: %s", HOW_TO_CORRECT)
         if not self._state.run("SELECT 1 FROM samples WHERE objects LIMIT 1"):
             log.warning("The data set has no labels, as nothing was detected.")
         elif not (train and val):
