@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from yolo_rocm.detector import Detector
     from yolo_rocm.errors import InputError, YoloRocmError
-    from yolo_rocm.outputs.annotate import draw
+    from yolo_rocm.outputs.picture import draw
     from yolo_rocm.ray.batch import BatchDetector
     from yolo_rocm.types import Detections, Frame, Result
     from yolo_rocm.vision.analytics import Analytics, Event
     from yolo_rocm.vision.track import Tracker
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Analytics",
     "BatchDetector",
@@ -41,7 +41,7 @@ _MODULES = {
     "Result": "types",
     "Tracker": "vision.track",
     "YoloRocmError": "errors",
-    "draw": "outputs.annotate",
+    "draw": "outputs.picture",
 }
 
 if not TYPE_CHECKING:  # Else type checkers would accept any name.

@@ -29,6 +29,7 @@ from yolo_rocm.inputs.stills import (
     Still,
     checked_array,
     from_pillow,
+    load_pillow,
     orientation_of,
     pillow_to_bgr,
     upright,
@@ -48,6 +49,8 @@ _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _RAW_STARTS = (b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"FUJIFILMCCD-RAW", b"\0MRM", b"FOVb")
 _CANON_RAW = (b"CR\2\0", b"crx ")
 _HEADER_BYTES = 4096
+SIGNATURE_BYTES = 16
+"""At the start of a file, these tell its format."""
 
 # Damaged metadata is common in photos and harmless here.
 warnings.filterwarnings("ignore", message=".*(EXIF|Metadata Warning)", module="PIL")
@@ -64,7 +67,7 @@ def read_image(
 
 
 def looks_like_image(start: bytes) -> bool:
-    """From a file's first 16 bytes."""
+    """From a file's first `SIGNATURE_BYTES`."""
     return _is_heif(start) or _is_raw(start) or _opener(start) is not None
 
 
@@ -105,6 +108,13 @@ def read_pictures(
             yield from_pillow(header, name)(), seconds_shown(header)
 
 
+def copy_pillow(image: Pillow.Image, max_pixels: int, name: str) -> Pillow.Image:
+    """A copy that no longer needs the image's file."""
+    with _reading(subject := _subject(name)):
+        _check_size(image.size, max_pixels, subject)
+        return load_pillow(image).copy()
+
+
 def holds_several(path: str) -> bool:
     """Whether a file has pages or is animated. One that cannot be read is reported later."""
     with suppress(InputError), _reading(""), _open(path, "") as file:
@@ -136,11 +146,7 @@ def _subject(name: str) -> str:
 def _open(source: object, subject: str) -> IO[bytes]:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"Cannot detect in a {type(source).__name__}.",
-            "Give a path, a file's bytes, a BGR array or a PIL image.",
-        )
+    assert isinstance(source, str | os.PathLike)
     try:
         file = Path(source).open("rb")  # noqa: SIM115 (the caller closes it)
     except (OSError, ValueError) as error:
@@ -153,7 +159,7 @@ def _open(source: object, subject: str) -> IO[bytes]:
 
 def _decode(file: IO[bytes], least_side: int | None, max_pixels: int, name: str) -> Still:
     subject = _subject(name)
-    if _is_raw(file.read(16)):
+    if _is_raw(file.read(SIGNATURE_BYTES)):
         raise raw_error(subject)
     if pages := list(islice(tiff_pages(file, subject), 2)):
         if len(pages) > 1:
@@ -264,7 +270,7 @@ def _decode_deep(file: IO[bytes], name: str, may_have_alpha: bool = True, page: 
 def _identify(file: IO[bytes], subject: str) -> Pillow.Image:
     """Reads the header alone. `Image.open` would apply Pillow's global limit instead of ours."""
     file.seek(0)
-    prefix = file.read(16)
+    prefix = file.read(SIGNATURE_BYTES)
     if not prefix:
         raise InputError(f"{subject} is empty.", "Copy or export it again.")
     if opener := _opener(prefix):

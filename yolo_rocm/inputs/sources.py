@@ -16,9 +16,11 @@ from pathlib import Path
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.credentials import UrlSource, display_name, escape_login, redact
-from yolo_rocm.inputs.images import looks_like_image
+from yolo_rocm.inputs.given import source_of
+from yolo_rocm.inputs.images import SIGNATURE_BYTES, looks_like_image
 from yolo_rocm.inputs.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
-from yolo_rocm.types import ImageLike, Source, SourceKind, is_url
+from yolo_rocm.settings.reading import ReadingSettings
+from yolo_rocm.types import GivenImage, Source, SourceKind, is_url
 
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps")
 _FEW_IMAGES = 16
@@ -32,9 +34,10 @@ _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]|\x00{1024}")
 
 
 def expand(
-    items: Iterable[ImageLike],
+    items: Iterable[GivenImage],
     skipped_folders: Collection[Path] = (),
     ignored: Counter[str] | None = None,
+    max_pixels: int = ReadingSettings.max_pixels,
 ) -> Iterator[Source]:
     """`skipped_folders` hold our own output, and are left out of folders and globs.
 
@@ -46,7 +49,7 @@ def expand(
         if isinstance(item, str | os.PathLike):
             yield from _expand_text(os.fspath(item), skipped, ignored)
         else:
-            yield Source("image", f"image {number}", content=item)
+            yield source_of(item, f"image {number}", max_pixels)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
@@ -191,7 +194,7 @@ def _kind_by_suffix(path: str) -> SourceKind | None:
 def _kind_by_content(path: str) -> SourceKind:
     if os.path.isfile(path):  # A pipe can be read only once.
         with suppress(OSError), Path(path).open("rb") as file:
-            start = file.read(16)
+            start = file.read(SIGNATURE_BYTES)
             return "video" if start and not looks_like_image(start) else "image"
     return "image"
 

@@ -26,8 +26,6 @@ class BatchDetector:
     >>> ray.data.read_binary_files("photos/", include_paths=True).map_batches(
     ...     BatchDetector, fn_constructor_kwargs={"model": "yolov8n", "device": "rocm"}, num_gpus=1
     ... )
-
-    `cores` limits a CPU engine's threads. The other options are Detector's; see docs/library.md.
     """
 
     def __init__(
@@ -37,6 +35,14 @@ class BatchDetector:
         cores: int | None = None,
         **options: Any,
     ) -> None:
+        """Loads a model on the worker.
+
+        Args:
+            model: As for `Detector`. A file must exist on each worker.
+            cores: Limits a CPU engine's threads. It should match Ray's `num_cpus`.
+            **options: Those of `Detector`. Name the `device`, since "auto" may choose differently
+                on each worker.
+        """
         if not find_spec("pyarrow"):
             raise YoloRocmError("BatchDetector needs pyarrow.", "Install yolo-rocm[ray].")
         if cores is not None and cores < 1:
@@ -46,7 +52,16 @@ class BatchDetector:
             limit_cores(self._detector, cores)
 
     def __call__(self, batch: Any) -> Any:
-        """`batch` has a `path` column, and may have the files' contents in `bytes`."""
+        """Detects in a batch of images.
+
+        Args:
+            batch: A dict of arrays, a DataFrame or a pyarrow Table. Its "path" column names local,
+                http(s) or s3:// images, which are read unless a "bytes" column holds them.
+
+        Returns:
+            A pyarrow Table in the Parquet schema of docs/results.md, with a row for each image or
+            page, in order. An input that fails has its "error" set, and null "detections".
+        """
         paths, contents = _column(batch, "path"), _column(batch, "bytes")
         if paths is None:
             raise SettingError(

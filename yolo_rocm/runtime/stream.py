@@ -36,11 +36,12 @@ def stream(
     settings: DetectorSettings,
     stages: Sequence[ResultStage] = (),
     image_count: int | None = None,
+    reads_pages: bool = True,
 ) -> Generator[Result, None, None]:
     """Files first, in order, and then all the cameras together. The caller starts every thread.
 
     `image_count` says that the sources are a few images, which do not repay the compile of a
-    program for batches.
+    program for batches. Without `reads_pages`, an image that has pages or is animated fails.
     """
 
     def gate(source: Source, picture: "Picture") -> Detections | None:
@@ -57,7 +58,8 @@ def stream(
                 raise KeyboardInterrupt
 
     with Pipeline() as pipeline:
-        run = _Run(pipeline, executor, with_needs(settings, stages), gate, skipping_for(stages))
+        needed = with_needs(settings, stages)
+        run = _Run(pipeline, executor, needed, gate, skipping_for(stages), reads_pages)
         cameras: list[Source] = []
         yield from through_stages(run.files(sources, cameras, image_count), False)
         yield from through_stages(run.live(cameras), any(one.needs.holds_frames for one in stages))
@@ -72,6 +74,7 @@ class _Run:
     settings: DetectorSettings
     gate: Gate
     skipping: Skipping | None
+    reads_pages: bool
 
     def files(
         self, sources: Iterable[Source], cameras: list[Source], image_count: int | None
@@ -116,7 +119,7 @@ class _Run:
 
     def _parts_for(self, result: Result) -> Iterator[Iterable[Result]]:
         """Only the thread or process that reads an image learns that it holds more pictures."""
-        if not isinstance(result.error, SeveralPicturesError):
+        if not (self.reads_pages and isinstance(result.error, SeveralPicturesError)):
             yield [result]
             return
         with Pipeline() as pipeline:

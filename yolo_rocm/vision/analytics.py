@@ -56,7 +56,22 @@ EventType = Literal["appear", "leave", "enter", "exit", "cross"]
 
 @dataclass(frozen=True)
 class Event:
-    """What one object did. `frame` and `time` say when it happened, not when it was confirmed."""
+    """What one object did. `frame` and `time` say when it happened, not when it was confirmed.
+
+    A field that does not apply is None.
+
+    Attributes:
+        type: "appear", "leave", "enter", "exit" or "cross".
+        frame: The frame's number.
+        time: The frame's seconds.
+        track_id: The object's id.
+        label: The object's class.
+        line: The name of the line that it crossed.
+        direction: "in" or "out", for a crossing.
+        zone: The name of the zone that it entered or exited.
+        dwell: Its seconds in the zone, for an exit.
+        attributes: What second models have said so far of the object, and of what lies in it.
+    """
 
     type: EventType
     frame: int
@@ -67,12 +82,10 @@ class Event:
     direction: Literal["in", "out"] | None = None
     zone: str | None = None
     dwell: float | None = None
-    """Seconds in the zone, for an exit."""
     attributes: Attributes | None = field(default=None, hash=False)
-    """What second models have said so far of the object, and of what lies in it."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields that apply, ready for JSON."""
+        """Returns a dict of the fields that apply, ready for JSON."""
         fields = {name: value for name, value in vars(self).items() if value is not None}
         return {name: round(v, 6) if isinstance(v, float) else v for name, v in fields.items()}
 
@@ -139,6 +152,10 @@ class Analytics:
 
     >>> analytics = Analytics(lines={"gate": (0.5, 0, 0.5, 1)})
     >>> events = analytics.update(detector(image), image.shape, seconds)
+
+    Attributes:
+        counts: A Counter whose keys are (line or zone, label, way). The way is "in", "out",
+            "enter" or "exit".
     """
 
     def __init__(
@@ -148,9 +165,15 @@ class Analytics:
         zones: Mapping[str, Coordinates] | None = None,
         ignore: Iterable[Coordinates] | None = None,
     ) -> None:
+        """Coordinates are numbers or (x, y) pairs, all in pixels or all in fractions from 0 to 1.
+
+        Args:
+            lines: The two ends of each line, by its name.
+            zones: The corners of each zone, by its name. Two opposite corners make a rectangle.
+            ignore: The corners of each area in which objects are ignored.
+        """
         self.regions = parse_regions(lines, zones, ignore)
         self.counts: Counter[tuple[str, str, str]] = Counter()
-        """By a line's or zone's name, the label, and in, out, enter or exit."""
         self._objects: dict[int, _Object] = {}
         self._tracker = Tracker()
         self._size: Size = (0, 0)
@@ -161,7 +184,17 @@ class Analytics:
     def update(
         self, found: Detections, shape: tuple[int, ...], time: float, frame: int | None = None
     ) -> list[Event]:
-        """Takes each frame's detections, its image's shape and seconds. It tracks if need be."""
+        """Takes each frame's detections in turn.
+
+        Args:
+            found: The detections in the next frame. They are tracked if they have no `track_ids`.
+            shape: The shape of its image, which starts with the height and the width.
+            time: Its seconds, which must not go back.
+            frame: Its number, for the events. The default counts the updates from 0.
+
+        Returns:
+            The events that this frame confirms, in order of time.
+        """
         if time is None or not self._time <= time < math.inf:
             raise SettingError(
                 f"A frame's time is {time}.", "Give seconds that grow from frame to frame."
@@ -202,7 +235,11 @@ class Analytics:
         return sorted(events + self._follow(steps), key=lambda event: event.time)
 
     def close(self) -> list[Event]:
-        """Ends every object, as at the end of a file."""
+        """Ends every object, as at the end of a file.
+
+        Returns:
+            Their last events, in order of time.
+        """
         events = []
         for one in self._objects.values():
             is_missed = self._time - one.path[-1].time > BLINK_SECONDS
@@ -212,7 +249,14 @@ class Analytics:
         return sorted(events, key=lambda event: event.time)
 
     def occupancy(self, zone: str | None = None) -> Counter[str]:
-        """How many of each label are in a zone now, or in the whole picture."""
+        """Counts the objects that are present now.
+
+        Args:
+            zone: The name of a zone. The default is the whole picture.
+
+        Returns:
+            A Counter by label.
+        """
         present = [one for one in self._objects.values() if one.is_confirmed]
         if zone is None:
             return Counter(one.label for one in present)

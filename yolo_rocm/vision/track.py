@@ -97,14 +97,19 @@ class Tracker:
 
     >>> tracker = Tracker()
     >>> tracker.update(detector(image)).track_ids
-
-    Detections that score above `score_threshold` may start tracks; the rest only continue them.
-    It may be an array, with a threshold for every class id.
     """
 
     def __init__(
         self, frames_per_second: float = STILLS_PER_SECOND, score_threshold: float | Array = 0
     ) -> None:
+        """Starts with no tracks.
+
+        Args:
+            frames_per_second: The video's frame rate, for updates that give no time.
+            score_threshold: Only detections that score above this start tracks. It may be an
+                array, with a threshold for every class id. To track as --track does, detect down
+                to 0.1, and give 0.25 here.
+        """
         if not 0 < frames_per_second < np.inf:
             raise SettingError(f"frames_per_second is {frames_per_second}.", "Give more than 0.")
         if not np.all((score_threshold >= 0) & (score_threshold <= 1)):
@@ -120,10 +125,16 @@ class Tracker:
     def update(
         self, found: Detections, time: float | None = None, image: Array | None = None
     ) -> Detections:
-        """The next frame's detections with their ids, less the weak ones that continue no track.
+        """Takes each frame's detections in turn.
 
-        Give the frame's `time` in seconds if frames are skipped, or come at a varying rate.
-        Give its BGR `image` if the camera may move.
+        Args:
+            found: The detections in the next frame.
+            time: Its seconds. Give them if frames are skipped, or come at a varying rate.
+            image: Its BGR picture. Give it if the camera may move: tracks then move with the
+                camera, and so do the regions of an `Analytics` that is given the result.
+
+        Returns:
+            The detections with `track_ids`, less the weak ones that continue no track.
         """
         self._clock = self._clock + 1 / self._frames_per_second if time is None else time
         movement = Movement()
