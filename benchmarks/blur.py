@@ -1,6 +1,11 @@
 """How many labelled people --blur hides, how much of the picture, and what its tiles cost.
 
 The arguments are the test data, and a Python that has deface.
+
+A person is hidden if 99% of their labelled box is covered, and a head is the top fifth of that box.
+The MOT sequences use their public detections. The other rows run yolov8n with and without tiles,
+and count a video's heads in its first frame. Their time covers decoding, detecting and choosing
+what to hide. The tiles' thresholds were tuned on the street, the mosaics and the enlarged photos.
 """
 
 import sys

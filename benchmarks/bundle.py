@@ -1,4 +1,12 @@
-"""Gathers the wheels, the model and the inputs that the GPU rows need where there is no network."""
+"""Gathers the wheels, the model and the inputs that the GPU rows need where there is no network.
+
+    make bench-bundle ARGS="--python-version 3.12"   # writes build/bench-bundle, about 40 MB
+    make bench ARGS="--gpu torch"                    # on the other machine, with that folder
+
+In a checkout that has the bundle and no .venv, `make bench` runs offline.py, which lists the
+packages that the machine needs. PYTHON= chooses its Python. The wheels are for Linux on x86-64. Do
+not publish a bundle, because the model and the inputs belong to others.
+"""
 
 import argparse
 import shutil

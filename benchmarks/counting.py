@@ -1,4 +1,11 @@
-"""Counts people over lines beside supervision's LineZone, on the same detections."""
+"""Counts people over lines beside supervision's LineZone, on the same detections.
+
+LineZone gets the tracks of the `trackers` library, and in some rows ours. The truth is each
+crossing of a labelled person's bottom centre, where one there and back within a second is none. A
+miscount is the difference from the truth, summed over lines and directions. Our rules were tuned on
+these sequences, and gain from that definition: if every step over a line counts as true, the best
+LineZone is slightly ahead of us.
+"""
 
 import sys
 import warnings

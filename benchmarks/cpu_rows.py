@@ -1,4 +1,8 @@
-"""The CPU rows after the headline: other engines and settings, start-up, and the host's work."""
+"""The CPU rows after the headline: other engines and settings, start-up, and the host's work.
+
+The int8 rows time whole runs on OpenVINO, against the default engine and precision. They therefore
+differ from precision.py's, which time the network alone against fp32 on the same engine.
+"""
 
 import statistics
 import sys

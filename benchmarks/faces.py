@@ -1,4 +1,12 @@
-"""How many faces and heads --blur face hides, and how much of the picture, beside deface."""
+"""How many faces and heads --blur face hides, and how much of the picture, beside deface.
+
+- A COCO face has its nose and an eye marked visible by the COCO Consortium. It is hidden if those
+  points are.
+- A head in the street is the middle fifth of MOTChallenge's box, from 6% to 12% of the way down. It
+  is hidden if 99% of that is.
+- The corridor's heads are model-labelled by yolo11n-pose, so they do not test that model.
+- deface runs at its defaults. Its boxes count whole, though it blurs an ellipse in each.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,11 @@
-"""The fastest that a CPU could run a model: its multiply-adds over the CPU's peak rate."""
+"""The fastest that a CPU could run a model: its multiply-adds over the CPU's peak rate.
+
+The multiply-adds are those of the whole ONNX graph at each input's size, so they include the box
+branches that we skip. Decoding is left out. The peak is the best rate of a chain of 1x1
+convolutions that fits in the cache, on the same engine and in the same precision, with every core
+busy. On a Xeon in fp32 that is about 85% of the rate of bare multiply-adds, so our share of the
+limit is overstated by that much.
+"""
 
 import math
 import tempfile

@@ -2,6 +2,11 @@
 
 Run it with python-emulated. Kernels are skipped, so nothing here measures a GPU's speed. Each path
 compiles once, which takes a minute or two.
+
+Launches and bytes are counted at the HIP calls, for yolov8n in fp16. The host's time is that of our
+own threads, from a decoded frame to its detections. About 40% of a MIGraphX run is
+`module::validate()` in Debian's build, and 10% is the emulated driver. Its HIP is too old for a HIP
+graph, and AMD's own builds fuse more, so they may launch fewer kernels.
 """
 
 import argparse

@@ -1,4 +1,15 @@
-"""Races this project against Ultralytics, on the same weights and inputs."""
+"""Races this project against Ultralytics, on the same weights and inputs.
+
+`make bench` gives every CPU row. With ARGS, `--headline` gives only the first three, `--chart
+docs/performance.svg` redraws the chart, and `--gpu torch` or `--gpu rocm` gives the GPU rows.
+Ultralytics has an environment of its own (peers.txt), which takes 6 GB and needs Debian's libgl1.
+For a GPU, PEER_PYTHON names a Python that has Ultralytics and the right PyTorch for the card.
+
+Each contender runs in its own process, on 60 frames of 1080p H.264, 48 COCO photos, and 24 of those
+enlarged to 12 megapixels. The times include decoding. After a warm-up the contenders take turns,
+for five rounds in the headline rows and three in the others, and each ratio is taken within a
+round. A missed speed target is only reported, but an AP under its minimum fails the run.
+"""
 
 import argparse
 import os

@@ -1,4 +1,12 @@
-"""What each precision costs in AP and gains in speed, on an engine that really computes in it."""
+"""What each precision costs in AP and gains in speed, on an engine that really computes in it.
+
+AP is scored on the test data's 128 COCO images. int8 is calibrated on other photos and video
+frames, but its method was chosen on those 128, which flatters it. The speed is that of the whole
+graph on one thread, with no decoding. yolox-nano gains little from int8, because its convolutions
+are mostly depthwise and cost less than its integer SiLU.
+
+`--device openvino --only bf16` measures OpenVINO's bf16, on a CPU that has it.
+"""
 
 import argparse
 import shutil

@@ -2,6 +2,8 @@
 
 The network runs on another core, in place of a GPU, and its time is counted too. A second `watch`
 looks at the visited camera without `motion`, to time the first event against.
+
+With the core so full, the cameras can take 45 s to start, and are reported unavailable until then.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""An empty room and a visit to it, as a 1080p camera records them at 25 frames a second."""
+"""An empty room and a visit to it, as a 1080p camera records them at 25 frames a second.
+
+The footage is real. It is enlarged, given noise, and encoded as H.264 at a variable rate with a
+keyframe every 2 s. A long recording repeats the empty part.
+"""
 
 import subprocess
 from pathlib import Path

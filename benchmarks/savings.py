@@ -1,4 +1,8 @@
-"""What the default's savings gain and cost: the split graph's speed, and reduced decoding's AP."""
+"""What the default's savings gain and cost: the split graph's speed, and reduced decoding's AP.
+
+The split graph and the whole one take turns on one thread, in fp32, on a photo of two people.
+Reduced decoding is scored on the 128 COCO images, enlarged and with noise added.
+"""
 
 import io
 import sys

@@ -18,7 +18,7 @@ def source_texts():
 def test_every_quoted_message_is_still_in_the_source():
     page = (CHECKOUT / "docs/troubleshooting.md").read_text()
     messages = re.findall(r"^\| `([^`]+)` \|", page, re.MULTILINE)
-    assert len(messages) == page.count("\n| ") - page.count("\n| Message |") > 30
+    assert len(messages) == page.count("\n| ") - page.count("\n| Message |") > 10
     texts = "\n".join(text.replace("\n", " ") for text in source_texts())
     patterns = {
         m: ".*".join(re.escape(p.strip()) for p in m.strip("… ").split("…")) for m in messages

@@ -1,4 +1,7 @@
-"""What an engine and a precision cost in accuracy, measured on the user's own images."""
+"""What an engine and a precision cost in accuracy, measured on the user's own images.
+
+Agreement compares only boxes, and flatters int8 somewhat on the images that calibrated it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

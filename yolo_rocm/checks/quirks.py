@@ -1,4 +1,9 @@
-"""GPUs that misbehave on some Linux kernels, even where a short trial of them passes."""
+"""GPUs that misbehave on some Linux kernels, even where a short trial of them passes.
+
+The Strix Halo rules follow AMD's system optimization guide. The 780M's boot setting is not a sure
+cure: it ended one owner's hangs along with four other changes (ROCm/legacy-rocm-build#6386), and
+made another's desktop less stable (#6273).
+"""
 
 import re
 from typing import NamedTuple

@@ -32,6 +32,7 @@ Value = TypeVar("Value")
 Change = tuple[str, Any]
 """A field of `Tuning`, and a value for it."""
 Outcome = Status | Literal["default", "faster", "no faster", "slower alone", "out of time"]
+"""A candidate is "slower alone" if it won in bulk, but lost to the default on single images."""
 
 _ROUND_SECONDS = 0.5
 _ONLY_IN_BULK = ("batch", "sessions")

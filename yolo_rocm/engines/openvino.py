@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU: about twice as fast as ONNX Runtime where the CPU has bf16."""
+"""OpenVINO on the CPU: faster than ONNX Runtime in int8, and where the CPU has bf16."""
 
 import logging
 import os

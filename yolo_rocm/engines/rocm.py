@@ -216,6 +216,7 @@ def _override_problem(version: str, gpu: Gpu, install: Install | None) -> Device
 
 
 def _known_override(gfx: str, install: Install) -> str | None:
+    """The values come from owners' public reports."""
     if re.fullmatch("gfx103[1-6]", gfx):
         version = "10.3.0"
     elif gfx == "gfx1103":

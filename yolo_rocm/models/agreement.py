@@ -1,4 +1,9 @@
-"""Compares the output tensors of two runs, anchor by anchor, within limits for each precision."""
+"""Compares the output tensors of two runs, anchor by anchor, within limits for each precision.
+
+Each class's mean and peak score are compared too, so a model that finds nothing in the picture is
+still judged. An untouched graph with NMS built in shows only its detections, so it passes if
+neither side finds any.
+"""
 
 import itertools
 from collections.abc import Sequence

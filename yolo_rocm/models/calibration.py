@@ -1,4 +1,8 @@
-"""Measures, on the user's images, the ranges that int8 must cover, and applies them."""
+"""Measures, on the user's images, the ranges that int8 must cover, and applies them.
+
+The CPU engines quantise the whole backbone, as ONNX Runtime is slower than fp32 with less. MIGraphX
+gets only its convolutions quantised. A run keeps one kind, also when it falls back or resumes.
+"""
 
 import hashlib
 import logging

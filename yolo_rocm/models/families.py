@@ -1,4 +1,10 @@
-"""The table of model families, and the tests that tell them apart."""
+"""The table of model families, and the tests that tell them apart.
+
+docs/models.md says how well each family is tested. With real weights, the detections match those of
+Ultralytics, transformers or OpenCV on photos. Those cannot run v5 or YOLOX, whose people match
+yolov8n's, and `post` matches its graph's own rows. DeepStream's layout was appended to real models.
+`make check-families` covers random weights. The rest have only tensors with known answers.
+"""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -304,6 +310,7 @@ def _families() -> Iterator[Family]:
         normalisation=RAW_BGR,
         names=("face",),
         keypoint_shape=(layouts.YUNET_LANDMARKS, 2),
+        # Of 64 COCO faces in people's crops, 256 finds 53, 128 finds 44, and larger sizes no more.
         crop_size=(256, 256),
     )
 

@@ -3,6 +3,11 @@
 YOLO26 and YOLOv10 need no NMS because an object's anchors compete, and one wins. Where the contest
 is close, rounding decides it: 0.44 and 0.24 in fp32 can be 0.08 and 0.65 in a correct fp16. Such
 heads are exported in several layouts, so a split is recognised from the scores, not the family.
+
+With fp16 simulated on the CPU (tests/support/half.py), none of 2,072 correct runs of yolo26n is
+refused, against 16 with no allowance for splits. Of 330 faulty runs, 295 are refused either way on
+the built-in picture, and 310 against 320 on one that holds only a split. YOLOv10 and YOLO26's other
+tasks have not been measured.
 """
 
 import numpy as np

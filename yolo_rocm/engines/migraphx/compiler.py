@@ -121,8 +121,8 @@ def _only_gpu(index: int | None) -> dict[str, str]:
 
 def _child_environment() -> dict[str, str]:
     environment = {}
-    # From 2.17 on, Winograd kernels can make a compile many times as long. MIGraphX reads 0 as
-    # false, and lets DISABLE overrule ENABLE.
+    # From 2.17 on, Winograd kernels can make a compile many times as long, for little or no gain
+    # (ROCm/AMDMIGraphX#5234). MIGraphX reads 0 as false, and lets DISABLE overrule ENABLE.
     if "MIGRAPHX_ENABLE_WINOGRAD" not in os.environ:
         environment["MIGRAPHX_DISABLE_WINOGRAD"] = os.environ.get("MIGRAPHX_DISABLE_WINOGRAD", "1")
     for library in loaded_libraries(r"libmigraphx_c\.so"):

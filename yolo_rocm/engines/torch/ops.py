@@ -44,6 +44,7 @@ def image_format() -> torch.memory_format:
     """Channels-last, except on ROCm, where MIOpen takes it only if this variable is set.
 
     Otherwise PyTorch would copy each convolution's input and weights back to channels-first.
+    PyTorch's users report that the variable is faster on Instincts, and much slower on Radeons.
     """
     if torch.version.hip and os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") != "1":
         return torch.contiguous_format

@@ -1,4 +1,8 @@
-"""The models that can be downloaded by name, each from its own maker."""
+"""The models that can be downloaded by name, each from its own maker.
+
+The YOLO files' hashes are those that other public projects pin. None has been checked against
+GitHub, though yolov5n's and YuNet's match our test copies. A maker can replace a release's file.
+"""
 
 import logging
 import time

@@ -3,6 +3,8 @@
 Batch normalisation leaves a trained network's first activation with inputs that spread by about 1,
 whatever its classes. The usual ways to scale pixels differ by up to 255 times, so a wrong one shows
 there, even on a picture in which the model finds nothing.
+
+It cannot tell 0 to 1 from ImageNet's mean and std, or BGR from RGB in the weights alone.
 """
 
 import math
