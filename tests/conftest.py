@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.data.folder import DataFolder, MissingData
+from tests.data.sources import DOWNLOADS
 from tests.support import graphs, scenes
 from yolo_rocm import Detector
 from yolo_rocm.engines.migraphx.hip import HipDevice
@@ -19,15 +21,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support.checks", "tests.support.cli")
 
-DATA = os.environ.get("YOLO_ROCM_TEST_DATA") and Path(os.environ["YOLO_ROCM_TEST_DATA"]).resolve()
+FULL_DATA = os.environ.get("YOLO_ROCM_TEST_DATA")
+DATA = DataFolder(Path(FULL_DATA).resolve() if FULL_DATA else DOWNLOADS)
 STRICT = bool(os.environ.get("YOLO_ROCM_TEST_STRICT"))
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """In CI, a test that skips has proved nothing, so it fails."""
+def pytest_runtest_makereport(call):
+    """In CI, a test that skips has proved nothing, so it fails.
+
+    Only a part of the data can be downloaded, so the rest is required only of the full set.
+    """
     report = yield
-    if STRICT and report.skipped:
+    if STRICT and report.skipped and (FULL_DATA or not call.excinfo.errisinstance(MissingData)):
         report.outcome = "failed"
         report.longrepr = f"{report.longrepr[2]} (a failure, as YOLO_ROCM_TEST_STRICT is set)"
     return report
@@ -52,8 +58,7 @@ def shared_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def data(shared_cache):
-    if not DATA or not DATA.is_dir():
-        pytest.skip("YOLO_ROCM_TEST_DATA does not name a folder of real models and photos")
+    """Real models, photos and video. `data / name` skips the test if that file is missing."""
     return DATA
 
 
@@ -74,7 +79,7 @@ def detr(shared_cache):
     try:
         return pull(catalogue()[SECOND_CHOICE])
     except UnreachableError as error:
-        pytest.skip(error.message)
+        raise MissingData(error.message) from None
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ permissions:
   contents: read
 
 jobs:
-  # Left out: every test that needs real models, photos or reference results. That data is not
-  # public, so those tests skip here, and pytest lists them. No runner has an AMD GPU.
+  # Tests that need data which `make test-data` cannot get skip here, and pytest lists them.
+  # No runner has an AMD GPU.
   tests:
-    name: .ci/run, without the real models and photos
+    name: .ci/run, with the published test data
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     container:
@@ -32,7 +32,6 @@ jobs:
         run: chown -R root:root .
       - run: bash .ci/run
         env:
-          YOLO_ROCM_TEST_STRICT: ""
           # PyTorch's default build brings several GB of CUDA.
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
 

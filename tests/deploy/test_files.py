@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
 from tests.deploy import dockerfile
 from tests.deploy.dockerfile import CHECKOUT, DEPLOY, only, pairs
@@ -150,12 +149,3 @@ def test_the_health_check_fails_while_a_model_is_not_ready():
         result = health_check(server.server_port)
     assert result.returncode == 1
     assert "Status 503" in result.stderr
-
-
-def test_ci_run_lets_the_workflow_skip_tests_that_need_private_data():
-    workflow = yaml.safe_load((CHECKOUT / ".github/workflows/ci.yml").read_text())
-    environment = workflow["jobs"]["tests"]["steps"][-1]["env"]
-    exports = re.findall(r"(?m)^export .*", (CHECKOUT / ".ci/run").read_text())
-    command = ["/bin/sh", "-c", "\n".join([*exports, 'echo "$YOLO_ROCM_TEST_STRICT"'])]
-    assert subprocess.check_output(command, env={}) == b"1\n"
-    assert subprocess.check_output(command, env=environment) == b"\n"
