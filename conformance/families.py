@@ -1,4 +1,10 @@
-"""Compares our detections with those that Ultralytics gave for the same ONNX files."""
+"""Compares our detections with those that Ultralytics gave for the same ONNX files.
+
+It checks the tuned and the plain path, and prints its tolerances. Ultralytics' approximate rotated
+NMS is repeated with OpenCV's polygon intersection. It ignores boxes wholly in the padding, which
+Ultralytics keeps, detections with empty masks, which Ultralytics drops, and scores within the
+tolerance of the threshold.
+"""
 
 import argparse
 import json

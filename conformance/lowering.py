@@ -1,4 +1,10 @@
-"""Compiles each family's rewritten graph for the GPU, and lists the ops left on the host."""
+"""Compiles each family's rewritten graph for the GPU, and lists the ops left on the host.
+
+It compiles the test data's models, DETR and the exports in fp16 for the emulated gfx1100, and fails
+if a program copies from the GPU or computes on the host. Models run at 128 px where they can. Each
+takes a minute or two and is cached, so an interrupted run resumes. The families that are tested
+only on tensors have no graph to compile, and are not checked.
+"""
 
 import argparse
 import logging
@@ -63,7 +69,7 @@ def main() -> int:
     args = parser.parse_intermixed_args()
     real = args.data / "models"
     if not real.is_dir():
-        parser.error(f'there is no folder "{real}": set YOLO_ROCM_TEST_DATA')
+        parser.error(f'there is no folder "{real}": run `make test-data`')
     files = [*args.exports.glob("*.onnx"), *default_models(real, args.exports)]
     known = {file.stem: file for file in files}
     if unknown := set(args.names) - set(known):

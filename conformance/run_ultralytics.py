@@ -69,7 +69,7 @@ def describe(result: Any) -> dict[str, Any]:
 def main(photo_folder: Path, folder: Path, names: list[str]) -> None:
     photos = [photo_folder / name for name in PHOTOS]
     if not all(photo.is_file() for photo in photos):
-        sys.exit(f'"{photo_folder}" must hold {" and ".join(PHOTOS)}: set YOLO_ROCM_TEST_DATA.')
+        sys.exit(f'"{photo_folder}" must hold {" and ".join(PHOTOS)}: run `make test-data`.')
     folder.mkdir(parents=True, exist_ok=True)
     for name in names or EXPORTS:
         onnx_file, answers = folder / f"{name}.onnx", folder / f"{name}.json"
