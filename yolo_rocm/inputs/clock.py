@@ -1,4 +1,8 @@
-"""Times a file's frames, and tells a clock that jumps from footage that is missing."""
+"""Times a file's frames, and tells a clock that jumps from footage that is missing.
+
+A clock has jumped if it goes back, or on by over a day. MPEG-TS and MPEG-PS have also jumped where
+they announce a new recording, or go on by over `LEAP_SECONDS` with no sign of lost packets.
+"""
 
 import logging
 import os

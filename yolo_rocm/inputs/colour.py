@@ -1,4 +1,8 @@
-"""Converts pictures that have an ICC profile to sRGB, which our output files assume."""
+"""Converts pictures that have an ICC profile to sRGB, which our output files assume.
+
+Drawings, crops and `frame.image` are always converted. The model's input is converted only if the
+profile's tone curve is not sRGB's, as in ProPhoto RGB.
+"""
 
 import io
 import re

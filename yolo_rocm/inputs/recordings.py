@@ -1,4 +1,8 @@
-"""Finds the video files that are one recording: one camera's, each starting as the last ends."""
+"""Finds the video files that are one recording: one camera's, each starting as the last ends.
+
+A file continues another if `camera_of` gives both the same path, it starts within the limits below
+of the other's end, and they have the same codec, size and scene.
+"""
 
 import logging
 import os

@@ -1,4 +1,11 @@
-"""Shows what is known to be harmless in a URL's path, query and fragment, and hides the rest."""
+"""Shows what is known to be harmless in a URL's path, query and fragment, and hides the rest.
+
+Shown   An image's or a recording's file name, even a hash. Words, numbers, dates and sizes
+            among its folders. In other paths, known words with ids or channel numbers. Known
+            parameters with plain values, such as w=640.
+    Hidden  Tokens, hashes in folders, what follows a folder such as /share/ or /webhook/, a live
+            stream's name or key, and every other parameter's value.
+"""
 
 import re
 from enum import Enum, auto

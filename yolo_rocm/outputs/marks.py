@@ -1,7 +1,10 @@
 """The mark by which we know our own files: what one was made from, and a digest of its bytes.
 
 Pictures, video and Parquet hold their mark. Text has no room for one, so it gets an extended
-attribute, or a row in the cache where the file system has none. docs/results.md has the format.
+attribute, or a row in the cache where the file system has none.
+
+A mark is the text `yolo-rocm 1,FIRST,LISTING,HIDDEN,DIGEST`: the format's version, the fields of
+`Origin`, and the digest. A video has it in its `comment` tag, and Parquet under `yolo_rocm.mark`.
 """
 
 import hashlib

@@ -1,4 +1,20 @@
-"""The state that lets a stopped run carry on."""
+"""The state that lets a stopped run carry on.
+
+Its folder holds these files. Format 1 is read too.
+
+    settings.json   `format`, and the `settings` that must stay the same. Their `precision` is
+                    null until `auto` has chosen an engine.
+    videos.jsonl    The `source` and `last_frame` of each video that ended, and -1 for a file with
+                    pages that began.
+    stamps.bin      For each file, 12 bytes of a hash of its path, and 8 of a hash of its size and
+                    time. A row with no stamp is taken to be current.
+    labels.jsonl    The `source`, `frame`, `time` and `file` of each YOLO label. A label that the
+                    user deletes is not made again.
+    journal.sqlite  With tracking, each finished input's signature and detections. See journal.py.
+    tables.txt      The marks that the job gave its events, counts and objects.
+    url.key         The key of the tags in URLs, if any has one. Only its owner can read it.
+    NUMBER.part     Parquet rows that are not yet merged into the results.
+"""
 
 import hashlib
 import json

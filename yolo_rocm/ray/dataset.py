@@ -2,6 +2,9 @@
 
 Each batch of inputs becomes one file, written whole, under a name that is fixed before the work
 starts. A retried task therefore replaces its file and never adds one.
+
+The files are `part-RUN-NUMBER.parquet`. Beside them, `_yolo_rocm.json` holds the format's version,
+the settings, and which run may write. Format 1 is read too.
 """
 
 import itertools

@@ -20,6 +20,7 @@ _HEAD_PER_SPREAD = 2.0
 _HEAD_PER_NECK = 1.5
 
 _SURE_FACE = 0.4
+"""Only a face that scores above this spares its head from being hidden."""
 _INSIDE_SHARE = 0.7
 _LEAST_FACE = 0.06
 """Of the longer side of a person's box. A smaller face is of someone behind them."""

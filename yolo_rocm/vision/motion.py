@@ -13,10 +13,12 @@ from yolo_rocm.types import Array, Size
 SAMPLED_SIDE = 640
 _LEAST_CHANGE, _LEAST_CHANGE_IN_DARK, _SHARE_OF_LEVEL = 12, 6, 1 / 8
 _LEAST_CELLS = 3
+"""A frame has changed if so many cells differ by the grey levels above."""
 RUNS_AT_REST = 3
 """How many frames the network sees of a scene that has come to rest."""
 _REST_STEP_SECONDS = 0.09
 _RECHECK_SECONDS, _LONGEST_RECHECK_SECONDS = 5.0, 120.0
+"""The network sees a still scene again after the first, and then twice as late each time."""
 
 _MID_GREY = 128
 _LEAST_RESIDUAL, _SHARE_OF_CONTRAST = 4, 1 / 4
