@@ -1,17 +1,20 @@
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 import cv2
 import pytest
 
-from tests.support import graphs, scenes
+from tests.support import graphs, machines, scenes
 from tests.support.checks import assert_same, clipped, parse_line, reference
 from tests.support.cli import detections, error_of, records, run, start
+from yolo_rocm.engines import devices
 from yolo_rocm.engines.migraphx import engine
 from yolo_rocm.errors import DeviceError
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
+PCI = "sys/bus/pci/devices/0000:01:00.0"
 
 
 def test_text_output_and_the_drawn_image(photo):
@@ -159,11 +162,46 @@ def test_wrong_usage_exits_2(photo, arguments):
     assert error_of("detect", photo, *arguments, status=2)
 
 
-def test_without_migraphx_auto_says_why_and_a_named_device_fails(photo, monkeypatch):
+@pytest.fixture
+def no_migraphx(monkeypatch):
     def not_installed():
         raise DeviceError("MIGraphX is not installed.")
 
     monkeypatch.setattr(engine, "migraphx", not_installed)
+    monkeypatch.setattr(devices, "migraphx_install", lambda _: None)
+    monkeypatch.setattr(devices, "device_count", not_installed)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({}, "no AMD GPU"),
+        ({f"{PCI}/vendor": "0x10de", f"{PCI}/class": "0x030000"}, "no AMD GPU"),
+        ({f"{PCI}/vendor": "0x1002", f"{PCI}/class": "0x040300"}, "no AMD GPU"),
+        ({f"{PCI}/vendor": "0x1002", f"{PCI}/class": "0x030000"}, "not installed"),
+        ({"dev/kfd": ""}, "not installed"),
+        ({"dev/dxg": ""}, "not installed"),
+    ],
+    ids=["none", "NVIDIA", "AMD's audio", "no driver", "no sysfs", "WSL"],
+)
+def test_only_a_machine_that_may_have_an_amd_gpu_hears_of_migraphx(no_migraphx, files, cause):
+    for name, text in files.items():
+        machines.write(Path("root", name), text)
+    with pytest.raises(DeviceError, match=cause):
+        devices.open_migraphx("rocm", False, root=Path("root"))
+    with pytest.raises(DeviceError, match=cause):
+        devices.named_devices("rocm:all", Path("root"))
+
+
+def test_without_an_amd_gpu_auto_says_only_that(photo, no_migraphx, monkeypatch):
+    monkeypatch.setattr(devices, "open_migraphx", partial(devices.open_migraphx, root=Path("root")))
+    stderr = run("detect", photo, "--device", "auto").stderr
+    assert "Using the CPU. This machine has no AMD GPU." in stderr
+    assert "MIGraphX" not in stderr
+
+
+def test_without_migraphx_auto_says_why_and_a_named_device_fails(photo, no_migraphx, monkeypatch):
+    monkeypatch.setattr(devices, "count_on_pci", lambda _: 1)
     result = run("detect", photo, "--device", "auto")
     assert "Using the CPU. MIGraphX is not installed." in result.stderr
     for device in ("rocm", "ref"):

@@ -148,7 +148,7 @@ def test_the_worker_does_not_outlive_a_killed_server():
 @pytest.mark.parametrize(
     ("flags", "message", "exit_status"),
     [
-        (["--device", "rocm"], "MIGraphX is not installed", 1),
+        (["--device", "ref"], "MIGraphX is not installed", 1),
         (["--model", "list=squares.onnx"], 'called "list"', 2),
         (["--classes", "purple"], 'no class "purple"', 2),
         (["--model", "squares.onnx", "--model", "squares.onnx"], "Two models are called", 2),

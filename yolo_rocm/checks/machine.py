@@ -25,9 +25,6 @@ from yolo_rocm.errors import reason
 from yolo_rocm.system.cache import state_folder
 from yolo_rocm.system.host import available_cores
 
-_AMD = "0x1002"
-_GPU_CLASSES = ("0x03", "0x12")
-"""PCI classes: display controllers, and processing accelerators such as Instinct GPUs."""
 CONFLICTING_WHEELS = {
     "opencv-python-headless": r"opencv-(contrib-)?python(-headless)?",
     "onnxruntime": r"onnxruntime(-(gpu|rocm|migraphx|openvino|directml|webgpu|training))?",
@@ -125,11 +122,7 @@ def read_hardware(root: Path = ROOT) -> Hardware:
         cores=available_cores(root / "sys/fs/cgroup"),
         container=any(os.path.exists(root / marker) for marker in markers),
         wsl=wsl,
-        amd_gpus_on_pci=sum(
-            read_text(device / "vendor") == _AMD
-            and read_text(device / "class").startswith(_GPU_CLASSES)
-            for device in root.glob("sys/bus/pci/devices/*")
-        ),
+        amd_gpus_on_pci=gpus.count_on_pci(root),
         gpus=[
             GpuFacts(
                 gpus.product_name(gpu, root),

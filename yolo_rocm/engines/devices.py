@@ -1,11 +1,13 @@
 """Turns `--device` into an engine."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from yolo_rocm.engines.gpus import ROOT, hip_gpus, listed_gpus
+from yolo_rocm.engines.gpus import ROOT, count_on_pci, hip_gpus, listed_gpus
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine
 from yolo_rocm.engines.migraphx.hip import device_count, no_gpu_hint
 from yolo_rocm.engines.onnxruntime import CpuEngine
@@ -97,7 +99,21 @@ def open_migraphx(
     install = migraphx_install(root) if listed_gpus(root) else None
     choice = choose(int(index) if index else None, install, os.environ, root)
     apply(choice, automatic, root)
-    return MigraphxEngine(choice.index, conserve_cpu, choice.precision)
+    with _blaming_a_missing_gpu(root, automatic):
+        return MigraphxEngine(choice.index, conserve_cpu, choice.precision)
+
+
+@contextmanager
+def _blaming_a_missing_gpu(root: Path, automatic: bool = False) -> Iterator[None]:
+    """Installing MIGraphX is no fix on a machine with no AMD GPU."""
+    try:
+        yield
+    except DeviceError as error:
+        has_node = any(os.path.exists(root / "dev" / node) for node in _NODES_FOR_TORCH["hip"])
+        if has_node or count_on_pci(root) or migraphx_install(root):
+            raise
+        hint = "" if automatic else "An ONNX model runs without one, with --device auto."
+        raise DeviceError("This machine has no AMD GPU.", hint) from error
 
 
 def _open_torch(index: int | None, conserve_cpu: bool, automatic: bool) -> Engine:
@@ -120,7 +136,10 @@ def _torch_engine() -> "type[TorchEngine]":
 def _gpu_count(kind: str, root: Path) -> int:
     if _is_in_sysfs(kind, root):
         return len(hip_gpus(os.environ, root))
-    return device_count() if kind == "rocm" else _torch_engine().gpu_count()
+    if kind != "rocm":
+        return _torch_engine().gpu_count()
+    with _blaming_a_missing_gpu(root):
+        return device_count()
 
 
 def _usable_indexes(kind: str, root: Path) -> list[int]:

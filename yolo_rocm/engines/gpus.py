@@ -11,6 +11,9 @@ VISIBILITY_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VIS
 # KFD lists most APUs just like discrete GPUs, so only the gfx target tells them apart.
 _APU_TARGET = re.compile(r"gfx(801|90[29c]|1013|103[3567]|1103|115.)")
 _MI300A = 0x74A0
+_AMD = "0x1002"
+_GPU_CLASSES = ("0x03", "0x12")
+"""PCI classes: display controllers, and processing accelerators such as Instinct GPUs."""
 _VIDEO_MEMORY_HEAPS = (1, 2)
 _NAME_LISTS = ("opt/amdgpu/share/libdrm/amdgpu.ids", "usr/share/libdrm/amdgpu.ids")
 
@@ -52,6 +55,15 @@ def listed_gpus(root: Path = ROOT) -> list[Gpu]:
             )
         )
     return gpus
+
+
+def count_on_pci(root: Path = ROOT) -> int:
+    """AMD GPUs, also those with no driver and those that a container was not given."""
+    return sum(
+        read_text(device / "vendor") == _AMD
+        and read_text(device / "class").startswith(_GPU_CLASSES)
+        for device in root.glob("sys/bus/pci/devices/*")
+    )
 
 
 def runtime_gpus(root: Path = ROOT) -> list[Gpu]:
