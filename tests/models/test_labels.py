@@ -90,7 +90,7 @@ def test_classes_are_selected_among_what_can_be_reported():
     assert select_classes(resolve(("a", "b", "a")), ["A"]).tolist() == [True, False, True]
     assert select_classes(resolve(("1", "0")), [0]).tolist() == [True, False]
     with pytest.raises(SettingError, match="person, vehicle, animal"):
-        select_classes(resolve(coco.NAMES, aggregate_labels=True), ["bus"])
+        select_classes(resolve(coco.NAMES, aggregate_labels=True), ["kite"])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """Finds the classes that a setting names."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 
 from yolo_rocm.errors import SettingError
+from yolo_rocm.settings.class_words import meant_classes
 from yolo_rocm.types import Array, Labels
 
 
@@ -53,8 +53,8 @@ def ids_called(item: str | int, choices: dict[int, str], option: str) -> list[in
         return [int(text)]
     known = list(dict.fromkeys(choices.values()))
     longer = [name for name in known if text in map(folded, name.split(","))]
-    if close := longer or difflib.get_close_matches(text, known, n=1):
-        hint = f'Did you mean "{close[0]}"?'
+    if meant := longer[:1] or meant_classes(text, known):
+        hint = f'Did you mean "{",".join(meant)}"?'
     else:
         hint = f"The classes are: {', '.join(known[:12])}{', ...' if known[12:] else '.'}"
     raise SettingError(f'{option}: there is no class "{item}".', hint)
