@@ -10,7 +10,7 @@ from tests.compatibility import surface
 from tests.support.cli import error_of, run, start
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
-REMOVED, NO_LONGER_SET = ("--quantise", "--fast-decode"), ("--max-detections",)
+REMOVED, NO_LONGER_SET = ("--quantise", "--fast-decode", "eval --fast"), ("--max-detections",)
 RELEASED = {
     name: {k: v for k, v in facts.items() if k != "default" or not name.endswith(NO_LONGER_SET)}
     for name, facts in SURFACE.items()
@@ -49,6 +49,11 @@ def test_every_command_flag_and_argument_is_as_released():
 @pytest.mark.parametrize("flag", REMOVED + NO_LONGER_SET)
 def test_a_removed_flag_or_default_has_an_upgrade_step(flag):
     assert f"`{flag}`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in SURFACE if name.endswith(REMOVED)])
+def test_a_removed_flag_says_what_to_do(name):
+    assert "Leave it out." in error_of(*name.split()[1:], status=2)
 
 
 def test_no_released_command_needs_anything_new():

@@ -63,7 +63,7 @@ def test_a_warm_start_imports_no_slow_package_and_turns_telemetry_off(model, pho
     detections(photo, "--model", model)
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     script = (
-        "import os, sys, yolo_rocm.cli.detect;"
+        "import os, sys, yolo_rocm.cli.detect, yolo_rocm.cli.detect_start;"
         f"yolo_rocm.Detector('{model}', device='cpu')('{photo}');"
         "print({'av', 'onnx', 'rich'} & set(sys.modules), os.environ['ORT_DISABLE_TELEMETRY'])"
     )

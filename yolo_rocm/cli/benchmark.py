@@ -12,6 +12,7 @@ import click
 from yolo_rocm.checks.benchmark import Report, sample_jpeg
 from yolo_rocm.checks.benchmark import benchmark as measure
 from yolo_rocm.checks.machine import public
+from yolo_rocm.cli import completion
 from yolo_rocm.cli.options import (
     FloatRange,
     detector_options,
@@ -33,25 +34,35 @@ from yolo_rocm.system.text import printable
 log = logging.getLogger(__name__)
 
 
-@click.command(cls=Command)
-@click.argument("image", required=False)
+@click.command(
+    cls=Command,
+    examples={
+        "Time the default model.": "benchmark",
+        "Time your own model on your own photo.": "benchmark photo.jpg --model best.onnx --runs 20",
+        "Find the fastest device and precision that stay accurate.": "benchmark photos/ --compare",
+    },
+    common=("--model", "--compare", "--runs", "--device", "--precision", "--imgsz", "--json"),
+)
+@click.argument("image", required=False, shell_complete=completion.files)
 @detector_options
 @full_decode_option
-@option("--runs", "Frames to time. Default: as many as fit in 5 s.", type=click.IntRange(min=1))
+@option(
+    "--runs N", "Time this many frames. Default: as many as fit in 5 s.", type=click.IntRange(min=1)
+)
 @option(
     "--compare",
-    "Time and check every engine and precision here, and print the flags to use. "
-    "On rocm, also tune as `compile --tune` does.",
+    "Try every device and precision, and name the best. Each is timed and checked for "
+    "accuracy. On rocm, it also tunes as `compile --tune` does.",
     "compares",
 )
 @option(
     "--annotations PATH",
-    "Labelled images, as `eval` takes them, on which --compare scores each row's AP.",
+    "Let --compare score each row's AP on these labelled images, given as for `eval`.",
     type=click.Path(exists=True, path_type=Path),
 )
 @option(
     "--timeout SECONDS",
-    "How long one row of --compare may take, compile included, before it counts as hung.",
+    "Count a row of --compare as hung after this long, compile included.",
     type=FloatRange(min=0, min_open=True),
     default=1200,
 )
@@ -69,7 +80,7 @@ def benchmark(
     quiet: bool,
     **flags: Any,
 ) -> None:
-    """Time each stage on IMAGE, or on a built-in 1080p JPEG.
+    """Time each step of detection on IMAGE, or on a built-in 1080p JPEG.
 
     With --compare, IMAGE can be a folder of your own images. Each row's accuracy is then measured
     on them, and int8 is calibrated on them.

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from yolo_rocm.cli.completion import models
 from yolo_rocm.cli.options import PATH, option, overwrite_option, program_options, quiet_option
 from yolo_rocm.cli.terminal import Command, say
 from yolo_rocm.cli.tuning import search_text, tune_for_option
@@ -38,17 +39,26 @@ class _Compile(Command):
         return super().parse_args(ctx, named + args[len(options) :])
 
 
-@click.command("compile", cls=_Compile)
-@click.argument("model")
+@click.command(
+    "compile",
+    cls=_Compile,
+    examples={
+        "Write best.mxr, and a file of its labels and settings beside it.": "compile best.onnx",
+        "Compile for wide video.": "compile best.onnx --imgsz 384x640 --output wide.mxr",
+        "Find this GPU's fastest settings, which later runs then use.": "compile best.onnx --tune",
+    },
+    common=("--output", "--tune", "--tune-for", "--imgsz", "--precision", "--batch"),
+)
+@click.argument("model", shell_complete=models)
 @option(
-    "--output", "The .mxr to write. Default: the model's name, in the working folder.", type=PATH
+    "--output PATH", "Write this .mxr. Default: the model's name, in the working folder.", type=PATH
 )
 @program_options
 @option(
-    "--tune",
-    "Alone or as search: find this GPU's fastest settings, which later runs then use. A .mxr is "
-    "written only with --output. The other values set how long MIGraphX looks for fast kernels in "
-    "this compile. quick does nothing up to ROCm 7.2.4.",
+    "--tune [LEVEL]",
+    "Search for this GPU's fastest settings. Later runs use them, and a .mxr is written only with "
+    "--output. That is the level search. The levels quick, normal and exhaustive instead set how "
+    "long MIGraphX looks for fast kernels in this compile. quick does nothing up to ROCm 7.2.4.",
     type=click.Choice(_CHOICES),
     default="normal",
 )
@@ -64,8 +74,9 @@ def compile_model(
     quiet: bool,
     **flags: Any,
 ) -> None:
-    """Compile MODEL to a .mxr for this GPU, with a sidecar for its labels and settings.
+    """Compile MODEL to a .mxr file for this GPU, or tune it.
 
+    A second file beside the .mxr holds its labels and settings.
     `detect` does this by itself and caches the result, so this is for keeping or shipping a file,
     or for tuning.
     """

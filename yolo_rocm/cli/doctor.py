@@ -18,17 +18,24 @@ if TYPE_CHECKING:
     from yolo_rocm.inputs.vaapi import NodeTrial
 
 
-@click.command(cls=Command)
+@click.command(
+    cls=Command,
+    examples={
+        "Check this machine.": "doctor",
+        "Get the same facts for a bug report.": "doctor --json",
+    },
+    common=("--json", "--timeout"),
+)
 @option(
     "--timeout SECONDS",
-    "How long an engine may take before it counts as hung.",
+    "Count a device as hung after this long.",
     type=FloatRange(min=0, min_open=True),
     default=120,
 )
 @json_option
 @quiet_option
 def doctor(timeout: float, as_json: bool, quiet: bool) -> None:
-    """Check the GPUs, drivers, libraries and engines, and say how to fix each problem."""
+    """Check the GPUs, drivers and libraries, and say how to fix each problem."""
     # Late, so that other commands start sooner.
     from yolo_rocm.checks.doctor import examine
     from yolo_rocm.checks.engines import try_engine

@@ -13,10 +13,11 @@ from typing import Any
 
 import click
 
+from yolo_rocm.cli.help import Section
 from yolo_rocm.cli.options import (
+    NMS_HELP,
     PATH,
     FloatRange,
-    fast_option,
     full_decode_option,
     json_option,
     option,
@@ -56,8 +57,7 @@ _ERRORS_SHOWN = 10
 
 _THRESHOLD_HELP = {
     "score_threshold": f"Score the detections above this. Default: {SCORE_THRESHOLD}.",
-    "nms_threshold": "The IoU above which the weaker of two boxes is dropped. "
-    f"Default: {NMS_THRESHOLD}, or no NMS for a model that needs none.",
+    "nms_threshold": f"{NMS_HELP} Default: {NMS_THRESHOLD}, or no NMS for a model that needs none.",
 }
 
 
@@ -109,28 +109,49 @@ class _Outputs:
 
 
 @_with_scoring_thresholds
-@click.command("eval", cls=Command)
+@click.command(
+    "eval",
+    cls=Command,
+    examples={
+        "Score a model on a YOLO data set.": "eval data.yaml --model best.onnx",
+        "Compare the accuracy and speed of two models.": (
+            "eval data.yaml --model best.onnx --model yolov8n"
+        ),
+        "See what the model gets wrong.": (
+            "eval data.yaml --model best.onnx --confusions --misses misses/"
+        ),
+        "Find each class's best threshold.": (
+            "eval data.yaml --model best.onnx --save-thresholds thresholds.json"
+        ),
+    },
+    common=(
+        "--model", "--split", "--confusions", "--misses", "--plot", "--save-thresholds", "--imgsz",
+        "--device", "--json",
+    ),
+)  # fmt: skip
 @click.argument("annotations", type=click.Path(exists=True, path_type=Path))
 @option(
     "--images DIR",
-    "The folder of images. Default: found from ANNOTATIONS.",
+    "Read the images from this folder. Default: found from ANNOTATIONS.",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
 )
-@option("--split NAME", "The part of the data set to score. Default: val.")
+@option("--split NAME", "Score this part of the data set. Default: val.")
 @twinned(
     "--model MODEL",
-    "A model, as for detect. Repeat it to compare accuracy and speed.",
+    "Score this model, or repeat it to compare several. Give a file, or a name from `models list`.",
     "models",
     type=unsplit_text(),
     multiple=True,
+    section=Section.MODEL,
 )
 @shared_model_options
-@fast_option
 @full_decode_option
-@option("--plot FILE", "Draw precision and recall, as .png, .svg, .pdf or .jpg.", type=PATH)
+@option(
+    "--plot FILE", "Plot precision and recall. The file may be .png, .svg, .pdf or .jpg.", type=PATH
+)
 @option(
     "--save-thresholds FILE",
-    "Write each class's best threshold, for `detect --thresholds`.",
+    "Write each class's best score threshold. `detect --thresholds` reads the file.",
     type=PATH,
 )
 @option("--confusions", "Also print the commonest mistakes.")
@@ -145,8 +166,8 @@ class _Outputs:
     "Count confusions and misses above this score. Default: the one with the best F1.",
     type=FloatRange(0, 1),
 )
-@option("--checked", "You have checked every model-labelled image, so score them as the truth.")
-@option("--no-baseline", "When merging classes, skip the unmerged run to compare.")
+@option("--checked", "Score model-labelled images as the truth, as you have checked them all.")
+@option("--no-baseline", "When classes are merged, skip the second run that scores them unmerged.")
 @overwrite_option
 @json_option
 @quiet_option

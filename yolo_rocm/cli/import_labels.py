@@ -9,7 +9,12 @@ from yolo_rocm.cli.terminal import Command
 from yolo_rocm.outputs.dataset.corrections import import_corrections
 
 
-@click.command("import-labels", cls=Command)
+@click.command(
+    "import-labels",
+    cls=Command,
+    examples={"Take the corrections from Label Studio.": "import-labels set/ export.json"},
+    common=("--overwrite",),
+)
 @click.argument("dataset", type=PATH)
 @click.argument("export", type=PATH)
 @option("--overwrite", "Also replace labels that were corrected before.")

@@ -1,5 +1,6 @@
 """What `detect` was asked to read."""
 
+import glob
 import logging
 import os
 import threading
@@ -18,7 +19,14 @@ from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.earlier_names import shard_name
 from yolo_rocm.inputs.frames import each_stream, probed, with_true_kind
 from yolo_rocm.inputs.recordings import Recordings, joined_as_listed, starting_at
-from yolo_rocm.inputs.sources import STDIN, expand, few_images, read_path_list, single_source
+from yolo_rocm.inputs.sources import (
+    STDIN,
+    expand,
+    few_images,
+    is_pattern,
+    read_path_list,
+    single_source,
+)
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
 from yolo_rocm.settings.outputs import OutputSettings
@@ -54,7 +62,9 @@ class Inputs:
     ) -> None:
         self.arguments = [text for text in arguments if text != STDIN]
         self._lists = [*lists, *[STDIN] * (STDIN in arguments)]
-        self._outputs, self._shard = outputs, outputs.shard
+        self._outputs = outputs
+        # Every shard reports a mistyped source, or the others would seem to have succeeded.
+        self._shard = None if outputs.shard and self.are_all_missing else outputs.shard
         self._pipes = {name: _read(name) for name in self._lists if _is_pipe(name)}
         self._waits_for_pipes = not outputs.resume
         self._ended_pipes: set[str] = set()
@@ -73,13 +83,9 @@ class Inputs:
     def can_be_read_twice(self) -> bool:
         return not self._pipes
 
-    @property
+    @cached_property
     def are_all_missing(self) -> bool:
-        sources = map(single_source, self.arguments)
-        return not self._lists and all(
-            one and (one.error or (one.is_file and not os.path.exists(one.location)))
-            for one in sources
-        )
+        return not self._lists and all(map(_is_missing, self.arguments))
 
     def check_lists(self) -> None:
         """Refuses a list that names a file which the output would overwrite."""
@@ -205,6 +211,12 @@ def _read(name: str) -> Iterator[str | Source]:
         yield from read_path_list(name)
     except InputError as error:
         yield Source("failed", redact(name), error=error)
+
+
+def _is_missing(text: str) -> bool:
+    if source := single_source(text):
+        return bool(source.error or (source.is_file and not os.path.exists(source.location)))
+    return is_pattern(text) and not any(glob.iglob(text, recursive=True))  # noqa: PTH207
 
 
 def _is_pipe(name: str) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import click
 
+from yolo_rocm.cli import completion
 from yolo_rocm.cli.options import family_option, json_option, option
 from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
@@ -17,12 +18,19 @@ from yolo_rocm.system.text import printable
 _NAMES_SHOWN = 8
 
 
-@click.group(cls=Group)
+@click.group(
+    cls=Group,
+    examples={
+        "See which models can be downloaded.": "models list",
+        "Download one.": "models pull yolov8n",
+        "See what a file is, and which classes it finds.": "models inspect best.onnx",
+    },
+)
 def models() -> None:
     """List, download, inspect and remove models."""
 
 
-@models.command("list")
+@models.command("list", examples={"See which are already downloaded.": "models list"})
 def list_models() -> None:
     """List the models that can be named with --model."""
     rows = [("NAME", "LICENCE", "TASK", "FILE")]
@@ -37,10 +45,19 @@ def list_models() -> None:
         say(printable(f"{name:<{width}}  {licence:<10}  {task:<7}  {place}"))
 
 
-@models.command()
-@click.argument("names", nargs=-1)
+@models.command(
+    examples={
+        "Download the default model.": "models pull",
+        "Download a model by its name.": "models pull yolov8n",
+    }
+)
+@click.argument("names", nargs=-1, shell_complete=completion.model_names)
 def pull(names: tuple[str, ...]) -> None:
-    """Download models by name or hf:// address, or the default model, and print where each is."""
+    """Download models, and print where each one is.
+
+    NAMES come from `models list`, or are addresses like hf://owner/repo/file.onnx.
+    With none, it downloads the default model.
+    """
     listings = catalogue.catalogue()
     addresses = {name: parse_hub_address(name) for name in names if is_hub_address(name)}
     for name in names:
@@ -56,12 +73,18 @@ def pull(names: tuple[str, ...]) -> None:
         say(printable(str(locate_model(None))))
 
 
-@models.command()
-@click.argument("model")
+@models.command(
+    examples={
+        "Describe a model.": "models inspect best.onnx",
+        "See all of its classes.": "models inspect best.onnx --json",
+    },
+    common=("--json",),
+)
+@click.argument("model", shell_complete=completion.models)
 @family_option
 @json_option
 def inspect(model: str, family: str | None, as_json: bool) -> None:
-    """Show what MODEL is, and whether it can take the tuned path."""
+    """Show a model's kind, input and classes."""
     facts = summarise(locate_model(model), family)
     if as_json:
         say(json.dumps(facts, indent=2))
@@ -74,10 +97,13 @@ def inspect(model: str, family: str | None, as_json: bool) -> None:
             say(printable(f"{key.replace('_', ' '):<18}{text}"))
 
 
-@models.command()
+@models.command(
+    examples={"Free disk space, and keep the downloads.": "models clean"}, common=("--all",)
+)
 @option(
     "--all",
-    "Remove downloads and all else, except what is in use or a stopped run needs.",
+    "Remove downloads and all other stored state too. What is in use stays, as does what a "
+    "stopped run needs.",
     "everything",
 )
 def clean(everything: bool) -> None:

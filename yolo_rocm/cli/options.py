@@ -1,23 +1,22 @@
 """The options that several commands share. Each has the name of a field in `settings`."""
 
 import math
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from yolo_rocm.cli.completion import completer_for
+from yolo_rocm.cli.help import Option, Section
 from yolo_rocm.settings.detection import DEFAULT_NMS_THRESHOLD, DetectionSettings
 from yolo_rocm.settings.model import CHANNEL_ORDERS, LETTERBOXES, PRECISIONS
-from yolo_rocm.settings.outputs import FORMATS, LINKS
-from yolo_rocm.settings.reading import DECODERS, ReadingSettings
+from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.settings.then import KEYS as THEN_KEYS
 
 PATH = click.Path(path_type=Path)
-_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86_400}
+NMS_HELP = "Drop the weaker of two boxes whose overlap, as IoU, is above this."
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -30,30 +29,21 @@ class FloatRange(click.FloatRange):
         return number
 
 
-class _Duration(FloatRange):
-    """Seconds, or a number with a unit."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not (
-            match := re.fullmatch(
-                r"\s*(-?\d*\.?\d+(?:e\d)?)\s*(s|m|min|h|d|)\s*", str(value).lower()
-            )
-        ):
-            self.fail(f'"{value}" is not like 90, 15m, 1h or 1d.', param, ctx)
-        number = float(match[1])
-        return super().convert(number * _UNIT_SECONDS.get(match[2][:1], 1), param, ctx)
-
-
 def option(usage: str, text: str, *names: str, **more: Any) -> Callable[[Function], Function]:
     """`usage` is as in --help. With no value there and no type, it is a switch."""
     flag, _, metavar = usage.partition(" ")
     if metavar or "type" in more:
         more |= {"metavar": metavar or None, "show_default": "default" in more}
+        more["shell_complete"] = completer_for(metavar)
     elif names and flag.startswith("--no-"):
         more |= {"flag_value": False, "default": True}
     else:
         more["is_flag"] = True
-    return click.option(flag, *names, help=text, **more)
+
+    def apply(function: Function, **extra: Any) -> Function:
+        return click.option(flag, *names, cls=Option, help=text, **more, **extra)(function)
+
+    return apply
 
 
 def twinned(usage: str, text: str, *names: str, **more: Any) -> Callable[[Function], Function]:
@@ -71,19 +61,14 @@ def _together(*options: Callable[[Function], Function]) -> Callable[[Function], 
     return apply
 
 
-def _class_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+def section(title: Section, *options: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Options that --help lists under one heading."""
+    return _together(*(partial(option, section=title) for option in options))
+
+
+def class_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
     """Left unsplit, as only the model can tell a comma in a name from one between names."""
     return [text for text in texts if text.strip()] if texts else None
-
-
-def _clock_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    with suppress(ValueError):
-        time = datetime.fromisoformat(text.strip())
-        if len(text.strip()) > len("2026-03-01") and 1900 < time.year < 9000:
-            return time
-    raise click.BadParameter(f'"{text}" is not like 2026-03-01T08:00 or 2026-03-01T08:00:30+01:00.')
 
 
 def unsplit_text() -> Any:
@@ -103,307 +88,180 @@ def _groups(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> d
     return groups
 
 
-def _named(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    named: dict[str, str] = {}
-    for value in values:
-        name, equals, points = (part.strip() for part in value.rpartition("="))
-        if not (name and equals):
-            raise click.BadParameter(f'"{value}" has no name. Give it like gate={points}.')
-        if name in named:
-            raise click.BadParameter(f'"{name}" is given twice. Give each its own name.')
-        named[name] = points
-    return named
-
-
-quiet_option = option("--quiet", "Print no detections or notices. Errors still show.")
+quiet_option = option(
+    "--quiet", "Print no detections or notices. Errors still show.", section=Section.GENERAL
+)
 overwrite_option = option(
     "--overwrite",
     "Also replace files that yolo-rocm did not write, that have changed since, or that came "
     "from other inputs.",
+    section=Section.GENERAL,
 )
-json_option = option("--json", "Print one JSON object.", "as_json")
-fast_option = twinned(
-    "--fast",
-    "Do not decode the frames that are left out, so that damage in them goes unnoticed, and "
-    "let cameras wait up to 0.1 s to share a batch.",
-)
+json_option = option("--json", "Print the report as JSON.", "as_json", section=Section.GENERAL)
 full_decode_option = twinned(
     "--full-decode",
-    "Decode photos and video at full size before resizing them, to match another tool's numbers.",
+    "Decode pictures at full size before resizing them. This is slower, and is for matching "
+    "another tool's numbers.",
+    section=Section.READING,
 )
-
 family_option = twinned(
     "--family NAME",
-    "What the model is, such as v8, v5, end2end or yolox. Default: told from the file.",
+    "Say what kind of model it is. The kinds include v8, v5, end2end and yolox. "
+    "Default: recognised from the file.",
+    section=Section.UNUSUAL_MODELS,
 )
 
 program_options = _together(
+    section(
+        Section.MODEL,
+        twinned(
+            "--imgsz SIZE",
+            "Resize pictures to this long side, such as 640. HEIGHTxWIDTH, such as 384x640, "
+            "gives an exact shape. Default: the model's own long side.",
+        ),
+        twinned(
+            "--labels FILE",
+            "Take the class names from this file. It may be a plain or numbered list, YAML or "
+            "JSON. Default: the model's own names.",
+        ),
+        option(
+            "--group NAME=A,B",
+            "Merge classes under one name. An example is vehicle=car,bus,truck. Other classes "
+            "stay as they are. Repeatable.",
+            "groups",
+            multiple=True,
+            callback=_groups,
+        ),
+        twinned(
+            "--aggregate-labels",
+            'Merge the classes that share a name, and drop those named "other". Their scores are '
+            "added. With no label file, COCO's classes become person, vehicle and animal.",
+        ),
+    ),
+    section(
+        Section.DEVICE,
+        twinned(
+            "--device DEVICE",
+            "Run on auto, rocm, torch, vulkan, openvino or cpu. auto takes the fastest that "
+            "works, and a named device never falls back to another. rocm is MIGraphX, cpu is "
+            "ONNX Runtime, and ref is MIGraphX's slow CPU reference. rocm:1 or torch:1 chooses "
+            "a GPU. detect and eval also take several, as rocm:all, torch:all or rocm:0,2.",
+            default="auto",
+        ),
+        twinned(
+            "--precision TYPE",
+            "Compute in fp32, fp16, bf16 or int8. Default: fp16 on rocm and torch, bf16 on "
+            "openvino if the CPU has it, and otherwise fp32.",
+            type=click.Choice(PRECISIONS),
+        ),
+        option(
+            "--calibrate DIR", "Calibrate --precision int8 on the images in this folder.", type=PATH
+        ),
+        twinned(
+            "--batch N",
+            "Run the model on N frames at once. Default: 8 for many files on a GPU, otherwise 1.",
+            type=int,
+        ),
+        option(
+            "--no-verify",
+            "Skip the first run's check of the device's results against the CPU's.",
+            "verify",
+        ),
+        option(
+            "--no-rewrite",
+            "Run the model exactly as it was exported. This is the slower, plain path, on which "
+            "the CPU prepares the input and decodes the output.",
+            "rewrite",
+        ),
+    ),
     family_option,
-    option(
-        "--mean A,B,C",
-        "Subtracted from pixels in 0 to 1, in the model's channel order. Default: the family's.",
-    ),
-    option("--std A,B,C", "What pixels are then divided by."),
-    option(
-        "--channel-order",
-        "The order that the model takes. Default: the family's.",
-        type=click.Choice(CHANNEL_ORDERS, case_sensitive=False),
-    ),
-    twinned(
-        "--device NAME",
-        "auto, rocm[:N] (MIGraphX), torch[:N], vulkan, openvino, cpu (ONNX Runtime), "
-        "or ref (MIGraphX's slow CPU reference). A named device never falls back. "
-        "detect and eval also take several GPUs: rocm:all, torch:all or a list such as rocm:0,2.",
-        default="auto",
-    ),
-    twinned(
-        "--precision",
-        "Default: fp16 on rocm and torch, bf16 on openvino if the CPU has it, else fp32.",
-        type=click.Choice(PRECISIONS),
-    ),
-    option("--calibrate DIR", "Sample images that set the ranges of --precision int8.", type=PATH),
-    option("--no-verify", "Skip the first run's check of the engine against the CPU.", "verify"),
-    twinned(
-        "--imgsz SIZE",
-        "The input's long side, such as 640, or its exact HEIGHTxWIDTH, such as 384x640. "
-        "Default: the model's own long side.",
-    ),
-    twinned(
-        "--batch",
-        "Frames per run of the model. Default: 8 for many files on a GPU, otherwise 1.",
-        type=int,
-    ),
-    option(
-        "--no-rewrite",
-        "Run the untouched graph, and decode on the host (the plain path).",
-        "rewrite",
-    ),
-    twinned(
-        "--labels FILE", "Class names: plain, numbered, YAML or JSON. Default: the model's own."
-    ),
-    twinned(
-        "--aggregate-labels",
-        'Sum the scores of same-named labels and drop "other". '
-        "With no label file, group COCO's classes as person, vehicle and animal.",
-    ),
-    option(
-        "--group NAME=A,B",
-        "Merge classes under a name. Repeatable. Other classes stay as they are.",
-        "groups",
-        multiple=True,
-        callback=_groups,
+    section(
+        Section.UNUSUAL_MODELS,
+        option(
+            "--mean A,B,C",
+            "Subtract these from the pixels, which run from 0 to 1. Give them in the model's "
+            "channel order. Default: the family's.",
+        ),
+        option("--std A,B,C", "Then divide the pixels by these. Default: the family's."),
+        option(
+            "--channel-order",
+            "Give the model its colours in this order. Default: the family's.",
+            type=click.Choice(CHANNEL_ORDERS, case_sensitive=False),
+        ),
     ),
 )
 
 shared_model_options = _together(
     program_options,
-    twinned("--conserve-cpu", "Wait for the device by blocking, not spinning."),
-    option(
-        "--letterbox",
-        "How the image is fitted into the input. Default: as the model was trained.",
-        type=click.Choice(LETTERBOXES),
+    section(
+        Section.FINDING,
+        twinned(
+            "--classes A,B",
+            "Report only these classes, such as person,car. Ids work too. Repeatable.",
+            type=unsplit_text(),
+            multiple=True,
+            callback=class_lists,
+        ),
+        twinned(
+            "--score-threshold SCORE",
+            "Report only scores above this, from 0 to 1.",
+            type=float,
+            default=DetectionSettings.score_threshold,
+        ),
+        twinned(
+            "--nms-threshold IOU",
+            f"{NMS_HELP} Default: {DEFAULT_NMS_THRESHOLD}, or no NMS for a model that needs none.",
+            type=float,
+        ),
+        option("--agnostic-nms", "Drop the weaker box even if the two are of different classes."),
+        option(
+            "--max-detections N", "Report at most N for each picture. Default: no limit.", type=int
+        ),
     ),
     twinned(
-        "--score-threshold",
-        "Report scores above this.",
-        type=float,
-        default=DetectionSettings.score_threshold,
+        "--conserve-cpu",
+        "Sleep while the device works. This frees a CPU core, and can add a little delay.",
+        section=Section.DEVICE,
     ),
     twinned(
-        "--nms-threshold",
-        "The IoU above which the weaker of two boxes is dropped. "
-        f"Default: {DEFAULT_NMS_THRESHOLD}, or no NMS for a model that needs none.",
-        type=float,
-    ),
-    option("--agnostic-nms", "Let NMS cross classes."),
-    twinned(
-        "--classes A,B",
-        "Report only these names or ids. Repeatable.",
-        type=unsplit_text(),
-        multiple=True,
-        callback=_class_lists,
-    ),
-    option("--max-detections", "The most to report for one image. Default: no limit.", type=int),
-    twinned(
-        "--max-pixels",
-        "Refuse a larger image from its header.",
+        "--max-pixels N",
+        "Refuse an image of more than N pixels, before decoding it.",
         type=click.IntRange(min=1),
         default=ReadingSettings.max_pixels,
+        section=Section.READING,
+    ),
+    option(
+        "--letterbox",
+        "Fit the picture into the model's input in this way. Default: as the model was trained.",
+        type=click.Choice(LETTERBOXES),
+        section=Section.UNUSUAL_MODELS,
     ),
 )
 
 detector_options = _together(
     twinned(
         "--model MODEL",
-        "A .onnx, .pt or .mxr file, a name from `models list`, or hf://owner/repo/file.onnx. "
-        "Default: ./yolov8n.mxr if it exists, otherwise the default model.",
+        "Use this file, or a name from `models list`. It may be .onnx, .pt, .mxr or "
+        "hf://owner/repo/file.onnx. Default: ./yolov8n.mxr if it exists, otherwise the default "
+        "model, which is downloaded once.",
+        section=Section.MODEL,
     ),
     shared_model_options,
 )
 
-then_options = _together(
+then_options = section(
+    Section.THEN,
     option(
         "--then [CLASSES=]MODEL",
-        "Run a classifier, a detector or a text recogniser on the crop of each detection of "
-        "these classes. Repeatable, and a later one sees an earlier one's classes.",
+        "Run a second model on each detection of these classes. It may be a classifier, a "
+        "detector or a text recogniser. Repeatable, and a later one sees an earlier one's classes.",
         multiple=True,
     ),
     option(
         "--then-set NAME.KEY=VALUE",
-        "A setting for the --then model with this stem, such as species.labels=names.txt. "
-        f"Repeatable. The keys are {', '.join(THEN_KEYS).replace('_', '-')}.",
+        "Change a setting of a second model. For species.onnx, an example is "
+        f"species.labels=names.txt. The keys are {', '.join(THEN_KEYS).replace('_', '-')}. "
+        "Repeatable.",
         multiple=True,
     ),
-)
-
-source_options = _together(
-    fast_option,
-    full_decode_option,
-    twinned(
-        "--thresholds A=S,B=S|FILE",
-        "Score thresholds for some classes, such as person=0.5,car=0.3, or the file from "
-        "`eval --save-thresholds`. Other classes keep --score-threshold. The file also gives "
-        "the default --nms-threshold. Repeatable, and a later score for a class wins.",
-        type=unsplit_text(),
-        multiple=True,
-        callback=lambda _, __, given: given or None,
-    ),
-    option(
-        "--list FILE",
-        "Read sources from a file, one per line, or from stdin with -.",
-        "lists",
-        multiple=True,
-    ),
-    option("--every N", "Take every Nth frame of a video or camera.", type=int, default=1),
-    twinned(
-        "--decoder",
-        "What decodes video: the CPU, or the GPU through ffmpeg and VAAPI. "
-        "A named one never falls back. Default: auto.",
-        type=click.Choice(DECODERS),
-    ),
-    option(
-        "--timeout SECONDS",
-        "How long a server or camera may stay silent.",
-        type=float,
-        default=ReadingSettings.timeout,
-    ),
-    option(
-        "--retry-for SECONDS",
-        "How long to keep reconnecting to a camera. "
-        "Default: for ever if it has worked, and not at all if it has not.",
-        type=FloatRange(min=0),
-    ),
-    option("--track", "Follow objects from frame to frame, with ids."),
-    option("--tile", "Also look at overlapping tiles, to find small objects."),
-    option(
-        "--tile-overlap",
-        "The share of a tile that its neighbour also covers.",
-        type=float,
-        default=DetectionSettings.tile_overlap,
-    ),
-)
-
-output_options = _together(
-    twinned(
-        "--format",
-        "Default: what the name in --results implies, otherwise text.",
-        type=click.Choice(FORMATS),
-    ),
-    option("--results PATH", "The results file, or a folder for yolo. Default: stdout."),
-    option(
-        "--output PATH",
-        "The drawn image or video, or a folder that mirrors the input. "
-        "Default: output.jpg for one image in text format.",
-    ),
-    option("--no-output", "Write no drawn output."),
-    option("--crops DIR", "Save each detection as a JPEG, in a folder per class.", type=PATH),
-    option(
-        "--blur A,B",
-        "Blur these classes in the drawn output, the crops and the clips. "
-        "face works with any model. Repeatable.",
-        multiple=True,
-        callback=_class_lists,
-    ),
-    option("--blur-area X1,Y1,X2,Y2,...", "Blur this area too. Repeatable.", multiple=True),
-    option("--keep-audio", "Keep a video's sound, which --blur otherwise drops."),
-    option("--solid", "Fill what --blur hides with black."),
-    option("--no-boxes", "Draw nothing: only blur.", "boxes"),
-    option("--hide-labels", "Draw boxes with no text."),
-    option("--hide-scores", "Draw labels with no scores."),
-    option("--line-width PIXELS", "Of boxes. Default: to suit the image.", type=int),
-    option(
-        "--only-matches",
-        "Leave images and frames with no detections out of the results and drawings.",
-    ),
-    option(
-        "--print0",
-        "Print only the paths of inputs with detections, each ending in NUL, for xargs -0.",
-    ),
-    option(
-        "--sort DIR",
-        'Copy each input into a folder for each label in it, or into "empty".',
-        type=PATH,
-    ),
-    option("--link", "Let --sort make links, not copies.", type=click.Choice(LINKS)),
-    option(
-        "--dataset DIR", "Write a model-labelled data set to train on, or add to one.", type=PATH
-    ),
-    option("--dataset-format", "Default: yolo.", type=click.Choice(("yolo", "coco"))),
-)
-
-event_options = _together(
-    option(
-        "--line NAME=X1,Y1,X2,Y2",
-        "Count what crosses a line, in pixels or fractions. For a line drawn from top to "
-        "bottom, left to right is in. Repeatable.",
-        "lines",
-        multiple=True,
-        callback=_named,
-    ),
-    option(
-        "--zone NAME=X1,Y1,X2,Y2,...",
-        "Count what enters a polygon, or a rectangle given by two corners. Repeatable.",
-        "zones",
-        multiple=True,
-        callback=_named,
-    ),
-    option(
-        "--ignore X1,Y1,X2,Y2,...",
-        "Drop detections whose bottom centre is in this area. Repeatable.",
-        multiple=True,
-    ),
-    option(
-        "--events PATH",
-        "Write events as JSON lines. - puts them on stdout, in place of the detections.",
-        type=PATH,
-    ),
-    option(
-        "--counts PATH",
-        "Write counts by line, zone and class as CSV. - is stdout, as for --events.",
-        type=PATH,
-    ),
-    option(
-        "--interval TIME",
-        "What a row of --counts covers, on the clock: seconds, or such as 15m, 1h or 1d. "
-        "Default: a whole recording, or a minute of a camera.",
-        type=_Duration(min=0.01, max=1e9),
-    ),
-    option(
-        "--objects PATH",
-        "Write a CSV row for each tracked object, and for each label in each photo. "
-        "- is stdout, as for --events.",
-        type=PATH,
-    ),
-    option(
-        "--clips DIR",
-        "Cut a clip for each visit: to a zone or over a line, or else into view.",
-        type=PATH,
-    ),
-    option(
-        "--start-time TIME",
-        "When the first video starts, such as 2026-03-01T08:00 or 2026-03-01T08:00+01:00. "
-        "Default: what its name or container says.",
-        callback=_clock_time,
-    ),
-    option("--motion", "Skip decoding and the network while nothing moves."),
 )

@@ -12,11 +12,13 @@ from typing import Any
 
 import click
 
+from yolo_rocm.cli.help import Section
 from yolo_rocm.cli.options import (
     FloatRange,
     full_decode_option,
     option,
     quiet_option,
+    section,
     shared_model_options,
     then_options,
     twinned,
@@ -36,63 +38,103 @@ _MAX_PIXELS = 50_000_000
 _SPARE_SECONDS = 5
 
 
-@click.command(cls=Command, context_settings={"default_map": {"max_pixels": _MAX_PIXELS}})
+_frigate = section(
+    Section.FRIGATE,
+    twinned(
+        "--zmq ENDPOINT",
+        "Also answer Frigate's ZeroMQ detector here. An example is tcp://127.0.0.1:5555.",
+    ),
+    option(
+        "--zmq-uploads MB",
+        "Accept ONNX models up to this size from Frigate. 0 accepts none.",
+        type=click.IntRange(0, 2000),
+        default=0,
+    ),
+    option(
+        "--zmq-range",
+        "Say what the largest value in Frigate's float tensors is.",
+        type=click.Choice(["auto", "1", "255"]),
+        default="auto",
+    ),
+    option(
+        "--zmq-channel-order",
+        "Say what input_pixel_format is in Frigate's config.",
+        type=click.Choice(["rgb", "bgr"]),
+        default="rgb",
+    ),
+)
+
+_limits = section(
+    Section.LIMITS,
+    option(
+        "--deadline SECONDS",
+        "Restart a silent worker, and refuse a waiting request, after this long.",
+        type=_POSITIVE,
+        default=ServerSettings.deadline,
+    ),
+    option(
+        "--queue N",
+        "Let N requests wait for each model.",
+        type=click.IntRange(min=1),
+        default=ServerSettings.queue,
+    ),
+    option(
+        "--max-body MB", "Refuse a larger request.", type=_POSITIVE, default=ServerSettings.max_body
+    ),
+    option(
+        "--client-timeout SECONDS",
+        "Give a client this long to send its request.",
+        type=_POSITIVE,
+        default=ServerSettings.client_timeout,
+    ),
+)
+
+
+@click.command(
+    cls=Command,
+    context_settings={"default_map": {"max_pixels": _MAX_PIXELS}},
+    examples={
+        "Answer programs on this machine, and print the address of a page to try.": "serve",
+        "Serve two models, of which the first is the default.": (
+            "serve --model yolov8n --model birds=best.onnx"
+        ),
+        "Answer the network. Set YOLO_ROCM_API_KEY first.": "serve --host 0.0.0.0",
+        "Be Frigate's ZeroMQ detector too.": "serve --zmq tcp://127.0.0.1:5555",
+    },
+    common=("--model", "--host", "--port", "--api-key", "--zmq", "--classes", "--device"),
+)
 @option(
     "--model [NAME=]MODEL",
-    "A model to serve, under its file's stem or NAME. Repeatable; the first is the default. "
-    "Default: YOLO_ROCM_MODEL, or the default model.",
+    "Serve this model, under NAME or its file's stem. Repeatable, and the first answers "
+    "requests that name none. Default: YOLO_ROCM_MODEL, or the default model.",
     "models",
     multiple=True,
+    section=Section.MODEL,
 )
-@twinned("--host", "0.0.0.0 for the network.", default=ServerSettings.host, type=str)
 @twinned(
-    "--port", "0 takes a free one.", type=click.IntRange(0, 65535), default=ServerSettings.port
+    "--host ADDRESS",
+    "Listen here, or on 0.0.0.0 for the whole network.",
+    default=ServerSettings.host,
 )
-@twinned("--api-key KEY", "What HTTP clients must send. Best set by its variable.")
-@twinned("--zmq ENDPOINT", "Also answer Frigate, such as on tcp://127.0.0.1:5555.")
-@option(
-    "--zmq-uploads MB",
-    "Take ONNX models up to this size from Frigate. 0 takes none.",
-    type=click.IntRange(0, 2000),
-    default=0,
+@twinned(
+    "--port N",
+    "Listen on this port. 0 takes a free one.",
+    type=click.IntRange(0, 65535),
+    default=ServerSettings.port,
 )
-@option(
-    "--zmq-range",
-    "The largest value in Frigate's float tensors.",
-    type=click.Choice(["auto", "1", "255"]),
-    default="auto",
+@twinned(
+    "--api-key KEY",
+    "Answer only HTTP clients that send this key. Other users can see a command line, so it is "
+    "safer in the variable.",
 )
-@option(
-    "--zmq-channel-order",
-    "Frigate's input_pixel_format.",
-    type=click.Choice(["rgb", "bgr"]),
-    default="rgb",
-)
-@option(
-    "--deadline SECONDS",
-    "After this, a silent worker is restarted, and a waiting request is refused.",
-    type=_POSITIVE,
-    default=ServerSettings.deadline,
-)
-@option(
-    "--queue",
-    "How many requests may wait for each model.",
-    type=click.IntRange(min=1),
-    default=ServerSettings.queue,
-)
-@option("--max-body MB", "The largest request.", type=_POSITIVE, default=ServerSettings.max_body)
-@option(
-    "--client-timeout SECONDS",
-    "How long a client may take to send a request.",
-    type=_POSITIVE,
-    default=ServerSettings.client_timeout,
-)
+@_frigate
+@_limits
 @shared_model_options
 @then_options
 @full_decode_option
 @quiet_option
 def serve(models: tuple[str, ...], quiet: bool, **flags: Any) -> None:
-    """Be a detector for Frigate, Blue Iris, Home Assistant and other HTTP clients."""
+    """Be a detector for Frigate, Blue Iris, Home Assistant and HTTP clients."""
     server = ServerSettings(**{own.name: flags.pop(own.name) for own in fields(ServerSettings)})
     settings = DetectorSettings.parse(**flags)
     settings.model.require_one_device("serve")

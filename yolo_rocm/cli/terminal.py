@@ -8,12 +8,16 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import pairwise
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from PIL import Image as Pillow
 
+from yolo_rocm.cli.completion import description
+from yolo_rocm.cli.help import WithHelp, first_sentence
+from yolo_rocm.cli.hints import check_names
 from yolo_rocm.engines.watchdog import has_unfinished_calls
 from yolo_rocm.errors import SettingError, YoloRocmError, expected
 from yolo_rocm.inputs.credentials import redact, untagged
@@ -23,6 +27,9 @@ from yolo_rocm.system.pipeline import has_running_threads
 from yolo_rocm.system.signals import INTERRUPTED, stop_when_asked
 from yolo_rocm.system.stdout import abandon_stdout, reserve_stdout_for_results
 from yolo_rocm.system.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +55,20 @@ def show_error(error: YoloRocmError) -> None:
         click.echo(printable(_without_secrets(line, arguments)), file=sys.stderr)
 
 
+def shown_arguments(arguments: list[str]) -> list[str]:
+    """With no password or key, so that an error can quote them all."""
+    shown = []
+    for previous, argument in pairwise(["", *arguments]):
+        flag, equals, _ = argument.partition("=")
+        if previous in _SECRET_FLAGS:
+            shown.append("KEY")
+        elif equals and flag in _SECRET_FLAGS:
+            shown.append(f"{flag}=KEY")
+        else:
+            shown.append(printable(_without_secrets(argument, [argument])))
+    return shown
+
+
 def _without_secrets(text: str, arguments: list[str]) -> str:
     """An error may quote a URL that was given in the place of a file, a number or a command."""
     for argument in sorted(arguments, key=len, reverse=True):  # One may be the start of another.
@@ -71,7 +92,7 @@ def _debug_option() -> click.Option:
     return click.Option(["--debug"], is_flag=True, expose_value=False, callback=remember, help=text)
 
 
-class Command(click.Command):
+class Command(WithHelp):
     """An option for one value that is repeated takes the last, with a warning."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
@@ -79,10 +100,19 @@ class Command(click.Command):
         self.params.append(_debug_option())
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # The shell is completing an unfinished line.
+            return super().parse_args(ctx, args)
         given = list(args)
+        check_names(self, ctx, given)
         rest = super().parse_args(ctx, args)
         ctx.meta[_REPEATS] = _repeated_options(self, ctx, given)
         return rest
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        items = super().shell_complete(ctx, incomplete)
+        for item in items:
+            item.help = description(item.help or "")
+        return items
 
     def _report_repeats(self, repeats: dict[click.Option, list[str]]) -> None:
         for option, values in repeats.items():
@@ -133,7 +163,7 @@ def _repeated_options(
     return {option: values for option, values in given.items() if len(set(values)) > 1}
 
 
-class Group(click.Group):
+class Group(WithHelp, click.Group):
     command_class = Command
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
@@ -143,6 +173,20 @@ class Group(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta.setdefault(_ARGUMENTS, [text for text in args if redact(text) != text])
         return super().parse_args(ctx, args)
+
+    def summaries(self, ctx: click.Context) -> dict[str, str]:
+        return {name: first_sentence(command.help or "") for name, command in self.commands.items()}
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """From the summaries, as click would import every command."""
+        from click.shell_completion import CompletionItem
+
+        names = [
+            CompletionItem(name, help=description(summary))
+            for name, summary in self.summaries(ctx).items()
+            if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> None:
         """Covers a command's parsing as well as its work."""

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 tune_for_option = option(
     "--tune-for SECONDS",
-    "The most time that the search for this GPU's fastest settings may take. 0 skips it.",
+    "Tune for at most this long. 0 skips the search for this GPU's fastest settings.",
     type=FloatRange(min=0),
     default=1800,
 )

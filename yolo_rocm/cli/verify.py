@@ -18,6 +18,7 @@ from yolo_rocm.checks.verify import (
     read_all,
     source_of,
 )
+from yolo_rocm.cli.completion import files
 from yolo_rocm.cli.options import (
     PATH,
     detector_options,
@@ -34,11 +35,19 @@ from yolo_rocm.settings.detector import DetectorSettings
 from yolo_rocm.system.text import printable
 
 
-@click.command(cls=Command)
-@click.argument("images", nargs=-1)
+@click.command(
+    cls=Command,
+    examples={
+        "Check the default model on a built-in picture.": "verify",
+        "Check your own model on your own photos.": "verify photos/ --model best.onnx",
+        "Draw what differs.": "verify photo.jpg --output differences.jpg",
+    },
+    common=("--model", "--device", "--precision", "--output", "--json"),
+)
+@click.argument("images", nargs=-1, shell_complete=files)
 @detector_options
-@option("--source ONNX", "The file that a .mxr was compiled from.")
-@option("--output PATH", "Draw the differences: an image, or a folder for several.", type=PATH)
+@option("--source ONNX", "Compare a .mxr with this file, from which it was compiled.")
+@option("--output PATH", "Draw the differences in this image or folder.", type=PATH)
 @overwrite_option
 @json_option
 @quiet_option
@@ -51,10 +60,11 @@ def verify(
     quiet: bool,
     **flags: Any,
 ) -> None:
-    """Compare this device, precision and rewrite with the untouched fp32 graph on the CPU.
+    """Check that a device and a precision give the same results as the CPU.
 
-    IMAGES are files, folders or globs. With none, a built-in picture is used.
-    It exits 1 if they differ by more than the tolerance, and says what is to blame.
+    The reference is the model as it was exported, in fp32. IMAGES are files, folders or globs.
+    With none, a built-in picture is used.
+    It exits 1 if the results differ by more than the tolerance, and says what is to blame.
     """
     settings = DetectorSettings.parse(**flags)
     settings.model.require_one_device("verify")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from yolo_rocm.cli.completion import files
 from yolo_rocm.cli.options import option, overwrite_option, quiet_option
 from yolo_rocm.cli.terminal import FAILED, Command, say, show_error
 from yolo_rocm.errors import SettingError, YoloRocmError, pip_command, require
@@ -25,20 +26,37 @@ _STOP_SECONDS = 20
 _EXTRA = "pydantic paho-mqtt aiohttp prometheus-client"
 
 
-@click.command(cls=Command)
-@click.argument("config_file", metavar="CONFIG.yaml", type=Path, required=False)
+@click.command(
+    cls=Command,
+    examples={
+        "Try the config and each camera, and draw the zones on a still.": (
+            "watch watch.yaml --check"
+        ),
+        "Watch until stopped.": "watch watch.yaml",
+        "Print what has happened.": "watch watch.yaml --events",
+    },
+    common=("--check", "--events", "--schema"),
+)
+@click.argument(
+    "config_file", metavar="CONFIG.yaml", type=Path, required=False, shell_complete=files
+)
 @option(
     "--check",
-    "Check the file, the model and each camera, draw its zones on a still, and stop.",
+    "Check the config, the model and each camera, and stop. It draws each camera's zones on a "
+    "still.",
     "is_check",
 )
 @option(
-    "--output FOLDER",
-    "Where --check puts its stills. Default: check/ in the storage folder.",
+    "--output DIR",
+    "Put the stills of --check here. Default: check/ in the storage folder.",
     type=Path,
 )
-@option("--events", "Print the log as JSON lines, and stop. It also takes the storage folder.")
-@option("--schema", "Print the file's JSON Schema, for an editor.")
+@option(
+    "--events",
+    "Print the log of events as JSON lines, and stop. The storage folder can stand in for "
+    "the config.",
+)
+@option("--schema", "Print the config's JSON Schema, for an editor.")
 @overwrite_option
 @quiet_option
 def watch(
@@ -52,7 +70,7 @@ def watch(
 ) -> None:
     """Watch cameras, and send their events to MQTT, webhooks and a log.
 
-    docs/watch.md describes the file.
+    CONFIG.yaml lists the cameras and their zones. docs/watch.md describes it.
     """
     require("pydantic", "watch needs the extra yolo-rocm[watch]", _EXTRA)
     from yolo_rocm.watch.check import check

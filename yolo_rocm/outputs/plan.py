@@ -51,7 +51,7 @@ def plan_outputs(flags: dict[str, Any], only_source: Source | None, on_ray: bool
     flags |= _drawings(flags, None if on_ray else only_source)
     names = flags.keys() & {one.name for one in fields(OutputSettings)}
     outputs = OutputSettings(**{name: flags.pop(name) for name in names})
-    _check_dataset_flags(outputs, on_ray)
+    _check_dataset_flags(outputs, on_ray, bool(flags["then"]))
     # A data set carries on by itself.
     return replace(outputs, resume=False) if outputs.dataset else outputs
 
@@ -195,12 +195,13 @@ def _check_hiding_flags(outputs: OutputSettings) -> None:
         )
 
 
-def _check_dataset_flags(outputs: OutputSettings, on_ray: bool) -> None:
+def _check_dataset_flags(outputs: OutputSettings, on_ray: bool, has_then: bool) -> None:
     stages, has_others = outputs.stages, not outputs.is_only_dataset
     one_writer = "a data set has one writer"
     for flag, is_given, cause in (
         ("--ray", on_ray, one_writer),
         ("--shard", outputs.shard, one_writer),
+        ("--then", has_then, "it holds one model's labels"),
         ("--blur", stages.blur, "its images are saved as the model saw them"),
         ("--motion", stages.motion, "frames would get the labels of other frames"),
         ("--line, --zone or --ignore", stages.regions, "objects would be left unlabelled"),

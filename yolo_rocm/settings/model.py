@@ -29,7 +29,7 @@ _DEVICE = re.compile(r"auto|cpu|ref|vulkan|openvino|(rocm|torch)(:all|:[0-9]{1,4
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """Each field is the flag of the same name, which docs/options.md describes."""
+    """Each field is the flag of the same name, which `detect --help` describes."""
 
     model: str | os.PathLike[str] | None = None
     family: str | None = None
