@@ -34,7 +34,8 @@ def checked(image: GivenImage) -> ImageLike:
         return _read(image)
     raise InputError(
         f"Cannot take a {type(image).__name__} as an image.",
-        "Give a path, a file's bytes, a binary file object, a BGR array or a PIL image.",
+        "Give a path, a file's bytes, a binary file object, a BGR array or a PIL image. "
+        "To detect in several, give a list of those.",
     )
 
 
