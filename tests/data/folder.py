@@ -14,6 +14,8 @@ PUBLISHED = tuple(read_sources())
 class MissingData(pytest.skip.Exception):
     """A skip for want of a real model, photo or video."""
 
+    __module__ = "builtins"  # Otherwise pytest prints the module's name before each reason.
+
 
 @dataclass(frozen=True)
 class DataFolder:
