@@ -1,7 +1,6 @@
 """Events, a loopback webhook, and deliveries that close themselves."""
 
 import json
-import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from yolo_rocm.outputs.records import iso_time
 from yolo_rocm.watch.delivery import Delivery
+from yolo_rocm.watch.event_log import export
 from yolo_rocm.watch.schema import StorageSettings
 
 FOLDER = Path("store")
@@ -34,8 +34,7 @@ def delivering(mqtt=None, webhooks=(), cameras=(), folder=FOLDER, **limits):
 
 
 def logged(folder=FOLDER):
-    with closing(sqlite3.connect(f"file:{folder}/events.sqlite?mode=rw", uri=True)) as log:
-        return [json.loads(text) for (text,) in log.execute("SELECT json FROM events")]
+    return [json.loads(line) for line in export(Path(folder))]
 
 
 def open_to_others(folder):

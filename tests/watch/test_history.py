@@ -160,6 +160,7 @@ def test_an_object_gathers_its_events(get, delivery):
         "id": 1,
         "camera": "door",
         "label": "person",
+        "unseen_since": None,
         "snapshot": "b.jpg",
         "snapshots": ["a.jpg", "b.jpg", "c.jpg"],
         "attributes": plate,
@@ -205,6 +206,23 @@ def test_counts_follow_the_clock_of_a_time_zone_through_its_change(get, delivery
     ]
     counts = get("counts", **query)["regions"][0]["series"][0]["counts"]
     assert (len(counts), counts[22:26]) == (71, [None, 1, 1, None])
+
+
+@pytest.mark.parametrize(
+    ("zone", "hour"), [("Asia/Kolkata", "18:00:00+05:30"), ("Asia/Kathmandu", "18:00:00+05:45")]
+)
+def test_counts_fall_in_the_hours_of_a_zone_that_is_off_the_hour(get, delivery, zone, hour):
+    delivery.log([logged_at(37)])
+    hours = get("counts", since=at(-120), until=at(120), timezone=zone)
+    assert hours["starts"][hours["regions"][0]["series"][0]["counts"].index(1)].endswith(hour)
+
+
+def test_nothing_is_in_view_during_an_outage(get, delivery, cameras):
+    delivery.log([logged_at(0)])
+    cameras.append(CameraStatus("door", (), (), "Down.", problem_since=NOON.timestamp() + 600))
+    wait_for(lambda: not get("objects", since=at(11))["objects"])
+    (one,) = get("objects", since=at(9))["objects"]
+    assert datetime.fromisoformat(one["unseen_since"]) == NOON + timedelta(minutes=10)
 
 
 def test_an_hour_that_was_not_watched_is_no_zero(get, delivery, cameras):

@@ -21,6 +21,7 @@ from tests.support.deliveries import (
 from tests.support.mosquitto import wait_for
 from yolo_rocm.errors import OutputError
 from yolo_rocm.watch import journal
+from yolo_rocm.watch.history import Search
 from yolo_rocm.watch.schema import WebhookSettings
 
 GATE = ("gate", "person", "in")
@@ -106,11 +107,13 @@ def test_the_size_limit_keeps_totals_and_open_objects():
         with delivering(event_megabytes=0.3) as delivery:
             latest = delivery.log(events(30))
         assert LOG.stat().st_size < 330_000
-    assert 500 < len(logged()) < 1500
+    assert 500 < len(logged()) < 1800
     assert logged()[-30:] == latest
     with delivering(event_megabytes=0.3) as delivery:
         assert delivery.totals("door") == {GATE: 1800}
         assert delivery.open_objects() == parked
+        gate = delivery.history.counts(Search(region="gate"), True, None)["regions"][0]
+        assert sum(filter(None, gate["series"][0]["counts"])) == 1800
 
 
 def test_a_full_disk_is_a_problem_and_events_still_go_out_and_are_logged_later():
@@ -215,7 +218,7 @@ def test_ids_do_not_repeat_after_the_folder_is_lost():
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
-        ("", "not a database.*move it away"),
+        ("", "not a database.*restore it"),
         ("CREATE TABLE mine (a)", "not the log of watch.*your own file"),
         ("PRAGMA user_version = 2", "format 2.*Upgrade"),
     ],
@@ -232,6 +235,20 @@ def test_a_log_that_cannot_be_used_is_named_and_left_alone(statement, cause):
     with pytest.raises(OutputError, match=f"events.sqlite.*{cause}"):
         delivering()
     assert LOG.read_bytes() == before
+
+
+def test_a_damaged_page_is_reported_with_the_repair_and_new_events_are_still_logged():
+    with delivering() as delivery:
+        delivery.log(events(3000))
+    with LOG.open("r+b") as file:
+        file.seek(20 * 4096)
+        file.write(bytes(10 * 4096))
+    assert ".recover" in run("watch", "--events", FOLDER, status=1).stderr
+    with delivering(event_megabytes=0.1) as delivery:
+        wait_for(lambda: "Old events cannot be deleted" in problem(delivery))
+        assert ".recover" in problem(delivery)
+        new = delivery.log([event(source="yard")])
+        assert delivery.history.events(Search(camera="yard"), 5).items == new
 
 
 def test_the_log_is_printed_as_json_lines_while_watch_runs_and_after():

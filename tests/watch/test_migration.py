@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import signal
+import time
 from datetime import date
 from itertools import count
 from pathlib import Path
 
 import pytest
 
+from benchmarks.history import DAYS, events, write_json_lines
 from tests.support.deliveries import FOLDER, delivering, event, logged, receiving
 from tests.support.mosquitto import wait_for
 from yolo_rocm.errors import OutputError
@@ -77,6 +79,13 @@ def test_it_opens_whole_and_what_waited_is_delivered(line_end):
             new = delivery.log([event(4)])
             wait_for(lambda: hook.took == RECORDS[2:] + new)
     assert new[0]["id"].startswith("7-")
+
+
+def test_a_log_at_its_size_limit_still_fits():
+    write_json_lines(FOLDER, iter(records := [*events(3000, time.time() - DAYS * 86400)]))
+    size = sum(path.stat().st_size for path in FOLDER.glob("events/*"))
+    with delivering(event_megabytes=size / 1e6):
+        assert logged() == records
 
 
 def is_killed_at(step):

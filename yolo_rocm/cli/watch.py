@@ -87,7 +87,7 @@ def watch(
     if events:
         folder = config_file if config_file.is_dir() else read_config(config_file).storage.folder
         with writing("standard output"):
-            sys.stdout.buffer.writelines(f"{line}\n".encode() for line in export(folder))
+            sys.stdout.buffer.writelines(line + b"\n" for line in export(folder))
             sys.stdout.buffer.flush()
         return None
     config = read_config(config_file)

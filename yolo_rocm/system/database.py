@@ -17,10 +17,10 @@ class Database:
     """Outside a transaction, each statement is committed by itself."""
 
     def __init__(
-        self, path: Path, hint: str, if_busy: OutputError | None = None, wait_seconds: float = 0
+        self, path: Path, hint: str, wait_seconds: float = 0, **errors: OutputError
     ) -> None:
-        """`if_busy` is the error for another connection's lock that outlasts `wait_seconds`."""
-        self.path, self._hint, self._if_busy, self._wait = path, hint, if_busy, wait_seconds
+        """`errors` replace the usual one for some of SQLite's codes, such as `busy`."""
+        self.path, self._hint, self._errors, self._wait = path, hint, errors, wait_seconds
         self.lock = threading.RLock()
         self._connect()
 
@@ -83,6 +83,8 @@ class Database:
             with self.lock:
                 yield
         except sqlite3.Error as error:
-            if self._if_busy and getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
-                raise self._if_busy from error
+            # Such as SQLITE_CORRUPT_INDEX.
+            code = getattr(error, "sqlite_errorname", "_").split("_")[1].lower()
+            if own := self._errors.get(code):
+                raise OutputError(own.message, own.hint) from error
             raise OutputError(f'Cannot use "{self.path}": {reason(error)}.', self._hint) from error

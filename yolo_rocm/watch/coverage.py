@@ -1,13 +1,13 @@
-"""How long each region was watched in each hour, so that an outage is not counted as quiet."""
+"""When each region was watched, so that an outage is not counted as quiet."""
 
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
 
 from yolo_rocm.errors import OutputError
-from yolo_rocm.watch.event_log import WATCHED, EventLog, Kind, hour_of
+from yolo_rocm.watch.event_log import WATCHED, EventLog, Kind, period_of
 from yolo_rocm.watch.status import CameraStatus
 
 _LONGEST_STEP_SECONDS = 10
@@ -22,16 +22,19 @@ class Coverage:
         self._events, self._clock, self._lock = events, clock, threading.Lock()
         self._unsaved: Counter[tuple[int, Kind]] = Counter()
         self._noted_at = self._saved_at = clock()
+        self.outages: dict[str, float] = {}
+        """Since when each camera that is unavailable has been so."""
 
-    def note(self, cameras: Iterable[CameraStatus]) -> None:
+    def note(self, cameras: Sequence[CameraStatus]) -> None:
         """The cameras that work now have done so since the last call."""
-        now, hour = self._clock(), hour_of(datetime.now().astimezone())
+        now, period = self._clock(), period_of(1000 * time.time())
         seconds, self._noted_at = min(now - self._noted_at, _LONGEST_STEP_SECONDS), now
+        self.outages = {one.name: one.problem_since for one in cameras if one.problem_since}
         with self._lock:
             for camera in (one for one in cameras if one.problem is None):
                 for regions in [(), *((one.name,) for one in camera.regions if one.is_counted)]:
                     kind = Kind(camera.name, "", WATCHED, regions)
-                    self._unsaved[hour, kind] += round(1000 * seconds)
+                    self._unsaved[period, kind] += round(1000 * seconds)
         if now - self._saved_at >= _SAVE_SECONDS:
             self._saved_at = now
             self.save()

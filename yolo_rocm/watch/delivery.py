@@ -1,6 +1,7 @@
 """Where events go: the log first, and from there to the broker and the webhooks."""
 
 import hashlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -24,6 +25,8 @@ from yolo_rocm.watch.schema import MqttSettings, StorageSettings, WebhookSetting
 from yolo_rocm.watch.snapshots import Snapshots
 from yolo_rocm.watch.status import CameraStatus, Record
 
+log = logging.getLogger(__name__)
+
 _SECONDS_TO_CLOSE = 2.0
 _SECONDS_BETWEEN_SNAPSHOT_CHECKS = 60
 _MQTT_KEY = "MQTT"
@@ -42,6 +45,7 @@ class Delivery:
     ) -> None:
         folder, self._storage, self._cameras = storage.folder, storage, cameras
         self._is_started = False
+        self._prune_problem: str | None = None
         with ExitStack() as undo, writing(folder):
             make_folder(folder)
             undo.enter_context(lock(folder))
@@ -110,7 +114,7 @@ class Delivery:
     def problems(self) -> dict[str, str | None]:
         """Each destination's problem or None. The log and snapshots are listed only if failing."""
         storage = {
-            "Event log": self._journal.problem or self._cursors.problem,
+            "Event log": self._journal.problem or self._cursors.problem or self._prune_problem,
             "Snapshots": self._snapshots.problem,
         }
         failing = {name: problem for name, problem in storage.items() if problem}
@@ -141,13 +145,27 @@ class Delivery:
             finally:
                 self._cursors.save()
                 self._coverage.save()
+                self._forget_delivered()
                 self._save_inventory()
 
     def _prune(self) -> None:
         storage = self._storage
         expired = self._inventory.now() - storage.event_days * 86400
-        with suppress(OutputError):  # The journal reports a log that cannot be written.
+        try:
             prune(self._events, expired, self._cursors.first_awaited, storage.event_megabytes * 1e6)
+            self._prune_problem = None
+        except OutputError as error:
+            problem = f"Old events cannot be deleted. {error}"
+            if not (self._prune_problem or self._journal.problem):
+                log.warning("%s", problem)
+            self._prune_problem = problem
+
+    def _forget_delivered(self) -> None:
+        with self._naming:
+            first = self._cursors.first_awaited
+            self._last_named = {k: n for k, n in self._last_named.items() if n >= first}
+        with suppress(OutputError):  # The next call tries again.
+            self._events.forget_snapshots(first)
 
     def _is_awaited(self, snapshot: str) -> bool:
         return self._last_named.get(snapshot, -1) >= self._cursors.first_awaited
@@ -192,9 +210,7 @@ class Delivery:
             self._coverage.note(self._cameras() if self._is_started else [])
             seconds += 1
             if seconds % _SECONDS_BETWEEN_SNAPSHOT_CHECKS == 0:
-                with self._naming:
-                    first = self._cursors.first_awaited
-                    self._last_named = {k: n for k, n in self._last_named.items() if n >= first}
+                self._forget_delivered()
                 self._snapshots.tidy()
                 self._save_inventory()
 
@@ -208,7 +224,7 @@ def _host(url: str) -> str:
 
 
 def _webhook_keys(webhooks: list[WebhookSettings]) -> list[str]:
-    """Keys for cursors.json that survive reordering. The hash is too short to reveal a secret."""
+    """Their cursors' keys, which survive reordering. The hash is too short to reveal a secret."""
     keys: list[str] = []
     for webhook in webhooks:
         identity = ascii([split_login(webhook.url).address, sorted(webhook.types or ())])

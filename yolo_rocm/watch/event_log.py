@@ -7,6 +7,8 @@ steps back reorders nothing. Everything about an event is written in one transac
 import json
 import os
 import re
+import shlex
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -34,16 +36,26 @@ _APPLICATION_ID = int.from_bytes(b"yrwl")
 _ID = re.compile(r"\d{1,18}-[0-9a-f]{12}")
 _EVENTS_AT_ONCE = 1000
 _SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 5000000")
-_HINT = "Free some space, and let this user write there. If the file is damaged, move it away."
+_HINT = "Free some space, and let this user write there."
+_PERIOD_MS = 15 * 60 * 1000
+"""Counts are kept by the quarter of an hour, as every time zone's hours start on one."""
+_USUAL_TEXT = (
+    b'"interrupted": true, "attributes": {"appear", "leave", "enter", "exit", "dwell": "zone": "'
+    b'{"type": "cross", "source": "", "frame": , "time": , "track_id": , "label": "person", "car", '
+    b'"line": "", "direction": "out", "in", "wall_time": "20+00:00", "format": 1, "score": 0., '
+    b'"box": [], "snapshot": ".jpg", "known_at": "20", "id": "'
+)
+"""zlib's dictionary, which is part of the format. With it, the whole log is smaller than its JSON,
+so an earlier release's log that was at its size limit still fits."""
 
-# `time`, `start`, `end` and `hour` are milliseconds since 1970. `logged` is seconds on the
+# `time`, `start`, `end` and `period` are milliseconds since 1970. `logged` is seconds on the
 # inventory's steady clock. An object has the number of its first event.
 _TABLES = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value INT) WITHOUT ROWID;
 CREATE TABLE kinds (id INTEGER PRIMARY KEY, json TEXT);
 CREATE TABLE events (
-    number INTEGER PRIMARY KEY, kind INT, time INT, object INT, logged INT, json TEXT
+    number INTEGER PRIMARY KEY, kind INT, time INT, object INT, logged INT, packed BLOB
 );
 CREATE INDEX events_by_kind ON events (kind, time);
 CREATE INDEX events_by_object ON events (object);
@@ -52,12 +64,13 @@ CREATE INDEX objects_by_kind ON objects (kind, start, number, end);
 CREATE UNIQUE INDEX objects_by_track ON objects (track) WHERE track IS NOT NULL;
 CREATE TABLE open (place TEXT PRIMARY KEY, number INT) WITHOUT ROWID;
 CREATE TABLE counts (
-    hour INT, kind INT, count INT, logged INT, PRIMARY KEY (hour, kind)
+    period INT, kind INT, count INT, logged INT, PRIMARY KEY (period, kind)
 ) WITHOUT ROWID;
 CREATE INDEX counts_by_age ON counts (logged);
 CREATE TABLE totals (
     day TEXT, kind INT, count INT, logged INT, PRIMARY KEY (day, kind)
 ) WITHOUT ROWID;
+CREATE TABLE snapshots (name BLOB PRIMARY KEY, last_event INT) WITHOUT ROWID;
 CREATE TABLE cursors (destination TEXT PRIMARY KEY, next INT) WITHOUT ROWID;
 INSERT INTO facts VALUES ('next', 1), ('made', 1000 * strftime('%s'))
 """
@@ -120,7 +133,7 @@ class EventLog(Database):
     """Any thread may use it, and other processes may read it meanwhile."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(_created(folder / FILE), _HINT, wait_seconds=1)
+        super().__init__(_created(folder / FILE), _HINT, 1, **_damage(folder / FILE))
         self._kinds: dict[Kind, int] = {}
         self._is_open = False
         self._open()
@@ -145,9 +158,8 @@ class EventLog(Database):
         return oldest
 
     def records(self, clauses: str, *values: object) -> list[Record]:
-        return [
-            json.loads(row[0]) for row in self.run(f"SELECT json FROM events {clauses}", *values)
-        ]
+        rows = self.run(f"SELECT packed FROM events {clauses}", *values)
+        return [json.loads(_unpacked(packed, self.path)) for (packed,) in rows]
 
     def read(self, start: int, most: int) -> list[Record]:
         return self.records("WHERE number >= ? ORDER BY number LIMIT ?", start, most)
@@ -158,8 +170,12 @@ class EventLog(Database):
 
     def snapshots(self, start: float) -> dict[str, int]:
         """Those that events name from number `start` on, each with the last to name it."""
-        query = "SELECT json_extract(json, '$.snapshot'), number FROM events WHERE number >= ?"
-        return {name: last for name, last in self.stream(query, start) if name}
+        rows = self.run("SELECT * FROM snapshots WHERE last_event >= ?", start)
+        return {json.loads(name): last for name, last in rows}
+
+    def forget_snapshots(self, end: float) -> None:
+        """Only those of events that wait for delivery need to be known."""
+        self.run("DELETE FROM snapshots WHERE last_event < ?", end)
 
     def totals(self, day: str) -> Counter[Kind]:
         counts = dict(self.run("SELECT kind, count FROM totals WHERE day = ?", day))
@@ -179,29 +195,31 @@ class EventLog(Database):
         with self.transaction():
             logged = 0.0
             for record, day, logged in entries:
-                kind, moment = Kind.of(record), _moment(record)
-                owner = self._add_to_object(record, kind, at := milliseconds(moment))
+                kind, at = Kind.of(record), milliseconds(_moment(record))
+                owner = self._add_to_object(record, kind, at)
                 row = (
                     number(record),
                     self._id(kind),
                     at,
                     owner,
                     int(logged),
-                    encode(record).decode(),
+                    _packed(record),
                 )
                 self.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
+                if name := record.get("snapshot"):
+                    self.run("REPLACE INTO snapshots VALUES (?, ?)", encode(name), number(record))
                 if kind.type in ("appear", "enter"):
                     self.run("REPLACE INTO open VALUES (?, ?)", place(record), number(record))
                 elif kind.type != "cross":
                     self.run("DELETE FROM open WHERE place = ?", place(record))
                 if kind.type != "leave":
-                    counts[hour_of(moment), kind] += 1
+                    counts[period_of(at), kind] += 1
                     totals.update([(day, kind)] if day else [])
             self.count("counts", counts, logged)
             self.count("totals", totals, logged)
 
     def count(self, table: str, counts: Mapping[tuple[Any, Kind], int], logged: float) -> None:
-        """Adds to `counts`, by hour, or to `totals`, by day. Call it in a transaction."""
+        """Adds to `counts`, by period, or to `totals`, by day. Call it in a transaction."""
         self.run_many(
             f"INSERT INTO {table} VALUES (?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET count = count + excluded.count",
@@ -284,28 +302,50 @@ class EventLog(Database):
         return int(owner)
 
 
-def json_lines(log: Database) -> Iterator[str]:
+def json_lines(log: Database) -> Iterator[bytes]:
     """In the order logged. It reads in batches, as a long read makes the write-ahead log grow."""
-    query, last = "SELECT number, json FROM events WHERE number > ? ORDER BY number LIMIT ?", 0
+    query, last = "SELECT number, packed FROM events WHERE number > ? ORDER BY number LIMIT ?", 0
     while rows := log.run(query, last, _EVENTS_AT_ONCE):
-        yield from (text for _, text in rows)
+        yield from (_unpacked(packed, log.path) for _, packed in rows)
         last = rows[-1]["number"]
 
 
-def export(folder: Path) -> Iterator[str]:
+def export(folder: Path) -> Iterator[bytes]:
     """Every event, as JSON. `watch` may be running."""
     if not os.path.isfile(path := folder / FILE):
         hint = "Give the folder of a watch that this release has run, as the user that ran it."
         raise OutputError(f'There is no log "{path}".', hint)
     busy = OutputError(f'"{path}" is locked, as watch began on a full disk.', "Restart watch.")
-    with closing(Database(path, "Read it as the user that runs watch.", busy, 5)) as log:
+    hint = "Read it as the user that runs watch."
+    with closing(Database(path, hint, 5, busy=busy, **_damage(path))) as log:
         check_format(f'"{path}"', log.value("PRAGMA user_version"), FORMAT, OutputError)
         yield from json_lines(log)
 
 
-def hour_of(moment: datetime) -> int:
-    """The start of the hour in its own zone, as some zones are half an hour off."""
-    return milliseconds(moment.replace(minute=0, second=0, microsecond=0))
+def period_of(milliseconds: float) -> int:
+    return int(milliseconds // _PERIOD_MS * _PERIOD_MS)
+
+
+def _packed(record: Record) -> bytes:
+    packer = zlib.compressobj(wbits=10, memLevel=4, zdict=_USUAL_TEXT)
+    return packer.compress(encode(record)) + packer.flush()
+
+
+def _unpacked(packed: bytes, path: Path) -> bytes:
+    unpacker = zlib.decompressobj(zdict=_USUAL_TEXT)
+    with suppress(zlib.error, TypeError):
+        if (text := unpacker.decompress(packed)) and unpacker.eof:
+            return text
+    raise _damage(path)["corrupt"]
+
+
+def _damage(path: Path) -> dict[str, OutputError]:
+    repair = shlex.join(["sqlite3", str(path), ".recover"])
+    hint = f"Stop watch, and replace it with what this saves: {repair} | sqlite3 saved.sqlite"
+    return {
+        "corrupt": OutputError(f'"{path}" is damaged.', hint),
+        "notadb": OutputError(f'"{path}" is not a database.', f"{MOVE_IT} If not, restore it."),
+    }
 
 
 def _moment(record: Record) -> datetime:

@@ -84,17 +84,27 @@ class History:
         else:
             low, high, order = (-IN_VIEW, 0), min(after or (until, 0), (until, 0)), "DESC"
         narrowed = "" if search.object is None else f"number = {search.object:d} AND +"
+        outages = self._coverage.outages
         with self._events.lock:
+            kinds = {key: kind for kind, key in self._events.kinds().items()}
+            # An outage ends no object, but nothing is in view during one.
+            blind = [
+                key
+                for key, kind in kinds.items()
+                if 1000 * outages.get(kind.camera, IN_VIEW) < since
+            ]
             found = self._events.run(
                 f"SELECT start, number, end, kind FROM objects WHERE {narrowed}{_OF_KINDS} "
                 "AND end >= ? AND (start, number) > (?, ?) AND (start, number) < (?, ?) "
+                f"AND NOT (end = {IN_VIEW} AND {_OF_KINDS}) "
                 f"ORDER BY start {order}, number {order} LIMIT ?",
-                *(self._ids(search), since, *low, *high, limit + 1),
+                *(self._ids(search), since, *low, *high, json.dumps(blind), limit + 1),
             )
-            kinds = {key: kind for kind, key in self._events.kinds().items()}
             own = [self._events.records("WHERE object = ?", row[1]) for row in found[:limit]]
         rows = zip(found, own, strict=False)
-        return _page([_object(row, kinds[row["kind"]], records) for row, records in rows], found)
+        return _page(
+            [_object(row, kinds[row["kind"]], records, outages) for row, records in rows], found
+        )
 
     def filters(self) -> Record:
         """The cameras, labels and regions that a search can find, and how far back."""
@@ -118,14 +128,15 @@ class History:
         edges = _edges(search, by_day, zone)
         spans = list(pairwise(map(milliseconds, edges)))
         kinds = {key: kind for kind, key in self._events.kinds().items() if search.matches(kind)}
-        query = "SELECT kind, sum(count) FROM counts WHERE hour >= ? AND hour < ? GROUP BY kind"
+        query = "SELECT kind, sum(count) FROM counts WHERE period >= ? AND period < ? GROUP BY kind"
         found: dict[Kind, list[int]] = defaultdict(lambda: [0] * len(spans))
         for column, span in enumerate(spans):
             for key, count in self._events.run(query, *span):
                 if key in kinds:
                     found[kinds[key]][column] = count
         made = self._events.value("SELECT value FROM facts WHERE name = 'made'")
-        is_recorded = [end > made for _, end in spans]
+        oldest = self._events.value("SELECT min(period) FROM counts") or made
+        is_recorded = [end > max(made, oldest) for _, end in spans]
         places: dict[tuple[str, str], dict[Kind, list[int]]] = defaultdict(dict)
         for kind, counts in sorted(found.items()):
             places[kind.camera, "".join(kind.regions)][kind] = counts
@@ -144,8 +155,9 @@ def _page(items: list[Record], found: list[Row]) -> Page:
     return Page(items, found[len(items) - 1][:2] if len(found) > len(items) else None)
 
 
-def _object(row: Row, kind: Kind, events: Iterable[Record]) -> Record:
+def _object(row: Row, kind: Kind, events: Iterable[Record], outages: dict[str, float]) -> Record:
     start, number, end, _ = row
+    unseen_since = outages.get(kind.camera) if end == IN_VIEW else None
     scores: dict[str, float] = {}
     dwells: dict[str, float] = defaultdict(float)
     inside: dict[str, bool] = {}
@@ -166,6 +178,7 @@ def _object(row: Row, kind: Kind, events: Iterable[Record]) -> Record:
         "label": kind.label,
         "first_seen": iso_time(start / 1000),
         "last_seen": None if end == IN_VIEW else iso_time(end / 1000),
+        "unseen_since": unseen_since and iso_time(unseen_since),
         "snapshot": max(scores, key=scores.__getitem__, default=None),
         "snapshots": list(scores),
         "attributes": attributes,

@@ -8,12 +8,14 @@ from yolo_rocm.watch.event_log import NOT_OPEN, EventLog
 _BATCH = 1000
 """Events wait to be logged meanwhile."""
 _LEAST_KEPT = 100
+_BYTES_PER_COUNT = 46
+"""With its entry in the index."""
 _DAYS_WITH_TOTALS = 3  # Correcting the clock can return to an earlier date.
 _OLDEST = f"SELECT number, logged FROM events WHERE {NOT_OPEN} ORDER BY number LIMIT ?"
 
 
 def prune(events: EventLog, expired: float, first_awaited: float, max_bytes: float) -> None:
-    """Deletes one batch of the oldest events if they are past a limit, with their counts.
+    """Deletes one batch of the oldest events if they are past a limit. Only age deletes counts.
 
     `expired` is a time on the steady clock. It spares the events from number `first_awaited` on.
     """
@@ -23,21 +25,24 @@ def prune(events: EventLog, expired: float, first_awaited: float, max_bytes: flo
 
     with events.transaction():
         size = events.value("PRAGMA page_count") * events.value("PRAGMA page_size")
-        if size > max_bytes:
+        if size > max_bytes and size - _counts_bytes(events) > max_bytes:
             end = events.next_number()
             spare = end - (events.oldest_number() or end) - _LEAST_KEPT
             due = events.run(_OLDEST, max(0, min(spare // 20 + 1, _BATCH)))
         else:
             due = [*takewhile(is_expired, events.stream(_OLDEST, _BATCH))]
         if due:
-            last, logged = due[-1]
-            expired = max(expired, logged)
+            last = due[-1]["number"]
             events.skip_to(last + 1)
             events.run(f"DELETE FROM events WHERE number <= ? AND {NOT_OPEN}", last)
             has_events = "EXISTS (SELECT 1 FROM events WHERE object = objects.number)"
             events.run(f"DELETE FROM objects WHERE number <= ? AND NOT {has_events}", last)
-        # Whole hours go, as a part of one would read as a low count.
-        hours = "SELECT hour FROM counts WHERE logged < ? LIMIT ?"
-        events.run(f"DELETE FROM counts WHERE hour IN ({hours})", expired - 3600, _BATCH)
+        # Whole periods go, as a part of one would read as a low count.
+        periods = "SELECT period FROM counts WHERE logged < ? LIMIT ?"
+        events.run(f"DELETE FROM counts WHERE period IN ({periods})", expired - 3600, _BATCH)
         days = "SELECT day FROM totals GROUP BY day ORDER BY max(logged) DESC LIMIT -1 OFFSET ?"
         events.run(f"DELETE FROM totals WHERE day IN ({days})", _DAYS_WITH_TOTALS)
+
+
+def _counts_bytes(events: EventLog) -> int:
+    return int(_BYTES_PER_COUNT * events.value("SELECT count(*) FROM counts"))

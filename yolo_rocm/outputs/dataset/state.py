@@ -38,7 +38,7 @@ class State(Database):
     def __init__(self, path: Path) -> None:
         hint = "Check the free space. If the file is damaged, restore it or start a new data set."
         busy = OutputError(f'Another run is writing "{path.parent.parent}".', "Wait for it.")
-        super().__init__(path, hint, busy)
+        super().__init__(path, hint, busy=busy)
         try:
             self._prepare()
         except BaseException:
