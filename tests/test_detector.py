@@ -168,7 +168,7 @@ def animation():
         ("absent.png", 'Cannot read "absent.png"'),
         (b"text", "not an image"),
         (None, "NoneType"),
-        ([], "a list as an image"),
+        ([], "not one image"),
         (animation(), "animated"),
         ("http://me:secret@127.0.0.1/a.jpg", "not a file"),
     ],

@@ -12,7 +12,7 @@ from PIL import Image as Pillow
 
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.credentials import redact
-from yolo_rocm.inputs.images import SIGNATURE_BYTES, copy_pillow, looks_like_image
+from yolo_rocm.inputs.images import SIGNATURE_BYTES, copy_pillow, looks_like_image, wrong_type_error
 from yolo_rocm.types import GivenImage, ImageLike, Source
 
 _IMAGE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Pillow.Image)
@@ -32,11 +32,7 @@ def checked(image: GivenImage) -> ImageLike:
         return image
     if hasattr(image, "read"):
         return _read(image)
-    raise InputError(
-        f"Cannot take a {type(image).__name__} as an image.",
-        "Give a path, a file's bytes, a binary file object, a BGR array or a PIL image. "
-        "To detect in several, give a list of those.",
-    )
+    raise wrong_type_error(image)
 
 
 def source_of(image: GivenImage, name: str, max_pixels: int) -> Source:

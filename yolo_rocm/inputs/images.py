@@ -115,6 +115,14 @@ def copy_pillow(image: Pillow.Image, max_pixels: int, name: str) -> Pillow.Image
         return load_pillow(image).copy()
 
 
+def wrong_type_error(given: object) -> InputError:
+    return InputError(
+        f"Cannot detect in a {type(given).__name__}, as that is not one image.",
+        "Give a path, a file's bytes, a binary file object, a BGR array or a PIL image. "
+        "To detect in several, give a list of those.",
+    )
+
+
 def holds_several(path: str) -> bool:
     """Whether a file has pages or is animated. One that cannot be read is reported later."""
     with suppress(InputError), _reading(""), _open(path, "") as file:
@@ -146,7 +154,8 @@ def _subject(name: str) -> str:
 def _open(source: object, subject: str) -> IO[bytes]:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)
-    assert isinstance(source, str | os.PathLike)
+    if not isinstance(source, str | os.PathLike):
+        raise wrong_type_error(source)
     try:
         file = Path(source).open("rb")  # noqa: SIM115 (the caller closes it)
     except (OSError, ValueError) as error:
