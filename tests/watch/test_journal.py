@@ -237,16 +237,24 @@ def test_a_log_that_cannot_be_used_is_named_and_left_alone(statement, cause):
     assert LOG.read_bytes() == before
 
 
-def test_a_damaged_page_is_reported_with_the_repair_and_new_events_are_still_logged():
-    with delivering() as delivery:
-        delivery.log(events(3000))
-    with LOG.open("r+b") as file:
-        file.seek(20 * 4096)
-        file.write(bytes(10 * 4096))
-    assert ".recover" in run("watch", "--events", FOLDER, status=1).stderr
+def test_damage_costs_only_its_own_events_and_is_reported():
+    with receiving(lambda _: 503) as hook:
+        with delivering(webhooks=[WebhookSettings(url=hook.url, types=["appear"])]) as delivery:
+            sent = delivery.log([event(), *events(3000), event(2)])
+        with LOG.open("r+b") as file:
+            file.seek(20 * 4096)
+            file.write(bytes(10 * 4096))
+        result = run("watch", "--events", FOLDER, status=1)
+        printed = [json.loads(line) for line in result.stdout.splitlines()]
+        assert "some events are missing" in result.stderr
+        assert (printed[0], printed[-1]) == (sent[0], sent[-1])
+        assert 2500 < len(printed) < 3000
+        hook.answer = lambda _: 200
+        with delivering(webhooks=[WebhookSettings(url=hook.url, types=["appear"])]) as delivery:
+            wait_for(lambda: hook.took == [sent[0], sent[-1]])
+            assert f"{len(sent) - len(printed)} events were dropped" in problem(delivery)
     with delivering(event_megabytes=0.1) as delivery:
         wait_for(lambda: "Old events cannot be deleted" in problem(delivery))
-        assert ".recover" in problem(delivery)
         new = delivery.log([event(source="yard")])
         assert delivery.history.events(Search(camera="yard"), 5).items == new
 

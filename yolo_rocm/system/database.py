@@ -86,5 +86,5 @@ class Database:
             # Such as SQLITE_CORRUPT_INDEX.
             code = getattr(error, "sqlite_errorname", "_").split("_")[1].lower()
             if own := self._errors.get(code):
-                raise OutputError(own.message, own.hint) from error
+                raise type(own)(own.message, own.hint) from error
             raise OutputError(f'Cannot use "{self.path}": {reason(error)}.', self._hint) from error

@@ -13,10 +13,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from yolo_rocm.watch.event_log import EventLog, json_lines, number
+from yolo_rocm.watch.event_log import EventLog, number
 from yolo_rocm.watch.folder import is_plain_file, is_state, make_private
 from yolo_rocm.watch.inventory import Inventory, is_inside
 from yolo_rocm.watch.migration import find_logs
+from yolo_rocm.watch.packing import json_lines
 from yolo_rocm.watch.status import Record
 
 _STATE = {
@@ -46,7 +47,7 @@ def claim(inventory: Inventory, events: EventLog, cameras: Iterable[str]) -> Non
 
 def _adopt(inventory: Inventory, events: EventLog, state: list[Path], cameras: set[str]) -> None:
     folder, logs = inventory.folder, find_logs(inventory)
-    records = chain(map(json.loads, json_lines(events)), *(file.records() for file in logs))
+    records = chain(map(json.loads, json_lines(events, [])), *(file.records() for file in logs))
     is_used = folder / "summary.json" in state or events.next_number() > 1
     sources, named, pruned_until = _survey(filter(None, records), is_used)
     cameras |= sources

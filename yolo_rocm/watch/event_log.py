@@ -7,8 +7,6 @@ steps back reorders nothing. Everything about an event is written in one transac
 import json
 import os
 import re
-import shlex
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -21,6 +19,14 @@ from yolo_rocm.system.database import Database
 from yolo_rocm.system.files import check_format, writing
 from yolo_rocm.system.posix_files import open_private
 from yolo_rocm.watch.folder import MOVE_IT, encode
+from yolo_rocm.watch.packing import (
+    DamageError,
+    damage_errors,
+    json_lines,
+    packed,
+    readable,
+    unpacked,
+)
 from yolo_rocm.watch.status import Record
 
 FILE = "events.sqlite"
@@ -34,19 +40,10 @@ NOT_OPEN = "number NOT IN (SELECT number FROM open)"
 
 _APPLICATION_ID = int.from_bytes(b"yrwl")
 _ID = re.compile(r"\d{1,18}-[0-9a-f]{12}")
-_EVENTS_AT_ONCE = 1000
 _SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 5000000")
 _HINT = "Free some space, and let this user write there."
 _PERIOD_MS = 15 * 60 * 1000
 """Counts are kept by the quarter of an hour, as every time zone's hours start on one."""
-_USUAL_TEXT = (
-    b'"interrupted": true, "attributes": {"appear", "leave", "enter", "exit", "dwell": "zone": "'
-    b'{"type": "cross", "source": "", "frame": , "time": , "track_id": , "label": "person", "car", '
-    b'"line": "", "direction": "out", "in", "wall_time": "20+00:00", "format": 1, "score": 0., '
-    b'"box": [], "snapshot": ".jpg", "known_at": "20", "id": "'
-)
-"""zlib's dictionary, which is part of the format. With it, the whole log is smaller than its JSON,
-so an earlier release's log that was at its size limit still fits."""
 
 # `time`, `start`, `end` and `period` are milliseconds since 1970. `logged` is seconds on the
 # inventory's steady clock. An object has the number of its first event.
@@ -133,7 +130,7 @@ class EventLog(Database):
     """Any thread may use it, and other processes may read it meanwhile."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(_created(folder / FILE), _HINT, 1, **_damage(folder / FILE))
+        super().__init__(_created(folder / FILE), _HINT, 1, **damage_errors(folder / FILE))
         self._kinds: dict[Kind, int] = {}
         self._is_open = False
         self._open()
@@ -159,10 +156,11 @@ class EventLog(Database):
 
     def records(self, clauses: str, *values: object) -> list[Record]:
         rows = self.run(f"SELECT packed FROM events {clauses}", *values)
-        return [json.loads(_unpacked(packed, self.path)) for (packed,) in rows]
+        return [json.loads(unpacked(data, self.path)) for (data,) in rows]
 
     def read(self, start: int, most: int) -> list[Record]:
-        return self.records("WHERE number >= ? ORDER BY number LIMIT ?", start, most)
+        """From number `start` on. Damage leaves a gap in the numbers."""
+        return [json.loads(text) for _, text in readable(self, start, most, [])]
 
     def open_records(self) -> list[Record]:
         """The `appear` and `enter` events that have no `leave` or `exit` yet."""
@@ -203,7 +201,7 @@ class EventLog(Database):
                     at,
                     owner,
                     int(logged),
-                    _packed(record),
+                    packed(record),
                 )
                 self.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
                 if name := record.get("snapshot"):
@@ -302,14 +300,6 @@ class EventLog(Database):
         return int(owner)
 
 
-def json_lines(log: Database) -> Iterator[bytes]:
-    """In the order logged. It reads in batches, as a long read makes the write-ahead log grow."""
-    query, last = "SELECT number, packed FROM events WHERE number > ? ORDER BY number LIMIT ?", 0
-    while rows := log.run(query, last, _EVENTS_AT_ONCE):
-        yield from (_unpacked(packed, log.path) for _, packed in rows)
-        last = rows[-1]["number"]
-
-
 def export(folder: Path) -> Iterator[bytes]:
     """Every event, as JSON. `watch` may be running."""
     if not os.path.isfile(path := folder / FILE):
@@ -317,35 +307,18 @@ def export(folder: Path) -> Iterator[bytes]:
         raise OutputError(f'There is no log "{path}".', hint)
     busy = OutputError(f'"{path}" is locked, as watch began on a full disk.', "Restart watch.")
     hint = "Read it as the user that runs watch."
-    with closing(Database(path, hint, 5, busy=busy, **_damage(path))) as log:
+    with closing(Database(path, hint, 5, busy=busy, **damage_errors(path))) as log:
         check_format(f'"{path}"', log.value("PRAGMA user_version"), FORMAT, OutputError)
-        yield from json_lines(log)
+        damage: list[DamageError] = []
+        yield from json_lines(log, damage)
+    if damage:
+        raise DamageError(
+            f'"{path}" is damaged, so some events are missing.', "These are the rest."
+        )
 
 
 def period_of(milliseconds: float) -> int:
     return int(milliseconds // _PERIOD_MS * _PERIOD_MS)
-
-
-def _packed(record: Record) -> bytes:
-    packer = zlib.compressobj(wbits=10, memLevel=4, zdict=_USUAL_TEXT)
-    return packer.compress(encode(record)) + packer.flush()
-
-
-def _unpacked(packed: bytes, path: Path) -> bytes:
-    unpacker = zlib.decompressobj(zdict=_USUAL_TEXT)
-    with suppress(zlib.error, TypeError):
-        if (text := unpacker.decompress(packed)) and unpacker.eof:
-            return text
-    raise _damage(path)["corrupt"]
-
-
-def _damage(path: Path) -> dict[str, OutputError]:
-    repair = shlex.join(["sqlite3", str(path), ".recover"])
-    hint = f"Stop watch, and replace it with what this saves: {repair} | sqlite3 saved.sqlite"
-    return {
-        "corrupt": OutputError(f'"{path}" is damaged.', hint),
-        "notadb": OutputError(f'"{path}" is not a database.', f"{MOVE_IT} If not, restore it."),
-    }
 
 
 def _moment(record: Record) -> datetime:

@@ -72,7 +72,9 @@ class History:
                 "AND (time, number) < (?, ?) ORDER BY time DESC, number DESC LIMIT ?",
                 *(self._ids(search), since, *min(after or (until, 0), (until, 0)), limit + 1),
             )
-            return _page([self._events.read(n, 1)[0] for _, n in found[:limit]], found)
+            return _page(
+                [self._events.records("WHERE number = ?", n)[0] for _, n in found[:limit]], found
+            )
 
     def objects(
         self, search: Search, limit: int, after: Position | None = None, oldest_first: bool = False
