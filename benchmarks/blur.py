@@ -20,8 +20,8 @@ import numpy as np
 from benchmarks import faces
 from tests.support import hidden, mot
 from yolo_rocm import Detector
-from yolo_rocm.cli.hiding import hiding_stages
 from yolo_rocm.inputs.sources import expand
+from yolo_rocm.runtime.hiding import hiding_stages
 from yolo_rocm.settings.outputs import StageSettings
 from yolo_rocm.stages.hide import COVERS
 from yolo_rocm.types import Array, ImageLike

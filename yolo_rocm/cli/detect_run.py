@@ -14,7 +14,6 @@ from yolo_rocm.checks.benchmark import benchmark
 from yolo_rocm.cli.detect_settings import stored_settings
 from yolo_rocm.cli.earlier_files import check_earlier_files
 from yolo_rocm.cli.empty import EmptyInputs
-from yolo_rocm.cli.hiding import hiding_stages
 from yolo_rocm.cli.inputs import Inputs
 from yolo_rocm.cli.progress import Tally, progress_bar
 from yolo_rocm.cli.terminal import say, show_error
@@ -27,6 +26,7 @@ from yolo_rocm.outputs.records import Fields
 from yolo_rocm.outputs.resume import ResumeState
 from yolo_rocm.outputs.sinks import ResultsWriter, open_sink
 from yolo_rocm.outputs.sorting import Sorter
+from yolo_rocm.runtime.hiding import hiding_stages
 from yolo_rocm.settings.outputs import STDOUT, OutputSettings
 from yolo_rocm.stages.count import Count, Footage
 from yolo_rocm.stages.ignore import Ignore
