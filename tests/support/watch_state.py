@@ -113,9 +113,12 @@ class State:
 
 
 @contextmanager
-def shown(state, port=0, **options):
-    """Yields the page's server, with its `url`. `state.log(records)` adds to a real history."""
-    with TemporaryDirectory() as folder, delivering(folder=folder) as delivery:
+def shown(state, port=0, cameras=(), **options):
+    """Yields the page's server, with its `url`. `state.log(records)` adds to a real history.
+
+    That history records the outages of `cameras`, a live view of statuses.
+    """
+    with TemporaryDirectory() as folder, delivering(cameras=cameras, folder=folder) as delivery:
         state.history, state.log = delivery.history, delivery.log
         with closing(HttpServer(Routes(state), ServerSettings(port=port, **options))) as server:
             server.url = f"http://127.0.0.1:{server.port}/"

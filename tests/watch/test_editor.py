@@ -143,6 +143,33 @@ def test_what_cannot_be_saved_is_offered_as_text_that_works_as_pasted(pages, obs
             assert "--line 'line 1=0," in copied(page, "#flags")
 
 
+def test_a_read_only_file_gets_a_second_zone_beside_the_pasted_one_and_no_save(pages):
+    for page in pages:
+        with editable() as server:
+            PATH.chmod(0o444)
+            open_editor(page, server.url)
+            page.expect("#cannot-save", ".* is read-only.*")
+            PATH.chmod(0o644)
+            PATH.write_text(
+                CONFIG.replace("    ignore:", "      zone 1: [0, 0, 9, 9]\n    ignore:")
+            )
+            PATH.chmod(0o444)
+            page.find("#new-region [value=zone]").click()
+            draw(page, (0.6, 0.6, 0.9, 0.9))
+            page.expect("#steps p, #draft .primary, #steps .primary", "Paste .* line 8.\nCopy")
+            assert page.find("#region-name").get_attribute("value") == "zone 2"
+            assert not page.find("#save").is_enabled()
+            (flags,) = page.each("#flags textarea", "e.value")
+            assert re.findall(r"zone \d", flags) == ["zone 1", "zone 2"]
+
+            name(page, "zone 1")
+            page.expect("#steps-note", 'This replaces the zone "zone 1" in the file.')
+            PATH.chmod(0o644)
+            PATH.write_text(CONFIG)
+            page.run("dispatchEvent(new Event('focus'))")
+            page.expect("#save.primary:enabled", "Save")
+
+
 def test_a_change_from_another_page_is_told_and_the_draft_is_kept(pages):
     for page in pages:
         with editable() as server, httpx2.Client(base_url=server.url, trust_env=False) as other:

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.services
 NOON = datetime(2025, 6, 1, 12).timestamp()
 MIDNIGHT = datetime(2025, 6, 2).timestamp()
 LABELS = "#history .caption > strong"
+SET_CLOCK = "const now = 1000 * arguments[0]; window.Date.now = () => now"
+PLACES = "[e.offsetLeft, e.offsetTop, e.offsetHeight]"
 
 
 def choose(page, name, value):
@@ -88,16 +90,16 @@ def test_one_card_for_each_object_with_filters_pages_and_links(pages):
 
 
 def test_past_midnight_days_are_named_in_order_and_no_card_moves(pages):
-    state, set_clock = State("door"), "const now = 1000 * arguments[0]; window.Date.now = () => now"
+    state = State("door")
     late, early = visit(1, MIDNIGHT - 3, label="late"), visit(2, MIDNIGHT + 9, label="early")
     with shown(state) as server:
         state.log(late[:1])
         for page in pages:
             page.open(f"{server.url}?view=history")
-            page.run(set_clock, MIDNIGHT - 1)
+            page.run(SET_CLOCK, MIDNIGHT - 1)
         for page in pages:
             page.expect("#history li", "Today, Sunday[^\n]*\n.*late .*59:57.* in view door")
-            page.run(set_clock, MIDNIGHT + 60)
+            page.run(SET_CLOCK, MIDNIGHT + 60)
         state.log(late[1:] + early)
         for page in pages:
             page.expect("#history .new", "1 new")
@@ -108,6 +110,78 @@ def test_past_midnight_days_are_named_in_order_and_no_card_moves(pages):
             page.expect(LABELS, "late")
             page.find("#views a").click()
             page.expect(".recent .caption", r"early [\d:]+( AM)?\nlate .*Jun.*")
+
+
+def test_tags_can_be_read_and_move_no_card_as_they_come(pages):
+    long_name = {"zone": "the step in front of the garden door"}
+    events = [one | (long_name if "zone" in one else {}) for one in visit(9, NOON + 99)]
+    lanes = [events[1] | {"line": f"lane {n}"} for n in range(2)]
+    is_whole = """e.scrollWidth <= e.clientWidth &&
+        ["right", "bottom"].every((side) =>
+            e.getBoundingClientRect()[side] <= e.closest(".tags").getBoundingClientRect()[side] + 1)
+    """
+    with shown(state := State("door")) as server:
+        state.log(traffic(3, NOON) + events[:1])
+        before = []
+        for page in pages:
+            page.resize(browsers.NARROW_PHONE)
+            page.open(f"{server.url}?view=history")
+            page.expect(LABELS, "person.*")
+            before.append(page.each("#history li", PLACES))
+        state.log(events[1:5])
+        for page in pages:
+            page.expect("#history li:nth-child(2) .tags", "gate: in, out the step .*: 1 s")
+            assert page.each(".tags > span > :last-child", is_whole) == [True] * 8
+        state.log(lanes)
+        for page, places in zip(pages, before, strict=True):
+            page.expect("#history li:nth-child(2) .tags", "gate: in, out 3 more")
+            assert page.each("#history li", PLACES) == places
+            page.find("#history .object").click()
+            page.expect("#viewer .tags", "gate: in, out lane 0: in lane 1: in the step .*")
+
+
+def test_nothing_is_in_view_of_a_camera_that_is_down(pages):
+    state, note = State("door"), "camera unavailable since [^\n]*12:01[^:]*"
+    with shown(state, cameras=state.statuses.values()) as server:
+        state.log(visit(1, NOON)[:3])
+        state.change("door", problem="It does not answer.", problem_since=NOON + 60)
+        for page in pages:
+            page.open(f"{server.url}?view=history")
+            page.expect("#history .caption", f"person [^·]* door gate: in porch: entered {note}")
+            page.find("#history .object").click()
+            page.expect("#viewer-summary", f"[^·]* {note} gate: in porch: entered")
+        state.change("door", problem=None, problem_since=None)
+        for page in pages:
+            page.expect("#viewer-summary", ".* · in view gate: in porch: inside")
+
+
+def test_the_last_15_minutes_slide_and_old_cards_wait_for_their_button(pages):
+    with shown(state := State("door")) as server:
+        state.log(visit(1, NOON, label="old") + visit(2, NOON + 600, label="recent"))
+        for page in pages:
+            page.open(f"{server.url}?view=history")
+            page.resize(browsers.NARROW_PHONE)
+            page.run(SET_CLOCK, NOON + 660)
+            choose(page, "period", "15m")
+            page.expect(f"#history-scope, {LABELS}", ".+\nrecent\nold")
+            places = page.each("#history li", PLACES)
+            page.run(SET_CLOCK, NOON + 960)
+            page.expect(".expired .caption > strong", "old")
+            page.expect("#history .new", "Hide old")
+            assert page.overflow() == []
+            assert page.each("#history li", PLACES) == places
+            page.find("#history .new").click()
+            page.expect(LABELS, "recent")
+
+
+def test_only_an_hour_that_is_on_record_is_called_not_watched(pages):
+    with shown(state := State("door")) as server:
+        state.log(visit(1, time.time() - 4 * 3600))
+        for page in pages:
+            page.open(f"{server.url}?view=counts&region=gate")
+            page.expect(".legend li", ".*\nnot watched\nno record")
+            texts = page.each(".bars a", "e.ariaLabel.split(': ')[1]")
+            assert (texts[0], texts[-1]) == ("no record", "not watched")
 
 
 def test_the_chart_leads_to_its_objects_and_its_csv_and_shows_no_outage_as_zero(pages):
@@ -123,9 +197,9 @@ def test_the_chart_leads_to_its_objects_and_its_csv_and_shows_no_outage_as_zero(
             page.open(f"{server.url}?view=counts&day=2025-06-01")
             page.expect(".chart h3", "Whole picture\ngate\nporch")
             choose(page, "region", "gate")
-            page.expect(".legend li", r"3 in \(dog 1, person 2\)\n3 out .*\nnot watched")
+            page.expect(".legend li", r"3 in \(dog 1, person 2\)\n3 out .*\nno record")
             texts = page.each(".bars a", "e.ariaLabel.split(': ')[1]")
-            assert texts[12:15] == ["2 in, 2 out", "not watched", "1 in, 1 out"]
+            assert texts[12:15] == ["2 in, 2 out", "no record", "1 in, 1 out"]
             heights = page.each(".bars a[href] i", "e.offsetHeight")
             assert heights[0] == pytest.approx(2 * heights[2], abs=2)
             assert heights[2] > 20
@@ -134,6 +208,7 @@ def test_the_chart_leads_to_its_objects_and_its_csv_and_shows_no_outage_as_zero(
 
             page.find(".bars a[href]").click()
             page.expect(LABELS, "dog\nperson")
+            page.expect("#history-scope", ".* in view during this time. .*“gate” before or after.*")
             assert page.find("[name=since]").get_attribute("value") == "2025-06-01T12:00"
             page.resize(browsers.NARROW_PHONE)
             assert page.overflow() == []

@@ -60,6 +60,29 @@ def test_a_bad_change_is_refused_and_writes_nothing(client, fields, status, mess
     assert PATH.read_text() == CONFIG
 
 
+def test_regions_pasted_since_the_start_are_not_overwritten_unawares(client):
+    pasted = "    zones:\n      step: [0, 0, 1, 0.5]\n"
+    PATH.write_text(CONFIG.replace("    zones:\n", pasted) + "      - [0, 0, 1, 0.5]\n")
+    listing = client.get("regions?camera=door").json()
+    assert listing["taken"] == ["gate", "porch", "step"]
+    assert "--zone step=0,0,1,0.5" in listing["flags"]
+
+    def preview(**fields):
+        return post(client, "preview", **ZONE | fields).json()
+
+    other, namesake = preview(name="path"), preview(points="0,0,1,1")
+    assert (other["note"], other["flags"]) == ("", f"{listing['flags']} --zone path=0,0,1,0.5")
+    assert namesake["note"] == 'This replaces the zone "step" in the file.'
+    assert namesake["flags"] == listing["flags"].replace("step=0,0,1,0.5", "step=0,0,1,1")
+    for again in (preview(), preview(kind="ignored area")):
+        assert (again["steps"], again["flags"]) == ([], listing["flags"])
+        assert again["note"].startswith("The file already has this.")
+    porch = listing["regions"][1]["id"]
+    assert preview(id=porch, delete="1")["note"] == 'This deletes the zone "porch" in the file.'
+    for clash in (preview(kind="line"), preview(id=porch)):
+        assert 'There is already a zone "step".' in clash["error"]
+
+
 def test_a_renamed_region_stays_in_pixels(client):
     _, porch, _ = client.get("regions?camera=door").json()["regions"]
     assert porch["points"] == [[0.1, 0.5], [0.4, 0.5], [0.4, 0.9], [0.1, 0.9]]

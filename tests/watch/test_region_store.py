@@ -175,7 +175,7 @@ def test_a_change_saved_or_made_by_hand_changes_that_region_alone(layout):
     for change in every_change(before):
         store, applied = opened(text)
         own = Counter(change.applied_to(tuple(before[change.camera])))
-        steps = store.steps(change)
+        steps = store.preview(change).steps
         store.save(change)
         saved = PATH.read_text()
         assert on_disk() == before | {change.camera: own}, saved
@@ -229,7 +229,7 @@ def test_the_file_keeps_its_encoding_and_layout(mark, encoding, end):
 
 def test_the_offered_text_has_the_files_own_indentation():
     store, _ = opened(LAYOUTS["wide"])
-    assert store.steps(Change("door", None, ADDED[2])) == [
+    assert store.preview(Change("door", None, ADDED[2])).steps == [
         (
             "Paste this on an empty new line below line 5.",
             "        ignore:\n            - [0.7, 0.7, 1, 1]\n",
@@ -293,7 +293,7 @@ def test_a_refused_save_changes_nothing_and_the_text_still_works(monkeypatch, ob
         store.save(change)
     assert (PATH.read_text(), applied, store.regions("no")) == (text, {}, ())
     assert [path.name for path in Path().glob("*.partial")] == []
-    (step,) = store.steps(change)
+    (step,) = store.preview(change).steps
     PATH.chmod(0o644)
     PATH.write_text(followed(text, step))
     assert on_disk()["no"] == Counter([ADDED[1]])
@@ -319,4 +319,4 @@ def test_a_change_that_would_reach_another_setting_is_refused():
     with pytest.raises(OutputError, match="would change something else"):
         store.save(change)
     assert PATH.read_text() == text
-    assert [step.text for step in store.steps(change)] == ["- [0.7, 0.7, 1, 1]"]
+    assert [step.text for step in store.preview(change).steps] == ["- [0.7, 0.7, 1, 1]"]

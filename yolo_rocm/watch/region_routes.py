@@ -57,15 +57,26 @@ def _listing(state: WatchState, name: str) -> Reply:
         }
         for region in camera.regions
     ]
-    return {"regions": regions, "flags": _flags(camera.regions), "problem": store.problem()}
+    written = store.written(camera.name)
+    return {
+        "regions": regions,
+        "taken": sorted({one.name for one in (*camera.regions, *written) if one.name}),
+        "flags": _flags(written),
+        "problem": store.problem(),
+    }
 
 
 def _preview(state: WatchState, form: Form) -> Reply:
     """Checks a change, and gives it as steps by hand and as the flags of `detect`."""
     change, store = _change(state, form), state.region_store
+    try:
+        steps, regions, note = store.preview(change)
+    except SettingError as error:
+        raise RefusedError(HTTPStatus.BAD_REQUEST, error.message, error.hint) from None
     return {
-        "steps": [step._asdict() for step in store.steps(change)],
-        "flags": _flags(change.applied_to(store.regions(change.camera))),
+        "note": note,
+        "steps": [step._asdict() for step in steps],
+        "flags": _flags(regions),
         "problem": store.problem(),
     }
 

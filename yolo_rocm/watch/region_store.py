@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from yolo_rocm.errors import OutputError, SettingError, reason
 from yolo_rocm.settings.regions import Region
@@ -14,6 +15,16 @@ from yolo_rocm.watch.region_text import Change, ConfigText, Step, plain_step
 log = logging.getLogger(__name__)
 
 _BY_HAND = "Change it by hand, with the text that this page gives, and restart watch."
+_ALREADY_WRITTEN = "The file already has this. Edits by hand apply when watch is restarted."
+
+
+class Preview(NamedTuple):
+    """A change as it would be made by hand, in the file as it is now."""
+
+    steps: list[Step]
+    regions: tuple[Region, ...]
+    """The camera's, after the steps."""
+    note: str = ""
 
 
 class RegionStore:
@@ -29,6 +40,13 @@ class RegionStore:
     def regions(self, camera: str) -> tuple[Region, ...]:
         return self._regions[camera]
 
+    def written(self, camera: str) -> tuple[Region, ...]:
+        """With those pasted into the file since it was read. `problem` tells if it is broken."""
+        try:
+            return self._text(read_bytes(self._path)).regions(camera)
+        except SettingError:
+            return self._regions[camera]
+
     def problem(self) -> str | None:
         """Why nothing can be saved."""
         try:
@@ -40,11 +58,7 @@ class RegionStore:
 
     def check(self, change: Change) -> None:
         """Raises if its name is another region's."""
-        for other in self._regions[change.camera]:
-            if change.new and other.name and other.name == change.new.name and other != change.old:
-                raise SettingError(
-                    f"There is already a {other.description}.", "Choose another name."
-                )
+        _check_name(change, self._regions[change.camera])
 
     def save(self, change: Change) -> None:
         """Raises, and changes nothing, unless it can both write the file and apply the change."""
@@ -70,20 +84,21 @@ class RegionStore:
         region, verb = change.new or change.old, "Saved" if change.new else "Deleted"
         log.info('%s the %s of "%s".', verb, region and region.description, change.camera)
 
-    def steps(self, change: Change) -> list[Step]:
-        """How to make the change by hand, in the file as it is now."""
+    def preview(self, change: Change) -> Preview:
+        """Raises if the file has given its name to another region."""
+        written = self.written(change.camera)
+        change = _rebased(change, written)
+        if change.old == change.new:
+            return Preview([], written, _ALREADY_WRITTEN)
+        _check_name(change, written)
         try:
             text = self._text(read_bytes(self._path))
-            regions = text.regions(change.camera)
-            if change.old not in regions:  # The file was edited, and may hold it in another place.
-                named = {(one.kind, one.name) for one in (change.old, change.new) if one}
-                same = (one for one in regions if one.name and (one.kind, one.name) in named)
-                change = change._replace(old=next(same, None))
-            if change.old == change.new:
-                return []
-            return text.steps_to(text.changed(change), change.key)
+            steps = text.steps_to(text.changed(change), change.key)
         except SettingError:
-            return [plain_step(change)]
+            steps = [plain_step(change)]
+        verb = "replaces" if change.new else "deletes"
+        note = f"This {verb} the {change.old.description} in the file." if change.old else ""
+        return Preview(steps, change.applied_to(written), note)
 
     def _text(self, data: bytes) -> ConfigText:
         return ConfigText(self._path, text_of(self._path, data))
@@ -94,6 +109,21 @@ class RegionStore:
         if read_bytes(self._path) != self._data:
             cause = f'"{self._path}" was edited after watch read it, so nothing can be saved.'
             raise OutputError(cause, "Restart watch, or use the text that this page gives.")
+
+
+def _check_name(change: Change, regions: tuple[Region, ...]) -> None:
+    for other in regions:
+        if change.new and other.name and other.name == change.new.name and other != change.old:
+            raise SettingError(f"There is already a {other.description}.", "Choose another name.")
+
+
+def _rebased(change: Change, written: tuple[Region, ...]) -> Change:
+    """An edited file may hold the region in another place, or hold the change already."""
+    if change.old in written:
+        return change
+    names = [(one.kind, one.name) for one in (change.old, change.new) if one and one.name]
+    namesakes = (one for name in names for one in written if (one.kind, one.name) == name)
+    return change._replace(old=next(namesakes, change.new if change.new in written else None))
 
 
 def changed_elsewhere() -> OutputError:

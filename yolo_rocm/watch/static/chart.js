@@ -7,6 +7,8 @@ import { duration, hour, midnight, minute, shortDate, weekdayDate } from "./time
 const WAYS = { appear: "seen", in: "in", out: "out", enter: "entered", exit: "left" };
 const PAIRS = [["appear"], ["in", "out"], ["enter", "exit"]];
 const TICK_EVERY = { hour: 6, day: 7 };
+// An interval is unrecorded if it is before an upgrade, or older than what is kept.
+const GAPS = { unwatched: "not watched", unrecorded: "no record" };
 const WHOLLY_WATCHED = 0.98;
 
 const sum = (counts) => counts.reduce((total, count) => total + (count ?? 0), 0);
@@ -32,14 +34,16 @@ function columnsOf({ series, watched }, ways, { starts, ends }) {
     const isKnown = seconds > 0 || series.some((one) => one.counts[index] !== null);
     const elapsed = (Math.min(new Date(end), Date.now()) - new Date(start)) / 1000;
     const isPartial = seconds !== null && seconds < WHOLLY_WATCHED * elapsed;
-    const state = isKnown ? (isPartial ? "partial" : "watched") : elapsed > 0 ? "unwatched" : "future";
+    const gap = elapsed <= 0 ? "future" : seconds === null ? "unrecorded" : "unwatched";
+    const state = isKnown ? (isPartial ? "partial" : "watched") : gap;
     return { start, end, seconds, state, counts: ways.map((way) => sum(of(way))) };
   });
 }
 
 function describe({ start, end, seconds, state, counts }, ways, interval) {
   const time = interval === "day" ? weekdayDate(start) : `${weekdayDate(start)}, ${minute(start)} to ${minute(end)}`;
-  if (state === "unwatched" || state === "future") return `${time}: not watched`;
+  if (state === "future") return `${time}: still to come`;
+  if (state in GAPS) return `${time}: ${GAPS[state]}`;
   const found = ways.map((way, index) => `${number(counts[index])} ${WAYS[way]}`).join(", ") || "nothing";
   return `${time}: ${found}${state === "partial" ? `, in the ${duration(seconds)} watched` : ""}`;
 }
@@ -59,7 +63,7 @@ function legend({ series }, ways, columns) {
     const note = labels.length ? html("small", {}, `(${labels.join(", ")})`) : "";
     return html("li", { class: `way-${index}` }, html("strong", {}, total), ` ${WAYS[way]} `, note);
   });
-  const gaps = Object.entries({ partial: "partly watched", unwatched: "not watched" })
+  const gaps = Object.entries({ partial: "partly watched", ...GAPS })
     .filter(([state]) => columns.some((column) => column.state === state))
     .map(([state, text]) => html("li", { class: state }, html("small", {}, text)));
   const isWatched = columns.some(({ state }) => state === "watched" || state === "partial");

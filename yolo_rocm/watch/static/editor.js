@@ -15,7 +15,7 @@ const ADVICE = {
   outside: "It lies outside the picture, so it does nothing. Redraw it, or delete it.",
 };
 const CHANGED_ELSEWHERE = "This region was changed or deleted from another page. Save to keep yours, or cancel.";
-const NOTHING = { regions: [], flags: "", problem: null };
+const NOTHING = { regions: [], taken: [], flags: "", problem: null };
 
 const dialog = byId("editor");
 const board = new Board(() => dialog.open, choose, reshape);
@@ -63,7 +63,8 @@ async function list() {
   if (thisList !== latestList || isSaving) return;
   if (reply.error) notice = [reply.error, "bad"];
   else saved = reply;
-  if (!draft?.id || original()) return show();
+  if (draft?.isUnnamed) suggestName();
+  if (!draft?.id || original()) return check();
   const namesake = saved.regions.find((one) => one.name && one.name === draft.savedName && one.kind === draft.kind);
   Object.assign(draft, { id: namesake?.id, isStale: true, isDeleting: false });
   changed([CHANGED_ELSEWHERE, "warning"]);
@@ -74,6 +75,18 @@ function start(region, message = null) {
   draft = region && { ...region, points, savedName: region.name, history: [], isOpen: !region.id };
   byId("region-name").value = region?.name ?? "";
   changed(message);
+}
+
+// Regions may have been pasted into the file since the last list, so the name waits for a new one.
+function startNew(kind) {
+  start({ kind, name: freeName(kind), isUnnamed: true });
+  list();
+}
+
+function suggestName() {
+  const name = freeName(draft.kind);
+  if (name !== draft.name) byId("region-name").value = name; // Setting it would clear the selection.
+  Object.assign(draft, { name, isUnnamed: false });
 }
 
 // A tap on another region must not throw work away.
@@ -101,9 +114,13 @@ function post(route) {
   return call(route, { method: "POST", body });
 }
 
-async function changed(message = null) {
-  const thisPreview = ++latestPreview;
+function changed(message = null) {
   [notice, failure, preview] = [message, "", {}];
+  check();
+}
+
+async function check() {
+  const thisPreview = ++latestPreview;
   show();
   if (!draft || !isChanged() || !isComplete()) return;
   const reply = await post("regions/preview");
@@ -150,9 +167,10 @@ function listItem(region) {
   return html("li", {}, html("button", attributes, html("span", {}, region.name || "Ignored area", note)));
 }
 
-function offer({ advice, text }, rows = text.trimEnd().split("\n").length + 1) {
+function offer({ advice, text }, { rows = text.trimEnd().split("\n").length + 1, isPrimary = false }) {
   const field = html("textarea", { readonly: "", rows, "aria-label": "Text to copy" }, text);
-  return html("div", { class: "offer" }, html("p", {}, advice), ...(text ? [html("button", {}, "Copy"), field] : []));
+  const button = html("button", { class: isPrimary ? "primary" : "" }, "Copy");
+  return html("div", { class: "offer" }, html("p", {}, advice), ...(text ? [button, field] : []));
 }
 
 function show() {
@@ -161,9 +179,10 @@ function show() {
   say("cannot-save", failure || saved.problem || "", failure ? "bad" : "warning");
   update(byId("region-list"), saved.regions.map(listItem));
   const [steps, flags] = [preview.steps ?? [], preview.flags ?? (draft && isChanged() ? "" : saved.flags)];
-  update(byId("steps"), steps.map((step) => offer(step)));
-  update(byId("flags"), [offer({ advice: "These give all of this camera’s regions.", text: flags }, 4)]);
-  byId("by-hand").hidden = !steps.length;
+  say("steps-note", preview.note ?? "", steps.length ? "warning" : "good");
+  update(byId("steps"), steps.map((step) => offer(step, { isPrimary: Boolean(saved.problem) })));
+  update(byId("flags"), [offer({ advice: "These give all of this camera’s regions.", text: flags }, { rows: 4 })]);
+  byId("by-hand").hidden = !steps.length && !preview.note;
   byId("for-detect").hidden = !flags;
   byId("choosing").hidden = Boolean(draft);
   byId("draft").hidden = !draft;
@@ -175,14 +194,17 @@ function show() {
   byId("undo").disabled = !draft.history.length;
   byId("redraw").disabled = !draft.points.length;
   byId("flip").disabled = draft.points.length < 2;
-  byId("save").disabled = isSaving || !isChanged() || !isComplete() || preview.status === 400;
-  say("save", draft.isDeleting ? "Delete" : "Save", draft.isDeleting ? "primary deletes" : "primary");
+  const isRefused = Boolean(saved.problem) || preview.status === 400;
+  byId("save").disabled = isSaving || isRefused || !isChanged() || !isComplete();
+  const look = draft.isDeleting ? "primary deletes" : "primary";
+  say("save", draft.isDeleting ? "Delete" : "Save", saved.problem ? "" : look);
+  say("cancel", saved.problem ? "Back" : "Cancel");
 }
 
 function freeName(kind) {
   if (kind === "ignored area") return "";
   let number = 1;
-  while (saved.regions.some((one) => one.name === `${kind} ${number}`)) number++;
+  while (saved.taken.includes(`${kind} ${number}`)) number++;
   return `${kind} ${number}`;
 }
 
@@ -197,7 +219,7 @@ function onButton(id, act) {
   byId(id).addEventListener("click", ({ target }) => target.closest("button") && act(target.closest("button")));
 }
 
-onButton("new-region", ({ value: kind }) => start({ kind, name: freeName(kind) }));
+onButton("new-region", ({ value }) => startNew(value));
 onButton("region-list", ({ value }) => start(saved.regions.find((one) => one.id === value)));
 onButton("undo", undo);
 onButton("redraw", () => reshape([], true));
@@ -211,13 +233,15 @@ onButton("steps", copy);
 onButton("flags", copy);
 byId("region-name").addEventListener("focus", ({ target }) => draft.id || target.select());
 byId("region-name").addEventListener("input", ({ target }) => {
-  draft.name = target.value.trim();
+  Object.assign(draft, { name: target.value.trim(), isUnnamed: false });
   changed();
 });
 byId("draft").addEventListener("submit", (event) => {
   event.preventDefault();
   save();
 });
+// The user may be back from editing the file, or from making it writable.
+addEventListener("focus", () => dialog.open && list());
 document.addEventListener("keydown", (event) => {
   const isUndo = (event.ctrlKey || event.metaKey) && event.key === "z";
   if (!dialog.open || !draft || !isUndo || event.target === byId("region-name")) return;

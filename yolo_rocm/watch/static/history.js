@@ -10,6 +10,7 @@ import { midnight, moment } from "./times.js";
 const PAGE_SIZE = 48;
 const REFRESH_MS = 3000;
 const MINUTE_MS = 60000;
+const SLIDE_MS = 30000; // A period slides in steps, since a new path cancels the request under way.
 const PERIODS = new Map([
   ["15m", (now) => [now - 15 * MINUTE_MS]],
   ["1h", (now) => [now - 60 * MINUTE_MS]],
@@ -18,18 +19,25 @@ const PERIODS = new Map([
   ["7d", (now) => [now - 7 * 24 * 60 * MINUTE_MS]],
 ]);
 
-const list = new ObjectList({ onMove: showPages });
+const list = new ObjectList({ onMove: showListed });
 const loader = new Loader(REFRESH_MS, show);
 const previousPages = new Map(); // The server only says which page is next.
 let shownView = null;
-let path = null;
+let since = null;
 
 const view = () => ({ ...address(), object: "" });
 
-function pathOf({ camera, label, region, order, page, period, since, until }) {
-  const times = PERIODS.get(period)?.(Date.now()).map((time) => new Date(time).toJSON()) ?? [since, until];
-  const fields = { camera, label, region, order, page, since: times[0], until: times[1], limit: PAGE_SIZE };
-  return `v1/objects?${query(fields)}`;
+function searchOf({ camera, label, region, order, page, period, since, until }) {
+  const now = Date.now() - (Date.now() % SLIDE_MS);
+  const times = PERIODS.get(period)?.(now).map((time) => new Date(time).toJSON()) ?? [since, until];
+  return { camera, label, region, order, page, since: times[0], until: times[1], limit: PAGE_SIZE };
+}
+
+// A bar of the counts leads here, and may have counted fewer.
+function showScope({ region, since, until }) {
+  const came = region ? `reached “${region}” before or after it` : "come before it";
+  say("history-scope", `These are the objects that were in view during this time. Some may have ${came}.`);
+  byId("history-scope").hidden = !since && !until;
 }
 
 function showPages() {
@@ -43,35 +51,40 @@ function showPages() {
   byId("pages").hidden = !list.shown || !(page || next);
 }
 
-function show(reply) {
-  if (reply.error) return say("history-note", reply.error, "bad");
-  list.show(reply);
+function showListed() {
   showPages();
   const start = kept.oldest ? ` The history goes back to ${moment(kept.oldest)}.` : "";
-  say("history-note", list.shown.objects.length ? "" : `No object was found.${start}`);
+  if (!list.shown) say("history-note", "Loading…");
+  else say("history-note", list.shown.objects.length ? "" : `No object was found.${start}`);
+}
+
+function show(reply) {
+  if (reply.error) return say("history-note", reply.error, "bad");
+  list.show(reply, { since });
+  showListed();
 }
 
 export const historyView = {
   element: byId("history"),
 
   refresh() {
-    // "Today" means another day after midnight.
-    const wanted = `${query(view())} ${view().period && midnight(Date.now())}`;
+    const [wanted, search] = [`${query(view())}`, searchOf(view())];
     if (wanted !== shownView) {
       this.clear();
-      [shownView, path] = [wanted, pathOf(view())];
+      shownView = wanted;
+      showScope(search);
       const isOldest = view().order === "oldest";
       point(byId("newest"), { ...view(), page: "", order: "" }, !isOldest);
       point(byId("oldest"), { ...view(), page: "", order: "oldest" }, isOldest);
     }
-    loader.load(path);
+    since = search.since;
+    loader.load(`v1/objects?${query(search)}`);
   },
 
   clear() {
     shownView = null;
     loader.cancel();
     list.clear();
-    say("history-note", "Loading…");
   },
 };
 

@@ -4,7 +4,11 @@ import { address, link } from "./address.js";
 import { call } from "./client.js";
 import { html, update } from "./elements.js";
 import { Thumbnail } from "./thumbnails.js";
-import { clock, dayName, duration, isSameDay, isToday, shortDate } from "./times.js";
+import { clock, dayName, duration, isSameDay, isToday, minute, shortDate } from "./times.js";
+
+// A card's height is set when the list moves, with a row to spare for an object that has not left.
+const FEWEST_TAGS = 2;
+const MOST_TAGS = 6;
 
 // Its label, with what second models have said of it.
 export function title({ label, attributes }) {
@@ -12,19 +16,34 @@ export function title({ label, attributes }) {
   return said.length ? `${label} (${said.join(", ")})` : label;
 }
 
-export function stay({ first_seen: first, last_seen: last }) {
-  if (!last) return html("span", { class: "good" }, "in view");
-  return duration(Math.max(0, new Date(last) - new Date(first)) / 1000);
+// When it came, and how long it stayed if that is known.
+export function stay({ first_seen: first, last_seen: last, unseen_since: unseen }) {
+  if (unseen) return [clock(first)];
+  if (!last) return [clock(first), " · ", html("span", { class: "good" }, "in view")];
+  return [clock(first), " · ", duration(Math.max(0, new Date(last) - new Date(first)) / 1000)];
 }
 
-export function regionTags({ zones, lines }) {
+export function outageNote({ unseen_since: time }) {
+  if (!time) return [];
+  const since = isToday(time) ? minute(time) : `${shortDate(time)}, ${minute(time)}`;
+  return [html("span", { class: "outage" }, `camera unavailable since ${since}`)];
+}
+
+export function regionTags({ zones, lines, unseen_since: unseen }, most = Infinity) {
   const crossings = (line) =>
     ["in", "out"].filter((way) => line[way]).map((way) => (line[way] > 1 ? `${way} ×${line[way]}` : way));
-  const texts = [
-    ...lines.map((line) => `${line.name}: ${crossings(line).join(", ")}`),
-    ...zones.map(({ name, seconds }) => `${name}: ${seconds === null ? "inside" : duration(seconds)}`),
+  const dwell = ({ seconds }) => (seconds !== null ? duration(seconds) : unseen ? "entered" : "inside");
+  const tag = (name, text) =>
+    html("span", { title: `${name}: ${text}` }, html("span", {}, `${name}:`), html("span", {}, text));
+  const tags = [
+    ...lines.map((line) => tag(line.name, crossings(line).join(", "))),
+    ...zones.map((zone) => tag(zone.name, dwell(zone))),
   ];
-  return html("span", { class: "tags", title: texts.join("\n") }, ...texts.map((text) => html("span", {}, text)));
+  if (tags.length > most) {
+    const rest = tags.splice(most - 1);
+    tags.push(html("span", { title: rest.map((one) => one.title).join("\n") }, `${rest.length} more`));
+  }
+  return html("span", { class: "tags" }, ...tags);
 }
 
 function briefCaption(object) {
@@ -33,11 +52,12 @@ function briefCaption(object) {
   return [html("strong", {}, title(object)), html("small", {}, clock(time)), ...date];
 }
 
-const fullCaption = (object) => [
+const fullCaption = (object, tagRows) => [
   html("strong", { title: title(object) }, title(object)),
-  html("small", {}, clock(object.first_seen), " · ", stay(object)),
+  html("small", {}, ...stay(object)),
   html("small", {}, object.camera),
-  regionTags(object),
+  regionTags(object, tagRows),
+  ...outageNote(object),
 ];
 
 class ObjectCard {
@@ -50,6 +70,18 @@ class ObjectCard {
     this.describe = describe;
   }
 
+  fit({ zones, lines, last_seen: last }) {
+    const count = zones.length + lines.length;
+    this.tagRows = Math.min(last ? count : Math.max(count + 1, FEWEST_TAGS), MOST_TAGS);
+    this.caption.style.setProperty("--tag-rows", this.tagRows);
+  }
+
+  // Dims it, and returns true, if its object was last seen before `since`.
+  expire(since) {
+    const end = this.object.last_seen ?? this.object.unseen_since;
+    return this.element.classList.toggle("expired", Boolean(since && end) && new Date(end) < new Date(since));
+  }
+
   show(object) {
     const before = this.object;
     this.object = object;
@@ -58,7 +90,7 @@ class ObjectCard {
     }
     this.anchor.dataset.id = object.id;
     this.anchor.href = link({ ...address(), object: object.id });
-    update(this.caption, this.describe(object));
+    update(this.caption, this.describe(object, this.tagRows));
   }
 }
 
@@ -82,7 +114,8 @@ export class ObjectList {
     this.#move(null);
   }
 
-  show(reply, mayMove = false) {
+  // `since` is where the reply's span starts. Cards that it has passed wait for the button too.
+  show(reply, { mayMove = false, since = null } = {}) {
     this.#latest = reply;
     const added = reply.objects.filter((object) => !this.#cards.has(object.id)).length;
     if (!this.#cards.size || (added && mayMove)) return this.#move(reply);
@@ -90,9 +123,12 @@ export class ObjectList {
     const fresh = new Map(reply.objects.map((object) => [object.id, object]));
     for (const [id, card] of this.#cards) card.show(fresh.get(id) ?? card.object);
     for (const [heading, time] of this.#days) update(heading, [html("h2", {}, dayName(time))]);
-    this.newButton.hidden = !added;
-    this.newButton.textContent = `${added}${added === fresh.size && reply.next ? "+" : ""} new`;
-    this.#catchUp([...this.#cards.values()].filter(({ object }) => !object.last_seen && !fresh.has(object.id)));
+    const cards = [...this.#cards.values()];
+    const expired = cards.filter((card) => card.expire(!fresh.has(card.object.id) && since));
+    const more = added === fresh.size && reply.next ? "+" : "";
+    this.newButton.hidden = !added && !expired.length;
+    this.newButton.textContent = added ? `${added}${more} new` : "Hide old";
+    this.#catchUp(cards.filter(({ object }) => !object.last_seen && !fresh.has(object.id)));
   }
 
   // These were in view when newer objects pushed them out of the replies.
@@ -116,6 +152,7 @@ export class ObjectList {
         this.#days.set(items.at(-1), time);
       }
       const card = old.get(object.id) ?? new ObjectCard(this.isBrief ? briefCaption : fullCaption);
+      card.fit(object);
       card.show(object);
       this.#cards.set(object.id, card);
       items.push(card.element);

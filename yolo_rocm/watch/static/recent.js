@@ -45,6 +45,6 @@ export class RecentObjects {
     this.#note.className = reply.error ? "bad" : "";
     if (reply.error) return;
     const isInUse = this.#list.element.matches(":hover, :has(:focus-visible)") || document.querySelector(":modal");
-    this.#list.show(reply, !isInUse && performance.now() > heldUntil);
+    this.#list.show(reply, { mayMove: !isInUse && performance.now() > heldUntil });
   }
 }

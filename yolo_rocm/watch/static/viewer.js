@@ -3,7 +3,7 @@
 import { address, link, query, replace, returnTo } from "./address.js";
 import { byId, html, say, update } from "./elements.js";
 import { Loader, download } from "./loader.js";
-import { regionTags, stay, title } from "./objects.js";
+import { outageNote, regionTags, stay, title } from "./objects.js";
 import { fetchPicture, paint } from "./pictures.js";
 import { DELETED, NOT_FOUND } from "./thumbnails.js";
 import { clock, dayName, duration, isSameDay, shortDate } from "./times.js";
@@ -59,8 +59,8 @@ function showObject({ objects, error }) {
   }
   [object] = objects;
   say("viewer-title", `${title(object)} on ${object.camera}`);
-  const time = html("div", {}, clock(object.first_seen), " · ", stay(object));
-  update(byId("viewer-summary"), [html("strong", {}, dayName(object.first_seen)), time, regionTags(object)]);
+  const [day, time] = [html("strong", {}, dayName(object.first_seen)), html("div", {}, ...stay(object))];
+  update(byId("viewer-summary"), [day, time, ...outageNote(object), regionTags(object)]);
   showPicture();
 }
 
