@@ -24,15 +24,17 @@ pytest.register_assert_rewrite("tests.support.checks", "tests.support.cli")
 FULL_DATA = os.environ.get("YOLO_ROCM_TEST_DATA")
 DATA = DataFolder(Path(FULL_DATA).resolve() if FULL_DATA else DOWNLOADS)
 STRICT = bool(os.environ.get("YOLO_ROCM_TEST_STRICT"))
+SKIPPED = pytest.StashKey[bool]()
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(call):
+def pytest_runtest_makereport(item, call):
     """In CI, a test that skips has proved nothing, so it fails.
 
     Only a part of the data can be downloaded, so the rest is required only of the full set.
     """
     report = yield
+    item.stash[SKIPPED] = report.skipped
     if STRICT and report.skipped and (FULL_DATA or not call.excinfo.errisinstance(MissingData)):
         report.outcome = "failed"
         report.longrepr = f"{report.longrepr[2]} (a failure, as YOLO_ROCM_TEST_STRICT is set)"
@@ -99,10 +101,11 @@ def both_browsers():
 
 
 @pytest.fixture
-def pages(both_browsers):
-    """A test must open both."""
+def pages(both_browsers, request):
+    """A test must open both, or skip before it opens either."""
     yield both_browsers
-    assert [page.leave() for page in both_browsers] == [[], []]
+    if not request.node.stash[SKIPPED]:
+        assert [page.leave() for page in both_browsers] == [[], []]
 
 
 @pytest.fixture
