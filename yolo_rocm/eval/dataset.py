@@ -1,4 +1,8 @@
-"""Labelled images, and the reader for COCO's annotation format."""
+"""Labelled images, and the reader for COCO's annotation format.
+
+An image whose size differs from the annotations' is left out. That catches labels which ignored
+EXIF rotation, but not in YOLO labels, which state no size.
+"""
 
 import json
 import logging

@@ -1,4 +1,13 @@
-"""Tells which kind of data set a path is, and reads it."""
+"""Tells which kind of data set a path is, and reads it.
+
+Without --images, the images are looked for:
+
+- For COCO JSON: beside the file or one folder up, there, in `images`, or in the split that ends
+  its name, such as `val2017`.
+- For a data.yaml: in its split's entry, under `path`.
+- For Darknet: in the split's list, or if there is none, in all the lists.
+- For a folder of labels: in the parallel `images` folder, or beside the labels.
+"""
 
 import logging
 import os

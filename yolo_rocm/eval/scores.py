@@ -1,4 +1,7 @@
-"""Matches detections to the truth by COCO's rules, and computes average precision."""
+"""Matches detections to the truth by COCO's rules, and computes average precision.
+
+hotcoco does the matching, and is tested to within 0.0001 of pycocotools' AP.
+"""
 
 import math
 from collections.abc import Sequence

@@ -27,7 +27,11 @@ log = logging.getLogger(__name__)
 
 
 class SecondModel:
-    """So the cache, the engine's check, the watchdog and `auto`'s fall-back all apply to it."""
+    """The cache, the engine's check, the watchdog and `auto`'s fall-back all apply to it.
+
+    It runs on the first model's device at one size, so it compiles once. In `serve` and `watch`,
+    and on several GPUs, it has a process of its own.
+    """
 
     def __init__(self, then: Then, first: ModelSettings, workload: Workload | None = None) -> None:
         """With a service's `workload`, it loads in a process, and `model` waits for that."""

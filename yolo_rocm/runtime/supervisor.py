@@ -5,6 +5,8 @@ This process never touches a GPU. What follows a worker's end is decided here al
 - A job has an end, so its work moves to the other GPUs, and fails with the last.
 - A service has a `Workload`, and its worker is restarted, on the same GPU if it has run on one.
   Under `auto` a worker on the CPU stands in while that one compiles or keeps failing.
+
+GPUs of one gfx target share a compile, and all use the first one's precision and batch.
 """
 
 import copy

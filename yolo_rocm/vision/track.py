@@ -11,6 +11,8 @@ narrowing box slows down.
 
 Motion is a constant-velocity Kalman filter on centre x, centre y, width and height, with time in
 seconds. All noise is a fraction of the box's size, so the four numbers share one covariance.
+
+Matching uses the upright box for every kind of model.
 """
 
 from collections.abc import Iterator
