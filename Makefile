@@ -23,9 +23,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-migraphx test-amd test-services test-engines test-ray test-install lint docs
 .PHONY: emulator engines mediamtx geckodriver programs
 .PHONY: bench bench-bundle bench-migraphx bench-memory bench-precision bench-serve bench-scale bench-ray
-.PHONY: bench-blur bench-counting bench-motion bench-savings bench-then bench-tracking bench-watch
-.PHONY: bench-history
-.PHONY: test-ultralytics check-families check-lowering exports
+.PHONY: bench-blur bench-counting bench-motion bench-savings bench-then bench-tracking bench-watch bench-history
+.PHONY: test-ultralytics check-families check-lowering check-labelling-tools exports
 
 demo: $(BASE_INSTALLED) $(if $(IMAGE),,$(SAMPLE_PHOTO)) ## Install, and detect in a sample photo or in IMAGE=photo.jpg
 	$(BIN)/yolo-rocm detect "$(or $(IMAGE),$(SAMPLE_PHOTO))"
@@ -141,6 +140,21 @@ check-families: $(INSTALLED) exports ## Compare each model family's results with
 
 check-lowering: emulator exports ## Check that each family compiles wholly for the GPU
 	$(BIN)/python-emulated -m conformance.lowering "$(DATA)" "$(EXPORTS)" $(ARGS)
+
+check-labelling-tools: $(INSTALLED) $(VENV)/label-studio/.installed $(VENV)/datumaro/.installed ## Take data sets through Label Studio and CVAT's importers
+	LABELLING_TOOLS=$(abspath $(VENV)) $(BIN)/python -m pytest tests/outputs/check_labelling_tools.py $(ARGS)
+
+$(VENV)/label-studio/.installed: | $(INSTALLED)
+	$(MAKE_VENV) $(@D)
+	$(@D)/bin/pip install --quiet label-studio==1.23.2
+	touch $@
+
+# CVAT's own fork.
+$(VENV)/datumaro/.installed: | $(INSTALLED)
+	$(MAKE_VENV) $(@D)
+	$(@D)/bin/pip install --quiet 'numpy<2' 'opencv-python-headless<4.11' 'setuptools<80' \
+		git+https://github.com/cvat-ai/datumaro@8970bb7b13d4856d46cdb80a702772dac93a8041
+	touch $@
 
 exports: $(PEER_PYTHON)
 	$(PEER_PYTHON) -m conformance.run_ultralytics $(PHOTOS) "$(EXPORTS)"

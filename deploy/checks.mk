@@ -6,7 +6,7 @@ UNIT := $(LINTERS)/yolo-rocm.service
 
 # systemd-analyze needs the unit's program to exist, and reports most mistakes with status 0.
 lint-deploy: $(LINTERS)
-	$(LINTERS)/bin/shellcheck deploy/*.sh .ci/run
+	$(LINTERS)/bin/shellcheck deploy/*.sh scripts/*.sh .ci/run
 	$(LINTERS)/bin/actionlint -shellcheck $(LINTERS)/bin/shellcheck .github/workflows/*.yml
 	GPU=gfx1100 RENDER_GID=992 $(LINTERS)/bin/docker-compose --file deploy/compose.yaml config --quiet
 	sed 's|^ExecStart=[^ ]*|ExecStart=/bin/true|' deploy/yolo-rocm.service > $(UNIT)
