@@ -64,6 +64,27 @@ def first_numbers():
     return [[float(one) for one in line.split()] for line in next(iter(stored().values()))]
 
 
+def without_ids(labels):
+    ids = {"id": 0, "image_id": 0}
+    return {
+        name: [one | ids if isinstance(one, dict) else one for one in entries]
+        for name, entries in labels.items()
+    }
+
+
+def export_all_from_cvat(*boxes_of_images):
+    """Each image has the (class, box) pairs given for it."""
+    size = {"width": WIDTH, "height": HEIGHT}
+    images = [{"id": n, "file_name": f"{name}.png"} | size for n, name in enumerate(stored())]
+    entries = [
+        {"image_id": image, "category_id": name, "bbox": list(map(float, box))}
+        for image, boxes in enumerate(boxes_of_images)
+        for name, box in boxes
+    ]
+    classes = [{"id": name, "name": name} for name in NAMES]
+    export({"categories": classes, "images": images, "annotations": entries})
+
+
 def refusal():
     before, error = stored(), error_of(*IMPORT)
     assert stored() == before
@@ -97,14 +118,17 @@ def test_a_correction_comes_back_and_lasts(task, form):
 
     corrected = stored()
     label(task, form, photos=5)
-    export(unchanged)
-    assert "0 of the 3" in run(*IMPORT, "--overwrite").stderr
     assert len(stored()) == 5
     assert {name: stored()[name] for name in corrected} == corrected
     assert TASKS_FILE.read_text().count(NAMES[1]) == 3
     for file in Path("set").glob("annotations/*"):
         ids = [one["id"] for one in json.loads(file.read_text())["annotations"]]
         assert len(set(ids)) == len(ids)
+
+    export(unchanged)
+    assert "puts the model's labels back" in refusal()
+    assert "3 of the 3" in run(*IMPORT, "--overwrite").stderr
+    assert without_ids(stored()).items() >= without_ids(before).items()
 
 
 @both_formats
@@ -159,7 +183,8 @@ def test_only_submitted_tasks_count():
     Path("set/labels/train.cache").touch()
     Path("set/labels/val.cache").touch()
     export([emptied, skipped, unopened])
-    assert "were not submitted" in run(*IMPORT).stderr
+    assert "removes every label" in refusal()
+    assert "were not submitted" in run(*IMPORT, "--overwrite").stderr
     assert list(stored().values()) == [[], *list(before.values())[1:]]
     assert len(list(Path("set/labels").glob("*.cache"))) == 1
     export([skipped])
@@ -176,6 +201,119 @@ def test_an_earlier_correction_is_replaced_only_when_asked(form):
     export([rename(task, "ant") for task in tasks])
     assert "--overwrite" in refusal()
     assert "3 of the 3" in run(*IMPORT, "--overwrite").stderr
+
+
+@both_formats
+def test_labels_are_wiped_only_when_asked_and_the_right_export_restores_them(form):
+    label(form=form)
+    before, model, drawn = stored(), BOXES.items(), [("ant", (8, 8, 16, 16))]
+    for boxes in ([], drawn):
+        export_all_from_cvat(boxes)
+        assert "removes every label" in refusal()
+    assert "removes every label" in run(*IMPORT, "--overwrite").stderr
+    assert [len(one) for one in stored().values()] == [1, 0, 0]
+    export_all_from_cvat(model, model, model)
+    assert "3 of the 3" in run(*IMPORT, "--overwrite").stderr
+    assert without_ids(stored()) == without_ids(before)
+
+
+def test_an_image_that_cvat_may_not_have_shown_keeps_its_correction():
+    label()
+    first, model, drawn = next(iter(stored())), BOXES.items(), [("ant", (8, 8, 16, 16))]
+    export_all_from_cvat(drawn, model, model)
+    run(*IMPORT)
+    export_all_from_cvat(model, drawn, model)
+    said = run(*IMPORT).stderr
+    assert first in said
+    assert "--overwrite" in said
+    assert [len(one) for one in stored().values()] == [1, 1, 2]
+    export_all_from_cvat(model, [], model)
+    assert first in refusal()
+
+
+def test_a_correction_outranks_the_models_labels_in_one_export():
+    label()
+    export([submitted()[0], rename(submitted()[0], "ant")])
+    for changed in (1, 0):
+        said = run(*IMPORT, "--overwrite").stderr
+        assert f"{changed} of the 1" in said
+        assert "both corrected and not" in said
+        assert first_numbers()[0][0] == 2
+
+
+@both_formats
+@pytest.mark.parametrize("task", ["detect", "obb", "segment"])
+def test_a_shape_is_cut_at_the_edge_and_needs_an_area(task, form):
+    def draw(left, top, width, height):
+        right, bottom = left + width, top + height
+        outline = [[left, top, right, top, right, bottom, left, bottom]] * (task == "segment")
+        export_from_cvat({"bbox": [left, top, width, height], "segmentation": outline})
+
+    label(task, form)
+    for box in [(8, 8, 0, 0), (8, 8, 0, 16), (WIDTH + 8, 8, 16, 16)]:
+        draw(*box)
+        assert f'{next(iter(stored()))}.png" has no area' in refusal()
+    draw(WIDTH - 16, -8, 64, 24)
+    run(*IMPORT)
+    assert "0 of the 1" in run(*IMPORT).stderr
+    draw(WIDTH - 16, 0, 16, 16)
+    assert "0 of the 1" in run(*IMPORT).stderr
+
+
+@pytest.mark.parametrize("follow", [lambda: run(*IMPORT), lambda: label(form="coco")])
+def test_coco_files_follow_deleted_moved_and_restored_images(follow):
+    def assert_followed():
+        follow()
+        for split in ("train", "val"):
+            document = json.loads(Path(f"set/annotations/instances_{split}.json").read_text())
+            listed = sorted(one["file_name"] for one in document["images"])
+            assert listed == sorted(one.name for one in Path("set/images", split).iterdir())
+            assert len({one["id"] for one in document["annotations"]}) == 2 * len(listed)
+
+    label(form="coco")
+    tasks = [rename(task, "ant") for task in submitted()]
+    export(tasks)
+    run(*IMPORT)
+    corrected = without_ids(stored())
+    export(tasks[2:])
+    deleted, moved = (Path("set", image_of(task)) for task in tasks[:2])
+    other = Path("set/images", "val" if moved.parent.name == "train" else "train", moved.name)
+    deleted.rename("away")
+    moved.rename(other)
+    assert_followed()
+    Path("away").rename(deleted)
+    other.rename(moved)
+    assert_followed()
+    assert without_ids(stored()) == corrected
+
+
+def test_a_moved_image_of_a_coco_set_takes_its_correction():
+    label(form="coco")
+    export([task := rename(submitted()[0], "ant")])
+    moved = Path("set", image_of(task))
+    moved.rename(Path("set/images", "val" if moved.parent.name == "train" else "train", moved.name))
+    assert "1 of the 1" in run(*IMPORT).stderr
+    assert [one["category_id"] for one in stored()[moved.stem]] == [3, 3]
+
+
+@both_formats
+def test_labels_are_staged_apart_so_a_kill_leaves_nothing_among_them(form, monkeypatch):
+    label(form=form)
+    shutil.rmtree("set/.yolo-rocm/staged")
+    export_from_cvat()
+    scratch, rename_over = [], Path.replace
+    monkeypatch.setattr(
+        Path, "replace", lambda old, new: (scratch.append(old), rename_over(old, new))[1]
+    )
+    run(*IMPORT)
+    assert {path.parent.name for path in scratch} == {"staged", "label-studio"}
+
+
+def test_a_folder_or_a_missing_export_gets_its_own_hint():
+    label()
+    assert "Check the path" in refusal()
+    Path("export").mkdir()
+    assert "zip itself" in refusal()
 
 
 def test_labels_with_no_record_may_be_corrections():

@@ -17,7 +17,7 @@ from yolo_rocm.outputs.dataset.corrections import import_corrections
 )
 @click.argument("dataset", type=PATH)
 @click.argument("export", type=PATH)
-@option("--overwrite", "Also replace labels that were corrected before.")
+@option("--overwrite", "Let it replace corrections, and empty an image's labels.")
 @quiet_option
 def import_labels(dataset: Path, export: Path, overwrite: bool, quiet: bool) -> None:
     """Bring corrected labels back into a data set.

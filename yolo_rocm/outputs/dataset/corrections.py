@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from enum import Enum
 from pathlib import Path
 from sqlite3 import Row
 
@@ -31,9 +32,18 @@ _HASH_AND_FRAME = re.compile(r"-([0-9a-f]{16}(?:_\d{6,})?)\.\w+$")
 """The end of an image's name, which stays when a tool adds a prefix or respells an accent."""
 _EXPORT_AGAIN = "and export again. Nothing was changed."
 
+_Labels = YoloLabels | CocoLabels
+
+
+class _Loss(Enum):
+    EMPTIED = "removes every label of"
+    REPLACED = "replaces what may be earlier corrections of"
+    REVERTED = "puts the model's labels back in place of the corrections of"
+    UNCHECKED = "puts the model's labels, checked or not, in place of the corrections of"
+
 
 def import_corrections(folder: Path, export: Path, overwrite: bool) -> None:
-    """An image that still has the model's labels in the export keeps what the data set has."""
+    """Only with `overwrite` does an image lose an earlier correction, or all of its labels."""
     if not (folder / DATASET_STATE).is_file():
         raise InputError(
             f'"{folder}" is not a data set that --dataset made.',
@@ -86,48 +96,87 @@ def _by_sample(
 
 
 def _changes(
-    versions: dict[Row, list[ExportedImage]], labels: YoloLabels | CocoLabels, overwrite: bool
+    versions: dict[Row, list[ExportedImage]], labels: _Labels, overwrite: bool
 ) -> dict[Row, list[Shape]]:
-    changes, conflicts = {}, []
+    changes: dict[Row, list[Shape]] = {}
+    losses: defaultdict[_Loss, list[Row]] = defaultdict(list)
     for sample, images in versions.items():
-        with _reading(name := f'"{sample["name"]}"'):
-            now, original, classes = labels.read(sample), labels.original(sample), labels.classes
-        known = [now] if original is None else [now, original]
-        for image in images:
-            if image.size not in (None, (sample["width"], sample["height"])):
-                hint = f"Label the data set's own images, {_EXPORT_AGAIN}"
-                raise InputError(f"{name} has another size in the export.", hint)
-            shapes = keeping_stored([fitted(one, labels.schema.task) for one in image.shapes], now)
-            if any(are_same(shapes, one) for one in known):
-                continue
-            if sample in changes:
-                hint = f"Delete the wrong annotation or task, {_EXPORT_AGAIN}"
-                raise InputError(f"The export has two different corrections of {name}.", hint)
-            for shape in (one for one in shapes if one.stored is None):
-                _check_new(shape, name, classes, labels)
-            changes[sample] = shapes
-            known.append(shapes)
-            if original is None or not are_same(now, original):
-                conflicts.append(sample["name"])
-    if conflicts and not overwrite:
-        raise InputError(
-            f"The export would replace what may be earlier corrections: {_some(conflicts)}.",
-            "Add --overwrite if the export's are the right ones. Nothing was changed.",
+        with _reading(f'"{sample["name"]}"'):
+            now, original = labels.read(sample), labels.original(sample)
+        exported = [_shapes(image, sample, now + (original or []), labels) for image in images]
+        shapes = _correction(exported, now if original is None else original, sample)
+        if are_same(shapes, now):
+            continue
+        changes[sample] = shapes
+        if original is not None and are_same(shapes, original):
+            losses[_Loss.REVERTED if images[0].is_checked else _Loss.UNCHECKED].append(sample)
+        elif not shapes:
+            losses[_Loss.EMPTIED].append(sample)
+        elif original is None or not are_same(now, original):
+            losses[_Loss.REPLACED].append(sample)
+    if losses.keys() == {_Loss.UNCHECKED} and not overwrite:
+        log.warning(
+            "These keep their earlier corrections, though the export has the model's labels: %s. "
+            "Add --overwrite if the model's are the right ones.",
+            _some([sample["name"] for sample in losses[_Loss.UNCHECKED]]),
         )
+        for sample in losses[_Loss.UNCHECKED]:
+            del changes[sample]
+    elif losses:
+        _confirm(losses, overwrite)
     return changes
 
 
-def _check_new(
-    shape: Shape, image: str, classes: list[str], labels: YoloLabels | CocoLabels
-) -> None:
+def _confirm(losses: dict[_Loss, list[Row]], overwrite: bool) -> None:
+    listed = "; and ".join(
+        f"{loss.value} {_some([sample['name'] for sample in samples])}"
+        for loss, samples in losses.items()
+    )
+    if not overwrite:
+        hint = "Add --overwrite if the export is right. Nothing was changed."
+        raise InputError(f"The export {listed}.", hint)
+    log.info("The export %s.", listed)
+
+
+def _correction(exported: list[list[Shape]], model: list[Shape], sample: Row) -> list[Shape]:
+    """Of an image's versions in one export, a correction outranks the model's labels."""
+    corrections = [shapes for shapes in exported if not are_same(shapes, model)]
+    if not corrections:
+        return model
+    if not all(are_same(shapes, corrections[0]) for shapes in corrections[1:]):
+        hint = f"Delete the wrong annotation or task, {_EXPORT_AGAIN}"
+        raise InputError(f'The export has two different corrections of "{sample["name"]}".', hint)
+    if len(corrections) < len(exported):
+        problem = "is in the export both corrected and not"
+        log.warning('"%s" %s. The correction counts.', sample["name"], problem)
+    return corrections[0]
+
+
+def _shapes(image: ExportedImage, sample: Row, known: list[Shape], labels: _Labels) -> list[Shape]:
+    """As the data set would store them. One that it already knows is kept to the last digit."""
+    if image.size not in (None, (sample["width"], sample["height"])):
+        hint = f"Label the data set's own images, {_EXPORT_AGAIN}"
+        raise InputError(f'"{sample["name"]}" has another size in the export.', hint)
+    shapes = keeping_stored([fitted(one, labels.schema.task) for one in image.shapes], known)
+    return [_new(one, sample, labels) if one.stored is None else one for one in shapes]
+
+
+def _new(shape: Shape, sample: Row, labels: _Labels) -> Shape:
+    image, label = f'"{sample["name"]}"', f'"{printable(shape.label)}"'
+    with _reading(image):
+        classes = labels.classes
     if shape.label not in classes:
         raise InputError(
-            f'The data set has no class "{printable(shape.label)}", which {image} uses.',
+            f"The data set has no class {label}, which {image} uses.",
             f"Add it at the end of {labels.where_to_add_classes}. Nothing was changed.",
         )
     if shape.is_box and labels.schema.task == "segment":
         hint = f"Draw it as a polygon, {_EXPORT_AGAIN}"
         raise InputError(f"{image} has a box, and this data set holds masks.", hint)
+    if not (stored := labels.as_stored(shape, sample)).has_area:
+        hint = f"Delete it or draw it anew, {_EXPORT_AGAIN}"
+        raise InputError(f"A {label} in {image} has no area inside the image.", hint)
+    return stored
 
 
 @contextmanager

@@ -9,19 +9,24 @@ from zipfile import BadZipFile, ZipFile, is_zipfile
 from zlib import error as zlib_error
 
 from yolo_rocm.errors import InputError, reason
+from yolo_rocm.outputs.dataset.coco_file import MAX_MEGABYTES, entries_by_image
 from yolo_rocm.outputs.dataset.formats import Schema
 from yolo_rocm.outputs.dataset.label_studio import read_tasks
-from yolo_rocm.outputs.dataset.labels import BAD_DATA, MAX_MEGABYTES, coco_shape, entries_by_image
+from yolo_rocm.outputs.dataset.labels import BAD_DATA, coco_shape
 from yolo_rocm.outputs.dataset.shapes import ExportedImage
 from yolo_rocm.system.text import printable, read_limited
 
 _FORMATS = 'Export as "JSON" from Label Studio, or as "COCO 1.0" from CVAT.'
+_GIVE_THE_FILE = "Give CVAT's zip itself, or Label Studio's JSON file."
 _COCO_FILES = "annotations/instances_*.json"
 
 
 def read_export(path: Path, schema: Schema) -> list[ExportedImage]:
     try:
         documents = _documents(path)
+    except OSError as error:
+        hint = _GIVE_THE_FILE if isinstance(error, IsADirectoryError) else "Check the path."
+        raise InputError(f'Cannot read "{path}": {reason(error)}.', hint) from error
     except (*BAD_DATA, BadZipFile, RuntimeError, zlib_error) as error:
         raise InputError(f'Cannot read "{path}": {reason(error)}.', _FORMATS) from error
     images: list[ExportedImage] = []
@@ -75,4 +80,4 @@ def _read_coco(document: dict[str, Any]) -> Iterator[ExportedImage]:
         except BAD_DATA as error:
             raise ValueError(f'in "{printable(name)}", {reason(error)}') from error
         unstored = [replace(shape, stored=None) for shape in shapes]
-        yield ExportedImage(name, (image["width"], image["height"]), unstored)
+        yield ExportedImage(name, (image["width"], image["height"]), unstored, is_checked=False)

@@ -13,9 +13,9 @@ import numpy as np
 
 from yolo_rocm.errors import ModelError, OutputError, reason
 from yolo_rocm.models.label_files import read_labels
+from yolo_rocm.outputs.dataset.staging import staging
 from yolo_rocm.outputs.dataset.state import SPLITS
 from yolo_rocm.outputs.yolo import label_lines
-from yolo_rocm.system.files import replacing, write_file, writing
 from yolo_rocm.types import Array, Result
 from yolo_rocm.vision.draw import are_seen
 from yolo_rocm.vision.masks import outline
@@ -53,7 +53,8 @@ def ensure_data_yaml(path: Path, schema: Schema) -> None:
                 "Put them back, or choose a new --dataset. Classes may be added at the end.",
             )
         return
-    write_file(path, data_yaml(schema))
+    with staging(path.parent, path) as new:
+        new.write_bytes(data_yaml(schema))
 
 
 def data_yaml(schema: Schema) -> bytes:
@@ -155,7 +156,7 @@ def write_coco(
         "images": chain(images, new_images),
         "annotations": chain(annotations, new_annotations),
     }
-    with writing(path), replacing(path, durable=True) as new, new.open("w") as file:
+    with staging(path.parent.parent, path) as new, new.open("w") as file:
         file.write(json.dumps(document).removesuffix("}"))
         for key, entries in lists.items():
             file.write(f',\n"{key}": [')

@@ -4,11 +4,9 @@ Labels that cannot be read raise one of `BAD_DATA`.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from sqlite3 import Row
 from typing import Any
@@ -17,15 +15,16 @@ import cv2
 import numpy as np
 
 from yolo_rocm.models.label_files import read_labels
+from yolo_rocm.outputs.dataset.coco_file import MAX_MEGABYTES, CocoFile
 from yolo_rocm.outputs.dataset.formats import Schema, cut_at_edges
 from yolo_rocm.outputs.dataset.shapes import Shape, corners, rectangle_around
-from yolo_rocm.outputs.dataset.state import SPLITS, State
-from yolo_rocm.system.files import sha256, write_file, writing
-from yolo_rocm.system.text import read_limited, read_text
+from yolo_rocm.outputs.dataset.staging import staging
+from yolo_rocm.outputs.dataset.state import SAMPLES, SPLITS, State
+from yolo_rocm.system.files import sha256, writing
+from yolo_rocm.system.text import read_text
 from yolo_rocm.types import Array
 
 BAD_DATA = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
-MAX_MEGABYTES = 2000
 
 _Entry = dict[str, Any]
 
@@ -51,6 +50,14 @@ def fitted(shape: Shape, task: str) -> Shape:
     return replace(shape, points=points, is_box=True)
 
 
+def _clipped(shape: Shape, sample: Row, task: str) -> Shape:
+    """Trainers reject a label with a point outside the image."""
+    size = sample["width"], sample["height"]
+    points = cut_at_edges(shape.points, *size) if task == "obb" else shape.points
+    keypoints = None if shape.keypoints is None else shape.keypoints.clip(0, (*size, 2))
+    return replace(shape, points=points.clip(0, size), keypoints=keypoints)
+
+
 class YoloLabels:
     where_to_add_classes = "the names in data.yaml"
 
@@ -70,14 +77,19 @@ class YoloLabels:
         text = self._state.value("SELECT text FROM yolo_labels WHERE name = ?", sample["name"])
         return None if text is None else self._parse(text, sample)
 
+    def as_stored(self, shape: Shape, sample: Row) -> Shape:
+        """A new shape as it would be read back."""
+        size = np.array([sample["width"], sample["height"]])
+        return self._shape(self._line(_clipped(shape, sample, self.schema.task), size), size)
+
     def write(self, changes: Mapping[Row, list[Shape]]) -> None:
         for sample, shapes in changes.items():
             path = self._path(sample)
             # Trainers keep the parsed labels there, and may not notice a file of the same size.
             with writing(cache := path.parent.with_suffix(".cache")):
                 cache.unlink(missing_ok=True)
-            lines = (f"{shape.stored or self._line(shape, sample)}\n" for shape in shapes)
-            write_file(path, "".join(lines).encode(), durable=True)
+            with staging(self.folder, path) as new:
+                new.write_bytes("".join(f"{shape.stored}\n" for shape in shapes).encode())
 
     def _path(self, sample: Row) -> Path:
         split = split_holding(self.folder, sample) or sample["split"]
@@ -101,25 +113,25 @@ class YoloLabels:
         keypoints = values[4:].reshape(-1, 3) * (*size, 1) if self.schema.keypoints else None
         return Shape(label, corners(np.hstack([centre - sides / 2, sides])), True, keypoints, line)
 
-    def _line(self, shape: Shape, sample: Row) -> str:
-        """Trainers reject a file with a point outside the image."""
-        size, points = np.array([sample["width"], sample["height"]]), shape.points
-        if self.schema.task == "obb":
-            points = cut_at_edges(points, *size)
-        points = (points / size).clip(0, 1)
+    def _line(self, shape: Shape, size: Array) -> str:
+        points = shape.points / size
         if self.schema.task not in ("segment", "obb"):
             points = np.array([points.mean(axis=0), np.ptp(points, axis=0)])
         fields = [str(self.classes.index(shape.label)), *(f"{one:.6f}" for one in points.flat)]
         for *point, seen in () if shape.keypoints is None else shape.keypoints:
-            fields += [*(f"{one:.6f}" for one in (point / size).clip(0, 1)), f"{seen:.0f}"]
+            fields += [*(f"{one:.6f}" for one in point / size), f"{seen:.0f}"]
         return " ".join(fields)
 
 
 class CocoLabels:
+    """The files follow the images that people delete, put back or move to the other split."""
+
     where_to_add_classes = "the categories in both files in annotations/"
 
     def __init__(self, folder: Path, state: State, schema: Schema) -> None:
         self.folder, self.schema, self._state = folder, schema, state
+        self._unlisted: dict[str, _Entry] = state.get("unlisted") or {}
+        """The entries of each image that ever left its file, kept because it may come back."""
 
     @cached_property
     def classes(self) -> list[str]:
@@ -133,38 +145,59 @@ class CocoLabels:
     def read(self, sample: Row) -> list[Shape]:
         if not (file := self._edited.get(self._split(sample))):
             return self.original(sample)
-        if sample["name"] not in file.image_ids:
-            raise ValueError("the COCO file does not list it")
-        return self._parse(file.entries[file.image_ids[sample["name"]]], file.name_of)
+        return self._parse(file.labels(sample["name"]))
 
     def original(self, sample: Row) -> list[Shape]:
         """The model's labels."""
-        return self._parse(json.loads(sample["coco"]), {name: name for name in self.schema.classes})
+        return self._parse(json.loads(sample["coco"]))
+
+    def as_stored(self, shape: Shape, sample: Row) -> Shape:
+        """A new shape as it would be read back."""
+        return self._parse([self._entry(_clipped(shape, sample, self.schema.task))])[0]
 
     def write(self, changes: Mapping[Row, list[Shape]]) -> None:
-        for split in {self._split(sample) for sample in changes}:
-            file = self._edited.get(split) or _CocoFile(self._path(split))
-            numbers = count(max((int(one["id"]) for one in file.annotations), default=0) + 1)
-            for sample in (one for one in changes if self._split(one) == split):
-                image = file.image_ids[sample["name"]]
-                file.entries[image] = [
-                    {"id": next(numbers)}
-                    | (shape.stored or self._entry(shape))
-                    | {"image_id": image, "category_id": file.id_of[shape.label]}
-                    for shape in changes[sample]
-                ]
-            document = file.document | {"annotations": file.annotations}
-            write_file(self._path(split), f"{json.dumps(document)}\n".encode(), durable=True)
+        for sample, shapes in changes.items():
+            if (split := self._split(sample)) not in self._edited:
+                self._edited[split] = CocoFile(self._path(split))
+            self._edited[split].set_labels(sample["name"], (shape.stored for shape in shapes))
+        self._save()
+
+    def follow_images(self) -> None:
+        if self._displaced:
+            self._save()
+
+    def _save(self) -> None:
+        changed = [file for file in self._edited.values() if file.is_changed]
+        # Recorded first, so that a kill between the two files loses no moved image's labels.
+        self._state.set("unlisted", self._unlisted)
+        for file in changed:
+            with staging(self.folder, file.path) as new:
+                new.write_text(file.to_json())
 
     @cached_property
-    def _edited(self) -> dict[str, "_CocoFile"]:
+    def _displaced(self) -> dict[str, str | None]:
+        """The split that now holds each image that the files may list wrongly."""
+        displaced = {}
+        for sample in self._state.stream(f"SELECT * FROM {SAMPLES} WHERE NOT is_new"):
+            name, split = sample["name"], split_holding(self.folder, sample)
+            if split != sample["split"] or name in self._unlisted:
+                displaced[name] = split
+        return displaced
+
+    @cached_property
+    def _edited(self) -> dict[str, CocoFile]:
         """An unedited file holds what the state does, so it need not be read into memory."""
-        paths = {split: self._path(split) for split in SPLITS}
-        return {
-            split: _CocoFile(path)
-            for split, path in paths.items()
-            if sha256(path) != self._state.get(path.name)
+        files = {
+            split: CocoFile(path)
+            for split, path in {split: self._path(split) for split in SPLITS}.items()
+            if self._displaced or sha256(path) != self._state.get(path.name)
         }
+        for name, split in self._displaced.items():
+            for other in (one for one in SPLITS if one != split and name in files[one]):
+                self._unlisted[name] = files[other].remove(name)
+            if split and name in self._unlisted and name not in files[split]:
+                files[split].add(**self._unlisted[name])
+        return files
 
     def _split(self, sample: Row) -> str:
         return split_holding(self.folder, sample) or sample["split"]
@@ -172,13 +205,14 @@ class CocoLabels:
     def _path(self, split: str) -> Path:
         return self.folder / "annotations" / f"instances_{split}.json"
 
-    def _parse(self, entries: Iterable[_Entry], name_of: Mapping[Any, str]) -> list[Shape]:
-        shapes = (coco_shape(entry, name_of[entry["category_id"]]) for entry in entries)
+    def _parse(self, entries: Iterable[_Entry]) -> list[Shape]:
+        shapes = (coco_shape(entry, entry["category_id"]) for entry in entries)
         return [fitted(shape, self.schema.task) for shape in shapes]
 
     def _entry(self, shape: Shape) -> _Entry:
         is_polygon = self.schema.task in ("segment", "obb")
         entry = {
+            "category_id": shape.label,
             "bbox": shape.box.round(2).tolist(),
             "iscrowd": 0,
             "area": round(cv2.contourArea(shape.points.astype(np.float32)), 2),
@@ -189,26 +223,6 @@ class CocoLabels:
             entry["keypoints"] = [number for triple in triples for number in triple]
             entry["num_keypoints"] = len(shape.seen_points)
         return entry
-
-
-class _CocoFile:
-    def __init__(self, path: Path) -> None:
-        self.document = document = json.loads(read_limited(path, MAX_MEGABYTES))
-        self.name_of = {one["id"]: one["name"].strip() for one in document["categories"]}
-        self.id_of = {name: number for number, name in self.name_of.items()}
-        self.image_ids = {one["file_name"]: one["id"] for one in document["images"]}
-        self.entries = entries_by_image(document)
-
-    @property
-    def annotations(self) -> list[_Entry]:
-        return [entry for entries in self.entries.values() for entry in entries]
-
-
-def entries_by_image(document: _Entry) -> defaultdict[Any, list[_Entry]]:
-    entries = defaultdict(list)
-    for entry in document["annotations"]:
-        entries[entry["image_id"]].append(entry)
-    return entries
 
 
 def coco_shape(entry: _Entry, label: str) -> Shape:

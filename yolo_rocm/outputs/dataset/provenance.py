@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from yolo_rocm.errors import OutputError, reason
+from yolo_rocm.outputs.dataset.staging import staging
 from yolo_rocm.outputs.dataset.state import FORMAT
-from yolo_rocm.system.files import write_file
 from yolo_rocm.system.text import read_limited
 
 MAX_MEGABYTES = 16
@@ -35,4 +35,5 @@ def add_labeller(path: Path, labeller: dict[str, object], earlier: list[Any]) ->
     fields = read_provenance(path, earlier)
     if labeller not in fields.setdefault("labelled_by", []):
         fields["labelled_by"].append(labeller)
-    write_file(path, f"{json.dumps(fields, indent=1)}\n".encode())
+    with staging(path.parent, path) as new:
+        new.write_text(f"{json.dumps(fields, indent=1)}\n")

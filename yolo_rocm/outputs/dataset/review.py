@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from sqlite3 import Row
 
+from yolo_rocm.outputs.dataset.staging import staging
 from yolo_rocm.outputs.paths import first_unused
 from yolo_rocm.outputs.text import csv_text, safe_cell
-from yolo_rocm.system.files import replacing, writing
+from yolo_rocm.system.files import writing
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def write_review(
 
     with writing(usual):
         path = first_unused(usual, is_edited)
-    with writing(path), replacing(path) as new, new.open("wb") as file:
+    with staging(path.parent, path) as new, new.open("wb") as file:
         file.write(_HEADER)
         file.writelines(map(_line, filter(exists, samples())))
     if path != usual:

@@ -35,6 +35,11 @@ class Shape:
         return np.hstack([self.points.min(axis=0), np.ptp(self.points, axis=0)])
 
     @property
+    def has_area(self) -> bool:
+        _, sides, _ = cv2.minAreaRect(self.points.astype(np.float32))
+        return min(sides) > _SAME_PIXELS
+
+    @property
     def seen_points(self) -> Array:
         """[points, 3]: the number, x and y of each keypoint that has a label."""
         if self.keypoints is None:
@@ -62,6 +67,8 @@ class ExportedImage(NamedTuple):
     size: tuple[int, int] | None
     """Width and height, if the tool says."""
     shapes: list[Shape]
+    is_checked: bool = True
+    """False if the tool also exports the images that nobody opened."""
 
 
 def _are_close(first: Array, second: Array) -> bool:

@@ -26,10 +26,12 @@ from yolo_rocm.outputs.dataset.formats import (
     yolo_labels,
 )
 from yolo_rocm.outputs.dataset.label_studio import write_project
+from yolo_rocm.outputs.dataset.labels import BAD_DATA, CocoLabels
 from yolo_rocm.outputs.dataset.metadata import without_metadata
 from yolo_rocm.outputs.dataset.provenance import add_labeller, read_provenance
 from yolo_rocm.outputs.dataset.review import write_review
 from yolo_rocm.outputs.dataset.samples import Thumbnail, picture_file
+from yolo_rocm.outputs.dataset.staging import STAGED
 from yolo_rocm.outputs.dataset.state import SAMPLES, SPLITS, State, rebalance, split_of
 from yolo_rocm.outputs.ledger import name_key
 from yolo_rocm.outputs.paths import ABSOLUTE_FOLDER, OutputPaths
@@ -78,7 +80,7 @@ class DatasetWriter:
         paths: OutputPaths,
     ) -> None:
         self._folder, self._state, self._outputs, self._paths = folder, state, outputs, paths
-        self._staged = folder / DATASET_STATE.parent / "staged"
+        self._staged = folder / STAGED
         self._schema = schema = _schema(outputs, settings.detection, model)
         ids = {name: number for number, name in enumerate(schema.classes)}
         self._compact_ids = np.array([ids.get(name, -1) for name in model.labels.names])
@@ -143,6 +145,8 @@ class DatasetWriter:
 
     def finish(self) -> None:
         self._finish_video()
+        if self._schema.format == "coco":
+            self._follow_images()
         if self._state.run("SELECT 1 FROM samples WHERE is_new LIMIT 1"):
             with self._state.transaction():
                 self._state.set("moving", rebalance(self._state))
@@ -323,6 +327,12 @@ class DatasetWriter:
 
     def _exists(self, sample: Row) -> bool:
         return os.path.exists(self._files(sample["name"], sample["split"])[-1])
+
+    def _follow_images(self) -> None:
+        try:
+            CocoLabels(self._folder, self._state, self._schema).follow_images()
+        except BAD_DATA as error:
+            log.warning("The COCO files may list deleted or moved images: %s.", reason(error))
 
     def _write_coco(self, split: str) -> None:
         """An unedited file is rebuilt from the state, so that it need not be read into memory."""
