@@ -18,7 +18,7 @@ from PIL import Image
 import yolo_rocm
 from tests.compatibility import surface
 from tests.ray.rig import OFFLINE
-from tests.support import scenes
+from tests.support import scenes, videos
 from tests.support.cli import detections
 from yolo_rocm import Detections, Detector, Tracker, YoloRocmError
 from yolo_rocm.types import Masks
@@ -113,6 +113,25 @@ def shown(picture):
     return np.asarray(Image.open(io.BytesIO(picture._repr_jpeg_())))
 
 
+def test_draw_refuses_a_list_of_results(found, photo):
+    with pytest.raises(YoloRocmError, match="of one image, and not a list"):
+        yolo_rocm.draw(photo, [found])
+
+
+def test_blur_takes_one_class_id(detector, photo):
+    hidden = detector.blur(photo, 0, solid=True)
+    assert np.array_equal(hidden, detector.blur(photo, detector.names[0], solid=True))
+    assert not np.array_equal(hidden, cv2.imread(str(photo)))
+
+
+def test_a_video_or_a_folder_in_a_call_leads_to_stream(detector, found, photo):
+    for given in (videos.save(videos.moving_square(2), "clip.mp4"), ".", ["clip.mp4"]):
+        with pytest.raises(yolo_rocm.InputError, match=r"a video or a folder, use stream\(\)"):
+            detector(given)
+    Path("misnamed.mp4").write_bytes(Path(photo).read_bytes())
+    assert detector("misnamed.mp4").to_dicts() == found.to_dicts()
+
+
 def test_a_notebook_shows_pictures_in_their_colours(detector, found, photo):
     for picture in yolo_rocm.draw(photo, found[:0]), detector.blur(photo, "green"):
         np.testing.assert_allclose(
@@ -186,6 +205,12 @@ def test_the_page_lists_every_public_member_and_a_docstring_explains_it():
     names = [*released, *(getattr(one, "__qualname__", "") for one in public_functions())]
     members = {tuple(name.split(".")) for name in names if re.fullmatch(r"\w+\.[a-z]\w+", name)}
     assert members <= listed
+
+
+def test_the_page_lists_the_documented_members_of_masks():
+    (row,) = re.findall(r"^\| `Detections.masks` .*", PAGE, re.MULTILINE)
+    documented = re.findall(r"^ +(\w+): ", Masks.__doc__, re.MULTILINE)
+    assert re.findall(r"`(\w+)`", row) == documented == ["areas", "patches", "origins"]
 
 
 @pytest.fixture

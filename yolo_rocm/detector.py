@@ -57,6 +57,8 @@ from yolo_rocm.types import (
 
 log = logging.getLogger(__name__)
 
+_Classes = str | int | Sequence[str | int]
+
 
 class Detector:
     """A model that is loaded on a device. Call it with an image, from any thread.
@@ -204,14 +206,14 @@ class Detector:
 
     @overload
     def blur(
-        self, image: Pillow.Image, classes: str | Sequence[str], *, solid: bool = ...
+        self, image: Pillow.Image, classes: _Classes, *, solid: bool = ...
     ) -> Pillow.Image: ...
     @overload
     def blur(
-        self, image: PathOrData | BinaryFile, classes: str | Sequence[str], *, solid: bool = ...
+        self, image: PathOrData | BinaryFile, classes: _Classes, *, solid: bool = ...
     ) -> Image: ...
     def blur(
-        self, image: GivenImage, classes: str | Sequence[str], *, solid: bool = False
+        self, image: GivenImage, classes: _Classes, *, solid: bool = False
     ) -> Image | Pillow.Image:
         """Hides objects in a copy of one image, exactly as `yolo-rocm detect --blur` does.
 
@@ -220,8 +222,8 @@ class Detector:
 
         Args:
             image: One image, in any form that a call takes.
-            classes: The name of a class to hide, or a list of names. "face" works with any model,
-                through a small face detector that is downloaded at its first use.
+            classes: The name or id of a class to hide, or a list of them. "face" works with any
+                model, through a small face detector that is downloaded at its first use.
             solid: Paints them black instead of blurring them.
 
         Returns:
@@ -233,7 +235,8 @@ class Detector:
             YoloRocmError: A class is unknown, or is left out by the detector's own `classes`.
         """
         self._check_open()
-        if not (names := [classes] if isinstance(classes, str) else list(classes)):
+        is_one = isinstance(classes, str) or not isinstance(classes, Iterable)
+        if not (names := list(cast("Sequence[str | int]", [classes] if is_one else classes))):
             raise SettingError("There is no class to blur.", 'Name one, such as "face".')
         with self._loading:
             stages = list(hiding_stages(self, StageSettings(blur_classes=names, solid=solid)))

@@ -8,9 +8,12 @@ import pytest
 from tests.support import scenes, videos
 from tests.support.cli import error_of, records, run
 from tests.support.option_reference import contexts
+from yolo_rocm import Detector
 from yolo_rocm.cli.hints import _OUR_NAMES
+from yolo_rocm.errors import SettingError
 from yolo_rocm.models import coco
 from yolo_rocm.settings.class_words import meant_classes
+from yolo_rocm.settings.classes import ids_called
 
 pytestmark = pytest.mark.usefixtures("shared_cache", "default_to_the_small_model")
 
@@ -31,6 +34,8 @@ pytestmark = pytest.mark.usefixtures("shared_cache", "default_to_the_small_model
         ("predict a.jpg", "detect a.jpg"),
         ("help", "--help"),
         ("--versoin", "--version"),
+        ("-V", "--version"),
+        ("-v", "--version"),
     ],
 )
 def test_a_line_with_no_command_gets_the_one_to_run(typed, command):
@@ -40,7 +45,11 @@ def test_a_line_with_no_command_gets_the_one_to_run(typed, command):
 
 
 def test_an_unknown_word_gets_the_list_of_commands():
-    assert "The commands are detect, " in error_of("train", status=2)
+    assert "The commands are detect, " in error_of("frobnicate", status=2)
+
+
+def test_train_leads_to_a_data_set():
+    assert "`yolo-rocm detect --dataset`" in error_of("train", "data=coco.yaml", status=2)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +69,8 @@ def test_an_unknown_word_gets_the_list_of_commands():
         ("eval data=coco.yaml", "Give the value alone, with no name."),
         ("eval . --conf 0.5", "Use --score-threshold."),
         ("serve iou=0.5", "Use --nms-threshold."),
+        ("watch --model x", 'Set "model" in the YAML file, which docs/watch.md describes.'),
+        ("watch --classes car", 'Set "classes" in the YAML file, which docs/watch.md describes.'),
         ("doctor --weights a.pt", "No such option '--weights'."),
     ],
 )
@@ -157,6 +168,41 @@ def test_every_flag_that_names_a_class_suggests_one(photo, flags):
     Path("names.txt").write_text("apple\nperson\ncar\n")
     error = error_of("detect", photo, "--labels", "names.txt", *flags.split(), status=2)
     assert error.endswith('Did you mean "person"?\n')
+
+
+@pytest.mark.parametrize(
+    ("word", "names", "advice"),
+    [
+        ("Faces", coco.NAMES, "--model yunet, or --then person=yunet."),
+        ("plate", coco.NAMES, "--then car=plates.onnx."),
+        ("license_plate", coco.NAMES, "--then car=plates.onnx."),
+        ("tree", coco.NAMES, "inspect MODEL --json` lists all of a model's classes."),
+        ("plate", ["LP", "sticker"], "The classes are: LP, sticker."),
+    ],
+)
+def test_a_class_that_the_model_lacks_leads_somewhere(word, names, advice):
+    with pytest.raises(SettingError) as caught:
+        ids_called(word, dict(enumerate(names)), "--classes")
+    assert caught.value.hint.endswith(advice)
+
+
+def test_a_second_model_is_not_suggested_where_it_would_not_help():
+    with pytest.raises(SettingError, match="The classes are: person, "):
+        ids_called("face", dict(enumerate(coco.NAMES)), "--thresholds")
+
+
+@pytest.mark.parametrize("flags", ["--classes red blue", "--blur red face", "--classes 0 63"])
+def test_classes_with_spaces_between_are_refused_before_any_work(photo, flags, monkeypatch):
+    monkeypatch.setattr(Detector, "names", ("red", *["blue"] * 63))  # No machine has 64 webcams.
+    flag, *classes = flags.split()
+    error = error_of("detect", photo, flag, *classes, "--output", "drawn", status=2)
+    assert error.endswith(f"with commas: {flag} {','.join(classes)}\n")
+    assert not Path("drawn").exists()
+
+
+def test_a_folder_may_have_the_name_of_a_class():
+    scenes.save(scenes.two_squares(), "blue/a.png")
+    assert [one["source"] for one in records("--classes", "red", "blue")] == ["blue/a.png"]
 
 
 def test_watchs_config_suggests_a_class():

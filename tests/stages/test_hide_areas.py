@@ -72,13 +72,20 @@ def test_an_area_beside_the_picture_is_told_of(photo):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--sort", "sorted"], "--sort copies the originals"),
-        (["--motion"], "--motion skips frames"),
-        (["--dataset", "set"], "--dataset cannot take --blur"),
+        (["--sort", "sorted"], "--sort copies the originals, in which --blur-area hides"),
+        (["--motion"], "little change, where --blur-area could"),
+        (["--dataset", "set"], "--dataset cannot take --blur-area"),
         (["--ray", "--results", "set"], "--ray cannot take --blur-area"),
-        (["--no-output"], "nothing to act on"),
+        (["--no-output"], "--blur-area has nothing to act on"),
         (["--blur-area", "1,2,3"], "The blurred area is not a list of x,y pairs"),
     ],
 )
 def test_refusals(photo, flags, message):
     assert message in error_of("detect", photo, *AREA, *flags, status=2)
+
+
+def test_a_silent_video_gets_no_notice_about_sound():
+    clip = videos.save(videos.moving_square(2), "silent.mp4")
+    notices = run("detect", clip, "--blur-area", "0,0,50,50", "--output", "hidden.mp4").stderr
+    assert len(videos.read("hidden.mp4")) == 2
+    assert "sound" not in notices

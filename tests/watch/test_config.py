@@ -159,6 +159,7 @@ def test_a_secret_survives_in_a_url_and_is_never_shown(monkeypatch):
         (DOOR + "mqtt:\n  host: a\n  password: *hunter2\n", 6, "in quotes"),
         (DOOR + "mqtt:\n  host: a\n  password: !hunter2\n", 6, "in quotes"),
         (DOOR + "mqtt:\n  host: a\n  password: #hunter2\n", 6, "in quotes"),
+        ("cameras: {door: {url: rtsp://a:hunter2@b/live?channel=1}}", 1, "put each URL"),
         (DOOR + "mqtt: {host: a, password:hunter2}\n", 4, "a space after"),
         (DOOR + "webhooks:\n  - url: http://a\n    types: [crossed]\n", 6, "cross"),
         *((DOOR + f"mqtt: {{host: a, topic: '{t}'}}", 4, "levels") for t in ("a/#", "$SYS", "a/")),

@@ -75,6 +75,9 @@ def _detect_here(
     if outputs.stages.blur:
         allow_to_stop(_BLUR_STOP_SECONDS)
     with Detector.open(settings) as detector:
+        names = detector.names
+        inputs.check_stray_classes("--classes", settings.detection.classes or (), names)
+        inputs.check_stray_classes("--blur", outputs.stages.blur_classes or (), (*names, "face"))
         run = Run(detector, inputs, outputs, timed, quiet)  # --blur face loads a model.
         for model in (detector.model, *(one.model for one in detector.second_models)):
             inputs.paths.protect(model.files)

@@ -51,6 +51,10 @@ _OUR_COMMANDS = {
     "help": "--help",
     "version": "--version",
 }
+_NO_TRAINING = (
+    "yolo-rocm does not train. Train with a tool such as Ultralytics, and give its best.pt to "
+    "--model. `yolo-rocm detect --dataset` makes a data set to train on."
+)
 _SETTING = re.compile(r"([a-z][a-z0-9_]*)=")
 _WORD = re.compile(r"[a-z][a-z_-]*")
 
@@ -85,7 +89,17 @@ def _advice(command: click.Command, given: str) -> str | None:
     for ours in (f"--{name}", *_look_up(_OUR_NAMES, name).split(" or ")):
         if ours.partition(" ")[0] in own:
             return f"Use {ours}." if ours[0] == "-" else "Give the value alone, with no name."
+    if command.name == "watch" and (key := name.replace("-", "_")) in _watch_keys():
+        return f'Set "{key}" in the YAML file, which docs/watch.md describes.'
     return _look_up(_NOT_NEEDED, name) or None
+
+
+def _watch_keys() -> set[str]:
+    try:
+        from yolo_rocm.watch.schema import CameraSection, ConfigFile, PageSection
+    except ImportError:  # The extra is not installed.
+        return set()
+    return {*ConfigFile.model_fields, *CameraSection.model_fields, *PageSection.model_fields}
 
 
 def _look_up(table: dict[str, str], name: str) -> str:
@@ -94,8 +108,12 @@ def _look_up(table: dict[str, str], name: str) -> str:
 
 def without_a_command(words: list[str], commands: Collection[str]) -> str:
     """The error for a command line whose first word is no command."""
+    if words in (["-V"], ["-v"]):
+        return f'There is no option "{words[0]}". Run: yolo-rocm --version'
     first, *rest = words
     is_word = _WORD.fullmatch(first) and not os.path.lexists(first)
+    if is_word and first == "train":
+        return _NO_TRAINING
     close = difflib.get_close_matches(first, commands if is_word else ["--version"], 1, 0.75)
     if meant := (is_word and _OUR_COMMANDS.get(first)) or next(iter(close), None):
         return f'There is no command "{first}". Run: yolo-rocm {meant} {shlex.join(rest)}'

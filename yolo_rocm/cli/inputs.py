@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby, islice, tee
@@ -14,7 +14,7 @@ from typing import cast
 
 import click
 
-from yolo_rocm.errors import InputError
+from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.earlier_names import shard_name
 from yolo_rocm.inputs.frames import each_stream, probed, with_true_kind
@@ -29,6 +29,7 @@ from yolo_rocm.inputs.sources import (
 )
 from yolo_rocm.outputs.overwrite import RunGuard
 from yolo_rocm.outputs.paths import OutputPaths
+from yolo_rocm.settings.classes import folded
 from yolo_rocm.settings.outputs import OutputSettings
 from yolo_rocm.settings.reading import ReadingSettings
 from yolo_rocm.types import Source
@@ -94,6 +95,19 @@ class Inputs:
         self.read_pipes()
         for entry in self._lines_ahead(None):
             self.paths.check_listed(entry)
+
+    def check_stray_classes(self, flag: str, given: Sequence[object], names: Sequence[str]) -> None:
+        """Refuses `--classes person car`, in which "car" would be taken for a source."""
+        classes = set(map(folded, names))
+        if len(self.arguments) > 1 and all(str(one).isdecimal() for one in given):
+            classes |= set(map(str, range(len(names))))  # A number is otherwise a webcam.
+        for text in self.arguments if given else ():
+            source = single_source(text) if folded(text) in classes else None
+            if source and not os.path.lexists(source.location):
+                raise SettingError(
+                    f'"{text}" is a class, and there is no such file or camera.',
+                    f"Separate classes with commas: {flag} {','.join(map(str, [*given, text]))}",
+                )
 
     def read_pipes(self) -> None:
         """Reads piped lists to their end, and keeps the entries for the run."""

@@ -10,7 +10,7 @@ from yolo_rocm.cli.terminal import Group, say
 from yolo_rocm.errors import SettingError
 from yolo_rocm.models.fetch import catalogue, checkpoint, hub
 from yolo_rocm.models.fetch.hub import is_hub_address, parse_hub_address
-from yolo_rocm.models.fetch.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model
+from yolo_rocm.models.fetch.locate import MODEL_SUFFIXES, MODELS_FOLDER, locate_model, named_files
 from yolo_rocm.models.load import summarise
 from yolo_rocm.system import cache
 from yolo_rocm.system.text import printable
@@ -35,7 +35,7 @@ def list_models() -> None:
     """List the models that can be named with --model."""
     rows = [("NAME", "LICENCE", "TASK", "FILE")]
     for listing in catalogue.catalogue().values():
-        place = str(listing.path) if listing.path.is_file() else "not downloaded"
+        place = next(map(str, named_files(listing.name)), "not downloaded")
         rows.append((listing.name, listing.licence, listing.task, place))
     rows += [(str(address), "", "", str(path)) for address, path in hub.downloads().items()]
     own = sorted(p for p in MODELS_FOLDER.glob("*") if p.suffix in (*MODEL_SUFFIXES, ".pt"))
@@ -90,7 +90,8 @@ def inspect(model: str, family: str | None, as_json: bool) -> None:
         say(json.dumps(facts, indent=2))
         return
     if names := list(dict.fromkeys(facts.get("names") or ())):
-        facts["names"] = ", ".join(names[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN))
+        rest = ["... (--json lists them all)"] * (len(names) > _NAMES_SHOWN)
+        facts["names"] = ", ".join(names[:_NAMES_SHOWN] + rest)
     for key, value in facts.items():
         if value is not None:
             text = ("yes" if value else "no") if isinstance(value, bool) else value

@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image as Pillow
 from yolo_rocm.errors import InputError, reason
 from yolo_rocm.inputs.credentials import redact
 from yolo_rocm.inputs.images import SIGNATURE_BYTES, copy_pillow, looks_like_image, wrong_type_error
+from yolo_rocm.inputs.suffixes import VIDEO_SUFFIXES, suffix_of
 from yolo_rocm.types import GivenImage, ImageLike, Source
 
 _IMAGE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Pillow.Image)
@@ -28,6 +30,11 @@ def checked(image: GivenImage) -> ImageLike:
     """The image itself, or the bytes of a file object."""
     if isinstance(image, str | os.PathLike) and (name := redact(str(image))) != str(image):
         raise InputError(f'Cannot read "{name}": it is not a file.', "For a URL, use stream().")
+    if isinstance(image, str | os.PathLike) and (kind := _folder_or_video(Path(image))):
+        raise InputError(
+            f'"{image}" is a {kind}, and not an image.',
+            "For a video or a folder, use stream(), or `yolo-rocm detect`.",
+        )
     if isinstance(image, _IMAGE_TYPES):
         return image
     if hasattr(image, "read"):
@@ -46,6 +53,17 @@ def source_of(image: GivenImage, name: str, max_pixels: int) -> Source:
         return Source("image", name, content=content)
     except InputError as error:
         return Source("failed", name, error=error)
+
+
+def _folder_or_video(path: Path) -> str | None:
+    """An image is read by its content, so one that is named as a video is neither."""
+    with suppress(OSError):
+        if path.is_dir():
+            return "folder"
+        if suffix_of(path.name) in VIDEO_SUFFIXES and path.is_file():
+            with path.open("rb") as file:
+                return None if looks_like_image(file.read(SIGNATURE_BYTES)) else "video"
+    return None
 
 
 def _read(file: Any) -> bytes:

@@ -43,7 +43,7 @@ def check_hidden_apart(outputs: OutputSettings, guard: RunGuard) -> None:
                     "put sharp ones among them.",
                     "Add the same --blur, or choose another folder.",
                 )
-            classes = ",".join(outputs.stages.blur_classes or ())
+            classes = ",".join(map(str, outputs.stages.blur_classes or ()))
             flags = [f"--blur {classes}"] * bool(classes)
             flags += ["this --blur-area"] * bool(outputs.stages.blur_area)
             raise OutputError(

@@ -1,6 +1,7 @@
 """The pictures that a run writes: drawn images and video, and crops."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -178,10 +179,22 @@ def keeps_audio(outputs: OutputSettings, source: Source) -> bool:
     if source.kind != "video" or source.is_paged:
         return False
     if outputs.stages.blur and not outputs.keep_audio:
-        notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
-        log.info(notice, extra={"once": True})
+        if _may_have_sound(source):
+            notice = "Blurred video has no sound, as voices identify people. --keep-audio keeps it."
+            log.info(notice, extra={"once": True})
         return False
     return True
+
+
+def _may_have_sound(source: Source) -> bool:
+    """A URL or a pipe is not read again to find out."""
+    from yolo_rocm.inputs.video import open_video
+    from yolo_rocm.outputs.video import TIMEOUT_SECONDS
+
+    if not os.path.isfile(source.location):
+        return True
+    with open_video(source, TIMEOUT_SECONDS) as video:
+        return bool(video.streams.audio)
 
 
 def attempted(step: Callable[[Result], object], result: Result) -> Result:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image as Pillow
 
-from yolo_rocm.errors import InputError
+from yolo_rocm.errors import InputError, SettingError
 from yolo_rocm.inputs.given import checked
 from yolo_rocm.inputs.images import read_image
 from yolo_rocm.settings.model import format_size
@@ -82,7 +82,13 @@ def draw(
 
     Raises:
         InputError: The image cannot be read, or its size is not that of the masks.
+        YoloRocmError: `found` is not a `Detections`.
     """
+    if not isinstance(found, Detections):
+        raise SettingError(
+            f"draw takes the Detections of one image, and not a {type(found).__name__}.",
+            "For a list, draw each image with its own item. For a Result, give its `detections`.",
+        )
     pixels = read_image(checked(image))
     if found.masks is not None and (size := pixels.shape[:2]) != found.masks.image_size:
         raise InputError(

@@ -179,18 +179,19 @@ def _check_resuming(outputs: OutputSettings) -> None:
 def _check_hiding_flags(outputs: OutputSettings) -> None:
     if outputs.stages.blur_classes is None and not outputs.stages.blur:
         raise SettingError("--solid has nothing to act on.", "Name classes with --blur.")
+    flag = outputs.stages.blur_flag
     if outputs.sort:
         raise SettingError(
-            "--sort copies the originals, in which --blur hides nothing.",
+            f"--sort copies the originals, in which {flag} hides nothing.",
             "Sort in a run of its own, and then blur the folders that you want to publish.",
         )
     is_unnamed = outputs.stages.blur_classes == []
     if is_unnamed or not (outputs.output or outputs.crops or outputs.clips):
         hint = "Name classes or an area, and add --output."
-        raise SettingError("--blur has nothing to act on.", hint)
+        raise SettingError(f"{flag} has nothing to act on.", hint)
     if outputs.stages.motion:
         raise SettingError(
-            "--motion skips frames with little change, where --blur could leave someone visible.",
+            f"--motion skips frames with little change, where {flag} could leave someone visible.",
             "Drop --motion.",
         )
 
@@ -202,7 +203,7 @@ def _check_dataset_flags(outputs: OutputSettings, on_ray: bool, has_then: bool) 
         ("--ray", on_ray, one_writer),
         ("--shard", outputs.shard, one_writer),
         ("--then", has_then, "it holds one model's labels"),
-        ("--blur", stages.blur, "its images are saved as the model saw them"),
+        (stages.blur_flag, stages.blur, "its images are saved as the model saw them"),
         ("--motion", stages.motion, "frames would get the labels of other frames"),
         ("--line, --zone or --ignore", stages.regions, "objects would be left unlabelled"),
         ("--track, --events or --counts", stages.track_images, "objects would be left unlabelled"),

@@ -53,7 +53,9 @@ def hiding_stages(detector: Models, wanted: StageSettings) -> Iterator[ResultSta
         yield HideAreas(wanted.blur_area, wanted.solid)
 
 
-def _for_classes(detector: Models, names: Sequence[str], solid: bool) -> Iterator[ResultStage]:
+def _for_classes(
+    detector: Models, names: Sequence[str | int], solid: bool
+) -> Iterator[ResultStage]:
     first, detection, labels = detector.model, detector.settings.detection, detector.labels
     count = len(first.labels.names)
     asked = [folded(str(name)) for name in split_names(names, labels.names)]

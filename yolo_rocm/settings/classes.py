@@ -1,5 +1,6 @@
 """Finds the classes that a setting names."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -8,6 +9,15 @@ import numpy as np
 from yolo_rocm.errors import SettingError
 from yolo_rocm.settings.class_words import meant_classes
 from yolo_rocm.types import Array, Labels
+
+_NAMES_SHOWN = 12
+_PARTS = {
+    ("person", "faces?"): "For faces, use --model yunet, or --then person=yunet.",
+    ("car", "((licen[cs]e|number).?)?plates?"): (
+        "Number plates need a detector of your own: --model plates.onnx, or --then car=plates.onnx."
+    ),
+}
+"""What people ask of a model that knows only the whole object."""
 
 
 def select_classes(labels: Labels, wanted: Iterable[str | int], option: str = "--classes") -> Array:
@@ -51,13 +61,21 @@ def ids_called(item: str | int, choices: dict[int, str], option: str) -> list[in
         return [class_id for class_id in named if choices[class_id] == item] or named
     if text.isdecimal() and int(text) in choices:
         return [int(text)]
-    known = list(dict.fromkeys(choices.values()))
+    hint = _advice(text, list(dict.fromkeys(choices.values())), option)
+    raise SettingError(f'{option}: there is no class "{item}".', hint)
+
+
+def _advice(text: str, known: list[str], option: str) -> str:
     longer = [name for name in known if text in map(folded, name.split(","))]
     if meant := longer[:1] or meant_classes(text, known):
-        hint = f'Did you mean "{",".join(meant)}"?'
-    else:
-        hint = f"The classes are: {', '.join(known[:12])}{', ...' if known[12:] else '.'}"
-    raise SettingError(f'{option}: there is no class "{item}".', hint)
+        return f'Did you mean "{",".join(meant)}"?'
+    for (whole, part), advice in _PARTS.items():
+        if option == "--classes" and whole in known and re.fullmatch(part, text):
+            return advice
+    shown = f"The classes are: {', '.join(known[:_NAMES_SHOWN])}"
+    if len(known) <= _NAMES_SHOWN:
+        return f"{shown}."
+    return f"{shown}, ... `yolo-rocm models inspect MODEL --json` lists all of a model's classes."
 
 
 def folded(name: str) -> str:

@@ -69,7 +69,7 @@ class StageSettings:
     regions: tuple[Region, ...] = ()
     """--line, --zone and --ignore."""
     track: bool = False
-    blur_classes: Sequence[str] | None = None
+    blur_classes: Sequence[str | int] | None = None
     solid: bool = False
     track_images: bool = False
     """--objects and --clips track only in video, unless another flag asks for more."""
@@ -79,6 +79,11 @@ class StageSettings:
     def blur(self) -> bool:
         """Whether anything is hidden."""
         return bool(self.blur_classes or self.blur_area)
+
+    @property
+    def blur_flag(self) -> str:
+        """The flag that asked for hiding, for an error to name."""
+        return "--blur-area" if self.blur_classes is None else "--blur"
 
     @property
     def blur_corners(self) -> list[tuple[tuple[float, float], ...]]:

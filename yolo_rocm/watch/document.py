@@ -217,7 +217,7 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> Setting
         hint = "Remove the ``` lines, which belong to Markdown."
     elif "\t" in shown:
         hint = "Replace its tabs with spaces."
-    elif "flow" in context and "${" in text:
-        hint = 'Close each bracket, and inside brackets put "${NAME}" in quotes.'
+    elif "flow" in context and re.search(r"\$\{|\?|://", text):
+        hint = 'Close each bracket, and inside brackets put each URL and "${NAME}" in quotes.'
     detail = f"{context}, {problem}" if context else problem
     return SettingError(f"{path}:{line + 1}: This is not valid YAML: {detail}.", hint)
