@@ -22,7 +22,7 @@ from tests.support.shell import Shell, reaches_outside
 from yolo_rocm.cli.commands import main
 
 NOT_RUN = {
-    "It installs the project, which test_install.py tries.": ["make demo", "make test"],
+    "It installs the project from a package index.": ["make demo", "make test"],
     "It needs an AMD GPU.": [
         "yolo-rocm compile best.onnx",
         "yolo-rocm compile yolov8n.onnx --overwrite",
