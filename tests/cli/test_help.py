@@ -1,14 +1,12 @@
 """-h is one screen, --help is whole, and their examples work."""
 
 import shlex
-import shutil
-from pathlib import Path
 
 import click
 import pytest
 
-from tests.support import graphs, scenes, videos
 from tests.support.cli import run
+from tests.support.example_files import write_example_files
 from tests.support.option_reference import contexts, option_reference
 from yolo_rocm.cli.commands import main
 from yolo_rocm.cli.help import first_sentence
@@ -75,27 +73,12 @@ def test_the_page_of_options_is_short_and_names_every_flag():
 
 
 @pytest.fixture
-def example_files(shared_cache, monkeypatch):
-    """The square finder stands in for each model, and calls its colours what the examples do."""
-    for name in ("best.onnx", "models/yolov8n.onnx"):
-        Path(name).parent.mkdir(exist_ok=True)
-        graphs.save(graphs.square_finder(), name)
-    Path("names.txt").write_text("person\ncar\nbus\n")
-    monkeypatch.setenv("YOLO_ROCM_MODEL", "best.onnx")
-    monkeypatch.setenv("YOLO_ROCM_LABELS", "names.txt")
-    for name in ("photo.jpg", "photos/a.jpg", "images/val/a.jpg"):
-        scenes.save(scenes.two_squares(), name)
-    shutil.copy(videos.save(videos.moving_square(4), "clip.mp4"), "road.mp4")
-    Path("labels/val").mkdir(parents=True)
-    Path("labels/val/a.txt").write_text("0 0.375 0.167 0.25 0.333\n")
-    Path("data.yaml").write_text("val: images/val\nnames: [person, car, bus]\n")
-    Path("watch.yaml").write_text(
-        "model: best.onnx\ndevice: cpu\ncameras:\n  door: {url: clip.mp4, classes: red}\n"
-    )
+def example_files(shared_cache):
+    write_example_files()
 
 
 @pytest.mark.parametrize("words", EXAMPLES)
-def test_an_example(words, example_files, request, monkeypatch):
+def test_an_example(words, example_files, monkeypatch):
     """One that cannot run here must at least parse."""
     arguments = shlex.split(words)
     if words.startswith(NEED_MORE) or words in SLOW:
@@ -104,8 +87,6 @@ def test_an_example(words, example_files, request, monkeypatch):
             command = command.get_command(COMMANDS["yolo-rocm"], arguments.pop(0))
         assert command.make_context(command.name, arguments).args == []
         return
-    if "--blur face" in words:
-        request.getfixturevalue("yunet")
     if words == "models clean":
         monkeypatch.setenv("YOLO_ROCM_CACHE", "own-cache")
     assert "Error" not in run(*arguments).stderr

@@ -1,8 +1,8 @@
 """What a release stored still opens, whole.
 
 Commit 4c76a91 wrote stored/, with the commands in runs.py, and 700dddf the sidecar of format 1.
-1a50322 wrote events/ and watch/. datasets/, thresholds/ and marks/ are from the commit that added
-them.
+1a50322 wrote events/ and watch/. datasets/, thresholds/, marks/ and watch-log/ are from the commit
+that added them.
 Never write those files again: add others for a later release.
 """
 
@@ -21,7 +21,8 @@ from tests.compatibility import runs
 from tests.compatibility.runs import RESULTS, SOURCES, STORED
 from tests.support import scenes, videos
 from tests.support.cli import detections, run, start, wait_until
-from tests.support.deliveries import receiving
+from tests.support.deliveries import delivering, logged, receiving
+from yolo_rocm.watch.history import Search
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 MXR = Path("squares.mxr")
@@ -177,6 +178,16 @@ def test_watch_delivers_what_a_release_left_and_knows_its_objects():
     last_seen = json.loads((STORED / "watch/last-seen.json").read_text())["objects"]
     for left in hook.took[len(waiting) :]:
         assert left["frame"] == last_seen[left["snapshot"]]["frame"]
+
+
+def test_a_log_in_sqlite_is_read():
+    """It holds the events of watch/."""
+    shutil.copytree(STORED / "watch-log", "store", copy_function=shutil.copyfile)
+    stored = read("jsonl", *(STORED / "watch/events").iterdir())
+    with delivering() as delivery:
+        assert logged() == delivery.open_objects() == stored
+        cards = delivery.history.objects(Search(region="top"), 9).items
+    assert [(card["id"], card["label"]) for card in cards] == [(1, "red")]
 
 
 def test_a_thresholds_file_is_read():

@@ -195,14 +195,7 @@ class EventLog(Database):
             for record, day, logged in entries:
                 kind, at = Kind.of(record), milliseconds(_moment(record))
                 owner = self._add_to_object(record, kind, at)
-                row = (
-                    number(record),
-                    self._id(kind),
-                    at,
-                    owner,
-                    int(logged),
-                    packed(record),
-                )
+                row = number(record), self._id(kind), at, owner, int(logged), packed(record)
                 self.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
                 if name := record.get("snapshot"):
                     self.run("REPLACE INTO snapshots VALUES (?, ?)", encode(name), number(record))
