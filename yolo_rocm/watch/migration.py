@@ -63,7 +63,7 @@ def migrate(inventory: Inventory, events: EventLog) -> None:
     ]
     if not (files or state):
         return
-    log.info('Moving the log into "%s". A million events take a minute or two.', events.path)
+    log.info('Moving the log into "%s". A million events take about two minutes.', events.path)
     inventory.save()  # Without the files, it could not be made again.
     first_uncounted, left_open = _import_summary(summary, events) if summary in state else (0, [])
     if cursors in state:
