@@ -10,7 +10,6 @@ from tests.support import graphs, machines, scenes
 from tests.support.checks import assert_same, clipped, parse_line, reference
 from tests.support.cli import detections, error_of, records, run, start
 from yolo_rocm.engines import devices
-from yolo_rocm.engines.migraphx import engine
 from yolo_rocm.errors import DeviceError
 
 pytestmark = pytest.mark.usefixtures("default_to_the_small_model")
@@ -167,9 +166,8 @@ def no_migraphx(monkeypatch):
     def not_installed():
         raise DeviceError("MIGraphX is not installed.")
 
-    monkeypatch.setattr(engine, "migraphx", not_installed)
+    monkeypatch.setattr(devices, "migraphx", not_installed)
     monkeypatch.setattr(devices, "migraphx_install", lambda _: None)
-    monkeypatch.setattr(devices, "device_count", not_installed)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Turns `--device` into an engine."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING
 from yolo_rocm.engines.gpus import ROOT, count_on_pci, hip_gpus, listed_gpus
 from yolo_rocm.engines.migraphx.engine import MigraphxEngine
 from yolo_rocm.engines.migraphx.hip import device_count, no_gpu_hint
+from yolo_rocm.engines.migraphx.library import migraphx
 from yolo_rocm.engines.onnxruntime import CpuEngine
 from yolo_rocm.engines.rocm import (
     Choice,
@@ -99,15 +98,14 @@ def open_migraphx(
     install = migraphx_install(root) if listed_gpus(root) else None
     choice = choose(int(index) if index else None, install, os.environ, root)
     apply(choice, automatic, root)
-    with _blaming_a_missing_gpu(root, automatic):
-        return MigraphxEngine(choice.index, conserve_cpu, choice.precision)
+    _load_migraphx(root, automatic)
+    return MigraphxEngine(choice.index, conserve_cpu, choice.precision)
 
 
-@contextmanager
-def _blaming_a_missing_gpu(root: Path, automatic: bool = False) -> Iterator[None]:
+def _load_migraphx(root: Path, automatic: bool = False) -> None:
     """Installing MIGraphX is no fix on a machine with no AMD GPU."""
     try:
-        yield
+        migraphx()
     except DeviceError as error:
         has_node = any(os.path.exists(root / "dev" / node) for node in _NODES_FOR_TORCH["hip"])
         if has_node or count_on_pci(root) or migraphx_install(root):
@@ -138,8 +136,8 @@ def _gpu_count(kind: str, root: Path) -> int:
         return len(hip_gpus(os.environ, root))
     if kind != "rocm":
         return _torch_engine().gpu_count()
-    with _blaming_a_missing_gpu(root):
-        return device_count()
+    _load_migraphx(root)
+    return device_count()
 
 
 def _usable_indexes(kind: str, root: Path) -> list[int]:
