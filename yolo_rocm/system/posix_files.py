@@ -51,13 +51,12 @@ def try_lock(file: IO[bytes]) -> bool:
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes a new file's name survive a power cut, where the file system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Makes a rename in it durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def is_socket_abandoned(path: str) -> bool:

@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from yolo_rocm.system.files import replacing
+from yolo_rocm.system.posix_files import sync_folder
 
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
 _LINE_END = re.compile(r"(\r\n?|\n)")
@@ -54,7 +55,7 @@ def rewrite(path: Path, data: bytes, spare: Path) -> None:
     with replacing(spare, durable=True) as copy:
         copy.touch(0o600)
         copy.write_bytes(old)
-    _sync_folder(spare.parent)
+    sync_folder(spare.parent)
     try:
         _overwrite(path, data)
     except OSError:
@@ -72,7 +73,7 @@ def _replace(path: Path, data: bytes) -> None:
             os.chown(new, status.st_uid, status.st_gid)
         shutil.copystat(path, new)  # Also its access control list.
         new.write_bytes(data)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def _overwrite(path: Path, data: bytes) -> None:
@@ -80,13 +81,3 @@ def _overwrite(path: Path, data: bytes) -> None:
         file.write(data)
         file.truncate()
         os.fsync(file.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes a rename in it durable. Windows cannot open a folder."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
