@@ -139,9 +139,9 @@ class EventLog(Database):
         paths = (Path(f"{self.path}{end}") for end in ("", "-wal", "-shm"))
         return [path for path in paths if path.exists()]
 
-    def kinds(self) -> dict[Kind, int]:
+    def kinds(self) -> dict[int, Kind]:
         with self.lock:
-            return dict(self._kinds)
+            return dict(self._kinds_by_id)
 
     def next_number(self) -> int:
         last = self.value("SELECT max(number) FROM events") or 0
@@ -177,7 +177,7 @@ class EventLog(Database):
 
     def totals(self, day: str) -> Counter[Kind]:
         counts = dict(self.run("SELECT kind, count FROM totals WHERE day = ?", day))
-        return Counter({kind: counts[key] for kind, key in self.kinds().items() if key in counts})
+        return Counter({kind: counts[key] for key, kind in self.kinds().items() if key in counts})
 
     def cursors(self) -> dict[str, int]:
         return dict(self.run("SELECT destination, next FROM cursors"))

@@ -67,10 +67,11 @@ class History:
         # The plus keeps SQLite from the index of kinds.
         narrowed = "" if search.object is None else f"object = {search.object:d} AND +"
         with self._events.lock:
+            kinds = json.dumps([*self._matching(search)])
             found = self._events.run(
                 f"SELECT time, number FROM events WHERE {narrowed}{_OF_KINDS} AND time >= ? "
                 "AND (time, number) < (?, ?) ORDER BY time DESC, number DESC LIMIT ?",
-                *(self._ids(search), since, *min(after or (until, 0), (until, 0)), limit + 1),
+                *(kinds, since, *min(after or (until, 0), (until, 0)), limit + 1),
             )
             return _page(
                 [self._events.records("WHERE number = ?", n)[0] for _, n in found[:limit]], found
@@ -88,7 +89,7 @@ class History:
         narrowed = "" if search.object is None else f"number = {search.object:d} AND +"
         outages = self._coverage.outages
         with self._events.lock:
-            kinds = {key: kind for kind, key in self._events.kinds().items()}
+            kinds = self._matching(search)
             # An outage ends no object, but nothing is in view during one.
             blind = [
                 key
@@ -100,7 +101,7 @@ class History:
                 "AND end >= ? AND (start, number) > (?, ?) AND (start, number) < (?, ?) "
                 f"AND NOT (end = {IN_VIEW} AND {_OF_KINDS}) "
                 f"ORDER BY start {order}, number {order} LIMIT ?",
-                *(self._ids(search), since, *low, *high, json.dumps(blind), limit + 1),
+                *(json.dumps([*kinds]), since, *low, *high, json.dumps(blind), limit + 1),
             )
             own = [self._events.records("WHERE object = ?", row[1]) for row in found[:limit]]
         rows = zip(found, own, strict=False)
@@ -113,7 +114,7 @@ class History:
         labels: dict[str, set[str]] = defaultdict(set)
         regions: dict[str, set[str]] = defaultdict(set)
         starts = []
-        for kind, key in self._events.kinds().items():
+        for key, kind in self._events.kinds().items():
             if start := self._events.value("SELECT min(start) FROM objects WHERE kind = ?", key):
                 labels[kind.camera].add(kind.label)
                 regions[kind.camera].update(kind.regions)
@@ -129,7 +130,7 @@ class History:
         self._coverage.save()
         edges = _edges(search, by_day, zone)
         spans = list(pairwise(map(milliseconds, edges)))
-        kinds = {key: kind for kind, key in self._events.kinds().items() if search.matches(kind)}
+        kinds = self._matching(search)
         query = "SELECT kind, sum(count) FROM counts WHERE period >= ? AND period < ? GROUP BY kind"
         found: dict[Kind, list[int]] = defaultdict(lambda: [0] * len(spans))
         for column, span in enumerate(spans):
@@ -146,10 +147,8 @@ class History:
         regions = [_region(*place, places[place], is_recorded) for place in sorted(places)]
         return {"starts": times[:-1], "ends": times[1:], "regions": regions}
 
-    def _ids(self, search: Search) -> str:
-        return json.dumps(
-            [key for kind, key in self._events.kinds().items() if search.matches(kind)]
-        )
+    def _matching(self, search: Search) -> dict[int, Kind]:
+        return {key: kind for key, kind in self._events.kinds().items() if search.matches(kind)}
 
 
 def _page(items: list[Record], found: list[Row]) -> Page:
